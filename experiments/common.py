@@ -1,0 +1,60 @@
+"""What the scripts share: arguments, results that survive an interruption, and tables."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ivae_da.cli import keep_freed_memory
+from ivae_da.figures.canvas import save
+from ivae_da.files import write_json
+
+
+def arguments(about: str | None, name: str) -> argparse.ArgumentParser:
+    keep_freed_memory()
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--out", type=Path, default=Path("results", name), help="finished parts here are reused")
+    return parser
+
+
+def cached(folder: Path, key: str, compute: Callable[..., Any], *inputs: Any) -> Any:
+    """`compute(*inputs)`, kept as JSON so that a script run again goes on where it stopped."""
+    path = folder / f"{key}.json"
+    if not path.exists():
+        print(f"computing {key}", file=sys.stderr)
+        write_json(path, compute(*inputs))
+    return json.loads(path.read_text())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
+    print()
+
+
+def median_and_range(values: Sequence[float]) -> str:
+    return f"{np.median(values):.3f} ({min(values):.2f}-{max(values):.2f})"
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    print(f"figure: {save(figure, path)}", file=sys.stderr)
+
+
+def dot_plot(series: dict[str, list[list[float]]], groups: Sequence[str], measure: str, path: Path) -> None:
+    """`series[name][group]` holds one value for each run."""
+    figure = Figure(figsize=(max(6, 1.2 * len(groups) + 2), 3.4), layout="constrained")
+    axes = figure.subplots()
+    for i, (name, values) in enumerate(series.items()):
+        offset = 0.6 * ((i + 0.5) / len(series) - 0.5)
+        points = [(place + offset, value) for place, group in enumerate(values) for value in group]
+        axes.plot(*zip(*points), "os^Dv"[i % 5], alpha=0.7, label=name)
+    axes.set_xticks(range(len(groups)), groups, fontsize=9)
+    axes.set_ylabel(measure)
+    axes.grid(axis="y", alpha=0.3)
+    figure.legend(loc="outside upper center", ncols=len(series), frameon=False)
+    save_figure(figure, path)

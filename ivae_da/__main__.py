@@ -1,0 +1,5 @@
+import sys
+
+from ivae_da.cli import main
+
+sys.exit(main())

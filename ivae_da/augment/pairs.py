@@ -1,0 +1,50 @@
+"""The training pairs: a condition, and views of the same data point."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ivae_da.augment.policy import Policy
+from ivae_da.data import Dataset, as_float
+from ivae_da.errors import UserError
+
+Augment = Callable[[Tensor], Tensor]
+
+
+@dataclass
+class Pairs:
+    """Views come from the user's own `augment`, else from the data's `a`, else from the policy."""
+
+    data: Dataset
+    policy: Policy
+    by_label: bool = False
+    augment: Augment | None = None
+
+    def to(self, device: torch.device) -> "Pairs":
+        tensors = {name: getattr(self.data, name) for name in ("x", "y", "a", "train")}
+        moved = {name: tensor.to(device) for name, tensor in tensors.items() if tensor is not None}
+        return replace(self, data=replace(self.data, **moved))
+
+    def draw(self, rows: Tensor, count: int, prepare: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """The rows' conditions (B, ...) and `count` random views of each (B, count, ...), as a model takes them."""
+        items = as_float(self.data.x.index_select(0, rows))
+        repeated = items if count == 1 else items.repeat_interleave(count, 0)
+        if self.augment is not None:
+            # One call an item, since torchvision's transforms draw once a call.
+            views = torch.stack([_checked(self.augment(item.clone()), item) for item in repeated])
+        elif self.data.a is not None:
+            chosen = torch.randint(self.data.a.shape[1], (len(rows), count), device=rows.device)
+            views = self.data.a[rows[:, None], chosen].flatten(0, 1)
+        else:
+            views = self.policy(repeated)
+        condition = self.data.y[rows] if self.by_label and self.data.y is not None else prepare(items)
+        return condition, prepare(views).unflatten(0, (len(rows), count))
+
+
+def _checked(view: object, item: Tensor) -> Tensor:
+    if not isinstance(view, Tensor) or view.shape != item.shape:
+        got = f"shape {tuple(view.shape)}" if isinstance(view, Tensor) else type(view).__name__
+        raise UserError(f"augment must return a tensor of its input's shape {tuple(item.shape)}, but gave {got}")
+    return view

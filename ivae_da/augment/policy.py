@@ -1,0 +1,69 @@
+"""A policy: a distribution over augmentations, shared by the sampler and the moments."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ivae_da.augment.colour import recolour
+from ivae_da.augment.grammar import COLOUR, GEOMETRY, NEUTRAL, parse
+from ivae_da.augment.warp import Parameters, warp
+from ivae_da.errors import UserError, require_choice
+
+
+class Policy:
+    """Call it on float images (B, C, H, W) or vectors (B, D) for one random view of each.
+
+    Arguments:
+        text: `paper`, `none`, or terms such as `rotate=-20:20,translate=0.15`.
+        padding: What a warp reads outside the image: `zeros`, or the nearest `border` pixel.
+    """
+
+    def __init__(self, text: str = "paper", padding: str = "zeros") -> None:
+        require_choice("padding", padding, ("zeros", "border"))
+        self.text, self.padding = text, padding
+        self.recipes = parse(text)
+        self.parameters = [name for name in NEUTRAL if any(name in recipe for recipe in self.recipes)]
+
+    def __repr__(self) -> str:
+        return f"Policy({self.text!r}, padding={self.padding!r})"
+
+    def __call__(self, items: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        return self.apply(items, self.draw(len(items), generator, items.device), generator)
+
+    def require_fits(self, item_shape: Sequence[int]) -> None:
+        if len(item_shape) != 3 and set(self.parameters) - {"noise"}:
+            raise UserError(
+                f"policy {self.text!r} needs images (C, H, W), but items have shape {tuple(item_shape)}; "
+                "vectors take --policy noise=STD, or their own views as `a`"
+            )
+
+    def draw(
+        self, count: int, generator: torch.Generator | None = None, device: torch.device | None = None
+    ) -> dict[str, Tensor]:
+        """Independent parameters for `count` views, each shaped (count,)."""
+        choice = torch.randint(len(self.recipes), (count,), generator=generator, device=device)
+        levels = torch.rand(len(self.parameters), count, generator=generator, device=device)
+        chosen = [choice == index for index in range(len(self.recipes))]
+        drawn = {}
+        for name, level in zip(self.parameters, levels):
+            values = torch.full_like(level, NEUTRAL[name])
+            for recipe, mask in zip(self.recipes, chosen):
+                if name in recipe:
+                    values = torch.where(mask, recipe[name].quantile(level), values)
+            drawn[name] = values
+        return drawn
+
+    def apply(self, items: Tensor, parameters: Parameters, generator: torch.Generator | None = None) -> Tensor:
+        """The views for given parameters: the warp, then colour and blur, then noise."""
+        self.require_fits(items.shape[1:])
+        if not items.is_floating_point():
+            raise UserError(f"a policy takes floats, not {items.dtype}; divide the pixels by 255")
+        if parameters.keys() & GEOMETRY.keys():
+            items = warp(items, parameters, self.padding)
+        if parameters.keys() & COLOUR.keys():
+            items = recolour(items, parameters)
+        if "noise" in parameters:
+            noise = torch.randn(items.shape, generator=generator, device=items.device).to(items.dtype)
+            items = items + noise * parameters["noise"].view(-1, *[1] * (items.ndim - 1))
+        return items

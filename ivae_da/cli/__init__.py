@@ -1,0 +1,43 @@
+"""The `ivae-da` command: a thin layer over the Python interface."""
+
+import ctypes
+import sys
+import warnings
+from collections.abc import Sequence
+
+from ivae_da.cli.parser import build_parser
+from ivae_da.errors import TrainingStopped, UserError
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parsed = build_parser().parse_args(arguments)
+    try:
+        keep_freed_memory()
+        from ivae_da.cli import commands  # only now, so that --help need not wait for torch
+
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"ivae-da: warning: {message}", file=sys.stderr)
+            getattr(commands, parsed.command)(parsed)
+    except UserError as error:
+        return _fail(str(error), 2)
+    except TrainingStopped as error:
+        return _fail(str(error), error.exit_code)
+    except OSError as error:
+        return _fail(f"{error.filename or 'output'}: {error.strerror or error}; check the path and the free space", 2)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    return 0
+
+
+def _fail(message: str, exit_code: int) -> int:
+    print(f"ivae-da: {message}", file=sys.stderr)
+    return exit_code
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc handing each step's tensors back to the system, only to fault them in again."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 256 << 20)

@@ -1,0 +1,196 @@
+"""One function for each command. Results go to stdout and progress to stderr."""
+
+import itertools
+import json
+import os
+import sys
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from ivae_da import api
+from ivae_da import moments as analytic
+from ivae_da.augment import Policy
+from ivae_da.cli import outputs
+from ivae_da.config import DEFAULT_DATA, Config, DataOptions, read_settings
+from ivae_da.data import Dataset
+from ivae_da.data.limits import check_bytes, chunk_rows
+from ivae_da.data.loading import reading
+from ivae_da.errors import UserError
+from ivae_da.figures import canvas, examples
+from ivae_da.files import atomic_write
+from ivae_da.identify.findings import Check
+from ivae_da.run import Run
+
+PICTURES = tuple(f".{kind}" for kind in canvas.FORMATS)
+SHOWN = 5
+
+
+def _given(arguments: Namespace, *owners: type) -> dict[str, Any]:
+    names = [spec.name for owner in owners for spec in fields(owner)]
+    return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
+
+
+def train(arguments: Namespace) -> None:
+    settings = read_settings(arguments.config) if arguments.config else {}
+    flags = _given(arguments, Config, DataOptions)
+    if flags.keys() & {"steps", "minutes"}:
+        settings |= {"steps": None, "minutes": None}
+    data, out = settings.pop("data", None), settings.pop("out", None)
+    data, out = arguments.data or data, arguments.out or out
+    if out is None and not arguments.resume:
+        stem = Path(data or DEFAULT_DATA).stem
+        out = next(path for n in itertools.count(1) if not (path := Path("runs", f"{stem}-{n}")).exists())
+    run = api.fit(data, out=out, resume=arguments.resume, **(settings | flags))
+    if os.environ.get("RANK", "0") == "0":
+        figures = Path(out) / "figures"
+        print(f"Trained {out}: {run.informative.sum()} informative latents of {len(run.spectrum)}")
+        print(f"Spectrum: {figures / 'spectrum.png'}\nTraversals: {figures}, starting with {figures / 'sheet-1.png'}")
+
+
+def traverse(arguments: Namespace) -> None:
+    traversal = api.load(arguments.run).traverse(arguments.top, latents=arguments.latents, image=arguments.image)
+    folder = Path(arguments.run, "figures", "chosen" if arguments.latents or arguments.image else "")
+    print(*traversal.save(arguments.out or folder, arguments.format), sep="\n")
+
+
+def encode(arguments: Namespace) -> None:
+    run = api.load(arguments.run)
+    outputs.require_output(arguments.out, (".npy", ".csv"), arguments.data, run.settings["data"])
+    options = {"groups": None} if arguments.split == "all" else {}
+    data = run.read(arguments.data, **(options | _given(arguments, DataOptions)))
+    z = run.encode(data, split=arguments.split, raw=arguments.raw)
+    if arguments.out.suffix.lower() == ".csv":
+        outputs.write_latents_csv(arguments.out, z, data, data.rows(arguments.split).tolist())
+    else:
+        outputs.write_array(arguments.out, z)
+    print(arguments.out)
+
+
+def decode(arguments: Namespace) -> None:
+    run = api.load(arguments.run)
+    outputs.require_output(arguments.out, (".npy",), arguments.latents, run.settings["data"])
+    z = outputs.read_latents(arguments.latents)
+    with reading(arguments.latents):
+        items = run.decode(z, raw=arguments.raw)
+    outputs.write_array(arguments.out, items)
+    print(arguments.out)
+
+
+def sample(arguments: Namespace) -> None:
+    out = arguments.out or Path(arguments.run, "figures", "samples.png")
+    outputs.require_output(out, (*PICTURES, ".npy"), arguments.image)
+    views = api.load(arguments.run).sample(arguments.image, arguments.count, seed=arguments.seed, label=arguments.label)
+    if out.suffix.lower() == ".npy":
+        outputs.write_array(out, views)
+    else:
+        canvas.save(
+            examples.rows_figure(list(torch.from_numpy(views)), [""] * len(views), "Views drawn from the model"),
+            out,
+        )
+    print(out)
+
+
+def _check(run: Run, data: Dataset, arguments: Namespace) -> Check:
+    return run.check([api.load(path) for path in arguments.against], data=data, factors=arguments.factors)
+
+
+def check(arguments: Namespace) -> None:
+    run = api.load(arguments.run)
+    result = _check(run, run.read(arguments.data, **_given(arguments, DataOptions)), arguments)
+    print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)
+
+
+def report(arguments: Namespace) -> None:
+    run = api.load(arguments.run)
+    if arguments.out:
+        outputs.require_output(arguments.out, (".html", ".htm"))
+    compares = arguments.against or arguments.factors
+    if compares or arguments.data or run.last_check is None:
+        try:
+            data = run.read(arguments.data, **_given(arguments, DataOptions))
+        except UserError as error:
+            if compares or arguments.data:
+                raise
+            print(f"ivae-da: the report goes without checks: {error}", file=sys.stderr)
+        else:
+            if compares or run.last_check is None or run.last_check.fingerprint != data.fingerprint:
+                _check(run, data, arguments)
+    print(run.report(arguments.out))
+
+
+def _data_and_policy(arguments: Namespace, images_only: bool = True) -> tuple[Dataset, Policy]:
+    Policy(arguments.policy)  # a mistyped policy should not wait for the data
+    data = api.load_data(arguments.data or DEFAULT_DATA, **_given(arguments, DataOptions))
+    if images_only and not data.is_images:
+        raise UserError(
+            f"{data.origin} holds vectors, and `{arguments.command}` takes images shaped (N, H, W) or (N, C, H, W)"
+        )
+    return data, Policy(arguments.policy, data.padding)
+
+
+def augment(arguments: Namespace) -> None:
+    outputs.require_output(arguments.out, PICTURES, arguments.data)
+    data, policy = _data_and_policy(arguments, images_only=False)
+    print(
+        canvas.save(
+            examples.augmentation_figure(data.items(data.pick("all", SHOWN)), policy, arguments.seed),
+            arguments.out,
+        )
+    )
+
+
+def moments(arguments: Namespace) -> None:
+    picture = arguments.out.with_suffix(".png")
+    outputs.require_output(arguments.out, (".npz",), arguments.data)
+    outputs.require_output(picture, (".png",), arguments.data)
+    data, policy = _data_and_policy(arguments)
+    rows = data.rows(arguments.split)[: arguments.size]
+    if not len(rows):
+        raise UserError(f"{data.origin} has no {arguments.split} rows; use --split all")
+    with reading("the means and variances (choose rows with --size or --split)"):
+        check_bytes((2, len(rows), *data.shape), 4)
+    mean, variance = torch.empty(2, len(rows), *data.shape)
+    step = chunk_rows(data.shape)
+    for start in tqdm(range(0, len(rows), step), "moments", disable=None):
+        part = slice(start, start + step)
+        mean[part], variance[part] = analytic.mean_and_variance(data.items(rows[part]), policy)
+    with atomic_write(arguments.out) as file:
+        np.savez(file, mean=mean.numpy(), variance=variance.numpy())
+    print(arguments.out)
+    shown = torch.linspace(0, len(rows) - 1, min(SHOWN, len(rows))).long()
+    images = data.items(rows[shown])
+    eigen_images = [analytic.eigen_images(image, policy, 6, nodes=128)[1] for image in images]
+    print(canvas.save(examples.moments_figure(images, mean[shown], variance[shown], eigen_images, policy), picture))
+
+
+def regress(arguments: Namespace) -> None:
+    data, policy = _data_and_policy(arguments)
+    if data.y is None or not len(data.test):
+        raise UserError(f"{data.origin} has no labels to fit; add y, a label column, or class subfolders")
+    size = arguments.size or len(data.train)
+    if size > len(data.train):
+        raise UserError(f"--size {size} is more than the {len(data.train)} training images")
+    with reading("the images as floats (use a smaller --size)"):
+        check_bytes((size, *data.shape), 4)
+    rows = data.pick("train", size)
+    images, targets = data.items(rows), torch.nn.functional.one_hot(data.y[rows], len(data.classes)).float()
+    if arguments.samples is None:
+        model = analytic.fit_expected(images, targets, policy, arguments.ridge)
+    else:
+        model = analytic.fit_sampled(images, targets, policy, arguments.samples, arguments.ridge, arguments.seed)
+    accuracy = model.accuracy(data.items(data.test), data.y[data.test])
+    result = {"accuracy": accuracy, "size": size, "samples": arguments.samples, "ridge": arguments.ridge}
+    lines = [f"{accuracy:.2f}% correct on {len(data.test):,} clean held-out images"]
+    if arguments.precision is not None:
+        views = analytic.views_needed(analytic.loss_variance(model, images, targets, policy), arguments.precision)
+        result["views_needed"] = views
+        lines.append(
+            f"{views:,} views of each image give the mean loss to within {arguments.precision:g}, 95% of the time"
+        )
+    print(json.dumps(result) if arguments.json else "\n".join(lines))

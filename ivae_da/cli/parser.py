@@ -1,0 +1,125 @@
+"""The commands' flags. Training and data flags come from the fields of `Config` and `DataOptions`."""
+
+import argparse
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ivae_da.config import DEFAULT_DATA, RIDGE, Config, DataOptions, setting_type
+
+DATA = "a name (emnist-digits and the other splits, mnist, fashion-mnist, sample) or a file or folder"
+POLICY = "paper, none, or terms as in rotate=-20:20,translate=0.15 (default: paper)"
+SPLITS = ("all", "train", "test")
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later flag shares its start.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}; see `{self.prog} --help`\n")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def latent_numbers(text: str) -> list[int]:
+    return [positive(number) - 1 for number in text.split(",")]
+
+
+def _add_settings(parser: argparse.ArgumentParser, owner: type, title: str) -> None:
+    group = parser.add_argument_group(title)
+    for spec in fields(owner):
+        flag, kind = "--" + spec.name.replace("_", "-"), setting_type(owner, spec.name)
+        about = spec.metadata["about"] + ("" if spec.default is None or kind is bool else f" (default: {spec.default})")
+        if kind is bool:
+            group.add_argument(flag, action=argparse.BooleanOptionalAction, help=about)
+        else:
+            group.add_argument(flag, type=kind, choices=spec.metadata["choices"] or None, help=about)
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="ivae-da", description="Interpretable, reproducible latent factors from unlabelled images.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, about: str, run: bool = False, data: str | None = None) -> Parser:
+        sub = commands.add_parser(name, help=about, description=about.capitalize() + ".")
+        if run:
+            sub.add_argument("run", metavar="RUN", help="a run folder")
+        if data:
+            sub.add_argument("--data", help=f"{DATA} (default: {data})")
+            _add_settings(sub, DataOptions, "reading the data")
+        return sub
+
+    train = command("train", "train a model and draw its figures", data=DEFAULT_DATA)
+    train.add_argument("--out", help="the run folder (default: a new one in runs/)")
+    train.add_argument("--config", type=Path, help="a TOML or JSON file of settings; flags override it")
+    train.add_argument("--resume", action="store_true", help="go on with the run in --out")
+    _add_settings(train, Config, "model and training (unset ones are chosen to suit the data)")
+
+    traverse = command("traverse", "draw the latents' traversals", run=True)
+    traverse.add_argument("--top", type=positive, default=20, help="how many latents (default: 20)")
+    traverse.add_argument("--latents", type=latent_numbers, help="these latents instead, as in 1,2,7")
+    traverse.add_argument("--image", help="start from your own image, or a folder of a few")
+    traverse.add_argument("--format", choices=("png", "pdf", "gif"), default="png", help="default: png")
+    traverse.add_argument("--out", type=Path, help="a folder (default: RUN/figures, or RUN/figures/chosen)")
+
+    encode = command("encode", "write the latents of data", run=True, data="the run's own")
+    encode.add_argument("--out", type=Path, required=True, help="a .npy file, or a .csv with file names")
+    encode.add_argument("--split", choices=SPLITS, default="all", help="which rows (default: all)")
+
+    decode = command("decode", "write the items that latents stand for", run=True)
+    decode.add_argument("--latents", type=Path, required=True, help="a .npy or .csv file, as `encode` writes")
+    decode.add_argument("--out", type=Path, required=True, help="a .npy file")
+    for sub in (encode, decode):
+        sub.add_argument("--raw", action="store_true", help="use the model's own axes and order")
+
+    sample = command("sample", "draw new views of an image from the model", run=True)
+    sample.add_argument("--image", required=True, help="an image, or a folder or array of a few items")
+    sample.add_argument("--count", type=positive, default=8, help="views of each (default: 8)")
+    sample.add_argument("--label", help="the class, for a run with --condition label")
+    sample.add_argument("--out", type=Path, help="a picture or a .npy file (default: RUN/figures/samples.png)")
+
+    check = command("check", "test whether the latents can be trusted", run=True, data="the run's own")
+    report = command("report", "write an HTML page to explore the run", run=True, data="the run's own")
+    report.add_argument("--out", type=Path, help="default: RUN/report.html")
+    for sub in (check, report):
+        sub.add_argument(
+            "--against", nargs="+", action="extend", default=[], metavar="RUN", help="runs to compare with"
+        )
+        sub.add_argument("--factors", type=Path, help="a CSV of your own measurements, a row for each item")
+
+    augment = command("augment", "draw images above their augmented views", data=DEFAULT_DATA)
+    augment.add_argument("--out", type=Path, required=True, help="a .png, .pdf or .svg file")
+
+    moments = command("moments", "compute the mean and variance of each image's views", data=DEFAULT_DATA)
+    moments.add_argument(
+        "--out", type=Path, required=True, help="a .npz file; a .png of the same name shows the first images"
+    )
+    moments.add_argument("--split", choices=SPLITS, default="all", help="which rows (default: all)")
+    moments.add_argument("--size", type=positive, help="take only the first SIZE rows")
+
+    regress = command("regress", "fit a linear classifier on augmented images", data=DEFAULT_DATA)
+    regress.add_argument("--size", type=positive, help="training images, drawn at random (default: all)")
+    regress.add_argument("--samples", type=positive, help="sampled views of each (default: the expectation)")
+    regress.add_argument(
+        "--ridge",
+        type=float,
+        default=RIDGE,
+        help=f"weight of |W|^2 beside the summed loss (default: {RIDGE:g})",
+    )
+    regress.add_argument(
+        "--precision", type=float, help="also give the views needed to know the mean loss this closely"
+    )
+
+    for sub in (augment, moments, regress):
+        sub.add_argument("--policy", default="paper", help=POLICY)
+    for sub in (sample, augment, regress):
+        sub.add_argument("--seed", type=int, default=0, help="seed of the views (default: 0)")
+    for sub in (check, regress):
+        sub.add_argument("--json", action="store_true", help="print JSON in place of text")
+    return parser

@@ -1,0 +1,35 @@
+"""Size limits, checked from a file's header before anything is allocated."""
+
+import math
+from collections.abc import Sequence
+
+from ivae_da.errors import UserError
+
+GIB = 1 << 30
+MAX_BYTES = 4 * GIB
+MIN_SIDE, MAX_SIDE = 8, 128
+MAX_VECTOR_SIZE = 4096
+MAX_FILE_PIXELS = 80_000_000
+CHUNK_VALUES = 1 << 22
+
+
+def check_bytes(shape: Sequence[int], item_bytes: int) -> None:
+    size = math.prod(shape) * item_bytes
+    if size > MAX_BYTES:
+        raise UserError(
+            f"an array of shape {tuple(shape)} needs {size / GIB:.1f} GiB, over the limit of "
+            f"{MAX_BYTES / GIB:g} GiB; use fewer or smaller items"
+        )
+
+
+def check_sides(height: int, width: int) -> None:
+    if min(height, width) < MIN_SIDE or max(height, width) > MAX_SIDE:
+        raise UserError(
+            f"images are {height}x{width}, and the limits are {MIN_SIDE} to {MAX_SIDE} pixels a side; "
+            "resize them with --image-size"
+        )
+
+
+def chunk_rows(item_shape: Sequence[int]) -> int:
+    """How many items to convert at once, so that temporaries stay small."""
+    return max(1, CHUNK_VALUES // math.prod(item_shape))

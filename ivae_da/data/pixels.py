@@ -1,0 +1,119 @@
+"""Arrays in any common layout and range become (N, C, H, W) images or (N, D) vectors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ivae_da.config import DataOptions
+from ivae_da.data.limits import MAX_VECTOR_SIZE, check_bytes, check_sides, chunk_rows
+from ivae_da.errors import UserError
+
+CHANNELS = (1, 2, 3, 4)  # 2 and 4 end in transparency
+FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
+INTEGER_RANGES = ((0.0, 1.0), (0.0, 255.0), (0.0, 4095.0), (0.0, 65535.0))
+WHITE_INK = 0.95
+OVERSHOOT = 0.01  # resampled floats stray a little outside their range
+
+
+def check_item_shape(shape: Sequence[int], options: DataOptions) -> None:
+    if len(shape) not in (2, 3, 4):
+        raise UserError(
+            f"the array has shape {tuple(shape)}; give vectors as (N, D), or images as (N, H, W), "
+            "(N, C, H, W) or (N, H, W, C)"
+        )
+    if 0 in shape:
+        raise UserError(f"the array is empty (shape {tuple(shape)}); give at least one item")
+    if len(shape) > 2:
+        sides = shape[-2:] if len(shape) == 3 or _channels_first(shape) else shape[1:3]
+        check_sides(*(options.size or sides))
+    elif shape[1] > MAX_VECTOR_SIZE:
+        raise UserError(f"vectors have {shape[1]} values, over the limit of {MAX_VECTOR_SIZE}; reduce them first")
+
+
+def _channels_first(shape: Sequence[int]) -> bool:
+    if shape[1] not in CHANNELS and shape[3] not in CHANNELS:
+        raise UserError(f"no axis of shape {tuple(shape)} can be the channels; images have 1, 3 or 4")
+    return shape[1] in CHANNELS
+
+
+def value_range(array: np.ndarray) -> tuple[float, float]:
+    if array.dtype.kind not in "buif":
+        raise UserError(f"the values have type {array.dtype}; give numbers")
+    low, high = float(array.min()), float(array.max())
+    if not max(abs(low), abs(high)) <= np.finfo(np.float32).max.item():
+        row = next(i for i, item in enumerate(array) if not (abs(item) <= np.finfo(np.float32).max).all())
+        raise UserError(f"item {row} holds NaN or infinite values; remove or fill them")
+    return low, high
+
+
+def pixel_range(arrays: Sequence[np.ndarray], options: DataOptions) -> tuple[float, float]:
+    """The values that stand for black and white: the narrowest usual range that holds the data."""
+    lows, highs = zip(*map(value_range, arrays))
+    low, high = min(lows), max(highs)
+    if options.black_and_white:
+        return options.black_and_white
+    floating = any(array.dtype.kind == "f" for array in arrays)
+    for black, white in FLOAT_RANGES if floating else INTEGER_RANGES:
+        slack = OVERSHOOT * (white - black) * floating
+        if black - slack <= low and high <= white + slack:
+            if floating and white == 255 and high < 16:
+                break  # more likely standardised, or overshooting 1, than nearly black
+            return black, white
+    raise UserError(
+        f"pixels run from {low:g} to {high:g}, which is no usual range; "
+        f"say which values are black and white, as in --pixel-range={low:g}:{high:g}"
+    )
+
+
+def to_vectors(array: np.ndarray) -> Tensor:
+    value_range(array)
+    check_bytes(array.shape, 4)
+    return torch.from_numpy(np.array(array, dtype=np.float32, order="C"))
+
+
+def to_images(array: np.ndarray, limits: tuple[float, float], options: DataOptions) -> Tensor:
+    """Return uint8 where that loses nothing, and float32 in [0, 1] otherwise."""
+    if array.ndim == 3:
+        array = array[:, None]
+    elif not _channels_first(array.shape):
+        array = array.transpose(0, 3, 1, 2)
+    count, channels, height, width = array.shape
+    size = options.size or (height, width)
+    as_bytes = array.dtype.kind in "ui" and limits == (0, 255)
+    if as_bytes and array.dtype == np.uint8 and channels in (1, 3) and size == (height, width):
+        return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    shape = (count, 1 if channels < 3 else 3, *size)
+    check_bytes(shape, 1 if as_bytes else 4)
+    images = np.empty(shape, np.uint8 if as_bytes else np.float32)
+    black, white = limits
+    step = chunk_rows(array.shape[1:])
+    for start in range(0, count, step):
+        chunk = ((array[start : start + step].astype(np.float32) - black) / (white - black)).clip(0, 1)
+        if channels in (2, 4):
+            chunk = np.stack([flatten_alpha(image, options.background) for image in chunk])
+        if size != (height, width):
+            chunk = np.stack([resize(image, size) for image in chunk])
+        images[start : start + step] = np.rint(chunk * 255) if as_bytes else chunk
+    return torch.from_numpy(images)
+
+
+def flatten_alpha(image: np.ndarray, background: str | None) -> np.ndarray:
+    """Lay a (C + 1, H, W) image in [0, 1] over a plain background."""
+    colour, alpha = image[:-1], image[-1:]
+    if background is None:
+        is_white_ink = (colour * alpha).sum() > WHITE_INK * len(colour) * alpha.sum()
+        background = "black" if is_white_ink else "white"
+    return colour * alpha + (1 - alpha) * (background == "white")
+
+
+def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resize a float32 (C, H, W) image, with antialiasing."""
+    planes = [Image.fromarray(plane).resize(size[::-1], Image.Resampling.BILINEAR) for plane in image]
+    return np.stack([np.asarray(plane) for plane in planes])
+
+
+def transposed(images: np.ndarray) -> np.ndarray:
+    return images.swapaxes(-1, -2) if images.ndim == 3 or _channels_first(images.shape) else images.swapaxes(1, 2)

@@ -1,0 +1,19 @@
+"""What a reader returns, before any conversion."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass
+class Records:
+    x: np.ndarray
+    y: np.ndarray | None = None
+    a: np.ndarray | None = None
+    z: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    file_names: list[str] | None = None
+    label_names: dict[int, str] | None = None
+    test_rows: int = 0  # the last rows are the source's own test split
+    transposed: bool = False
+    notes: list[str] = field(default_factory=list)

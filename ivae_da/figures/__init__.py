@@ -1,0 +1,1 @@
+"""Arrays in; pictures and the report out."""

@@ -1,0 +1,77 @@
+"""Pictures of data: a preview, augmented views (Fig. 3) and moments."""
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from ivae_da.augment import Policy
+from ivae_da.augment.grammar import PAPER_TERMS
+from ivae_da.data import Dataset
+from ivae_da.figures.canvas import as_tiles, tile_figure
+
+COLUMNS = 10
+MAX_ROWS = 12
+
+
+def rows_figure(rows: list[Tensor], names: list[str], title: str) -> Figure:
+    """Rows of images or vectors. A short row is left blank at its end."""
+    tiles = np.split(as_tiles(torch.cat(rows).numpy()), np.cumsum([len(row) for row in rows])[:-1])
+    grid = np.full((len(rows), max(map(len, rows)), *tiles[0].shape[1:]), 0.25)
+    for line, row in zip(grid, tiles):
+        line[: len(row)] = row
+    return tile_figure(grid, names, title)
+
+
+def preview_figure(data: Dataset) -> Figure:
+    order = data.pick("all", len(data.x))
+    if data.y is None:
+        rows = list(order[: 4 * COLUMNS].split(COLUMNS))
+    else:
+        rows = [order[data.y[order] == label][:COLUMNS] for label in range(min(MAX_ROWS, len(data.classes)))]
+    return rows_figure(
+        [data.items(row) for row in rows], data.classes[: len(rows)] or [""] * len(rows), "The data as read"
+    )
+
+
+def augmentation_figure(items: Tensor, policy: Policy, seed: int = 0) -> Figure:
+    """Items above their views: one row for each of the paper's transformations, or three from any other policy."""
+    generator = torch.Generator().manual_seed(seed)
+    policies = {f"view {i + 1}": policy for i in range(3)}
+    if policy.text == "paper":
+        policies = {
+            name: Policy(term, policy.padding) for name, term in zip(("shifted", "rotated", "zoomed"), PAPER_TERMS)
+        }
+    rows = [items, *(each(items, generator) for each in policies.values())]
+    return rows_figure(rows, ["original", *policies], f"Policy: {policy.text}")
+
+
+def moments_figure(
+    images: Tensor, mean: Tensor, variance: Tensor, eigen_images: list[Tensor], policy: Policy
+) -> Figure:
+    """A row for each image. Variances and eigen-images are each scaled to their own peak; red is positive."""
+
+    def coloured(values: Tensor, signed: bool) -> np.ndarray:
+        level = (values / values.abs().max().clamp_min(1e-12)).numpy()
+        if signed and len(level) == 3:
+            return 0.5 + level / 2
+        rgba = colormaps["RdBu_r"](0.5 + level[0] / 2) if signed else colormaps["inferno"](level.mean(0))
+        return rgba[..., :3].transpose(2, 0, 1)
+
+    rows = [
+        [
+            image.expand(3, -1, -1),
+            centre.expand(3, -1, -1),
+            coloured(spread, False),
+            *(coloured(v, True) for v in vectors),
+        ]
+        for image, centre, spread, vectors in zip(images, mean, variance, eigen_images)
+    ]
+    names = ["image", "mean", "variance", *(f"eigen {i + 1}" for i in range(len(eigen_images[0])))]
+    return tile_figure(
+        np.array([[np.asarray(tile) for tile in row] for row in rows]),
+        [""] * len(rows),
+        f"Moments under {policy.text}",
+        names,
+    )

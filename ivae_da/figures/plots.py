@@ -1,0 +1,77 @@
+"""Charts: the spectrum (Fig. 4) and the checks' singular values and correlations."""
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
+
+from ivae_da.figures.canvas import plain
+from ivae_da.identify.findings import Check
+from ivae_da.identify.ranks import EFFECTIVE
+from ivae_da.identify.summary import MARGIN, Summary
+
+RANK_TITLES = {
+    "jacobian": r"Jacobian of $\lambda$",
+    "tangent": "along the data's tangents",
+    "variability": r"variability of $\lambda$",
+    "decoder": "decoder's Jacobian",
+}
+
+
+def spectrum_figure(summary: Summary) -> Figure:
+    figure = Figure(figsize=(5.6, 3.7), layout="constrained")
+    axes = figure.subplots()
+    trained, count = summary.spectrum.numpy(), int(summary.informative.sum())
+    places, least = np.arange(1, len(trained) + 1), 1e-4 * max(trained.max(), 1e-8)
+    axes.plot(places, summary.initial_spectrum.numpy().clip(least), "--", color="grey", label="at initialisation")
+    axes.plot(places, trained.clip(least), ".-", markersize=4, label="trained")
+    axes.plot(places, MARGIN * summary.floor.numpy(), ":", color="black", label=f"{MARGIN:g} x noise floor")
+    axes.axvline(count + 0.5, color="tab:red", linewidth=1, label=f"{count} informative latents")
+    axes.set(
+        yscale="log",
+        xlabel="latent, sorted by spread",
+        ylabel="standard deviation",
+        title="Spectrum of the latents",
+    )
+    if len(trained) > 100:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(ScalarFormatter())
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(fontsize=9)
+    return figure
+
+
+def check_figures(check: Check) -> dict[str, Figure]:
+    figures = {"singular-values": _singular_values(check.singular_values)}
+    if check.correlations:
+        figures["correlations"] = _correlations(check.correlations)
+    return figures
+
+
+def _singular_values(spectra: dict[str, list[float]]) -> Figure:
+    names = [name for name in RANK_TITLES if name in spectra]
+    figure = Figure(figsize=(3.1 * len(names) + 0.5, 3), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names):
+        places = np.arange(1, len(spectra[name]) + 1)
+        axes.plot(places, np.maximum(spectra[name], 1e-12), ".-", label="trained")
+        axes.plot(places, np.maximum(spectra[f"{name}, untrained"], 1e-12), "--", color="grey", label="untrained")
+        axes.axhline(EFFECTIVE * max(1, spectra[name][0]), color="black", linestyle=":", label="floor (trained)")
+        axes.set(yscale="log", title=RANK_TITLES[name], xlabel="index")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    figure.axes[0].set_ylabel("singular value")
+    figure.axes[0].legend(fontsize=8)
+    return figure
+
+
+def _correlations(matrices: dict[str, list[list[float]]]) -> Figure:
+    rows = len(matrices) // 2
+    figure = Figure(figsize=(8.4, 3.7 * rows), layout="constrained")
+    for axes, (title, matrix) in zip(figure.subplots(rows, 2).flat, matrices.items()):
+        extent = (0.5, len(matrix[0]) + 0.5, len(matrix) + 0.5, 0.5)
+        picture = axes.imshow(np.abs(matrix), vmin=0, vmax=1, cmap="Blues", extent=extent)
+        axes.set(xlabel="their latent", ylabel="this run's latent")
+        axes.set_title(plain(title), fontsize=10)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(integer=True))
+    figure.colorbar(picture, ax=figure.axes, label="absolute correlation", shrink=0.8)
+    return figure

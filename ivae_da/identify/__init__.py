@@ -1,0 +1,19 @@
+"""Can these latents be trusted? The metrics here take arrays or functions from any model."""
+
+from ivae_da.identify.agreement import Agreement, LinearRelation, linear_relation, mcc
+from ivae_da.identify.factors import FactorMatch, image_factors, match_factors
+from ivae_da.identify.ranks import Rank, jacobian_rank, local_tangents, variability_rank
+
+__all__ = [
+    "Agreement",
+    "FactorMatch",
+    "LinearRelation",
+    "Rank",
+    "image_factors",
+    "jacobian_rank",
+    "linear_relation",
+    "local_tangents",
+    "match_factors",
+    "mcc",
+    "variability_rank",
+]

@@ -1,0 +1,109 @@
+"""How far two sets of latents for the same items agree. All scores are on rows that the fit did not see."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
+
+from ivae_da.data.arrays import as_array
+from ivae_da.errors import UserError
+
+MIN_ROWS = 6
+RELATIVE_NOISE = 1e-6  # float32's rounding, with a margin
+
+
+@dataclass
+class Agreement:
+    """`correlation` is (n, m). `matches[i]` is latent i's partner or -1, and `per_latent[i]` their correlation."""
+
+    strong: float
+    weak: float
+    per_latent: np.ndarray
+    matches: np.ndarray
+    correlation: np.ndarray
+
+
+@dataclass
+class LinearRelation:
+    """The fit T = T' A^T + c on standardised statistics: mean held-out R squared for each kind, and cond(A)."""
+
+    r_squared: list[float]
+    condition_number: float
+
+
+def as_columns(values: ArrayLike) -> np.ndarray:
+    array = as_array(values).astype(np.float64)
+    if array.ndim == 0 or not array.size or not np.isfinite(array).all():
+        raise UserError("give an array of finite numbers with one row for each item")
+    return array.reshape(len(array), -1)
+
+
+def standardised(columns: np.ndarray) -> np.ndarray:
+    """Unit variance, and exactly zero where a column is constant."""
+    centred = columns - columns.mean(0)
+    spread = centred.std(0)
+    varies = spread > 1e-12 * np.abs(columns).max(0)
+    return np.divide(centred, spread, out=np.zeros_like(centred), where=varies)
+
+
+def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return standardised(first).T @ standardised(second) / len(first)
+
+
+def _prepared(first: ArrayLike, second: ArrayLike, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Both arrays standardised, then the rows to fit on and the rows to score on."""
+    a, b = standardised(as_columns(first)), standardised(as_columns(second))
+    if len(a) != len(b) or len(a) < MIN_ROWS:
+        raise UserError(f"give the same {MIN_ROWS} or more items in both arrays, not {len(a)} and {len(b)}")
+    if not (a.any(0).all() and b.any(0).all()):
+        warnings.warn("a latent is constant; it counts as uncorrelated with everything", stacklevel=3)
+    fit, score = np.array_split(np.random.default_rng(seed).permutation(len(a)), 2)
+    return a, b, fit, score
+
+
+def _whitener(columns: np.ndarray) -> np.ndarray:
+    _, values, directions = np.linalg.svd(columns - columns.mean(0), full_matrices=False)
+    kept = values > RELATIVE_NOISE * values[0]
+    return directions[kept].T / values[kept]
+
+
+def mcc(first: ArrayLike, second: ArrayLike, seed: int = 0) -> Agreement:
+    """The mean Pearson correlation after matching latents one to one (strong) and after CCA (weak).
+
+    Matching, signs and CCA are fitted on a random half of the rows and scored on the other,
+    so unrelated latents score near 0 however many there are.
+
+    Arguments:
+        first: Latents shaped (N, n).
+        second: Latents of the same items, shaped (N, m). Means are over min(n, m) pairs.
+    """
+    a, b, fit, score = _prepared(first, second, seed)
+    fitted, scored = correlations(a[fit], b[fit]), correlations(a[score], b[score])
+    rows, columns = linear_sum_assignment(-np.abs(fitted))
+    per_latent, matches = np.zeros(a.shape[1]), np.full(a.shape[1], -1)
+    per_latent[rows], matches[rows] = np.sign(fitted[rows, columns]) * scored[rows, columns], columns
+
+    white_a, white_b = a @ _whitener(a[fit]), b @ _whitener(b[fit])
+    left, _, right = np.linalg.svd((white_a[fit] - white_a[fit].mean(0)).T @ white_b[fit], full_matrices=False)
+    weak = np.trace(correlations(white_a[score] @ left, white_b[score] @ right.T)) / len(rows)
+    return Agreement(float(per_latent[rows].mean()), float(weak), per_latent, matches, scored)
+
+
+def linear_relation(first: ArrayLike, second: ArrayLike, seed: int = 0) -> LinearRelation:
+    """Theorem 1's conclusion, T(z) = A T'(z') + c, fitted by least squares.
+
+    Arguments:
+        first: Sufficient statistics shaped (N, n, k), or (N, n) for one kind.
+        second: The other model's statistics for the same items.
+    """
+    kinds = as_array(first).shape[2] if as_array(first).ndim == 3 else 1
+    a, b, fit, score = _prepared(first, second, seed)
+    inputs = np.column_stack([b, np.ones(len(b))])
+    weights = np.linalg.lstsq(inputs[fit], a[fit], rcond=RELATIVE_NOISE)[0]
+    error, total = np.square(a[score] - inputs[score] @ weights).mean(0), a[score].var(0)
+    r_squared = 1 - np.divide(error, total, out=np.ones_like(total), where=total > 0)
+    values = np.linalg.svd(weights[:-1], compute_uv=False)
+    condition = values[0] / max(values[-1], 1e-16 * values[0]) if values[0] else 1e16
+    return LinearRelation(r_squared.reshape(-1, kinds).mean(0).tolist(), float(condition))

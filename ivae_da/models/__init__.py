@@ -1,0 +1,1 @@
+"""The prior, the VAE and the flow. Tensors in and out; no files."""

@@ -1,0 +1,117 @@
+"""A model with its input scaling and its fitted axes: the map between data and the latents that users get."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from ivae_da.data import as_float
+from ivae_da.models.base import Model
+from ivae_da.models.prior import Prior, RefittedPrior
+
+VALUES_AT_ONCE = 1 << 20
+
+
+class Scaling(nn.Module):
+    """An affine map that normalises vectors and is undone on decoding. It leaves images alone."""
+
+    mean: Tensor
+    matrix: Tensor
+    undo_matrix: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        size = shape[0] if len(shape) == 1 else 0
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("matrix", torch.eye(size))
+        self.register_buffer("undo_matrix", torch.eye(size))
+
+    def fit(self, vectors: Tensor, method: str, latents: int) -> None:
+        if method == "none":
+            return
+        vectors = vectors.double()
+        spread = vectors.std(0, correction=0)
+        spread = torch.where(spread > 1e-6 * vectors.abs().amax(0), spread, 1.0)
+        matrix = torch.diag(1 / spread)
+        if method == "whiten":
+            values, directions = torch.linalg.eigh(torch.atleast_2d((vectors / spread).T.cov(correction=0)))
+            values, directions = values.flip(0), directions.flip(1)
+            # Directions beyond the latents hold mostly noise, which whitening would blow up.
+            least = values[:latents][-1].clamp_min(1e-6)
+            matrix = matrix @ directions / values.clamp_min(least).sqrt()
+        self.mean.copy_(vectors.mean(0))
+        self.matrix.copy_(matrix)
+        self.undo_matrix.copy_(matrix.inverse())
+
+    def forward(self, items: Tensor) -> Tensor:
+        return (items - self.mean) @ self.matrix if len(self.mean) else items
+
+    def undo(self, items: Tensor) -> Tensor:
+        return items @ self.undo_matrix + self.mean if len(self.mean) else items
+
+
+class Axes(nn.Module):
+    """Raw latents to delivered ones: the code is centred and mixed by `matrix`, then all are reordered."""
+
+    centre: Tensor
+    matrix: Tensor
+    order: Tensor
+
+    def __init__(self, code: int, latents: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(code))
+        self.register_buffer("matrix", torch.eye(code))
+        self.register_buffer("order", torch.arange(latents))
+
+    def forward(self, raw: Tensor) -> Tensor:
+        code = len(self.matrix)
+        return torch.cat([(raw[:, :code] - self.centre) @ self.matrix, raw[:, code:]], 1)[:, self.order]
+
+    def undo(self, z: Tensor) -> Tensor:
+        code, z = len(self.matrix), z[:, self.order.argsort()]
+        return torch.cat([z[:, :code] @ self.matrix.double().inverse().to(z) + self.centre, z[:, code:]], 1)
+
+
+class Representation(nn.Module):
+    """`refitted_prior` is the prior fitted along with likelihood axes, in which it factorises."""
+
+    def __init__(self, model: Model, shape: tuple[int, ...], refitted_prior: RefittedPrior | None) -> None:
+        super().__init__()
+        self.model, self.shape, self.refitted_prior = model, shape, refitted_prior
+        self.scaling = Scaling(shape)
+        self.axes = Axes(model.code, model.latents)
+
+    @property
+    def prior(self) -> Prior:
+        return self.refitted_prior or self.model.prior
+
+    def prepare(self, items: Tensor) -> Tensor:
+        """Stored items as the model takes them."""
+        return self.scaling(as_float(items).to(self.axes.matrix))
+
+    def encode(self, items: Tensor, raw: bool = False) -> Tensor:
+        axes: Callable[[Tensor], Tensor] = nn.Identity() if raw else self.axes
+        return self._in_chunks(lambda chunk: axes(self.model.encode(self.prepare(chunk))), items)
+
+    def decode(self, z: Tensor, raw: bool = False) -> Tensor:
+        def decode_chunk(chunk: Tensor) -> Tensor:
+            chunk = chunk.to(self.axes.matrix)
+            decoded = self.scaling.undo(self.model.decode(chunk if raw else self.axes.undo(chunk)))
+            return decoded.clamp(0, 1) if len(self.shape) == 3 else decoded
+
+        return self._in_chunks(decode_chunk, z)
+
+    def reconstruct(self, items: Tensor, count: int) -> Tensor:
+        """Through the `count` most significant latents, with the others at their mean."""
+        z = self.encode(items)
+        z[:, count:] = z[:, count:].mean(0)
+        return self.decode(z)
+
+    @torch.no_grad()
+    def _in_chunks(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+        step = max(1, min(4096, VALUES_AT_ONCE // torch.Size(self.shape).numel()))
+        first = function(rows[:step])
+        result = torch.empty(len(rows), *first.shape[1:], dtype=first.dtype)
+        for start in range(0, len(rows), step):
+            result[start : start + step] = function(rows[start : start + step]) if start else first
+        return result

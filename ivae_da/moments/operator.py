@@ -1,0 +1,85 @@
+"""A warp as a sparse matrix M(theta) on the pixels, with four entries a row."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ivae_da.augment import Policy
+from ivae_da.augment.colour import recolour
+from ivae_da.augment.grammar import COLOUR, GEOMETRY
+from ivae_da.augment.warp import Parameters, pixel_centres, source_map
+from ivae_da.errors import require_choice
+from ivae_da.moments.quadrature import quadrature
+
+PIXELS_AT_ONCE = 1 << 16
+
+
+def bilinear_taps(parameters: Parameters, height: int, width: int, padding: str) -> tuple[Tensor, Tensor]:
+    """The four input pixels that each output pixel reads and their weights, both (B, H W, 4)."""
+    maps = source_map(parameters, height, width)
+    places = maps.mT @ pixel_centres(height, width, maps.dtype, maps.device).T
+    axes = []
+    for place, side in zip(places.unbind(1), (width, height)):
+        place = place + (side - 1) / 2
+        before = place.floor()
+        taps = []
+        for tap, weight in ((before, 1 - (place - before)), (before + 1, place - before)):
+            inside = tap.clamp(0, side - 1)
+            taps.append((inside.int(), weight * (inside == tap) if padding == "zeros" else weight))
+        axes.append(taps)
+    pairs = [(y * width + x, y_weight * x_weight) for y, y_weight in axes[1] for x, x_weight in axes[0]]
+    return torch.stack([index for index, _ in pairs], 2), torch.stack([weight for _, weight in pairs], 2)
+
+
+def warp_matrix(parameters: Mapping[str, float], height: int, width: int, padding: str = "zeros") -> Tensor:
+    """The sparse float64 matrix M for which M @ channel.flatten() is the sampler's warp.
+
+    Arguments:
+        parameters: theta, as in {"rotate": 10, "translate_x": 0.1}.
+    """
+    for name in parameters:
+        require_choice("warp parameter", name, GEOMETRY)
+    theta = {name: torch.tensor([value], dtype=torch.float64) for name, value in {**GEOMETRY, **parameters}.items()}
+    columns, weights = bilinear_taps(theta, height, width, padding)
+    pixels = height * width
+    places = torch.stack([torch.arange(pixels).repeat_interleave(4), columns.flatten().long()])
+    return torch.sparse_coo_tensor(places, weights.flatten(), (pixels, pixels), check_invariants=True).coalesce()
+
+
+@dataclass
+class Operator:
+    """The linear map of one quadrature node, with that node's weight and noise."""
+
+    weight: float
+    noise: float
+    taps: tuple[Tensor, Tensor] | None
+    colour: Parameters
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Apply it to every image. It is fastest on the memory layout of `by_pixel`, and keeps that."""
+        if self.taps is not None:
+            count, channels, height, width = images.shape
+            rows = by_pixel(images).permute(2, 3, 1, 0).view(height * width, -1)
+            rows = functional.embedding_bag(self.taps[0], rows, per_sample_weights=self.taps[1], mode="sum")
+            images = rows.view(height, width, channels, count).permute(3, 2, 0, 1)
+        return recolour(images, self.colour)
+
+
+def by_pixel(images: Tensor) -> Tensor:
+    """The same images, stored so that a pixel's values in all of them lie side by side."""
+    return images.permute(2, 3, 1, 0).contiguous().permute(3, 2, 0, 1)
+
+
+def operators(policy: Policy, shape: tuple[int, ...], dtype: torch.dtype, nodes: int) -> Iterator[Operator]:
+    _, height, width = shape
+    step = max(1, PIXELS_AT_ONCE // (height * width))
+    for alternative in quadrature(policy, shape, nodes):
+        for start in range(0, len(alternative.weights), step):
+            block = {name: values[start : start + step] for name, values in alternative.parameters.items()}
+            taps = bilinear_taps(block, height, width, policy.padding) if block.keys() & GEOMETRY.keys() else None
+            for i, weight in enumerate(alternative.weights[start : start + step].tolist()):
+                colour = {name: values[i] for name, values in block.items() if name in COLOUR}
+                yield Operator(weight, alternative.noise, taps and (taps[0][i], taps[1][i].to(dtype)), colour)

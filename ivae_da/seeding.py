@@ -1,0 +1,23 @@
+"""Reproducible draws that leave the caller's random state as it was."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+CPU = torch.device("cpu")
+
+
+def reseed(seed: int, device: torch.device = CPU) -> None:
+    # torch.manual_seed also queues work for every unused backend, which is too slow for each step.
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    devices = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
+        reseed(seed, device)
+        yield

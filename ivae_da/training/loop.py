@@ -1,0 +1,118 @@
+"""The training loop: when to log, to save and to stop. It never asks which model it has."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyro
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ivae_da.errors import TrainingStopped
+from ivae_da.seeding import seeded
+from ivae_da.training.folder import RunFolder
+from ivae_da.training.monitor import Monitor
+from ivae_da.training.trainer import Trainer
+
+LOG_STEPS = 50
+CHECKPOINT_SECONDS = 30.0
+SNAPSHOTS = 8
+MIN_SNAPSHOT_SECONDS = 2.0
+MAX_SNAPSHOT_SECONDS = 300.0
+BAR = "training {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
+
+
+@contextmanager
+def caught_signals() -> Iterator[list[int]]:
+    """Note Ctrl-C and SIGTERM, so that the step in hand can finish and be saved."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = [signal.signal(number, lambda number, _: received.append(number)) for number in numbers]
+    try:
+        yield received
+    finally:
+        for number, handler in zip(numbers, previous):
+            signal.signal(number, handler)
+
+
+class Loop:
+    """Only the team's leader has a `folder`, and only with a folder is there a `monitor`."""
+
+    def __init__(self, trainer: Trainer, folder: RunFolder | None, monitor: Monitor | None, quiet: bool) -> None:
+        self.trainer, self.folder, self.monitor = trainer, folder, monitor
+        self.pending: list[dict[str, Tensor]] = []
+        self.logged_at = self.saved_at = self.snapshot_at = trainer.seconds
+        self.snapshots = int(trainer.progress * SNAPSHOTS)
+        self.bar = tqdm(
+            total=1.0, initial=trainer.progress, bar_format=BAR, disable=quiet, mininterval=1, smoothing=0.05
+        )
+
+    def run(self) -> None:
+        trainer = self.trainer
+        started = time.monotonic() - trainer.seconds
+        # Validation would wait for the device at every step; `_log` catches what it would.
+        with (
+            caught_signals() as signals,
+            seeded(0, trainer.team.device),
+            pyro.validation_enabled(False),
+            self.bar,
+        ):
+            self._save()
+            while trainer.progress < 1:
+                self.pending.append(trainer.advance())
+                trainer.seconds, stop = trainer.team.largest(time.monotonic() - started, max(signals, default=0))
+                saves = stop or trainer.progress == 1 or trainer.seconds - self.saved_at >= CHECKPOINT_SECONDS
+                if saves or trainer.step % LOG_STEPS == 0:
+                    self._log()
+                    self._snapshot_if_due()
+                if saves:
+                    self._save()
+                if stop:
+                    raise TrainingStopped(f"stopped at step {trainer.step}{self._kept()}", 128 + int(stop))
+                self.bar.update(trainer.progress - self.bar.n)
+
+    def _log(self) -> None:
+        trainer, names = self.trainer, list(self.pending[0])
+        terms = trainer.team.mean(torch.stack([torch.stack(list(step.values())) for step in self.pending]))
+        broken = (~terms.isfinite().all(1)).nonzero()
+        if len(broken):
+            self._diverged(trainer.step - len(terms) + int(broken[0]) + 1)
+        rate = len(terms) * trainer.config.given("batch_size") / max(trainer.seconds - self.logged_at, 1e-9)
+        self.pending, self.logged_at = [], trainer.seconds
+        self.bar.set_postfix_str(
+            f"step {trainer.step}, loss {terms.sum(1).mean():.4g}, {rate:,.0f} views/s", refresh=False
+        )
+        if self.monitor:
+            self.monitor.log_step(trainer, dict(zip(names, terms.mean(0).tolist())), rate)
+
+    def _snapshot_if_due(self) -> None:
+        trainer, waited = self.trainer, self.trainer.seconds - self.snapshot_at
+        reached = int(trainer.progress * SNAPSHOTS)
+        due = (reached > self.snapshots and waited > MIN_SNAPSHOT_SECONDS) or waited > MAX_SNAPSHOT_SECONDS
+        if due or trainer.progress == 1:
+            self._require_finite_weights()
+            self.snapshots, self.snapshot_at = reached, trainer.seconds
+            if self.monitor:
+                self.monitor.snapshot(trainer)
+
+    def _save(self) -> None:
+        self._require_finite_weights()
+        if self.folder:
+            self.folder.write_checkpoint(self.trainer.state())
+        self.saved_at = self.trainer.seconds
+
+    def _require_finite_weights(self) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.trainer.parameters):
+            self._diverged(self.trainer.step)
+
+    def _diverged(self, step: int) -> None:
+        kept = f"; the last good checkpoint is kept in {self.folder.path}" if self.folder else ""
+        raise TrainingStopped(
+            f"training gave NaN or infinity at step {step}{kept}. Train again with a lower --learning-rate"
+        )
+
+    def _kept(self) -> str:
+        return f"; go on with `ivae-da train --out {self.folder.path} --resume`" if self.folder else ""
