@@ -2,7 +2,10 @@
 
 import argparse
 import json
+import os
+import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -58,3 +61,16 @@ def dot_plot(series: dict[str, list[list[float]]], groups: Sequence[str], measur
     axes.grid(axis="y", alpha=0.3)
     figure.legend(loc="outside upper center", ncols=len(series), frameon=False)
     save_figure(figure, path)
+
+
+def run_measured(command: Sequence[object], while_running: Callable[[], None] = lambda: None) -> dict[str, float]:
+    """Run a Python module in its own process, for its wall time and peak resident memory."""
+    started = time.monotonic()
+    process = subprocess.Popen([sys.executable, "-m", *map(str, command)], stdout=sys.stderr)
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        while_running()
+        time.sleep(0.1)
+    if ended[1]:
+        sys.exit(f"{command[0]} failed")
+    gigabytes = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return {"seconds": time.monotonic() - started, "GB": gigabytes}

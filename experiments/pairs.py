@@ -12,7 +12,7 @@ import ivae_da
 from ivae_da.identify import Agreement, mcc
 
 POINTS = 20_000
-LEAK = 0.2
+LEAK, BEND = 0.2, 4.0
 
 Arrays = dict[str, np.ndarray]
 
@@ -35,7 +35,7 @@ def synthetic_pairs(
     def mix(values: np.ndarray) -> np.ndarray:
         for layer in layers:
             values = values @ layer
-            values = LEAK * values + (1 - LEAK) * np.logaddexp(0, values)
+            values = LEAK * values + (1 - LEAK) * np.logaddexp(0, BEND * values) / BEND
         return values
 
     return {"x": mix(sources), "a": mix(z) + noise * random.normal(size=(POINTS, observed)), "z": z}

@@ -1,7 +1,5 @@
 """`fit` and `load`, which both return a `Run`."""
 
-import os
-import sys
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,7 @@ from torch import nn
 from ivae_da import data as datasets
 from ivae_da.augment import Policy
 from ivae_da.augment.pairs import Augment
-from ivae_da.config import DEFAULT_DATA, DataOptions, split_settings
+from ivae_da.config import DEFAULT_DATA, Config, DataOptions, split_settings
 from ivae_da.data import Dataset, Source
 from ivae_da.data.loading import locate
 from ivae_da.defaults import resolve
@@ -20,6 +18,7 @@ from ivae_da.run import Run
 from ivae_da.training.folder import RunFolder
 from ivae_da.training.job import train
 from ivae_da.training.record import RunRecord
+from ivae_da.training.team import joined_team
 
 MOVABLE = (
     "device",
@@ -54,7 +53,7 @@ def fit(
         out: The run folder. Without one there are no checkpoints, and `Run.save` keeps the result.
         resume: Go on with the run in `out`, with its stored settings.
         augment: Maps one float item, such as a (C, H, W) tensor, to a random view of it.
-        encoder: Maps a batch of items to (B, 2 latents) values, the means and then the log-scales, or to a pair of them.
+        encoder: Maps a batch of items to the means and then the log-scales, as (B, 2 latents) or as a pair.
         decoder: Maps (B, latents) to a batch of items; images should lie in [0, 1].
         settings: The flags of `ivae-da train`, such as model="flow" or image_size=32.
     """
@@ -62,43 +61,24 @@ def fit(
         settings["policy"] = policy.text
     config, options = split_settings(settings)
     folder = None if out is None else RunFolder(out)
-    leads = os.environ.get("RANK", "0") == "0"
-    if resume:
-        record = _stored_record(folder, {**asdict(config), **asdict(options)}, settings)
-        record.require_own(augment=augment)
-        dataset = record.read_data(data)
-        if dataset.fingerprint != record.fingerprint:
-            raise UserError(f"{dataset.origin} is not the data that this run started on; give that data with --data")
-    else:
-        if folder and leads:
-            folder.require_unused()
-        data = DEFAULT_DATA if data is None else data
-        options = _with_absolute_paths(options)
-        dataset = datasets.load_data(data, options)
-        own = [
-            name
-            for name, part in {"augment": augment, "encoder": encoder, "decoder": decoder}.items()
-            if part is not None
-        ]
-        trained_on = dataset.part(config.part, options.split_seed) if config.part else dataset
-        config = resolve(config, trained_on, "augment" in own, bool({"encoder", "decoder"} & set(own)))
-        record = RunRecord(
-            config,
-            options,
-            locate(data),
-            dataset.fingerprint,
-            dataset.shape,
-            dataset.classes,
-            dataset.padding,
-            own,
-        )
-
-    blueprint, pairs = record.blueprint(encoder, decoder), record.pairs(dataset, augment)
-    if leads and not quiet:
-        print(pairs.data.describe(), file=sys.stderr)
-    representation, summary = train(record, blueprint, pairs, folder, resume, quiet)
-    run = Run(record, blueprint, representation, summary, folder if leads else None, dataset, augment)
-    if folder and leads:
+    with joined_team() as team:
+        if resume:
+            record = team.as_leader(lambda: _stored_record(folder, {**asdict(config), **asdict(options)}, settings))
+            record.require_own(augment=augment)
+            dataset = record.read_data(data)
+            if dataset.fingerprint != record.fingerprint:
+                raise UserError(f"{dataset.origin} is not the data that this run started on; give that with --data")
+        else:
+            if folder:
+                team.as_leader(folder.require_unused)
+            parts = {"augment": augment, "encoder": encoder, "decoder": decoder}
+            own = [name for name, part in parts.items() if part is not None]
+            record, dataset = _new_record(DEFAULT_DATA if data is None else data, config, options, own)
+        folder, quiet = (folder, quiet) if team.leads else (None, True)
+        blueprint = record.blueprint(encoder, decoder)
+        representation, summary = train(record, blueprint, record.pairs(dataset, augment), team, folder, resume, quiet)
+    run = Run(record, blueprint, representation, summary, folder, dataset, augment)
+    if folder:
         run.draw_figures(folder.figures)
     return run
 
@@ -121,9 +101,17 @@ def load(
     return Run(record, blueprint, representation, folder.read_weights(representation), folder, None, augment)
 
 
-def _with_absolute_paths(options: DataOptions) -> DataOptions:
+def _new_record(source: Source, config: Config, options: DataOptions, own: list[str]) -> tuple[RunRecord, Dataset]:
+    # Absolute paths let the run find its data from any working folder.
     groups = locate(Path(options.groups)) if options.groups and Path(options.groups).is_file() else options.groups
-    return replace(options, data_dir=options.data_dir and locate(Path(options.data_dir)), groups=groups)
+    options = replace(options, data_dir=options.data_dir and locate(Path(options.data_dir)), groups=groups)
+    Policy(config.policy or "none")  # a mistyped policy should not wait for a download
+    data = datasets.load_data(source, options)
+    trained_on = data.part(config.part, options.split_seed) if config.part else data
+    config = resolve(config, trained_on, "augment" in own, bool({"encoder", "decoder"} & set(own)))
+    return RunRecord(
+        config, options, locate(source), data.fingerprint, data.shape, data.classes, data.padding, own
+    ), data
 
 
 def _stored_record(folder: RunFolder | None, values: dict[str, Any], given: dict[str, Any]) -> RunRecord:

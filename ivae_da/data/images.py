@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ivae_da.config import DataOptions
 from ivae_da.data.limits import MAX_FILE_PIXELS, check_bytes, check_sides
@@ -64,12 +64,15 @@ def _walk(folder: Path) -> Iterator[str]:
 @contextmanager
 def _opened(folder: Path, name: str) -> Iterator[Image.Image]:
     try:
-        with Image.open(folder / name, formats=FORMATS) as image:
+        # Given a path, Pillow maps the file and scrambles a TIFF that has an orientation tag.
+        with (folder / name).open("rb") as file, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_FILE_PIXELS:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError as error:
         raise UserError(f"{name} is over the limit of {MAX_FILE_PIXELS:,} pixels; shrink it first") from error
+    except UnidentifiedImageError as error:
+        raise UserError(f"{name} cannot be read as an image; remove or replace it") from error
     except (OSError, SyntaxError, ValueError) as error:
         raise UserError(f"{name} cannot be read as an image ({error}); remove or replace it") from error
 

@@ -12,6 +12,7 @@ from ivae_da.seeding import seeded
 
 ROWS = 20_000
 METRIC_POINTS = 512
+SMOOTHING = 1 / 28  # of the side
 VALUES_BUDGET = 1 << 25
 LIKELIHOOD_STEPS = 3000
 LIKELIHOOD_BATCH = 1024
@@ -66,13 +67,22 @@ def _decoder_metric(representation: Representation, raw: Tensor) -> tuple[Tensor
 
         def decode(codes: Tensor, rest: Tensor = rest) -> Tensor:
             z = functional.pad(codes, (0, len(rest) - code)) + rest
-            return representation.scaling.undo(representation.model.decode(z))
+            decoded = representation.scaling.undo(representation.model.decode(z))
+            return _smoothed(decoded) if decoded.ndim == 4 else decoded
 
         transposed = forward_jacobian(decode, point[:code], steps).double()
         metric += transposed @ transposed.T / len(raw)
         mean = mean + transposed / len(raw)
     # The ridge keeps the map invertible when the decoder ignores a latent.
     return metric + (1e-6 * metric.trace() / code + 1e-20) * torch.eye(code), mean
+
+
+def _smoothed(images: Tensor) -> Tensor:
+    """A slight blur, so that moving a stroke counts for more than roughening its edge."""
+    offsets = [torch.arange(side)[:, None] - torch.arange(side) for side in images.shape[2:]]
+    width = SMOOTHING * min(images.shape[2:])
+    down, across = ((-0.5 * (offset / width) ** 2).softmax(1) for offset in offsets)
+    return down @ images @ across.T
 
 
 def _likelihood_axes(representation: Representation, prior: RefittedPrior, pairs: Pairs, steps: int) -> Tensor:

@@ -41,7 +41,7 @@ class Ranks:
 
 @torch.no_grad()
 def informative_in_prior_axes(representation: Representation, pairs: Pairs) -> Tensor:
-    """The prior's latents that stand above the noise floor, most clearly first; at least the best one."""
+    """The prior's latents that stand above the noise floor, most clearly first; or all, if none does."""
     prior, data = representation.prior, pairs.data
     spread = prior.factorised(representation.encode(data.x[held_out_rows(representation, data)], raw=True)).std(0)
     basis = prior.factorised(torch.eye(prior.size))
@@ -51,7 +51,7 @@ def informative_in_prior_axes(representation: Representation, pairs: Pairs) -> T
         # A flow's floor is a length in data space, so measure each of these axes by its effect there.
         spread = spread * (basis.inverse() @ representation.axes.matrix).norm(dim=1)
     clearance = spread / noise_floor(representation, data, basis)[: prior.size]
-    count = int((clearance > MARGIN).sum().clamp(1, MAX_CHECKED))
+    count = min(MAX_CHECKED, int((clearance > MARGIN).sum()) or prior.size)
     return clearance.argsort(descending=True, stable=True)[:count]
 
 
@@ -96,8 +96,8 @@ def measure_ranks(
 def condition_lines(
     trained: Ranks, untrained: Ranks, representation: Representation, condition: str, classes: int
 ) -> list[Line]:
-    family, needed = representation.prior.family, trained.variability.needed
-    size, k = torch.Size(representation.shape).numel(), len(family.kinds)
+    prior, needed = representation.prior, trained.variability.needed
+    size, k = torch.Size(representation.shape).numel(), len(prior.family.kinds)
 
     def line(key: str, name: str, kind: str, note: str) -> Line:
         rank, initial = getattr(trained, key), getattr(untrained, key)
@@ -118,7 +118,7 @@ def condition_lines(
         Line("noise", SECTION, "(i) the noise's characteristic function", BY_CONSTRUCTION),
         Line("statistics", SECTION, "(ii) independent sufficient statistics", BY_CONSTRUCTION),
     ]
-    scope = f"Checked on n = {needed // k} informative latents (at most {MAX_CHECKED}) of the prior's {representation.prior.size}, with k = {k}."
+    scope = f"Checked on the n = {needed // k} most informative of the prior's {prior.size} latents, with k = {k}."
     if trained.jacobian is None:
         reason = "labels have no derivative" if condition == "label" else "the prior ignores x"
         verdict = "does not apply" if condition == "label" else FAILS
@@ -168,13 +168,17 @@ def conclusion(lines: list[Line], representation: Representation) -> str:
         )
         text = (
             f"Condition (iii) {status}, but it is sufficient and not necessary. The variability condition of "
-            "Khemakhem et al. (2020) gives the same conclusion and is not contradicted, so the latents may still be recovered."
+            "Khemakhem et al. (2020) gives the same conclusion and is not contradicted, so the latents may "
+            "still be recovered."
         )
     else:
         text = (
             "The prior does not vary in enough directions, so no theorem here covers all these latents. "
             "Judge them by how well they reproduce."
         )
-    if not representation.prior.family.has_scale:
+    prior = representation.prior
+    if (checked := (verdicts["variability"].needed or 0) // len(prior.family.kinds)) < prior.size:
+        text += f" The ranks cover only {checked} of the prior's {prior.size} latents."
+    if not prior.family.has_scale:
         text += " A mean-only prior is identifiable only up to a linear map, whatever its rank."
     return text

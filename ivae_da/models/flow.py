@@ -62,10 +62,7 @@ class Flow(Model):
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
         """The widest latent beyond the code, or without any the median on images; at least the added noise."""
         spreads = self.encode(items).std(0)
-        if self.code < self.latents:
-            floor = spreads[self.code :].max()
-        else:
-            floor = spreads.median() * (items.ndim > 2)
+        floor = spreads[self.code :].max() if self.code < self.latents else spreads.median() * (items.ndim > 2)
         return floor.clamp_min(self.noise).expand(self.latents)
 
 
@@ -109,7 +106,7 @@ def _dense_subnet(inputs: int, outputs: int, width: int, depth: int) -> nn.Modul
     return mlp(inputs, width, depth, outputs)
 
 
-def _conv_subnet(inputs: int, outputs: int, width: int) -> nn.Module:
+def conv_subnet(inputs: int, outputs: int, width: int) -> nn.Module:
     sizes = ((inputs, width), (width, width), (width, outputs))
     first, middle, last = (nn.Conv2d(before, after, 3, padding=1) for before, after in sizes)
     return nn.Sequential(first, nn.ReLU(), middle, nn.ReLU(), last)
@@ -133,6 +130,6 @@ def gin_bijection(shape: tuple[int, ...], width: int, depth: int, amp: bool = Fa
     layers: list[Bijection] = []
     for count, conv_width in GIN_STAGES:
         shape = (shape[0] * 4, shape[1] // 2, shape[2] // 2)
-        layers += [Downsample(), *_couplings(count, shape[0], partial(_conv_subnet, width=conv_width), amp)]
+        layers += [Downsample(), *_couplings(count, shape[0], partial(conv_subnet, width=conv_width), amp)]
     dense = partial(_dense_subnet, width=width, depth=depth)
     return Chain(*layers, Flatten(shape), *_couplings(GIN_DENSE_COUPLINGS, torch.Size(shape).numel(), dense, amp))

@@ -120,10 +120,8 @@ class RunFolder:
                 f"{self.path} has no {self.weights.name} yet; finish it with `ivae-da train --out {self.path} --resume`"
             )
         with self._reading(self.weights), safetensors.safe_open(self.weights, "pt") as file:
-            tensors, about = (
-                {name: file.get_tensor(name) for name in file.keys()},
-                json.loads(file.metadata()["about"]),
-            )
+            names, about = file.keys(), json.loads(file.metadata()["about"])
+            tensors = {name: file.get_tensor(name) for name in names}
             if _digest(tensors) != about["sha256"]:
                 raise ValueError("wrong checksum")
             kept = {

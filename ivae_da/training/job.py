@@ -3,6 +3,7 @@
 import copy
 import sys
 from contextlib import ExitStack
+from typing import Any
 
 from ivae_da.augment.pairs import Pairs
 from ivae_da.errors import TrainingStopped, UserError
@@ -12,30 +13,42 @@ from ivae_da.identify.axes import fit_axes
 from ivae_da.identify.summary import TOP, Summary, held_out_rows, spectrum, summarise
 from ivae_da.models.build import Blueprint
 from ivae_da.models.representation import Representation
+from ivae_da.seeding import seeded
 from ivae_da.training.events import EventLog, write_projector
 from ivae_da.training.folder import RunFolder
 from ivae_da.training.loop import Loop
 from ivae_da.training.monitor import Monitor
 from ivae_da.training.record import RunRecord
-from ivae_da.training.team import Team, joined_team
+from ivae_da.training.team import Team
 from ivae_da.training.trainer import Trainer
 
 PROJECTED = 2500
 
 
 def train(
-    record: RunRecord, blueprint: Blueprint, pairs: Pairs, folder: RunFolder | None, resume: bool, quiet: bool
+    record: RunRecord,
+    blueprint: Blueprint,
+    pairs: Pairs,
+    team: Team,
+    folder: RunFolder | None,
+    resume: bool,
+    quiet: bool,
 ) -> tuple[Representation, Summary]:
+    """Only the team's leader has a `folder`."""
     config, data = record.config, pairs.data
     with ExitStack() as stack:
-        team = stack.enter_context(joined_team(config.device))
-        folder, quiet = folder if team.leads else None, quiet or not team.leads
         representation = blueprint.build(data)
         untrained = copy.deepcopy(representation)
         fit_axes(untrained, pairs, "raw" if config.axes == "raw" else "principal")
         initial_spectrum = spectrum(untrained, data)
         trainer = Trainer(representation, pairs, config, team)
-        _open(stack, folder, record, trainer, team, resume)
+        with seeded(0, trainer.device):
+            trainer.batch()  # a faulty augment of the user's should fail before a folder is made
+        if not quiet:
+            print(data.describe(), file=sys.stderr)
+        state = team.as_leader(lambda: _claim(stack, folder, record, trainer, resume))
+        if state and not team.leads:
+            trainer.restore(state)
         try:
             monitor = None
             if folder:
@@ -60,30 +73,23 @@ def train(
     return representation, summary
 
 
-def _open(
-    stack: ExitStack, folder: RunFolder | None, record: RunRecord, trainer: Trainer, team: Team, resume: bool
-) -> None:
-    """The leader claims the folder and tells the team how that went, so that machines need share no disk."""
-    refusal, state = None, None
-    try:
-        if folder:
-            stack.enter_context(folder.locked())
-            if not resume:
-                folder.require_unused()
-                folder.write_record(record)
-            elif folder.checkpoint.exists():
-                with folder.reading_checkpoint() as state:
-                    trainer.restore(state)
-            elif folder.weights.exists():
-                raise UserError(
-                    f"{folder.path} is finished and has no {folder.checkpoint.name}; there is nothing to resume"
-                )
-    except UserError as error:
-        refusal = str(error)
-    if refusal := team.from_leader(refusal):
-        raise UserError(refusal)
-    if (state := team.from_leader(state)) and not team.leads:
-        trainer.restore(state)
+def _claim(
+    stack: ExitStack, folder: RunFolder | None, record: RunRecord, trainer: Trainer, resume: bool
+) -> dict[str, Any] | None:
+    """Lock the folder until `stack` closes. Start it, or restore its checkpoint and return that."""
+    if folder is None:
+        return None
+    stack.enter_context(folder.locked())
+    if not resume:
+        folder.require_unused()
+        folder.write_record(record)
+    elif folder.checkpoint.exists():
+        with folder.reading_checkpoint() as state:
+            trainer.restore(state)
+        return state
+    elif folder.weights.exists():
+        raise UserError(f"{folder.path} is finished and has no {folder.checkpoint.name}; there is nothing to resume")
+    return None
 
 
 def _project(folder: RunFolder, representation: Representation, pairs: Pairs) -> None:

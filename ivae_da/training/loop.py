@@ -56,7 +56,7 @@ class Loop:
         # Validation would wait for the device at every step; `_log` catches what it would.
         with (
             caught_signals() as signals,
-            seeded(0, trainer.team.device),
+            seeded(0, trainer.device),
             pyro.validation_enabled(False),
             self.bar,
         ):

@@ -44,7 +44,7 @@ class Monitor:
 
     @torch.no_grad()
     def _held_out_terms(self, trainer: Trainer) -> dict[str, float]:
-        device = trainer.team.device
+        device = trainer.device
         with seeded(0, device):
             rows = self.pairs.data.test[: 2 * trainer.points].to(device)
             condition, views = trainer.pairs.draw(rows, trainer.config.given("views"), trainer.representation.prepare)

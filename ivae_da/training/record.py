@@ -10,6 +10,7 @@ from ivae_da.augment import Policy
 from ivae_da.augment.pairs import Augment, Pairs
 from ivae_da.config import Config, DataOptions
 from ivae_da.data import Dataset, Source, load_data
+from ivae_da.data.pixels import check_item_shape
 from ivae_da.errors import UserError
 from ivae_da.models.build import Blueprint
 
@@ -18,7 +19,7 @@ FORMAT = 1
 
 @dataclass
 class RunRecord:
-    """`data` is a name or a path, or None for arrays. `own` lists the user's own parts, which are code and not stored."""
+    """`data` is a name or a path, or None for arrays. `own` names the user's own parts, whose code is not stored."""
 
     config: Config
     options: DataOptions
@@ -40,7 +41,13 @@ class RunRecord:
             "options": DataOptions(**rest["options"]),
             "shape": tuple(rest["shape"]),
         }
-        return RunRecord(**{**rest, **typed})
+        record = RunRecord(**{**rest, **typed})
+        if len(record.shape) not in (1, 3) or not all(isinstance(side, int) and side > 0 for side in record.shape):
+            raise ValueError("the shape is not valid")
+        check_item_shape((1, *record.shape), DataOptions())
+        for name in ("model", "latents", "policy", "axes", "width", "depth"):
+            record.config.given(name)
+        return record
 
     def blueprint(self, encoder: nn.Module | None, decoder: nn.Module | None) -> Blueprint:
         self.require_own(encoder=encoder, decoder=decoder)

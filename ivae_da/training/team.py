@@ -1,10 +1,10 @@
 """The processes that train together under torchrun; or this one alone."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
@@ -16,7 +16,6 @@ T = TypeVar("T")
 
 @dataclass
 class Team:
-    device: torch.device
     rank: int = 0
     size: int = 1
 
@@ -41,16 +40,26 @@ class Team:
             distributed.all_reduce(values)
         return values / self.size
 
-    def from_leader(self, value: T) -> T:
-        box = [value]
-        if self.size > 1:
-            distributed.broadcast_object_list(box, device=torch.device("cpu"))
+    def as_leader(self, action: Callable[[], T]) -> T:
+        """Only the leader acts, and all get its result or its refusal. So machines need share no disk."""
+        if self.size == 1:
+            return action()
+        box: list[Any] = [None]
+        if self.leads:
+            try:
+                box = [action()]
+            except UserError as error:
+                box = [error]
+        distributed.broadcast_object_list(box, device=torch.device("cpu"))
+        if isinstance(box[0], UserError):
+            raise box[0]
         return box[0]
 
 
 def choose_device(name: str) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
+        available["mps"] &= "WORLD_SIZE" not in os.environ  # no process group can reduce MPS tensors
         name = next(kind for kind, present in available.items() if present)
     kind, _, index = name.partition(":")
     if kind == "cuda":
@@ -58,22 +67,20 @@ def choose_device(name: str) -> torch.device:
     if not available.get(kind) or (kind == "cuda" and not (index.isdigit() and int(index) < torch.cuda.device_count())):
         present = ", ".join(kind for kind, present in available.items() if present)
         raise UserError(f"device {name!r} is not available; this machine has {present}")
-    return torch.device(kind, int(index)) if kind == "cuda" else torch.device(kind)
+    if kind != "cuda":
+        return torch.device(kind)
+    torch.cuda.set_device(int(index))
+    return torch.device(kind, int(index))
 
 
 @contextmanager
-def joined_team(device_name: str) -> Iterator[Team]:
+def joined_team() -> Iterator[Team]:
     size = int(os.environ.get("WORLD_SIZE", "1"))
-    device = choose_device(
-        "cpu" if size > 1 and device_name == "auto" and not torch.cuda.is_available() else device_name
-    )
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     starts_group = size > 1 and not distributed.is_initialized()
     if starts_group:
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
     try:
-        yield Team(device, distributed.get_rank(), size) if size > 1 else Team(device)
+        yield Team(distributed.get_rank(), size) if size > 1 else Team()
     finally:
         if starts_group:
             distributed.destroy_process_group()

@@ -12,7 +12,7 @@ from ivae_da.errors import UserError
 from ivae_da.models.layers import Network
 from ivae_da.models.representation import Representation
 from ivae_da.seeding import reseed
-from ivae_da.training.team import Team
+from ivae_da.training.team import Team, choose_device
 
 WARM_UP_STEPS = 200
 MAX_VECTOR_GRADIENT = 10.0
@@ -22,12 +22,13 @@ class Trainer:
     """Each step seeds its own draws from its number, so no random state needs saving."""
 
     def __init__(self, representation: Representation, pairs: Pairs, config: Config, team: Team) -> None:
+        self.device = choose_device(config.device)
         self.points = config.given("batch_size") // config.given("views")
         if self.points % team.size:
             raise UserError(
                 f"a step's {self.points} data points do not divide among {team.size} processes; change --batch-size"
             )
-        self.representation, self.pairs = representation.to(team.device), pairs.to(team.device)
+        self.representation, self.pairs = representation.to(self.device), pairs.to(self.device)
         self.config, self.team, self.model = config, team, representation.model.train()
         self.step, self.seconds = 0, 0.0
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
@@ -57,7 +58,7 @@ class Trainer:
     def batch(self) -> list[Tensor]:
         """This process's share of the step's batch, which is the same whatever the team's size."""
         # The CPU's generator uses a seed's low 32 bits; an odd multiplier spreads the runs over them.
-        reseed((self.config.seed * 2_654_435_761 + self.step + 1) % 2**32, self.team.device)
+        reseed((self.config.seed * 2_654_435_761 + self.step + 1) % 2**32, self.device)
         train = self.pairs.data.train
         rows = train[torch.randint(len(train), (self.points,), device=train.device)]
         condition, views = self.pairs.draw(rows, self.config.given("views"), self.representation.prepare)
@@ -70,7 +71,7 @@ class Trainer:
         self.optimiser.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
         if not self.pairs.data.is_images:  # outliers give vector models rare huge gradients
-            nn.utils.clip_grad_norm_(self.parameters, MAX_VECTOR_GRADIENT, foreach=self.team.device.type != "mps")
+            nn.utils.clip_grad_norm_(self.parameters, MAX_VECTOR_GRADIENT, foreach=self.device.type != "mps")
         self.optimiser.param_groups[0]["lr"] = self.learning_rate()
         self.optimiser.step()
         self.step += 1

@@ -1,0 +1,36 @@
+"""Time and memory against the number of images, up to 1,000,000 digits."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import ivae_da
+from experiments.common import arguments, print_table, run_measured
+
+COUNTS = (10_000, 100_000, 500_000, 1_000_000)
+
+
+def main() -> None:
+    parser = arguments(__doc__, "scaling")
+    parser.add_argument("--data", default="sample", help="repeated to reach each count")
+    args = parser.parse_args()
+    images, rows = ivae_da.load_data(args.data).x.numpy(), []
+    for count in COUNTS:
+        with tempfile.TemporaryDirectory() as name:
+            path, run = Path(name, "digits.npy"), Path(name, "run")
+            with path.open("wb") as file:  # in pieces, because a child's peak memory starts from ours
+                header = {"descr": images.dtype.str, "fortran_order": False, "shape": (count, *images.shape[1:])}
+                np.lib.format.write_array_header_1_0(file, header)
+                for start in range(0, count, len(images)):
+                    file.write(images[: count - start].tobytes())
+            usages = [
+                run_measured(["ivae_da", "train", "--data", path, "--steps", 100, "--out", run]),
+                run_measured(["ivae_da", "encode", run, "--out", Path(name, "z.npy")]),
+            ]
+        rows.append([f"{count:,}", *(f"{usage['seconds']:.0f} s, {usage['GB']:.2f} GB" for usage in usages)])
+    print_table(["Images", "`train --steps 100`", "`encode`"], rows)
+
+
+if __name__ == "__main__":
+    main()

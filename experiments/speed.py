@@ -1,0 +1,118 @@
+"""Throughput of the warp and of a training step, each beside a baseline. Needs the benchmark extra."""
+
+import time
+from collections.abc import Callable
+from statistics import median
+from types import MethodType
+from typing import Any
+
+import kornia
+import pyro
+import torch
+from torch import Tensor
+from torch.distributions import Normal, kl_divergence
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision.transforms import InterpolationMode, RandomAffine
+
+import ivae_da
+from experiments import peer
+from experiments.common import arguments, print_table
+from ivae_da.augment.pairs import Pairs
+from ivae_da.config import Config
+from ivae_da.data import Dataset
+from ivae_da.defaults import resolve
+from ivae_da.models.build import Blueprint
+from ivae_da.models.vae import VAE
+from ivae_da.training.team import Team, choose_device
+from ivae_da.training.trainer import Trainer
+
+ROUNDS, ROUND_SECONDS = 9, 0.25
+
+
+def rates(device: torch.device, *functions: Callable[[], object]) -> list[float]:
+    """Calls a second: the median over rounds that take turns, so that drift hits all alike."""
+
+    def one_round(function: Callable[[], object]) -> float:
+        started, calls = time.perf_counter(), 0
+        while time.perf_counter() - started < ROUND_SECONDS:
+            function()
+            calls += 1
+        torch.get_device_module(device).synchronize()
+        return calls / (time.perf_counter() - started)
+
+    rounds = [[one_round(function) for function in functions] for _ in range(ROUNDS + 1)]
+    return [median(column) for column in zip(*rounds[1:])]
+
+
+def trainer_for(data: Dataset, device: torch.device, **settings: Any) -> Trainer:
+    config = resolve(Config(device=str(device), **settings), data)
+    blueprint = Blueprint(config, data.shape, data.classes, data.padding)
+    return Trainer(blueprint.build(data), Pairs(data, blueprint.policy), config, Team())
+
+
+def plain_elbo(vae: VAE, condition: Tensor, views: Tensor, noise: Tensor) -> dict[str, Tensor]:
+    """The same loss from the same networks, without Pyro's traces."""
+    posterior = vae.posterior(vae.encoder(views[:, 0]))
+    decoded = vae.decoder(posterior.loc + posterior.stddev * noise[:, 0]).flatten(1)
+    divergence = kl_divergence(
+        Normal(posterior.loc, posterior.stddev), Normal(*vae.prior.location_and_scale(condition))
+    )
+    return {
+        "reconstruction": -vae.noise(decoded).log_prob(views.flatten(1)).mean(),
+        "divergence": divergence.sum(1).mean(),
+    }
+
+
+def augmentation_rows(data: Dataset, device: torch.device) -> list[list[str]]:
+    images, policy = data.items(data.pick("train", 512)).to(device), ivae_da.Policy("paper")
+    per_image = RandomAffine((0, 5), (0.1, 0.1), (0.8, 1.25), interpolation=InterpolationMode.BILINEAR)
+    batched = kornia.augmentation.RandomAffine((0.0, 5.0), (0.1, 0.1), (0.8, 1.25), p=1.0)
+    ours, *theirs = rates(device, lambda: policy(images), lambda: list(map(per_image, images)), lambda: batched(images))
+    return [
+        [f"augmented images/s, against {name}", f"{512 * ours:,.0f}", f"{512 * rate:,.0f}", f"{ours / rate:.1f} times"]
+        for name, rate in zip(("torchvision", "kornia"), theirs)
+    ]
+
+
+def vae_rows(data: Dataset, device: torch.device, name: str, **settings: Any) -> list[list[str]]:
+    ours, plain = trainer_for(data, device, **settings), trainer_for(data, device, **settings)
+    plain.model.forward = MethodType(plain_elbo, plain.model)  # type: ignore[method-assign]
+    with FlopCounterMode(display=False) as counter:
+        ours.advance()
+    square = torch.randn(2048, 2048, device=device)
+    steps, plain_steps, products = rates(device, ours.advance, plain.advance, lambda: square @ square)
+    achieved, peak, batch = steps * counter.get_total_flops() / 1e9, products * 2 * 2048**3 / 1e9, ours.points
+    return [
+        [f"VAE GFLOP/s, {name}, against a 2048² product", f"{achieved:.0f}", f"{peak:.0f}", f"{achieved / peak:.0%}"],
+        [
+            f"VAE views/s, {name}, against no Pyro",
+            f"{batch * steps:,.0f}",
+            f"{batch * plain_steps:,.0f}",
+            f"{plain_steps / steps - 1:+.1%} time",
+        ],
+    ]
+
+
+def main() -> None:
+    parser = arguments(__doc__, "speed")
+    parser.add_argument("--data", default="sample")
+    parser.add_argument("--device", default="cpu", help="the peer is measured on the CPU only")
+    args = parser.parse_args()
+    data, device = ivae_da.load_data(args.data), choose_device(args.device)
+    rows = augmentation_rows(data, device)
+    with pyro.validation_enabled(False):
+        if device.type == "cpu":
+            flow = trainer_for(data, device, model="flow")
+            ours, theirs = (
+                rate * size
+                for rate, size in zip(rates(device, flow.advance, peer.Peer(data).step), (flow.points, peer.BATCH))
+            )
+            rows.append(["flow images/s, against GIN", f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f} times"])
+        rows += vae_rows(data, device, "defaults")
+        rows += vae_rows(data, device, "batch 512", batch_size=512)
+        rows += vae_rows(data, device, "batch 512, width 1024", batch_size=512, width=1024)
+    print_table(["Measure", "ours", "baseline", "ratio"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import ivae_da
+from ivae_da.cli import main
+from tests.helpers import TINY, strokes
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+torch.set_num_threads(1)  # the models are tiny, and subprocesses must round alike
+
+
+@pytest.fixture(autouse=True)
+def seed_and_one_thread(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def shared():
+    if not SHARED.exists():
+        pytest.skip("needs the real data sets")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def strokes_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "strokes.npz"
+    np.savez(path, **strokes(300))
+    return path
+
+
+@pytest.fixture(scope="session", params=["vae", "flow"])
+def trained(request, strokes_file, tmp_path_factory):
+    """The folder of a small finished run of each model."""
+    out = tmp_path_factory.mktemp("runs") / request.param
+    ivae_da.fit(strokes_file, out=out, model=request.param, quiet=True, **{**TINY, "steps": 300, "width": 64})
+    return out
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command that must succeed, and return what it printed."""
+
+    def run(*words):
+        assert main(list(map(str, words))) == 0, capsys.readouterr().err
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def refused(capsys):
+    """Run a command that must exit 2, and return its one message."""
+
+    def run(*words):
+        capsys.readouterr()
+        try:
+            code = main(list(map(str, words)))
+        except SystemExit as stop:
+            code = stop.code
+        captured = capsys.readouterr()
+        assert (code, captured.out, captured.err.count("\n")) == (2, "", 1), captured
+        return captured.err
+
+    return run

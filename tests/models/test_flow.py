@@ -1,0 +1,77 @@
+import math
+
+import numpy as np
+import pyro.distributions as dist
+import pytest
+import torch
+from torch.autograd.functional import jacobian
+
+from tests.helpers import build, randomise
+
+CASES = {
+    "2 values": ((2,), {"condition": "none"}),
+    "odd vectors": ((5,), {"condition": "none", "latents": 2}),
+    "odd images": ((1, 9, 11), {"latents": 5}),
+    "colour, convolutional": ((3, 9, 8), {"latents": 12, "architecture": "conv"}),
+    "GIN": ((1, 8, 8), {"architecture": "gin"}),
+}
+
+
+def fresh_flow(shape, settings):
+    return build(np.random.default_rng(0).random((20, *shape)), model="flow", width=8, **settings)[0].model.double()
+
+
+@pytest.mark.parametrize(("shape", "settings"), CASES.values(), ids=CASES)
+def test_the_flow_inverts_and_preserves_volume(shape, settings):
+    flow, x = randomise(fresh_flow(shape, settings), 0.05), torch.rand(2, *shape).double().requires_grad_()
+    z = flow.encode(x)
+    torch.testing.assert_close(flow.decode(z), x, atol=1e-5, rtol=0)
+    matrix = jacobian(flow.encode, x[:1], vectorize=True).view(z.shape[1], -1)
+    assert abs(matrix.slogdet().logabsdet) < 1e-5
+    assert (matrix @ matrix.T - torch.eye(len(matrix))).abs().max() > 0.01
+    assert torch.autograd.gradcheck(flow.encode, x, fast_mode=True)
+    assert torch.autograd.gradcheck(flow.decode, z.detach().requires_grad_(), fast_mode=True)
+
+
+@pytest.mark.parametrize(("shape", "settings"), CASES.values(), ids=CASES)
+def test_the_flow_starts_as_an_orthogonal_map(shape, settings):
+    x = torch.rand(6, *shape).double()
+    z = fresh_flow(shape, settings).encode(x)
+    torch.testing.assert_close(z @ z.T, x.flatten(1) @ x.flatten(1).T, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("shape", "settings"), CASES.values(), ids=CASES)
+def test_huge_network_outputs_leave_gradients_finite(shape, settings):
+    flow = fresh_flow(shape, settings).float()
+    for name, parameter in flow.bijection.named_parameters():
+        if name.endswith("bias"):
+            parameter.data.normal_(0, 1e4)
+    x = torch.rand(3, *shape, requires_grad=True)
+    flow.encode(x).abs().sum().backward()
+    assert x.grad.isfinite().all()
+
+
+def test_the_likelihood_is_a_density():
+    flow = randomise(fresh_flow((2,), {"condition": "none"}), 0.1)
+    line = torch.linspace(-9, 9, 121).double()
+    grid = torch.cartesian_prod(line, line)
+    density = flow.prior(grid).log_prob(flow.encode(grid)).exp().detach()
+    assert float(density.sum() * (line[1] - line[0]) ** 2) == pytest.approx(1, abs=1e-3)
+
+
+def test_the_loss_is_the_exact_likelihood_of_a_pyro_distribution():
+    flow, x = randomise(fresh_flow((1, 8, 8), {"latents": 4}), 0.05), torch.rand(3, 1, 8, 8).double()
+    loss = sum(flow(x, x[:, None], torch.zeros(3, 1, 1, 8, 8)).values())
+    z = flow.encode(x)
+    rest = dist.Laplace(flow.rest_centre, flow.rest(flow.rest_centre).scale)
+    torch.testing.assert_close(loss, -(flow.prior(x).log_prob(z[:, :4]) + rest.log_prob(z[:, 4:]).sum(1)).mean())
+    pushed = dist.TransformedDistribution(dist.Normal(torch.zeros(64).double(), 1).to_event(1), [flow.transform()])
+    torch.testing.assert_close(pushed.log_prob(x), -z.square().sum(1) / 2 - 32 * math.log(2 * math.pi))
+    assert pushed.sample((2, 5)).shape == (2, 5, 1, 8, 8)
+
+
+def test_a_prior_from_views_is_a_differentiable_function_of_x():
+    prior = randomise(fresh_flow((1, 8, 8), {"prior": "views", "latents": 4}), 0.05).prior
+    x = torch.rand(2, 1, 8, 8).double().requires_grad_()
+    torch.testing.assert_close(prior.natural_parameters(x)[1:], prior.natural_parameters(x[1:]))
+    assert torch.autograd.gradcheck(prior.natural_parameters, x, fast_mode=True)

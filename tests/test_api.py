@@ -1,0 +1,144 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torchvision.transforms import v2
+
+import ivae_da
+from ivae_da import UserError
+from tests.helpers import TINY, strokes, vectors
+
+MODELS = pytest.mark.parametrize("model", ["vae", "flow"])
+
+
+def fit(data, **settings):
+    return ivae_da.fit(data, quiet=True, **{**TINY, **settings})
+
+
+def test_training_learns_and_ranks_latents_by_held_out_spread(trained):
+    run = ivae_da.load(trained)
+    z, x = run.encode(split="test"), run.read().items(run.read().test).numpy()
+    np.testing.assert_allclose(z.std(0, ddof=1), run.spectrum, rtol=1e-3, atol=1e-6)
+    assert (np.diff(run.spectrum) <= 0).all() and run.informative[0]
+    z[:, 3:] = z[:, 3:].mean(0)
+    assert np.square(run.decode(z) - x).mean() < 0.5 * x.var(0).mean()
+    np.testing.assert_allclose(run.decode(run.encode(x, raw=True), raw=True), run.decode(run.encode(x)), atol=1e-4)
+
+
+@MODELS
+@pytest.mark.parametrize("shape", [(8, 8), (9, 15, 3), (3, 37, 50), (128, 128)])
+def test_images_of_any_size_train_and_come_back_in_their_shape(model, shape):
+    x = torch.rand(12, *shape)
+    run = fit(x, model=model, steps=2, batch_size=4)
+    decoded = run.decode(run.encode(x))
+    assert decoded.dtype == np.float32 and decoded.min() >= 0 and decoded.max() <= 1
+    assert decoded.shape == tuple(run.read().x.shape)
+    if model == "flow":
+        np.testing.assert_allclose(decoded, run.read().x, atol=1e-3)
+    assert run.traverse(1).row_names == ["cluster 1"]
+    assert run.sample(x[0], 2).shape == (1, 2, *decoded.shape[1:])
+
+
+@MODELS
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"condition": "label", "scaling": "standardise"},
+        {"condition": "none", "scaling": "none"},
+        {"family": "laplace", "latents": 1},
+    ],
+    ids=str,
+)
+def test_vectors_train_check_save_and_decode_in_their_own_units(model, settings, tmp_path):
+    data = vectors()
+    run = ivae_da.load(fit(data, model=model, **settings).save(tmp_path / "run"))
+    decoded = run.decode(run.encode(data["x"]))
+    if model == "flow":
+        np.testing.assert_allclose(decoded, data["x"], atol=0.02)
+    elif settings.get("scaling") != "none":
+        assert np.abs((decoded.mean(0) - data["x"].mean(0)) / data["x"].std(0)).max() < 0.5
+    assert np.isfinite(run.check(data=data)["reconstruction"].value)
+    assert run.prior.statistics(torch.ones(5, 3)).shape[:2] == (5, 3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"policy": "flip=0.5,crop=0.7:1,shear=normal(0;5),jitter=0.2,hue=0.1|grayscale=0.5,blur=0.5,noise=0.1"},
+        {"model": "flow", "prior": "views", "family": "gaussian-variance"},
+        {"model": "flow", "architecture": "gin", "condition": "label"},
+        {"axes": "likelihood", "likelihood": "gaussian"},
+    ],
+    ids=str,
+)
+def test_other_settings_train_and_check_on_colour_images(settings):
+    data = {"x": torch.rand(80, 3, 8, 8), "y": np.arange(80) % 2}
+    run = fit(data, **settings, **({"latents": None} if "architecture" in settings else {}))
+    assert all(np.isfinite(line.value) for line in run.check().lines if line.value is not None)
+
+
+def own_modules():
+    encoder = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.Dropout(0.1), nn.Flatten(), nn.Linear(200, 6))
+    return {"encoder": encoder, "decoder": nn.Sequential(nn.Linear(3, 144), nn.Sigmoid(), nn.Unflatten(1, (1, 12, 12)))}
+
+
+@MODELS
+def test_own_augment_encoder_and_decoder_train_and_load(model, tmp_path):
+    data, calls, transform = strokes(80), [], v2.RandomRotation(20)
+
+    def augment(image):
+        calls.append(image.shape)
+        return transform(image)
+
+    run = fit(data, model=model, augment=augment, **own_modules())
+    assert len(calls) >= 10 * 32 and set(calls) == {(1, 12, 12)}
+    run.save(tmp_path / "run")
+    with pytest.raises(UserError, match="your own encoder"):
+        ivae_da.load(tmp_path / "run")
+    loaded = ivae_da.load(tmp_path / "run", **own_modules())
+    assert np.array_equal(loaded.encode(data), run.encode())
+    line = loaded.check(data=data)["reconstruction"]
+    assert line.value != line.untrained
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "message"),
+    [
+        (strokes(40), {"latent": 3}, "unknown setting 'latent'"),
+        (strokes(40), {"steps": 2.5}, "whole number"),
+        (strokes(40), {"minutes": 1}, "not both"),
+        (strokes(40), {"part": "3/2"}, "1/2"),
+        (strokes(40), {"device": "tpu"}, "not available"),
+        (strokes(40), {"prior": "views"}, "--model flow"),
+        (strokes(40), {"latents": 5, **own_modules()}, "to 10 values"),
+        (strokes(40), {"augment": lambda image: image[0]}, "its input's shape"),
+        (strokes(3), {}, "too few"),
+        (strokes(40)["x"], {"condition": "label"}, "two or more classes"),
+        (vectors()["x"], {}, "vectors need views"),
+        (vectors()["x"], {"policy": "paper"}, "needs images"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused_and_leave_no_run(data, settings, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        fit(data, out=tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_true_latents_and_labels_do_not_change_the_latents():
+    data = vectors()
+    blind = fit({"x": data["x"], "a": data["a"]}).encode()
+    assert np.array_equal(fit({**data, "z": data["x"]}).encode(), blind)
+    assert np.array_equal(fit(strokes(40)).encode(), fit(strokes(40)["x"]).encode())
+
+
+def test_the_readmes_python_example_runs(tmp_path, monkeypatch):
+    example = re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text(), re.S)[1]
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(example, names)
+    assert names["z"].shape[0] == 5000
+    assert list(tmp_path.rglob("latent-01.png"))

@@ -1,0 +1,86 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyro
+import pytest
+import torch
+
+import ivae_da
+from ivae_da.training.team import Team
+from ivae_da.training.trainer import Trainer
+from tests.helpers import TINY, build, logged_steps, strokes, vectors
+from tests.training.two_processes import CASES, gradients
+
+ACCELERATORS = [
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")),
+    pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")),
+]
+
+
+def test_two_processes_match_one_and_resume(strokes_file, tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    worker = ["-m", "tests.training.two_processes", strokes_file, tmp_path]
+    subprocess.run([*torchrun, *worker], check=True, cwd=Path(__file__).parents[2], timeout=240)
+
+    for shared, settings in zip(torch.load(tmp_path / "gradients.pt"), CASES, strict=True):
+        torch.testing.assert_close(shared, gradients(Team(), settings), rtol=1e-3, atol=1e-4)
+    assert (tmp_path / "resumed-0" / "weights.safetensors").read_bytes() == (
+        tmp_path / "unbroken" / "weights.safetensors"
+    ).read_bytes()
+    assert logged_steps(tmp_path / "resumed-0")["train/loss"] == [7, 20]
+    assert not (tmp_path / "resumed-1").exists()
+
+
+@pytest.mark.parametrize("model", ["vae", "flow"])
+@pytest.mark.parametrize("source", [strokes(40), vectors()], ids=["images", "vectors"])
+def test_a_step_never_reads_a_value_from_the_device(model, source, monkeypatch):
+    """Tensors on the meta device have no values, so any read, or any tensor left on the CPU, raises."""
+    monkeypatch.setattr("ivae_da.training.trainer.reseed", lambda *_: None)
+    monkeypatch.setattr("ivae_da.training.trainer.choose_device", lambda _: torch.device("meta"))
+    trainer = Trainer(*build(source, model=model, **TINY), Team())
+    trainer.optimiser = torch.optim.SGD(trainer.parameters)
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: None)
+    with pyro.validation_enabled(False):
+        assert all(term.is_meta for term in trainer.advance().values())
+
+
+@pytest.mark.parametrize("device", ["cpu", *ACCELERATORS])
+@pytest.mark.parametrize("model", ["vae", "flow"])
+def test_training_in_mixed_precision_learns(device, model):
+    data = strokes(100)
+    errors = []
+    for steps in (0, 250):
+        run = ivae_da.fit(
+            data, model=model, device=device, amp=True, quiet=True, **{**TINY, "steps": steps, "width": 64}
+        )
+        z = run.encode()
+        z[:, 3:] = z[:, 3:].mean(0)
+        errors.append(np.abs(run.decode(z)[:, 0] - data["x"] / 255).mean())
+    assert errors[1] < 0.9 * errors[0]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("model", ["vae", "flow"])
+def test_a_cuda_step_does_not_synchronise(model):
+    trainer = Trainer(*build(strokes(40), model=model, device="cuda", **TINY), Team())
+    with pyro.validation_enabled(False):
+        trainer.advance()
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            terms = trainer.advance()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert all(term.isfinite() for term in terms.values())

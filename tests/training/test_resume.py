@@ -1,0 +1,122 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import ivae_da
+from ivae_da import Run, TrainingStopped, UserError
+from ivae_da.training import loop
+from ivae_da.training.folder import RunFolder
+from ivae_da.training.trainer import Trainer
+from tests.helpers import TINY, TINY_FLAGS, logged_steps
+
+SETTINGS = {**TINY, "steps": 160, "quiet": True}
+# Saves at step 60, logs step 100, and is killed halfway through writing the checkpoint of step 120.
+KILLED = """
+import os, signal, sys
+from ivae_da.cli import main
+from ivae_da.training import loop, trainer
+advance, fsync = trainer.Trainer.advance, os.fsync
+def watched(self):
+    loop.CHECKPOINT_SECONDS = 0 if self.step + 1 in (60, 120) else 1e9
+    if self.step + 1 == 120:
+        os.fsync = lambda file: (os.ftruncate(file, 99), os.kill(os.getpid(), signal.SIGKILL))
+    return advance(self)
+trainer.Trainer.advance = watched
+main(sys.argv[1:])
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch):
+    monkeypatch.setattr(Run, "draw_figures", lambda *_: [])
+
+
+def at_step(monkeypatch, step, action):
+    advance = Trainer.advance
+
+    def watched(self):
+        if self.step + 1 == step:
+            action(self)
+        return advance(self)
+
+    monkeypatch.setattr(Trainer, "advance", watched)
+
+
+def saved_step(out):
+    with RunFolder(out).reading_checkpoint() as state:
+        assert all(tensor.isfinite().all() for tensor in state["model"].values())
+        return state["step"]
+
+
+def assert_resumes_like_an_unbroken_run(out, data, **settings):
+    ivae_da.fit(out=out, resume=True, quiet=True)
+    unbroken = ivae_da.fit(data, **SETTINGS, **settings).save(out.with_name("unbroken"))
+    assert (out / "weights.safetensors").read_bytes() == (unbroken / "weights.safetensors").read_bytes()
+    steps = logged_steps(out)
+    assert {50, 100, 150, 160} <= set(steps["train/loss"])
+    assert all(each == sorted(set(each)) for each in steps.values())
+
+
+@pytest.mark.parametrize("model", ["vae", "flow"])
+def test_a_run_killed_while_saving_resumes_bit_for_bit(model, strokes_file, tmp_path):
+    out = tmp_path / "run"
+    flags = ["train", "--data", strokes_file, "--out", out, "--model", model, "--steps", "160", *TINY_FLAGS]
+    assert subprocess.run([sys.executable, "-c", KILLED, *flags], capture_output=True).returncode == -signal.SIGKILL
+    assert (saved_step(out), max(logged_steps(out)["train/loss"])) == (60, 120)
+    assert_resumes_like_an_unbroken_run(out, strokes_file, model=model)
+    assert not list(out.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_stops(number, strokes_file, tmp_path, monkeypatch):
+    out, handler = tmp_path / "run", signal.getsignal(number)
+    at_step(monkeypatch, 73, lambda _: signal.raise_signal(number))
+    with pytest.raises(TrainingStopped, match=r"step 73.*--resume") as stop:
+        ivae_da.fit(strokes_file, out=out, **SETTINGS)
+    assert (stop.value.exit_code, saved_step(out), signal.getsignal(number)) == (128 + number, 73, handler)
+    with pytest.raises(UserError, match="--resume"):
+        ivae_da.load(out)
+    with pytest.raises(UserError, match="latents is 3"):
+        ivae_da.fit(out=out, resume=True, latents=4)
+    with pytest.raises(UserError, match="not the data that this run started on"):
+        ivae_da.fit(torch.rand(50, 12, 12), out=out, resume=True)
+
+
+def test_a_nan_names_its_step_and_keeps_the_last_good_checkpoint(strokes_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    at_step(monkeypatch, 7, lambda trainer: trainer.parameters[0].data.fill_(torch.nan))
+    with pytest.raises(TrainingStopped, match="NaN or infinity at step 7;"):
+        ivae_da.fit(strokes_file, out=tmp_path, **SETTINGS)
+    assert saved_step(tmp_path) == 6
+
+
+def test_a_full_disk_keeps_the_last_good_checkpoint(strokes_file, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(TrainingStopped, match=r"No space left.*--resume"):
+        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        at_step(patch, 7, lambda _: patch.setattr(os, "fsync", full))
+        ivae_da.fit(strokes_file, out=tmp_path / "run", **SETTINGS)
+    assert saved_step(tmp_path / "run") == 6
+    assert_resumes_like_an_unbroken_run(tmp_path / "run", strokes_file)
+
+
+def test_a_second_trainer_on_the_same_run_is_refused(trained):
+    with RunFolder(trained).locked(), pytest.raises(UserError, match="another process"):
+        ivae_da.fit(out=trained, resume=True)
+
+
+def test_a_budget_in_minutes_ends_by_the_clock(strokes_file, tmp_path, monkeypatch):
+    clock = iter(range(10**6))
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: 10 * next(clock)}))
+    saves = []
+    monkeypatch.setattr(RunFolder, "write_checkpoint", lambda _, state: saves.append(state["seconds"]))
+    monkeypatch.setattr(loop, "SNAPSHOTS", 1)
+    ivae_da.fit(strokes_file, out=tmp_path, **{**SETTINGS, "steps": None, "minutes": 2})
+    assert saves == [0, 30, 60, 90, 120]

@@ -1,0 +1,49 @@
+"""What each process does under torchrun, for test_devices.py."""
+
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+import ivae_da
+from ivae_da.training.team import joined_team
+from ivae_da.training.trainer import Trainer
+from tests.helpers import TINY, build, randomise, strokes
+
+CASES = [{"model": "vae"}, {"model": "flow"}, {"model": "flow", "prior": "views"}]
+
+
+def gradients(team, settings):
+    torch.manual_seed(0)
+    representation, pairs, config = build(strokes(40), device="cpu", **TINY, **settings)
+    trainer = Trainer(randomise(representation, 0.05), pairs, config, team)
+    trainer.advance()
+    return [parameter.grad for parameter in trainer.parameters]
+
+
+def main(data, folder):
+    settings, advance = {**TINY, "steps": 20, "device": "cpu", "quiet": True}, Trainer.advance
+
+    def interrupted(trainer):
+        if trainer.step == 6 and not trainer.team.leads:
+            signal.raise_signal(signal.SIGTERM)
+        return advance(trainer)
+
+    with joined_team() as team:
+        found = [gradients(team, case) for case in CASES]
+        unbroken = ivae_da.fit(data, **settings)
+        # A folder for each rank stands for machines that share no disk.
+        out = folder / f"resumed-{team.rank}"
+        with patch.object(Trainer, "advance", interrupted), suppress(ivae_da.TrainingStopped):
+            ivae_da.fit(data, out=out, **settings)
+        ivae_da.fit(out=out, resume=True, quiet=True)
+        if team.leads:
+            torch.save(found, folder / "gradients.pt")
+            unbroken.save(folder / "unbroken")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))
