@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from experiments.common import arguments, cached, dot_plot, median_and_range, print_table
-from experiments.pairs import fit_blind, synthetic_pairs
+from experiments.pairs import SHORT_STEPS, fit_blind, synthetic_pairs
 
 LATENTS, OBSERVED = 5, 15
 SPREADS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -21,7 +21,9 @@ def measure(case: str, seed: int) -> dict[str, Any]:
     arrays = synthetic_pairs(LATENTS, OBSERVED, seed, alter_spread=SPREADS.get(case, lambda spread: spread))
     if case == "shuffled pairs":  # the true lambda is then constant
         arrays["x"] = np.random.default_rng(seed).permutation(arrays["x"])
-    run = fit_blind(arrays, seed=seed, family="gaussian-mean" if case == "mean-only prior" else "gaussian")
+    run = fit_blind(
+        arrays, seed=seed, steps=SHORT_STEPS, family="gaussian-mean" if case == "mean-only prior" else "gaussian"
+    )
     check = run.check(data=arrays)
     ranks = {key: f"{check[key].value}/{check[key].needed}" for key in RANKS}
     return {"strong": check["truth.strong"].value, "weak": check["truth.weak"].value, **ranks}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from experiments.common import arguments, cached, dot_plot, median_and_range, print_table
-from experiments.pairs import fast_ica, fit_blind, recovery, synthetic_pairs
+from experiments.pairs import SHORT_STEPS, fast_ica, fit_blind, recovery, synthetic_pairs
 
 LATENTS, OBSERVED = 5, 15
 CASES = [(0, 0.01), (1, 0.01), (2, 0.0), (2, 0.01), (2, 0.05)]  # latents augmented, and the views' noise
@@ -11,7 +11,7 @@ CASES = [(0, 0.01), (1, 0.01), (2, 0.0), (2, 0.01), (2, 0.05)]  # latents augmen
 
 def measure(augmented: int, noise: float, seed: int) -> dict[str, list[float]]:
     arrays = synthetic_pairs(LATENTS, OBSERVED, seed, noise, lambda spread: spread * (np.arange(LATENTS) < augmented))
-    ours = recovery(arrays, fit_blind(arrays, seed=seed).encode)
+    ours = recovery(arrays, fit_blind(arrays, seed=seed, steps=SHORT_STEPS).encode)
     return {"ours": ours.per_latent.tolist(), "FastICA": fast_ica(arrays).per_latent.tolist()}
 
 

@@ -12,6 +12,7 @@ import ivae_da
 from ivae_da.identify import Agreement, mcc
 
 POINTS = 20_000
+SHORT_STEPS = 3000  # for the studies that compare many cases
 LEAK, BEND = 0.2, 4.0
 
 Arrays = dict[str, np.ndarray]

@@ -110,7 +110,7 @@ def _new_record(source: Source, config: Config, options: DataOptions, own: list[
     trained_on = data.part(config.part, options.split_seed) if config.part else data
     config = resolve(config, trained_on, "augment" in own, bool({"encoder", "decoder"} & set(own)))
     return RunRecord(
-        config, options, locate(source), data.fingerprint, data.shape, data.classes, data.padding, own
+        config, options, locate(source), data.fingerprint, data.shape, data.classes, data.padding, own, data.columns
     ), data
 
 

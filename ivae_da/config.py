@@ -32,8 +32,9 @@ def _validate(settings: Any) -> None:
         value, kind = getattr(settings, spec.name), setting_type(type(settings), spec.name)
         if value is None and spec.default is None:
             continue
-        accepted = (int, float) if kind is float else kind
-        if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
+        if not issubclass(type(value), (int, float) if kind is float else kind) or (
+            isinstance(value, bool) and kind is not bool
+        ):
             words = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}[kind]
             raise UserError(f"{spec.name} must be {words}, not {value!r}")
         if spec.metadata["choices"]:
@@ -176,8 +177,8 @@ def read_settings(path: Path) -> dict[str, Any]:
     try:
         settings = _unique([(name.replace("-", "_"), value) for name, value in content.items()])
         split_settings({name: value for name, value in settings.items() if name not in ("data", "out")})
-        if not all(isinstance(settings.get(name), str | None) for name in ("data", "out")):
-            raise UserError("data and out must be text")
+        if not all(isinstance(settings.get(name), str | None) and settings.get(name) != "" for name in ("data", "out")):
+            raise UserError("data and out must be names or paths")
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     return {name: value for name, value in settings.items() if value is not None}

@@ -25,7 +25,7 @@ IMAGES: dict[str, Any] = {
     "likelihood": "laplace",
     "batch_size": 256,
     "learning_rate": 4e-3,
-    "steps": 20_000,
+    "steps": 15_000,
 }
 VECTORS: dict[str, Any] = {
     "policy": "none",
@@ -39,7 +39,7 @@ VECTORS: dict[str, Any] = {
     "learning_rate": 1.5e-2,
     "steps": 20_000,
 }
-NOISE = {("vae", True): 0.2, ("flow", True): 0.02, ("flow", False): 0.01}  # the VAE learns it on vectors
+NOISE = {("vae", True): 0.15, ("flow", True): 0.02, ("flow", False): 0.01}  # the VAE learns it on vectors
 # 23 million views, as in GIN's published run.
 PAPER = {
     "model": "flow",
@@ -72,7 +72,7 @@ def resolve(config: Config, data: Dataset, own_augment: bool = False, own_module
     if data.is_images:
         defaults = {**IMAGES, "architecture": "dense" if size <= MAX_DENSE_VALUES else "conv"}
         if (config.architecture or defaults["architecture"]) == "conv":
-            defaults |= {"batch_size": 32, "learning_rate": 2e-3, "steps": min(20_000, 150_000_000 // size)}
+            defaults |= {"batch_size": 32, "learning_rate": 2e-3, "steps": min(15_000, 150_000_000 // size)}
     else:
         defaults = {**VECTORS, "latents": min(size, MAX_LATENTS if config.model == "flow" else 10)}
         if config.model == "flow":

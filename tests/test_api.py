@@ -142,3 +142,13 @@ def test_the_readmes_python_example_runs(tmp_path, monkeypatch):
     exec(example, names)
     assert names["z"].shape[0] == 5000
     assert list(tmp_path.rglob("latent-01.png"))
+
+
+def test_a_new_csv_is_matched_to_the_run_by_its_column_names(tmp_path):
+    x = vectors(size=3)["x"]
+    for name, order in {"u,v,w": [0, 1, 2], "w,u,v": [2, 0, 1], "u,v,t": [0, 1, 2]}.items():
+        np.savetxt(tmp_path / f"{name}.csv", x[:, order], delimiter=",", header=name, comments="")
+    run = ivae_da.load(fit(tmp_path / "u,v,w.csv", condition="none").save(tmp_path / "run"))
+    np.testing.assert_allclose(run.encode(tmp_path / "w,u,v.csv"), run.encode(), atol=1e-5)
+    with pytest.raises(UserError, match="no column 'w'"):
+        run.encode(tmp_path / "u,v,t.csv")

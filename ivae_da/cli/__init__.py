@@ -1,6 +1,7 @@
 """The `ivae-da` command: a thin layer over the Python interface."""
 
 import ctypes
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parsed = build_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to fail
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         keep_freed_memory()
         from ivae_da.cli import commands  # only now, so that --help need not wait for torch

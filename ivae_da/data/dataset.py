@@ -35,6 +35,7 @@ class Dataset:
     z: Tensor | None = None
     groups: Tensor | None = None
     file_names: list[str] | None = None
+    columns: list[str] | None = None
     origin: str = "the array"
     notes: list[str] = field(default_factory=list)
 
@@ -77,6 +78,16 @@ class Dataset:
             if tensor is not None:
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
+
+    def with_columns(self, columns: list[str] | None) -> "Dataset":
+        """The same vectors with their named columns in the given order."""
+        if not columns or not self.columns or columns == self.columns:
+            return self
+        if missing := [name for name in columns if name not in self.columns]:
+            raise UserError(
+                f"{self.origin} has no column {missing[0]!r}, which the run was trained on; add or rename it"
+            )
+        return replace(self, x=self.x[:, [self.columns.index(name) for name in columns]], columns=columns)
 
     def require_shape(self, shape: tuple[int, ...]) -> None:
         if self.shape != shape:

@@ -92,4 +92,4 @@ def read_idx_folder(folder: Path, options: DataOptions) -> Records:
     if len(sets) > 1:
         names = ", ".join(prefix.rstrip("-") or "mnist" for prefix in sets)
         raise UserError(f"it holds several sets ({names}); choose one with --data NAME --data-dir {folder}")
-    return read_idx_set(*sets.values(), options)
+    return read_idx_set(next(iter(sets.values())), options)

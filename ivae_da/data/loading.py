@@ -68,9 +68,9 @@ def _read(source: Any, options: DataOptions) -> Records:
     if source in named.NAMES:
         return named.read_named(str(source), options)
     path = Path(source).expanduser()
-    if path.is_dir():
+    if path.is_dir() and source != "":
         return (idx.read_idx_folder if idx.find_images(path) else images.read_image_folder)(path, options)
-    if not path.exists():
+    if not path.exists() or source == "":
         raise UserError(f"no such file, folder or name; the names are {', '.join(named.NAMES)}")
     if path.suffix.lower() not in READERS:
         raise UserError("unknown kind of file; give .npy, .npz, .csv, an image, or a folder of images or IDX files")
@@ -111,6 +111,7 @@ def _assemble(records: Records, options: DataOptions, origin: str) -> Dataset:
         z=None if records.z is None else _true_latents(records.z, count, 1 if a is None else a.shape[1]),
         groups=None if groups is None else torch.from_numpy(groups),
         file_names=records.file_names,
+        columns=records.columns if x.ndim == 2 else None,
         origin=origin,
         notes=records.notes,
     )

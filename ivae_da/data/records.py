@@ -13,6 +13,7 @@ class Records:
     z: np.ndarray | None = None
     groups: np.ndarray | None = None
     file_names: list[str] | None = None
+    columns: list[str] | None = None
     label_names: dict[int, str] | None = None
     test_rows: int = 0  # the last rows are the source's own test split
     transposed: bool = False

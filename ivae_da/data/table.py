@@ -141,6 +141,8 @@ def _has_decimal_commas(columns: list[tuple[str, ...]], delimiter: str) -> bool:
     commas = [cell for cell in cells if "," in cell]
     if commas and all(map(GROUPED.fullmatch, commas)) and delimiter != ";":
         raise UserError(f"{commas[0]!r} may be a fraction or thousands; save the numbers without separators")
+    if any(cell.rfind(".") > cell.rfind(",") for cell in commas):
+        return False
     return bool(commas) or (delimiter == ";" and not any("." in cell for cell in cells))
 
 

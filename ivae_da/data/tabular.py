@@ -27,6 +27,8 @@ def read_csv(path: Path, options: DataOptions) -> Records:
     label = (options.label_column or "").lower() or next((name for name in LABEL_COLUMNS if name in text), None)
     label = label or (unnamed[0] if len(unnamed) == 1 else None)
     records = Records(table.numbers, text.pop(label or "", None), groups=groups)
+    if table.has_header and len(set(table.names)) == len(table.names):
+        records.columns = table.names
     if label:
         records.notes.append(f"labels come from {label!r}")
     if name := next((name for name in NAME_COLUMNS if name in text), None):

@@ -1,6 +1,7 @@
 """The noise in a = f(z) + noise. Both kinds have a characteristic function without zeros."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from pyro.distributions import TorchDistribution, constraints
@@ -22,7 +23,7 @@ class Residual(TorchDistribution):
         self.kind, self.loc, self.scale = kind, loc, scale
         super().__init__(loc.shape[:-1], loc.shape[-1:])
 
-    def expand(self, batch_shape: torch.Size, _instance: None = None) -> "Residual":
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> "Residual":
         same = tuple(batch_shape) == self.batch_shape
         return self if same else Residual(self.kind, self.loc.expand(*batch_shape, -1), self.scale)
 

@@ -1,5 +1,7 @@
 """The VAE's Gaussian posterior q(z | a), and its exact divergence from a factorised prior."""
 
+from collections.abc import Sequence
+
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
@@ -23,8 +25,8 @@ class Posterior(TorchDistribution):
         self.is_diagonal = root.ndim == loc.ndim
         super().__init__(loc.shape[:-1], loc.shape[-1:])
 
-    def expand(self, batch_shape: torch.Size, _instance: None = None) -> TorchDistribution:
-        return self if tuple(batch_shape) == self.batch_shape else super().expand(batch_shape)
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> TorchDistribution:
+        return self if tuple(batch_shape) == self.batch_shape else super().expand(torch.Size(batch_shape))
 
     @property
     def stddev(self) -> Tensor:

@@ -1,5 +1,7 @@
 """The VAE, as a Pyro model and guide. Its parameters live in the module, not in Pyro's global store."""
 
+from typing import Any
+
 import pyro
 import torch
 from pyro import poutine
@@ -47,8 +49,8 @@ class VAE(Model):
 
     def forward(self, condition: Tensor, views: Tensor, noise: Tensor) -> dict[str, Tensor]:
         # Pyro's ELBO classes return one number and wait for the device, so read the traces directly.
-        guide = poutine.trace(self.guide).get_trace(condition, views, noise)
-        sites = poutine.trace(poutine.replay(self.model, guide)).get_trace(condition, views).nodes
+        guide: Any = poutine.trace(self.guide).get_trace(condition, views, noise)
+        sites: Any = poutine.trace(poutine.replay(self.model, guide)).get_trace(condition, views).nodes
         return {
             "reconstruction": -sites["a"]["fn"].log_prob(sites["a"]["value"]).mean(),
             "divergence": kl_divergence(guide.nodes["z"]["fn"], sites["z"]["fn"]).mean(),

@@ -84,7 +84,7 @@ class Monitor:
         z = model.encode(data.x[rows] if data.a is None else data.a[rows, 0])[:, :TOP]
         references = {"previous": self.previous, "truth": None if data.z is None else data.z[rows, 0]}
         self.previous = z
-        values = {}
+        values: dict[str, float] = {}
         for name, reference in references.items():
             if reference is not None and len(z) >= MIN_ROWS:
                 with warnings.catch_warnings(action="ignore"):

@@ -29,6 +29,7 @@ class RunRecord:
     classes: list[str]
     padding: str
     own: list[str]
+    columns: list[str] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}
@@ -72,6 +73,7 @@ class RunRecord:
             raise
         if data.is_images and data.shape[0] == 1 and self.shape[0] == 3:
             data = replace(data, x=data.x.expand(-1, 3, -1, -1))
+        data = data.with_columns(self.columns)
         data.require_shape(self.shape)
         return data
 

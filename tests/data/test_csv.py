@@ -73,6 +73,7 @@ def test_columns_can_be_labels_and_groups(tmp_path):
         ("a,b,c\n1,2,3\n4,oops,6\n", "line 3 has 'oops'"),
         ('a,b\n"1,234",2\n"5,678",3\n', "fraction or thousands"),
         ("a;b\n1,5;2\n1.234;3\n", "line 3 has '1.234'"),
+        ("a;b\n1.5;2,000.5\n", "line 2 has '2,000.5'"),
         ("a,b,c\n1,2,5%\n3,4,6%\n", "line 2 has '5%'"),
     ],
 )
