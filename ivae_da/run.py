@@ -95,6 +95,10 @@ class Run:
             return self._data
         return self._record.read_data(data, **options)
 
+    def prepare(self, data: Source) -> Tensor:
+        """Items as `prior` takes them: images as floats in [0, 1], and vectors after their scaling."""
+        return self._representation.prepare(self.read(data, groups=None).x)
+
     def encode(self, data: Source | None = None, *, split: str = "all", raw: bool = False) -> np.ndarray:
         """Latents (N, n), most significant first; or with `raw`, in the model's own axes and order."""
         dataset = (

@@ -62,7 +62,8 @@ def test_vectors_train_check_save_and_decode_in_their_own_units(model, settings,
     elif settings.get("scaling") != "none":
         assert np.abs((decoded.mean(0) - data["x"].mean(0)) / data["x"].std(0)).max() < 0.5
     assert np.isfinite(run.check(data=data)["reconstruction"].value)
-    assert run.prior.statistics(torch.ones(5, 3)).shape[:2] == (5, 3)
+    condition = torch.arange(3) if settings.get("condition") == "label" else run.prepare(data["x"][:3])
+    assert run.prior.natural_parameters(condition).shape == run.prior.statistics(run.prior(condition).sample()).shape
 
 
 @pytest.mark.parametrize(
