@@ -147,17 +147,19 @@ def condition_lines(
     if trained.decoder is None:
         lines.append(Line("decoder", SECTION, "injective decoder", BY_CONSTRUCTION))
     else:
-        lines.append(line("decoder", "injective decoder", "effective", "A local test, at the worst point tried."))
+        lines.append(
+            line(
+                "decoder", "injective decoder", "effective", f"At the worst point tried, with a floor of {EFFECTIVE:g}."
+            )
+        )
     return lines
 
 
 def conclusion(lines: list[Line], representation: Representation) -> str:
     verdicts = {line.key: line for line in lines}
     passed = {key for key, line in verdicts.items() if line.verdict in (PASSES, BY_CONSTRUCTION)}
-    if "decoder" not in passed:
-        text = "The decoder loses some latent direction, so Theorem 1 does not cover this model."
-    elif {"jacobian", "tangent"} <= passed:
-        text = "Theorem 1's conditions are not contradicted. No finite test can prove them."
+    if {"jacobian", "tangent"} <= passed:
+        text = "Condition (iii) is not contradicted. No finite test can prove it."
     elif "variability" in passed:
         status = (
             "fails"
@@ -176,6 +178,8 @@ def conclusion(lines: list[Line], representation: Representation) -> str:
             "The prior does not vary in enough directions, so no theorem here covers all these latents. "
             "Judge them by how well they reproduce."
         )
+    if "decoder" not in passed:
+        text += " Somewhere the decoder is nearly flat along a latent direction, which both theorems rule out."
     prior = representation.prior
     if (checked := (verdicts["variability"].needed or 0) // len(prior.family.kinds)) < prior.size:
         text += f" The ranks cover only {checked} of the prior's {prior.size} latents."
