@@ -12,7 +12,7 @@ POLICIES |= {"all 7 (paper)": "paper", "none": "none"}
 def main() -> None:
     parser = arguments(__doc__, "augmentation-types")
     parser.add_argument("--data", default="emnist-digits")
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=1500)
     args = parser.parse_args()
     data = ivae_da.load_data(args.data)
     score = Scorer(data, args.out.parent / "judges")

@@ -74,7 +74,7 @@ def pca(data: Dataset, score: Scorer) -> dict[str, Any]:
 def main() -> None:
     parser = arguments(__doc__, "benchmark")
     parser.add_argument("--data", default="emnist-digits")
-    parser.add_argument("--minutes", type=float, default=3.0)
+    parser.add_argument("--minutes", type=float, default=1.5)
     args = parser.parse_args()
     data = ivae_da.load_data(args.data)
     score, tag = Scorer(data, args.out.parent / "judges"), f"{data.fingerprint[:8]}-{args.minutes:g}"

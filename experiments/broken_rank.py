@@ -31,7 +31,7 @@ def measure(case: str, seed: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = arguments(__doc__, "broken-rank")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     args = parser.parse_args()
     results = [
         [cached(args.out, f"{case}-{seed}", measure, case, seed) for seed in range(args.seeds)] for case in CASES

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import time
@@ -63,14 +62,21 @@ def dot_plot(series: dict[str, list[list[float]]], groups: Sequence[str], measur
     save_figure(figure, path)
 
 
+# A process's peak memory starts from its parent's, so a small one stands in between.
+MEASURER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
 def run_measured(command: Sequence[object], while_running: Callable[[], None] = lambda: None) -> dict[str, float]:
     """Run a Python module in its own process, for its wall time and peak resident memory."""
-    started = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", *map(str, command)], stdout=sys.stderr)
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+    started, words = time.monotonic(), [sys.executable, "-c", MEASURER, sys.executable, "-m", *map(str, command)]
+    process = subprocess.Popen(words, stdout=subprocess.PIPE)
+    while process.poll() is None:
         while_running()
         time.sleep(0.1)
-    if ended[1]:
+    if process.returncode:
         sys.exit(f"{command[0]} failed")
-    gigabytes = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    return {"seconds": time.monotonic() - started, "GB": gigabytes}
+    return {"seconds": time.monotonic() - started, "GB": int(process.communicate()[0]) / 1e9}

@@ -14,7 +14,7 @@ from ivae_da.seeding import seeded
 SIZES = (100, 1000, 10_000)
 SAMPLES = (1, 3, 10, 100, 1000)
 STEPS, BATCH = 2000, 128
-MAX_GRADIENT = 1.0  # at the paper's rate of 0.1, unclipped runs can die in their first steps
+MAX_GRADIENT = 1.0  # a guard at the high rate of 0.1
 
 
 def measure(data: Dataset, size: int, samples: int, seed: int) -> float:
@@ -57,7 +57,7 @@ def measure(data: Dataset, size: int, samples: int, seed: int) -> float:
 def main() -> None:
     parser = arguments(__doc__, "lenet")
     parser.add_argument("--data", default="mnist")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     args = parser.parse_args()
     data = ivae_da.load_data(args.data)
     figure = Figure(figsize=(5.5, 3.6), layout="constrained")
@@ -72,7 +72,9 @@ def main() -> None:
         ]
         means, spreads = np.mean(runs, 1), np.std(runs, 1)
         axes.errorbar(SAMPLES, means, spreads, marker="o", label=f"{size:,} images")
-        rows.append([size, *(f"{mean:.1f} ± {spread:.1f}" for mean, spread in zip(means, spreads))])
+        rows.append(
+            [size, *(f"{mean:.1f}" + f" ± {spread:.1f}" * (args.seeds > 1) for mean, spread in zip(means, spreads))]
+        )
     axes.set(
         xscale="log", xlabel="views of each image", ylabel="test accuracy (%)", title="LeNet-5 on augmented images"
     )

@@ -18,7 +18,6 @@ def main() -> None:
     parser = arguments(__doc__, "moments-speed")
     parser.add_argument("--data", default="mnist")
     args = parser.parse_args()
-    # First, because a child's peak memory starts from its parent's.
     usage = run_measured(
         [
             "ivae_da",

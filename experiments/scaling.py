@@ -19,11 +19,7 @@ def main() -> None:
     for count in COUNTS:
         with tempfile.TemporaryDirectory() as name:
             path, run = Path(name, "digits.npy"), Path(name, "run")
-            with path.open("wb") as file:  # in pieces, because a child's peak memory starts from ours
-                header = {"descr": images.dtype.str, "fortran_order": False, "shape": (count, *images.shape[1:])}
-                np.lib.format.write_array_header_1_0(file, header)
-                for start in range(0, count, len(images)):
-                    file.write(images[: count - start].tobytes())
+            np.save(path, np.resize(images, (count, *images.shape[1:])))
             usages = [
                 run_measured(["ivae_da", "train", "--data", path, "--steps", 100, "--out", run]),
                 run_measured(["ivae_da", "encode", run, "--out", Path(name, "z.npy")]),

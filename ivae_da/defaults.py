@@ -39,7 +39,7 @@ VECTORS: dict[str, Any] = {
     "learning_rate": 1.5e-2,
     "steps": 20_000,
 }
-NOISE = {("vae", True): 0.15, ("flow", True): 0.02, ("flow", False): 0.01}  # the VAE learns it on vectors
+NOISE = {("vae", True): 0.15, ("flow", True): 0.005, ("flow", False): 0.01}  # the VAE learns it on vectors
 # 23 million views, as in GIN's published run.
 PAPER = {
     "model": "flow",

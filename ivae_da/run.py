@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +10,20 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ivae_da.augment.colour import grey
 from ivae_da.augment.pairs import Augment
-from ivae_da.data import Dataset, Source, load_data
+from ivae_da.data import Dataset, Source
 from ivae_da.data.arrays import as_array
-from ivae_da.data.loading import reading
 from ivae_da.data.pixels import to_vectors
-from ivae_da.data.tabular import read_factors
 from ivae_da.errors import UserError
 from ivae_da.figures import canvas, plots, traversals
 from ivae_da.figures.report import report_page
 from ivae_da.figures.traversals import Traversal
 from ivae_da.files import write_bytes
-from ivae_da.identify.agreement import as_columns
 from ivae_da.identify.axes import fit_axes
 from ivae_da.identify.checking import Subject, run_checks
 from ivae_da.identify.findings import Check
 from ivae_da.identify.summary import TOP, Summary
+from ivae_da.inputs import read_examples, read_measurements
 from ivae_da.models.build import Blueprint
 from ivae_da.models.prior import Prior
 from ivae_da.models.representation import Representation
@@ -35,7 +31,6 @@ from ivae_da.seeding import seeded
 from ivae_da.training.folder import RunFolder
 from ivae_da.training.record import RunRecord
 
-MAX_EXAMPLES = 16
 SLIDER_STEPS = 17
 
 
@@ -132,7 +127,7 @@ class Run:
             raise UserError(f"steps must be 5, 9, 13, ... so that -1 and +1 are among them, not {steps}")
         starts, spreads, names = summary.centres, summary.spreads, summary.row_names
         if image is not None:
-            items, names = self._examples(image)
+            items, names = read_examples(image, self._record)
             starts = self._representation.encode(items)
             spreads = spreads.mean(0).expand_as(starts)
         factors = self._check.factors if self._check else summary.factors
@@ -144,7 +139,7 @@ class Run:
         if count < 1:
             raise UserError(f"count must be at least 1, not {count}")
         model, classes = self._representation, self._record.classes
-        items = self._examples(image)[0]
+        items = read_examples(image, self._record)[0]
         condition = model.prepare(items)
         if self._record.config.condition == "label":
             if str(label) not in classes:
@@ -172,7 +167,7 @@ class Run:
         dataset = self.read(data)
         if len(dataset.test) < 2 or len(dataset.train) < 2:
             raise UserError(f"{dataset.origin} has too few items to check on")
-        measured = _measurements(factors, dataset)
+        measured = read_measurements(factors, dataset)
         others = [other._subject(dataset) for other in ([against] if isinstance(against, Run) else against)]
         self._check = run_checks(self._subject(dataset), self._summary, others, measured)
         if self._folder and os.access(self._folder.path, os.W_OK):
@@ -219,31 +214,3 @@ class Run:
         untrained = self._blueprint.afresh().build(pairs.data)
         fit_axes(untrained, pairs, config.given("axes"), config.steps)
         return Subject(self._name, config, self._representation, untrained, pairs)
-
-    def _examples(self, source: Source) -> tuple[Tensor, list[str]]:
-        """A few of the user's items with their names, brought to the run's size and colours."""
-        shape = self._record.shape
-        if isinstance(source, np.ndarray | Tensor):
-            is_colour_or_grey = source.ndim == 3 and (source.shape[0] in (1, 3) or source.shape[2] in (1, 3, 4))
-            is_single = source.ndim == 1 if len(shape) == 1 else source.ndim == 2 or is_colour_or_grey
-            source = source[None] if is_single else source
-        size = f"{shape[1]}x{shape[2]}" if len(shape) == 3 else None
-        data = load_data(source, replace(self._record.options, image_size=size, groups=None, transpose=None))
-        if data.is_images != (len(shape) == 3) or not data.is_images:
-            data.require_shape(shape)
-        if len(data.x) > MAX_EXAMPLES:
-            raise UserError(f"{data.origin} holds {len(data.x)} items; give at most {MAX_EXAMPLES}")
-        items = data.items(slice(None))
-        if data.is_images:
-            items = (grey(items) if shape[0] == 1 else items).expand(-1, *shape)
-        return items, data.file_names or [""] * len(items)
-
-
-def _measurements(factors: str | Path | Mapping[str, ArrayLike] | None, data: Dataset) -> dict[str, np.ndarray]:
-    with reading(factors if isinstance(factors, str | Path) else "factors"):
-        given = read_factors(Path(factors), data.file_names) if isinstance(factors, str | Path) else factors or {}
-        columns = {name: as_columns(values) for name, values in given.items()}
-        for name, column in columns.items():
-            if column.shape != (len(data.x), 1):
-                raise UserError(f"{name} has {column.size} values; give one for each of the data's {len(data.x)} rows")
-    return columns

@@ -153,3 +153,8 @@ def test_a_new_csv_is_matched_to_the_run_by_its_column_names(tmp_path):
     np.testing.assert_allclose(run.encode(tmp_path / "w,u,v.csv"), run.encode(), atol=1e-5)
     with pytest.raises(UserError, match="no column 'w'"):
         run.encode(tmp_path / "u,v,t.csv")
+
+
+def test_an_image_with_the_opposite_background_gets_a_warning(trained):
+    with pytest.warns(UserWarning, match="light background"):
+        ivae_da.load(trained).traverse(1, image=255 - strokes(1)["x"][0])

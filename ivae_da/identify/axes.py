@@ -11,8 +11,8 @@ from ivae_da.models.representation import Representation
 from ivae_da.seeding import seeded
 
 ROWS = 20_000
-METRIC_POINTS = 512
-SMOOTHING = 1 / 28  # of the side
+METRIC_POINTS = 2000
+SMOOTHING = 1.6 / 28  # of the side
 VALUES_BUDGET = 1 << 25
 LIKELIHOOD_STEPS = 3000
 LIKELIHOOD_BATCH = 1024

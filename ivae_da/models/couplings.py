@@ -111,7 +111,7 @@ class Bottleneck(Bijection):
     them. The second subtracts the decoder's picture from the rest, which leaves a residual.
     """
 
-    GAIN = 0.1  # the networks' latents are of order 1, and the added noise is of order 0.01
+    GAIN = 0.03  # a small code keeps its traces out of the decoded image; the networks work at order 1
 
     mirrors: Tensor
     start: Tensor
