@@ -114,6 +114,7 @@ def _add_conditions(check: Check, subject: Subject) -> None:
     check.lines += conditions.condition_lines(
         trained, untrained, subject.trained, condition, len(subject.pairs.data.classes)
     )
+    check.lines.append(conditions.dependence_line(subject.trained, subject.pairs))
     check.conclusion = conditions.conclusion(check.lines, subject.trained)
     for suffix, ranks in (("", trained), (", untrained", untrained)):
         check.singular_values |= {name + suffix: rank.singular_values for name, rank in vars(ranks).items() if rank}

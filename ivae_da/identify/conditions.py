@@ -155,10 +155,30 @@ def condition_lines(
     return lines
 
 
+@torch.no_grad()
+def dependence_line(representation: Representation, pairs: Pairs) -> Line:
+    """A network of x has some rank even where x says nothing about a, so test that on held-out pairs."""
+    condition, views = pairs.draw(held_out_rows(representation, pairs.data, 1000), 1, representation.prepare)
+    prior, gains = representation.prior, []
+    for given, seen in zip(condition.split(100), views[:, 0].split(100)):
+        z, fitted = prior.factorised(representation.model.encode(seen)), prior(given)
+        gains.append(fitted.log_prob(z) > fitted.log_prob(z.roll(1, 0)))
+    share, count = float(torch.cat(gains).float().mean()), len(condition)
+    needed = 0.5 + 3 * (0.25 / count) ** 0.5
+    note = f"How often p(z | x) prefers its own view to another's. Chance is 0.5, and it takes {needed:.2f}."
+    return Line(
+        "dependence", SECTION, "x predicts its held-out views", PASSES if share > needed else FAILS, share, note=note
+    )
+
+
 def conclusion(lines: list[Line], representation: Representation) -> str:
     verdicts = {line.key: line for line in lines}
     passed = {key for key, line in verdicts.items() if line.verdict in (PASSES, BY_CONSTRUCTION)}
-    if {"jacobian", "tangent"} <= passed:
+    if "dependence" not in passed:
+        text = (
+            "The held-out pairs show no dependence on the condition, so the ranks mean nothing and no theorem applies."
+        )
+    elif {"jacobian", "tangent"} <= passed:
         text = "Condition (iii) is not contradicted. No finite test can prove it."
     elif "variability" in passed:
         status = (

@@ -29,6 +29,15 @@ def test_the_square_case_fails_condition_iii_and_is_still_recovered(square):
     assert "identifiable" not in str(check)
 
 
+def test_shuffled_pairs_fail_whatever_rank_the_network_has(square):
+    arrays, run = square
+    assert run.check()["dependence"].verdict == "not contradicted"
+    shuffled = {**arrays, "x": np.random.default_rng(0).permutation(arrays["x"])}
+    check = ivae_da.fit(shuffled, steps=100, quiet=True).check()
+    assert check["dependence"].verdict == "fails"
+    assert "no theorem applies" in check.conclusion
+
+
 def test_own_measurements_name_latents_in_the_titles(square, tmp_path):
     arrays, run = square
     z = run.encode()
