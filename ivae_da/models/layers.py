@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 CONV_CHANNELS = 16
 CONV_CORE_SIDE = 8
+TINT_GAIN = 10.0  # brings an image's mean tint to about unit size
 # A sigmoid reaches black only at minus infinity, where a Laplace likelihood drives it for good.
 STRETCH = 0.003
 
@@ -38,6 +39,30 @@ def halvings(height: int, width: int) -> list[tuple[int, int]]:
     return sizes
 
 
+class Shortcut(nn.Module):
+    """`body` plus a path that starts at zero.
+
+    Convolutions learn shape first, and the spare latents die before colour reaches them, which leaves
+    every picture grey. A linear path for the overall tint lets colour claim its latents early.
+    """
+
+    def __init__(self, body: nn.Module, *path: nn.Module) -> None:
+        super().__init__()
+        self.path = zero_last_layer(nn.Sequential(*path))
+        self.body = body  # registered last, for `zero_last_layer` to find
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.body(inputs) + self.path(inputs)
+
+
+class Tint(nn.Module):
+    """How far each channel's mean lies from the image's mean grey."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        means = images.mean((2, 3))
+        return TINT_GAIN * (means - means.mean(1, keepdim=True))
+
+
 def image_encoder(shape: tuple[int, ...], width: int, depth: int, outputs: int, conv: bool) -> nn.Module:
     channels, sizes = shape[0], halvings(*shape[1:]) if conv else [(shape[1], shape[2])]
     layers: list[nn.Module] = []
@@ -45,7 +70,8 @@ def image_encoder(shape: tuple[int, ...], width: int, depth: int, outputs: int, 
         layers += [nn.Conv2d(channels, CONV_CHANNELS, 5, stride=2, padding=2), nn.SiLU()]
         channels = CONV_CHANNELS
     core = mlp(channels * math.prod(sizes[-1]), width, depth, outputs, normalised=True)
-    return nn.Sequential(*layers, nn.Flatten(), core)
+    encoder = nn.Sequential(*layers, nn.Flatten(), core)
+    return Shortcut(encoder, Tint(), nn.Linear(shape[0], outputs)) if conv and shape[0] > 1 else encoder
 
 
 class ImageDecoder(nn.Module):
@@ -62,8 +88,11 @@ class ImageDecoder(nn.Module):
         for target in reversed(sizes[:-1]):
             kernel = (4 - target[0] % 2, 4 - target[1] % 2)  # 4 doubles a side, and 3 gives one less
             outputs = colours if target == sizes[0] else CONV_CHANNELS
-            layers += [nn.SiLU(), nn.ConvTranspose2d(CONV_CHANNELS, outputs, kernel, stride=2, padding=1)]
-        self.network = nn.Sequential(*layers)
+            upsample = nn.ConvTranspose2d(CONV_CHANNELS, outputs, kernel, stride=2, padding=1)
+            layers += [nn.GroupNorm(1, CONV_CHANNELS), nn.SiLU(), upsample]
+        self.network: nn.Module = nn.Sequential(*layers)
+        if conv and colours > 1:
+            self.network = Shortcut(self.network, nn.Linear(latents, colours), nn.Unflatten(1, (colours, 1, 1)))
         self.register_buffer("offset", mean_image.logit(eps=0.02))
 
     def forward(self, z: Tensor) -> Tensor:
