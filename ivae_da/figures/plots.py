@@ -52,9 +52,10 @@ def _singular_values(spectra: dict[str, list[float]]) -> Figure:
     names = [name for name in RANK_TITLES if name in spectra]
     figure = Figure(figsize=(3.1 * len(names) + 0.5, 3), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names):
-        places = np.arange(1, len(spectra[name]) + 1)
-        axes.plot(places, np.maximum(spectra[name], 1e-12), ".-", label="trained")
-        axes.plot(places, np.maximum(spectra[f"{name}, untrained"], 1e-12), "--", color="grey", label="untrained")
+        # Their lengths can differ: each model has its own best point, with its own number of tangents.
+        trained, untrained = (np.maximum(spectra[key], 1e-12) for key in (name, f"{name}, untrained"))
+        axes.plot(range(1, len(trained) + 1), trained, ".-", label="trained")
+        axes.plot(range(1, len(untrained) + 1), untrained, "--", color="grey", label="untrained")
         axes.axhline(EFFECTIVE * max(1, spectra[name][0]), color="black", linestyle=":", label="floor (trained)")
         axes.set(yscale="log", title=RANK_TITLES[name], xlabel="index")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

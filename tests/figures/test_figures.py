@@ -8,8 +8,9 @@ from PIL import Image
 
 import ivae_da
 from ivae_da.cli.parser import build_parser
-from ivae_da.figures import report
+from ivae_da.figures import plots, report
 from ivae_da.figures.traversals import Traversal
+from ivae_da.identify.findings import Check
 from tests.helpers import TINY, strokes
 
 NASTY = ['<img src=x onerror="window.injected=1">', "$\\oops{$ </style> {{ 7 * 7 }}"]
@@ -79,3 +80,10 @@ def test_the_report_works_offline_in_a_browser_and_keeps_text_as_text(tmp_path):
         assert "holds by construction" in page.locator("#checks").inner_text()
         assert build_parser().parse_args(shlex.split(page.locator("#command").inner_text())[1:]).steps == 300
         assert (page.evaluate("window.injected"), errors, set(requests) - {"data"}) == (None, [], {"file"})
+
+
+def test_singular_values_are_drawn_when_the_two_models_have_different_numbers_of_tangents():
+    check = Check(fingerprint="", singular_values={"tangent": [3.0, 2.0], "tangent, untrained": [1.0, 0.5, 0.1]})
+    trained, untrained, _ = plots.check_figures(check)["singular-values"].axes[0].lines
+    assert trained.get_xydata().tolist() == [[1, 3], [2, 2]]
+    assert untrained.get_xydata().tolist() == [[1, 1], [2, 0.5], [3, 0.1]]
