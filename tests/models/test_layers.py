@@ -11,7 +11,6 @@ def tint(images):
 
 @pytest.mark.parametrize("model", ["vae", "flow"])
 def test_convolutional_networks_learn_colour(model):
-    torch.manual_seed(0)
     blobs = interpolate(torch.rand(400, 1, 4, 4), size=20, mode="bilinear") > 0.6
     images = blobs * (0.2 + 0.8 * torch.rand(400, 3, 1, 1))
     run = ivae_da.fit(images, model=model, architecture="conv", width=64, steps=400, learning_rate=0.008, quiet=True)
