@@ -42,8 +42,8 @@ def halvings(height: int, width: int) -> list[tuple[int, int]]:
 class Shortcut(nn.Module):
     """`body` plus a path that starts at zero.
 
-    Convolutions learn shape first, and the spare latents die before colour reaches them, which leaves
-    every picture grey. A linear path for the overall tint lets colour claim its latents early.
+    Convolutions alone can learn shape and never colour, which leaves every picture grey. A linear path
+    for the overall tint, in both encoder and decoder, lets colour claim its latents.
     """
 
     def __init__(self, body: nn.Module, *path: nn.Module) -> None:
