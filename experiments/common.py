@@ -1,20 +1,25 @@
 """What the scripts share: arguments, results that survive an interruption, and tables."""
 
 import argparse
+import hashlib
 import json
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+import ivae_da
 from ivae_da.cli import keep_freed_memory
 from ivae_da.figures.canvas import save
 from ivae_da.files import write_json
+
+SOURCES = [Path(ivae_da.__file__).parent, Path(__file__).parent]
 
 
 def arguments(about: str | None, name: str) -> argparse.ArgumentParser:
@@ -24,13 +29,21 @@ def arguments(about: str | None, name: str) -> argparse.ArgumentParser:
     return parser
 
 
+@cache
+def code_digest() -> str:
+    """Of the package and these scripts as they were when first asked, which is the code that is running."""
+    files = sorted(path for folder in SOURCES for path in folder.rglob("*.py"))
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()
+
+
 def cached(folder: Path, key: str, compute: Callable[..., Any], *inputs: Any) -> Any:
-    """`compute(*inputs)`, kept as JSON so that a script run again goes on where it stopped."""
-    path = folder / f"{key}.json"
-    if not path.exists():
+    """`compute(*inputs)`, kept as JSON so that a script goes on where it stopped, unless the code has changed."""
+    path, code = folder / f"{key}.json", code_digest()
+    stored = json.loads(path.read_text()) if path.exists() else None
+    if not isinstance(stored, dict) or stored.get("code") != code:
         print(f"computing {key}", file=sys.stderr)
-        write_json(path, compute(*inputs))
-    return json.loads(path.read_text())
+        write_json(path, {"code": code, "result": compute(*inputs)})
+    return json.loads(path.read_text())["result"]
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -70,13 +83,10 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 """
 
 
-def run_measured(command: Sequence[object], while_running: Callable[[], None] = lambda: None) -> dict[str, float]:
+def run_measured(command: Sequence[object]) -> dict[str, float]:
     """Run a Python module in its own process, for its wall time and peak resident memory."""
     started, words = time.monotonic(), [sys.executable, "-c", MEASURER, sys.executable, "-m", *map(str, command)]
-    process = subprocess.Popen(words, stdout=subprocess.PIPE)
-    while process.poll() is None:
-        while_running()
-        time.sleep(0.1)
+    process = subprocess.run(words, stdout=subprocess.PIPE)
     if process.returncode:
         sys.exit(f"{command[0]} failed")
-    return {"seconds": time.monotonic() - started, "GB": int(process.communicate()[0]) / 1e9}
+    return {"seconds": time.monotonic() - started, "GB": int(process.stdout) / 1e9}

@@ -1,21 +1,14 @@
 """The peer: GIN's EMNIST architecture from the FrEIA package, trained on labels (Sorrenson et al., 2020)."""
 
-import argparse
-import time
 from functools import partial
-from pathlib import Path
 
 import torch
 from FrEIA import framework, modules
 from torch import Tensor, nn
 
-import ivae_da
-from ivae_da.cli import keep_freed_memory
 from ivae_da.data import Dataset
-from ivae_da.files import atomic_write
-from ivae_da.models.flow import conv_subnet
-from ivae_da.models.layers import zero_last_layer
-from ivae_da.training.loop import CHECKPOINT_SECONDS
+from ivae_da.networks.gin import conv_subnet
+from ivae_da.networks.layers import zero_last_layer
 
 BATCH, LEARNING_RATE, NOISE, CLAMP = 240, 3e-4, 0.01, 2.0
 
@@ -61,25 +54,3 @@ class Peer:
     @torch.no_grad()
     def decode(self, z: Tensor) -> Tensor:
         return self.network(z, rev=True)[0]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", required=True)
-    parser.add_argument("--minutes", type=float, required=True)
-    parser.add_argument("--out", type=Path, required=True)
-    args = parser.parse_args()
-    keep_freed_memory()
-    peer = Peer(ivae_da.load_data(args.data))
-    started, step, seconds, saved_at = time.monotonic(), 0, 0.0, 0.0
-    while seconds < 60 * args.minutes:
-        peer.step()
-        step, seconds = step + 1, time.monotonic() - started
-        if seconds >= min(saved_at + CHECKPOINT_SECONDS, 60 * args.minutes):
-            saved_at = seconds
-            with atomic_write(args.out / "resume.pt") as file:
-                torch.save({"step": step, "seconds": seconds, "model": peer.network.state_dict()}, file)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,22 +1,25 @@
-"""Score runs on labelled images: named factors, legible, crisp, moves, and stability between two runs."""
+"""Score runs on labelled images: named factors, legible, crisp, moves, and stability between runs."""
 
 import sys
 from collections.abc import Callable
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.decomposition import PCA
 from torch import Tensor, nn
 
 import ivae_da
 from experiments.common import arguments, print_table
 from ivae_da.data import Dataset
 from ivae_da.files import atomic_write
-from ivae_da.identify import image_factors, match_factors, mcc
+from ivae_da.identify import image_factors, match_factors, mcc, principal_axes
 from ivae_da.identify.factors import STYLE, mean_correlation
 from ivae_da.seeding import seeded
 
 TOP = 20
+AXES_ROWS = 20_000
 JUDGE_STEPS = 1500
 NAMES = ("named factors", "legible", "crisp", "moves")
 
@@ -89,18 +92,55 @@ def _judge(data: Dataset, labels: Tensor, path: Path) -> nn.Module:
     return judge.requires_grad_(False)
 
 
+def with_our_axes(encode: Map, decode: Map, data: Dataset, count: int, blur: float) -> tuple[Map, Map]:
+    """Any model in principal axes among its `count` widest latents, fitted as ours are. The rest stay at their mean."""
+    z = torch.as_tensor(encode(data.items(data.pick("train", AXES_ROWS))))
+    top, mean = z.std(0).argsort(descending=True)[:count], z.mean(0)
+
+    def decode_top(code: Tensor) -> Tensor | np.ndarray:
+        return decode(mean.repeat(len(code), 1).index_copy(1, top, code))
+
+    matrix = torch.from_numpy(principal_axes(z[:, top], decode_top, blur))
+    return lambda x: torch.as_tensor(encode(x))[:, top] @ matrix, lambda code: decode_top(code @ matrix.inverse())
+
+
+def pca_beside(run: ivae_da.Run, data: Dataset) -> tuple[Map, Map]:
+    """PCA with the run's training rows, number of latents and blur."""
+    settings = run.settings
+    data = data.part(settings["part"], settings["split_seed"]) if settings["part"] else data
+    pca = PCA(settings["latents"], random_state=0).fit(data.items(data.train).flatten(1).numpy())
+    return with_our_axes(
+        lambda x: pca.transform(x.flatten(1).numpy()),
+        lambda z: pca.inverse_transform(z.numpy()).reshape(-1, *data.shape),
+        data,
+        settings["latents"],
+        settings["axes_blur"],
+    )
+
+
 def main() -> None:
     parser = arguments(__doc__, "judges")
     parser.add_argument("runs", nargs="+", metavar="RUN", help="for stability, two runs with --part 1/2 and 2/2")
     parser.add_argument("--data", help="default: the first run's own")
+    parser.add_argument("--blurs", nargs="+", type=float, help="refit the axes with each of these, in pixels")
     args = parser.parse_args()
     runs = {name: ivae_da.load(name) for name in args.runs}
-    first, *others = runs.values()
-    score = Scorer(first.read(args.data), args.out)
-    print_table(["Run", *NAMES], [[name, *score(run.encode, run.decode).values()] for name, run in runs.items()])
-    if others:
-        rows = [[name, *score.stability(first.encode, run.encode).values()] for name, run in zip(args.runs[1:], others)]
-        print_table([f"Against {args.runs[0]}", "strong MCC", "weak MCC"], rows)
+    data = runs[args.runs[0]].read(args.data)
+    score = Scorer(data, args.out)
+    for blur in args.blurs or [None]:
+        if blur is not None:
+            print(f"With a blur of {blur:g} pixels\n")
+            runs = {name: run.refit_axes(blur=blur / min(data.shape[1:]), data=data) for name, run in runs.items()}
+        ours = {name: (run.encode, run.decode) for name, run in runs.items()}
+        theirs = {f"PCA beside {name}": pca_beside(run, data) for name, run in runs.items()}
+        print_table(["Run", *NAMES], [[name, *score(*maps).values()] for name, maps in (ours | theirs).items()])
+        rows = [
+            [f"{first} and {second}", *score.stability(group[first][0], group[second][0]).values()]
+            for group in (ours, theirs)
+            for first, second in combinations(group, 2)
+        ]
+        if rows:
+            print_table(["Runs", "strong MCC", "weak MCC"], rows)
 
 
 if __name__ == "__main__":

@@ -18,12 +18,13 @@ import ivae_da
 from experiments import peer
 from experiments.common import arguments, print_table
 from ivae_da.augment.pairs import Pairs
-from ivae_da.config import Config
 from ivae_da.data import Dataset
-from ivae_da.defaults import resolve
-from ivae_da.models.build import Blueprint
+from ivae_da.models.base import Batch
+from ivae_da.models.posterior import posterior_from
+from ivae_da.models.resolving import resolve
 from ivae_da.models.vae import VAE
-from ivae_da.training.team import Team, choose_device
+from ivae_da.training.devices import choose_device
+from ivae_da.training.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
 
 ROUNDS, ROUND_SECONDS = 9, 0.25
@@ -45,14 +46,14 @@ def rates(device: torch.device, *functions: Callable[[], object]) -> list[float]
 
 
 def trainer_for(data: Dataset, device: torch.device, **settings: Any) -> Trainer:
-    config = resolve(Config(device=str(device), **settings), data)
-    blueprint = Blueprint(config, data.shape, data.classes, data.padding)
-    return Trainer(blueprint.build(data), Pairs(data, blueprint.policy), config, Team())
+    builder = resolve(settings, data)
+    return Trainer(builder.build(data), Pairs(data, builder.policy), builder.settings, ProcessGroup(), device)
 
 
-def plain_elbo(vae: VAE, condition: Tensor, views: Tensor, noise: Tensor) -> dict[str, Tensor]:
+def plain_elbo(vae: VAE, batch: Batch) -> dict[str, Tensor]:
     """The same loss from the same networks, without Pyro's traces."""
-    posterior = vae.posterior(vae.encoder(views[:, 0]))
+    condition, views, _, noise = batch
+    posterior = posterior_from(vae.encoder(views[:, 0]), vae.latents)
     decoded = vae.decoder(posterior.loc + posterior.stddev * noise[:, 0]).flatten(1)
     divergence = kl_divergence(
         Normal(posterior.loc, posterior.stddev), Normal(*vae.prior.location_and_scale(condition))

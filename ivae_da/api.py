@@ -1,6 +1,6 @@
 """`fit` and `load`, which both return a `Run`."""
 
-from dataclasses import asdict, fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,30 +9,29 @@ from torch import nn
 from ivae_da import data as datasets
 from ivae_da.augment import Policy
 from ivae_da.augment.pairs import Augment
-from ivae_da.config import DEFAULT_DATA, Config, DataOptions, split_settings
 from ivae_da.data import Dataset, Source
 from ivae_da.data.loading import locate
-from ivae_da.defaults import resolve
-from ivae_da.errors import UserError, require_choice
+from ivae_da.errors import UserError
+from ivae_da.models.resolving import resolve
 from ivae_da.run import Run
-from ivae_da.training.folder import RunFolder
+from ivae_da.runs.folder import RunFolder
+from ivae_da.runs.reading import read_as_run, require_read_with
+from ivae_da.runs.record import RunRecord
+from ivae_da.settings import DEFAULT_DATA
+from ivae_da.settings.choices import Choices, split_choices, split_data_choices
+from ivae_da.settings.data import DataOptions
 from ivae_da.training.job import train
-from ivae_da.training.record import RunRecord
-from ivae_da.training.team import joined_team
+from ivae_da.training.processes import joined_group
 
-MOVABLE = (
-    "device",
-    "compile",
-    "data_dir",
-    "groups",
-)  # may differ on resuming; the fingerprint guards the last two
+MOVABLE = ("device", "compile", "data_dir", "groups")  # may differ on resuming; the fingerprint guards the last two
 
 
 def load_data(data: Source, **options: Any) -> Dataset:
     """Read a name, a path, an array or a mapping of arrays, with the data options that `fit` takes."""
-    for name in options:
-        require_choice("data option", name, [spec.name for spec in fields(DataOptions)])
-    return datasets.load_data(data, split_settings(options)[1])
+    chosen = _located(split_data_choices(options))
+    if isinstance(data, Dataset):
+        require_read_with(data, chosen)
+    return datasets.load_data(data, DataOptions(**chosen))
 
 
 def fit(
@@ -55,29 +54,32 @@ def fit(
         augment: Maps one float item, such as a (C, H, W) tensor, to a random view of it.
         encoder: Maps a batch of items to the means and then the log-scales, as (B, 2 latents) or as a pair.
         decoder: Maps (B, latents) to a batch of items; images should lie in [0, 1].
+            Both are trained in place, and the run keeps copies of its own.
         settings: The flags of `ivae-da train`, such as model="flow" or image_size=32.
     """
     if isinstance(policy := settings.get("policy"), Policy):
         settings["policy"] = policy.text
-    config, options = split_settings(settings)
-    folder = None if out is None else RunFolder(out)
-    with joined_team() as team:
+    chosen, options = split_choices(settings)
+    folder, modules = None if out is None else RunFolder(out), {"encoder": encoder, "decoder": decoder}
+    with joined_group() as group:
         if resume:
-            record = team.as_leader(lambda: _stored_record(folder, {**asdict(config), **asdict(options)}, settings))
+            record = group.as_leader(lambda: _stored_record(folder, chosen, _located(options)))
             record.require_own(augment=augment)
-            dataset = record.read_data(data)
+            dataset = read_as_run(record, data)
             if dataset.fingerprint != record.fingerprint:
                 raise UserError(f"{dataset.origin} is not the data that this run started on; give that with --data")
+            record.data = dataset.location or record.data
         else:
             if folder:
-                team.as_leader(folder.require_unused)
-            parts = {"augment": augment, "encoder": encoder, "decoder": decoder}
-            own = [name for name, part in parts.items() if part is not None]
-            record, dataset = _new_record(DEFAULT_DATA if data is None else data, config, options, own)
-        folder, quiet = (folder, quiet) if team.leads else (None, True)
-        blueprint = record.blueprint(encoder, decoder)
-        representation, summary = train(record, blueprint, record.pairs(dataset, augment), team, folder, resume, quiet)
-    run = Run(record, blueprint, representation, summary, folder, dataset, augment)
+                group.as_leader(folder.require_unused)
+            Policy(chosen.get("policy", "none"))  # a mistyped policy should not wait for a download
+            dataset = load_data(DEFAULT_DATA if data is None else data, **options)
+            record = _new_record(dataset, chosen, {"augment": augment, **modules})
+        folder, quiet = (folder, quiet) if group.leads else (None, True)
+        builder = record.builder(**modules)
+        pairs = record.pairs(dataset, builder.condition, augment)
+        representation, summary = train(record, builder, pairs, group, folder, resume, quiet)
+    run = Run(record, *builder.detached(representation), summary, folder, dataset, augment)
     if folder:
         run.draw_figures(folder.figures)
     return run
@@ -96,33 +98,46 @@ def load(
     """
     folder = RunFolder(run)
     record = folder.read_record()
-    blueprint = record.blueprint(encoder, decoder)
-    representation = blueprint.build()
-    return Run(record, blueprint, representation, folder.read_weights(representation), folder, None, augment)
+    builder = record.builder(encoder, decoder)
+    representation = builder.build()
+    summary = folder.read_weights(representation)
+    return Run(record, *builder.detached(representation), summary, folder, None, augment)
 
 
-def _new_record(source: Source, config: Config, options: DataOptions, own: list[str]) -> tuple[RunRecord, Dataset]:
-    # Absolute paths let the run find its data from any working folder.
-    groups = locate(Path(options.groups)) if options.groups and Path(options.groups).is_file() else options.groups
-    options = replace(options, data_dir=options.data_dir and locate(Path(options.data_dir)), groups=groups)
-    Policy(config.policy or "none")  # a mistyped policy should not wait for a download
-    data = datasets.load_data(source, options)
-    trained_on = data.part(config.part, options.split_seed) if config.part else data
-    config = resolve(config, trained_on, "augment" in own, bool({"encoder", "decoder"} & set(own)))
+def _located(options: Choices) -> dict[str, Any]:
+    """With absolute paths, which let a run find its data from any working folder."""
+    located = dict(options)
+    if "data_dir" in options:
+        located["data_dir"] = locate(Path(options["data_dir"]))
+    if "groups" in options and Path(options["groups"]).is_file():
+        located["groups"] = locate(Path(options["groups"]))
+    return located
+
+
+def _new_record(data: Dataset, chosen: Choices, own: dict[str, Any]) -> RunRecord:
+    trained_on = data.part(chosen["part"], data.options.split_seed) if "part" in chosen else data
+    builder = resolve(chosen, trained_on, own["augment"] is not None, own["encoder"], own["decoder"])
     return RunRecord(
-        config, options, locate(source), data.fingerprint, data.shape, data.classes, data.padding, own, data.columns
-    ), data
+        config=builder.settings,
+        chosen=sorted(chosen),
+        options=data.options,
+        data=data.location,
+        fingerprint=data.fingerprint,
+        preprocessing=builder.preprocessing,
+        classes=data.classes,
+        own=[name for name, part in own.items() if part is not None],
+    )
 
 
-def _stored_record(folder: RunFolder | None, values: dict[str, Any], given: dict[str, Any]) -> RunRecord:
+def _stored_record(folder: RunFolder | None, chosen: Choices, options: Choices) -> RunRecord:
     if folder is None:
         raise UserError("resuming needs the run's folder; give it with --out")
     record = folder.read_record()
     stored = record.settings()
-    changed = {name: values[name] for name in given if given[name] is not None and values[name] != stored[name]}
-    for name in changed.keys() - set(MOVABLE):
-        raise UserError(
-            f"--resume keeps the stored settings, where {name} is {stored[name]}; drop {name}, or start a new run"
-        )
-    config, options = split_settings({**asdict(record.config), **asdict(record.options), **changed})
-    return replace(record, config=config, options=options)
+    for name, value in {**chosen, **options}.items():
+        if value != stored.get(name) and name not in MOVABLE:
+            raise UserError(
+                f"--resume keeps the stored settings, where {name} is {stored.get(name)}; "
+                f"drop {name}, or start a new run"
+            )
+    return replace(record, config=replace(record.config, **chosen), options=replace(record.options, **options))

@@ -1,7 +1,10 @@
 """The object that users hold: a trained model and what can be done with it."""
 
+import copy
 import os
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +14,29 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ivae_da.augment.pairs import Augment
+from ivae_da.axes import fit_axes
+from ivae_da.checks import run_checks
+from ivae_da.checks.findings import Check
+from ivae_da.checks.merging import keep_earlier
+from ivae_da.checks.subject import Inquiry, Subject
+from ivae_da.checks.summary import TOP, Summary, summarise
 from ivae_da.data import Dataset, Source
-from ivae_da.data.arrays import as_array
 from ivae_da.data.pixels import to_vectors
+from ivae_da.data.readers.arrays import as_array
 from ivae_da.errors import UserError
 from ivae_da.figures import canvas, plots, traversals
 from ivae_da.figures.report import report_page
 from ivae_da.figures.traversals import Traversal
-from ivae_da.files import write_bytes
-from ivae_da.identify.axes import fit_axes
-from ivae_da.identify.checking import Subject, run_checks
-from ivae_da.identify.findings import Check
-from ivae_da.identify.summary import TOP, Summary
+from ivae_da.files import readable, write_bytes
 from ivae_da.inputs import read_examples, read_measurements
-from ivae_da.models.build import Blueprint
-from ivae_da.models.prior import Prior
+from ivae_da.memory import require_memory
+from ivae_da.models.builder import Builder
 from ivae_da.models.representation import Representation
+from ivae_da.priors.conditional import Prior
+from ivae_da.runs.folder import RunFolder, digest
+from ivae_da.runs.reading import find_training_data, has_changed, read_as_run
+from ivae_da.runs.record import RunRecord
 from ivae_da.seeding import seeded
-from ivae_da.training.folder import RunFolder
-from ivae_da.training.record import RunRecord
 
 SLIDER_STEPS = 17
 
@@ -40,25 +47,20 @@ class Run:
     def __init__(
         self,
         record: RunRecord,
-        blueprint: Blueprint,
+        builder: Builder,
         representation: Representation,
         summary: Summary,
         folder: RunFolder | None,
         data: Dataset | None,
         augment: Augment | None,
     ) -> None:
-        self._record, self._blueprint, self._representation, self._summary = (
-            record,
-            blueprint,
-            representation,
-            summary,
-        )
+        self._record, self._builder, self._representation, self._summary = record, builder, representation, summary
         self._folder, self._data, self._augment = folder, data, augment
-        self._check = folder.read_check() if folder else None
+        self._checks = {check.fingerprint: check for check in folder.read_checks()} if folder else {}
 
     def __repr__(self) -> str:
         counts = f"{self.informative.sum()} informative latents of {len(self.spectrum)}"
-        return f"<Run {self._name}: {self._record.config.model} on items of shape {self._record.shape}, {counts}>"
+        return f"<Run {self._name}: {self._record.config.model} on items of shape {self._builder.shape}, {counts}>"
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -72,7 +74,7 @@ class Run:
 
     @property
     def informative(self) -> np.ndarray:
-        """For each latent, whether its spread is over twice its noise floor."""
+        """For each latent, whether its standard deviation is over twice its noise floor."""
         return self._summary.informative.numpy()
 
     @property
@@ -82,13 +84,13 @@ class Run:
 
     @property
     def _name(self) -> str:
-        return self._folder.path.resolve().name if self._folder else f"seed {self._record.config.seed}"
+        return readable(self._folder.path.resolve().name) if self._folder else f"seed {self._record.config.seed}"
 
     def read(self, data: Source | None = None, **options: Any) -> Dataset:
         """The run's own data, or other data read as that was. `options` override the stored data options."""
         if data is None and self._data is not None and not options:
             return self._data
-        return self._record.read_data(data, **options)
+        return read_as_run(self._record, data, **options)
 
     def prepare(self, data: Source) -> Tensor:
         """Items as `prior` takes them: images as floats in [0, 1], and vectors after their scaling."""
@@ -96,12 +98,14 @@ class Run:
 
     def encode(self, data: Source | None = None, *, split: str = "all", raw: bool = False) -> np.ndarray:
         """Latents (N, n), most significant first; or with `raw`, in the model's own axes and order."""
-        dataset = (
-            self.read()
-            if data is None
-            else self.read(data, groups=None if split == "all" else self._record.options.groups)
-        )
-        return self._representation.encode(dataset.x if split == "all" else dataset.x[dataset.rows(split)], raw).numpy()
+        dataset = self.read(data) if data is None or split != "all" else self.read(data, groups=None)
+        rows = dataset.rows(split)
+        if split != "all" and has_changed(self._record, dataset):
+            raise UserError(
+                f"{dataset.origin} has changed since training, so its {split} rows are no longer the run's; "
+                "restore it, or encode all of it"
+            )
+        return self._representation.encode(dataset.x if split == "all" else dataset.take(rows), raw).numpy()
 
     def decode(self, latents: ArrayLike, *, raw: bool = False) -> np.ndarray:
         """Items for latents (N, n): images (N, C, H, W) in [0, 1], or vectors in the data's units."""
@@ -125,13 +129,13 @@ class Run:
             raise UserError(f"choose one or more of this run's {count} latents")
         if steps < 5 or steps % 4 != 1:
             raise UserError(f"steps must be 5, 9, 13, ... so that -1 and +1 are among them, not {steps}")
-        starts, spreads, names = summary.centres, summary.spreads, summary.row_names
+        starts, stds, names = summary.centres, summary.stds, summary.row_names
         if image is not None:
             items, names = read_examples(image, self._record)
             starts = self._representation.encode(items)
-            spreads = spreads.mean(0).expand_as(starts)
-        factors = self._check.factors if self._check else summary.factors
-        return traversals.traverse(self._representation, starts, spreads, chosen, names, factors, steps)
+            stds = stds.mean(0).expand_as(starts)
+        factors = self.last_check.factors if self.last_check else summary.factors
+        return traversals.traverse(self._representation.decode, starts, stds, chosen, names, factors, steps)
 
     @torch.no_grad()
     def sample(self, image: Source, count: int = 8, *, seed: int = 0, label: str | None = None) -> np.ndarray:
@@ -140,8 +144,9 @@ class Run:
             raise UserError(f"count must be at least 1, not {count}")
         model, classes = self._representation, self._record.classes
         items = read_examples(image, self._record)[0]
+        require_memory(2 * count * items.numel(), f"{count:,} views of each item", "lower --count")
         condition = model.prepare(items)
-        if self._record.config.condition == "label":
+        if self._builder.condition == "label":
             if str(label) not in classes:
                 raise UserError(f"this run is conditioned on labels; give --label, one of {', '.join(classes[:30])}")
             condition = torch.full((len(items),), classes.index(str(label)))
@@ -160,6 +165,8 @@ class Run:
     ) -> Check:
         """Test the theorem's conditions and score the latents. The run keeps the result.
 
+        Comparisons and measurements from earlier checks on the same data stay in it.
+
         Arguments:
             against: Other runs on the same kind of items.
             factors: Your own measurements, as a CSV file or by name, with a value for each row of the data.
@@ -167,50 +174,111 @@ class Run:
         dataset = self.read(data)
         if len(dataset.test) < 2 or len(dataset.train) < 2:
             raise UserError(f"{dataset.origin} has too few items to check on")
+        if has_changed(self._record, dataset):
+            warnings.warn(
+                f"{dataset.origin} has changed since training, and may now hold out items that were trained on",
+                stacklevel=2,
+            )
         measured = read_measurements(factors, dataset)
-        others = [other._subject(dataset) for other in ([against] if isinstance(against, Run) else against)]
-        self._check = run_checks(self._subject(dataset), self._summary, others, measured)
+        others = [against] if isinstance(against, Run) else against
+        subjects = [other._subject(other._read_again(dataset, self._record)) for other in others]
+        check = run_checks(Inquiry(self._subject(dataset), self._summary, subjects, measured))
+        if earlier := self._checks.pop(check.fingerprint, None):
+            keep_earlier(check, earlier)
+        self._checks[check.fingerprint] = check
         if self._folder and os.access(self._folder.path, os.W_OK):
-            self._folder.write_check(self._check)
-            for name, figure in plots.check_figures(self._check).items():
-                canvas.save(figure, self._folder.figures / f"{name}.png")
-        return self._check
+            suffix = self._folder.write_check(check, self._record).stem.removeprefix("check")
+            for name, figure in plots.check_figures(check).items():
+                canvas.save(figure, self._folder.figures / f"{name}{suffix}.png")
+        return check
 
     @property
     def last_check(self) -> Check | None:
-        return self._check
+        """The latest check. In a run that has just been opened, the one on its own data comes first."""
+        return next(reversed(self._checks.values()), None)
+
+    def refit_axes(self, axes: str | None = None, *, blur: float | None = None, data: Source | None = None) -> "Run":
+        """A new run with the same model in other axes. It has no folder until you `save` it.
+
+        Arguments:
+            axes: As `--axes`; by default the run's own.
+            blur: As `--axes-blur`; by default the run's own.
+            data: The training data, if the run cannot find it.
+        """
+        changes: dict[str, Any] = {
+            name: value for name, value in (("axes", axes), ("axes_blur", blur)) if value is not None
+        }
+        record = replace(self._record, config=replace(self._record.config, **changes))
+        record.chosen = sorted({*record.chosen, *changes})
+        builder = replace(copy.deepcopy(self._builder), settings=record.config)
+        builder.check_architecture()
+        builder.check_axes()
+        dataset = self.read(data)
+        if dataset.fingerprint != record.fingerprint:
+            raise UserError(f"{dataset.origin} is not the data that this run was trained on; give that as `data`")
+        representation = builder.around(self._representation, dataset)
+        pairs = record.pairs(dataset, builder.condition, self._augment)
+        fit_axes(representation, pairs, record.config)
+        summary = summarise(representation, pairs.data, self._summary.initial_spectrum)
+        return Run(record, builder, representation, summary, None, dataset, self._augment)
 
     def report(self, path: str | Path | None = None) -> Path:
         """Write one HTML page that works offline, with the last check if there is one."""
         if path is None and self._folder is None:
             raise UserError("this run has no folder; give the report a path")
         target = Path(path) if path is not None else self._folder.path / "report.html"  # type: ignore[union-attr]
-        small = self._summary.centres.shape[0] * np.prod(self._record.shape) <= 200_000
+        small = self._summary.centres.shape[0] * np.prod(self._builder.shape) <= 200_000
         traversal = self.traverse(steps=SLIDER_STEPS if small else 5)
-        page = report_page(self._name, traversal, self._summary, self._check, self.settings, self._record.command())
+        page = report_page(self._name, traversal, self._summary, self.last_check, self.settings, self._record.command())
         write_bytes(target, page.encode(errors="replace"))
         return target
 
     def draw_figures(self, folder: str | Path) -> list[Path]:
         """Write the spectrum and the top latents' traversals."""
-        spectrum = canvas.save(plots.spectrum_figure(self._summary), Path(folder) / "spectrum.png")
+        spectrum = canvas.save(plots.spectrum_figure(*self._summary.curves()), Path(folder) / "spectrum.png")
         return [spectrum, *self.traverse().save(folder)]
 
     def save(self, path: str | Path) -> Path:
-        """Write the settings, the weights and the last check to a new run folder."""
+        """Write the settings, the weights and the checks to a new run folder."""
         folder = RunFolder(path)
         if self._folder and self._folder.path.resolve() == folder.path.resolve():
             return folder.path
         folder.require_unused()
         folder.write_weights(self._representation, self._summary)
-        if self._check:
-            folder.write_check(self._check)
+        for check in self._checks.values():
+            folder.write_check(check, self._record)
         folder.write_record(self._record)
         return folder.path
 
+    def _read_again(self, data: Dataset, reader: RunRecord) -> Dataset:
+        """The items that another run has read, as this one reads them. Options that the user changed stay changed."""
+        if data.location is None or (reader.options, reader.preprocessing) == (
+            self._record.options,
+            self._record.preprocessing,
+        ):
+            return self.read(data)
+        usual = asdict(reader.options)
+        changes = {name: value for name, value in asdict(data.options).items() if value != usual[name]}
+        again = self.read(
+            data.location, **{**changes, "groups": data.options.groups, "split_seed": data.options.split_seed}
+        )
+        if len(again) != len(data):
+            raise UserError(f"{data.origin} has changed since it was read; read it again")
+        return again
+
     def _subject(self, data: Dataset) -> Subject:
-        data.require_shape(self._record.shape)
-        config, pairs = self._record.config, self._record.pairs(data, self._augment)
-        untrained = self._blueprint.afresh().build(pairs.data)
-        fit_axes(untrained, pairs, config.given("axes"), config.steps)
-        return Subject(self._name, config, self._representation, untrained, pairs)
+        record, condition = self._record, self._builder.condition
+        pairs = record.pairs(data, condition, self._augment)
+        own = data if data.fingerprint == record.fingerprint else self._data or find_training_data(record)
+        training = None if own is None else record.pairs(own, condition, self._augment)
+        untrained = self._builder.afresh().build((training or pairs).data)
+        fit_axes(untrained, training or pairs, record.config)
+        return Subject(
+            name=f"{self._name} [{digest(self._representation.state_dict())[:6]}]",
+            settings=record.config,
+            condition=condition,
+            trained=self._representation,
+            untrained=untrained,
+            pairs=pairs,
+            training=None if training is None else training.data,
+        )

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
+from ivae_da.errors import UserError
+
 CPU = torch.device("cpu")
 
 
@@ -15,8 +17,14 @@ def reseed(seed: int, device: torch.device = CPU) -> None:
         torch.get_device_module(device).manual_seed(seed)
 
 
+def require_seed(seed: int) -> None:
+    if not -(2**63) <= seed < 2**64:
+        raise UserError(f"the seed {seed} does not fit in 64 bits; choose a smaller one")
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    require_seed(seed)
     devices = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
         reseed(seed, device)

@@ -20,6 +20,11 @@ def seed_and_one_thread(monkeypatch):
 
 
 @pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(ivae_da.Run, "draw_figures", lambda *_: [])
+
+
+@pytest.fixture
 def shared():
     if not SHARED.exists():
         pytest.skip("needs the real data sets")

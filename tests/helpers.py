@@ -4,13 +4,15 @@ import sys
 
 import numpy as np
 import torch
+from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
+import ivae_da
 from ivae_da.augment.pairs import Pairs
-from ivae_da.config import Config
 from ivae_da.data import load_data
-from ivae_da.defaults import resolve
-from ivae_da.models.build import Blueprint
+from ivae_da.models.base import Batch
+from ivae_da.models.resolving import resolve
+from ivae_da.seeding import seeded
 
 TINY = {"steps": 10, "latents": 3, "width": 16, "batch_size": 32}
 TINY_FLAGS = ["--latents", "3", "--width", "16", "--batch-size", "32"]
@@ -34,12 +36,48 @@ def vectors(count=200, size=4, seed=0):
     return {"x": x, "a": x[:, None] + random.normal(size=(count, 2, size)), "y": np.arange(count) % 3}
 
 
+def coloured_strokes(count):
+    return {"x": np.stack([strokes(count, seed=seed)["x"] for seed in range(3)], 1), "y": strokes(count)["y"]}
+
+
+def write_pictures(folder, images, name="{i:02d}.png"):
+    """`name` may use the row number `i` and the class `label`, which alternates."""
+    for i, image in enumerate(images):
+        path = folder / name.format(i=i, label="ab"[i % 2])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(path)
+    return folder
+
+
+def fit(data, **settings):
+    """A tiny, quiet run."""
+    return ivae_da.fit(data, quiet=True, **{**TINY, **settings})
+
+
+def error_ratio(run, data=None):
+    """The held-out squared error through the top latents, over that of the mean item."""
+    data = run.read(data)
+    z, x, count = run.encode(data, split="test"), data.items(data.test).numpy(), run.settings["latents"]
+    z[:, count:] = z[:, count:].mean(0)
+    return np.square(run.decode(z) - x).mean() / x.var(0).mean()
+
+
+@torch.no_grad()
+def held_out_loss(run, data):
+    """The model's own loss on views of the held-out items."""
+    representation, data = run._representation, run.read(data)
+    pairs = run._record.pairs(data, run._builder.condition)
+    with seeded(0):
+        drawn = pairs.draw(data.test, 8, representation.prepare)
+        batch = Batch(*drawn, torch.randn(len(data.test), 8, *representation.model.noise_shape))
+        return float(sum(representation.model(batch).values()))
+
+
 def build(source, **settings):
     """An untrained representation, its pairs and its resolved settings."""
     data = load_data(source)
-    config = resolve(Config(**settings), data)
-    blueprint = Blueprint(config, data.shape, data.classes, data.padding)
-    return blueprint.build(data), Pairs(data, blueprint.policy, config.condition == "label"), config
+    builder = resolve({name: value for name, value in settings.items() if value is not None}, data)
+    return builder.build(data), Pairs(data, builder.policy, builder.condition == "label"), builder.settings
 
 
 def randomise(module, spread=0.2):

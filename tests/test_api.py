@@ -9,13 +9,9 @@ from torchvision.transforms import v2
 
 import ivae_da
 from ivae_da import UserError
-from tests.helpers import TINY, strokes, vectors
+from tests.helpers import fit, held_out_loss, strokes, vectors
 
 MODELS = pytest.mark.parametrize("model", ["vae", "flow"])
-
-
-def fit(data, **settings):
-    return ivae_da.fit(data, quiet=True, **{**TINY, **settings})
 
 
 def test_training_learns_and_ranks_latents_by_held_out_spread(trained):
@@ -55,12 +51,16 @@ def test_images_of_any_size_train_and_come_back_in_their_shape(model, shape):
 )
 def test_vectors_train_check_save_and_decode_in_their_own_units(model, settings, tmp_path):
     data = vectors()
-    run = ivae_da.load(fit(data, model=model, **settings).save(tmp_path / "run"))
+    data["x"][:, 1] = 50 + 5 * np.square(data["x"][:, 0] - 50)  # something to learn
+    data["a"] = data["x"] + 0.1 * np.random.default_rng(1).normal(size=(200, 4))
+    run = ivae_da.load(fit(data, model=model, steps=200, **settings).save(tmp_path / "run"))
     decoded = run.decode(run.encode(data["x"]))
     if model == "flow":
         np.testing.assert_allclose(decoded, data["x"], atol=0.02)
     elif settings.get("scaling") != "none":
         assert np.abs((decoded.mean(0) - data["x"].mean(0)) / data["x"].std(0)).max() < 0.5
+    untrained = fit(data, model=model, steps=0, **settings)
+    assert held_out_loss(run, data) < held_out_loss(untrained, data) - 0.2
     assert np.isfinite(run.check(data=data)["reconstruction"].value)
     condition = torch.arange(3) if settings.get("condition") == "label" else run.prepare(data["x"][:3])
     assert run.prior.natural_parameters(condition).shape == run.prior.statistics(run.prior(condition).sample()).shape

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import ivae_da
-from ivae_da.config import read_settings
+from ivae_da.runs.settings_file import read_settings
 from tests.helpers import TINY, TINY_FLAGS, strokes
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import ivae_da
-from experiments import regression_tables, scores
+from experiments import common, regression_tables, scores
 from experiments.common import cached
 from tests.helpers import strokes
 
@@ -21,8 +21,15 @@ def test_the_scores_have_their_known_values_for_codes_with_known_faults(tmp_path
     assert result == pytest.approx({"named factors": 1, "legible": 0.5, "crisp": crisp, "moves": 0}, abs=1e-5)
 
 
-def test_a_finished_part_is_not_computed_again(tmp_path):
+def test_a_finished_part_is_computed_again_only_when_the_code_has_changed(tmp_path, monkeypatch):
+    source = tmp_path / "package" / "inner" / "model.py"
+    source.parent.mkdir(parents=True)
+    source.write_text("width = 1")
+    monkeypatch.setattr(common, "SOURCES", [tmp_path / "package"])
     assert [cached(tmp_path, "part", abs, value) for value in (-1, -2)] == [1, 1]
+    source.write_text("width = 2")
+    common.code_digest.cache_clear()  # as in a new process
+    assert cached(tmp_path, "part", abs, -3) == 3
 
 
 def test_nested_table_cells_equal_separate_fits(monkeypatch):

@@ -3,6 +3,7 @@
 Each is given by its quantile function, so random and quasi-random points serve alike.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -26,7 +27,8 @@ class Gaussian:
     std: float
 
     def quantile(self, level: Tensor) -> Tensor:
-        return self.mean + self.std * torch.special.ndtri(level.clamp(TAIL, 1 - TAIL))
+        # torch.special.ndtri says the same, but MPS lacks it.
+        return self.mean + self.std * math.sqrt(2) * torch.erfinv(2 * level.clamp(TAIL, 1 - TAIL) - 1)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +12,14 @@ from ivae_da.data import Dataset, as_float
 from ivae_da.errors import UserError
 
 Augment = Callable[[Tensor], Tensor]
+
+
+class Drawn(NamedTuple):
+    """B conditions, K views of each (B, K, ...), and the policy's parameters for those views, each (B, K)."""
+
+    condition: Tensor
+    views: Tensor
+    parameters: dict[str, Tensor]
 
 
 @dataclass
@@ -27,10 +36,11 @@ class Pairs:
         moved = {name: tensor.to(device) for name, tensor in tensors.items() if tensor is not None}
         return replace(self, data=replace(self.data, **moved))
 
-    def draw(self, rows: Tensor, count: int, prepare: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-        """The rows' conditions (B, ...) and `count` random views of each (B, count, ...), as a model takes them."""
-        items = as_float(self.data.x.index_select(0, rows))
+    def draw(self, rows: Tensor, count: int, prepare: Callable[[Tensor], Tensor]) -> Drawn:
+        """The rows' conditions and `count` random views of each, as `prepare` gives them to a model."""
+        items = as_float(self.data.take(rows))
         repeated = items if count == 1 else items.repeat_interleave(count, 0)
+        parameters = {}
         if self.augment is not None:
             # One call an item, since torchvision's transforms draw once a call.
             views = torch.stack([_checked(self.augment(item.clone()), item) for item in repeated])
@@ -38,9 +48,12 @@ class Pairs:
             chosen = torch.randint(self.data.a.shape[1], (len(rows), count), device=rows.device)
             views = self.data.a[rows[:, None], chosen].flatten(0, 1)
         else:
-            views = self.policy(repeated)
+            parameters = self.policy.draw(len(repeated), device=repeated.device)
+            views = self.policy.apply(repeated, parameters)
+        views = prepare(views).unflatten(0, (len(rows), count))
         condition = self.data.y[rows] if self.by_label and self.data.y is not None else prepare(items)
-        return condition, prepare(views).unflatten(0, (len(rows), count))
+        by_point = {name: values.view(-1, count).to(views.device) for name, values in parameters.items()}
+        return Drawn(condition.to(views.device), views, by_point)
 
 
 def _checked(view: object, item: Tensor) -> Tensor:

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment.colour import recolour
-from ivae_da.augment.grammar import COLOUR, GEOMETRY, NEUTRAL, parse
-from ivae_da.augment.warp import Parameters, warp
+from ivae_da.augment.grammar import parse
+from ivae_da.augment.term import Parameters
+from ivae_da.augment.terms import neutral_values
+from ivae_da.augment.warp import warp
 from ivae_da.errors import UserError, require_choice
 
 
@@ -23,7 +25,8 @@ class Policy:
         require_choice("padding", padding, ("zeros", "border"))
         self.text, self.padding = text, padding
         self.recipes = parse(text)
-        self.parameters = [name for name in NEUTRAL if any(name in recipe for recipe in self.recipes)]
+        self.neutral = neutral_values()
+        self.parameters = [name for name in self.neutral if any(name in recipe for recipe in self.recipes)]
 
     def __repr__(self) -> str:
         return f"Policy({self.text!r}, padding={self.padding!r})"
@@ -47,7 +50,7 @@ class Policy:
         chosen = [choice == index for index in range(len(self.recipes))]
         drawn = {}
         for name, level in zip(self.parameters, levels):
-            values = torch.full_like(level, NEUTRAL[name])
+            values = torch.full_like(level, self.neutral[name])
             for recipe, mask in zip(self.recipes, chosen):
                 if name in recipe:
                     values = torch.where(mask, recipe[name].quantile(level), values)
@@ -59,10 +62,7 @@ class Policy:
         self.require_fits(items.shape[1:])
         if not items.is_floating_point():
             raise UserError(f"a policy takes floats, not {items.dtype}; divide the pixels by 255")
-        if parameters.keys() & GEOMETRY.keys():
-            items = warp(items, parameters, self.padding)
-        if parameters.keys() & COLOUR.keys():
-            items = recolour(items, parameters)
+        items = recolour(warp(items, parameters, self.padding), parameters)
         if "noise" in parameters:
             noise = torch.randn(items.shape, generator=generator, device=items.device).to(items.dtype)
             items = items + noise * parameters["noise"].view(-1, *[1] * (items.ndim - 1))

@@ -1,6 +1,7 @@
 """The `ivae-da` command: a thin layer over the Python interface."""
 
 import ctypes
+import errno
 import io
 import sys
 import warnings
@@ -10,6 +11,8 @@ from ivae_da.cli.parser import build_parser
 from ivae_da.errors import TrainingStopped, UserError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+OUT_OF_MEMORY = ("can't allocate memory", "out of memory")  # torch's words for the CPU and for a GPU
+FAILED_WRITES = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EIO)  # no mistake of the user's, so exit code 1
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -28,7 +31,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except TrainingStopped as error:
         return _fail(str(error), error.exit_code)
     except OSError as error:
-        return _fail(f"{error.filename or 'output'}: {error.strerror or error}; check the path and the free space", 2)
+        message = f"{error.filename or 'output'}: {error.strerror or error}; check the path and the free space"
+        return _fail(message, 1 if error.errno in FAILED_WRITES else 2)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(words in str(error) for words in OUT_OF_MEMORY):
+            raise
+        return _fail("out of memory; use fewer or smaller items, or a smaller --batch-size or --width", 2)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     return 0

@@ -1,11 +1,11 @@
 """One function for each command. Results go to stdout and progress to stderr."""
 
-import itertools
 import json
 import os
 import sys
 from argparse import Namespace
-from dataclasses import fields
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,38 +16,50 @@ from tqdm import tqdm
 from ivae_da import api
 from ivae_da import moments as analytic
 from ivae_da.augment import Policy
+from ivae_da.checks.findings import Check
 from ivae_da.cli import outputs
-from ivae_da.config import DEFAULT_DATA, Config, DataOptions, read_settings
 from ivae_da.data import Dataset
 from ivae_da.data.limits import check_bytes, chunk_rows
 from ivae_da.data.loading import reading
 from ivae_da.errors import UserError
 from ivae_da.figures import canvas, examples
 from ivae_da.files import atomic_write
-from ivae_da.identify.findings import Check
+from ivae_da.memory import require_memory
 from ivae_da.run import Run
+from ivae_da.runs.settings_file import read_settings
+from ivae_da.settings import DEFAULT_DATA
+from ivae_da.settings.choices import data_fields, model_fields
+from ivae_da.settings.models import PRESETS
 
 PICTURES = tuple(f".{kind}" for kind in canvas.FORMATS)
 SHOWN = 5
+MAX_DRAWN = 600  # Matplotlib's pictures end at 2^16 pixels
 
 
-def _given(arguments: Namespace, *owners: type) -> dict[str, Any]:
-    names = [spec.name for owner in owners for spec in fields(owner)]
+def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
 
 
+def _inputs(arguments: Namespace, run: Run | None = None) -> list[Any]:
+    """Every file or folder that the command, or the run, reads its data from."""
+    stored = [run.settings[name] for name in ("data", "groups")] if run else []
+    return [*stored, *(getattr(arguments, name, None) for name in ("data", "groups", "image", "latents"))]
+
+
 def train(arguments: Namespace) -> None:
-    settings = read_settings(arguments.config) if arguments.config else {}
-    flags = _given(arguments, Config, DataOptions)
+    flags = _given(arguments, model_fields() | data_fields())
+    model = flags.get("model", PRESETS.get(arguments.preset, {}).get("model"))
+    settings = read_settings(arguments.config, model) if arguments.config else {}
     if flags.keys() & {"steps", "minutes"}:
         settings |= {"steps": None, "minutes": None}
     data, out = settings.pop("data", None), settings.pop("out", None)
     data, out = arguments.data or data, arguments.out or out
-    if out is None and not arguments.resume:
-        stem = Path(data or DEFAULT_DATA).stem
-        out = next(path for n in itertools.count(1) if not (path := Path("runs", f"{stem}-{n}")).exists())
-    run = api.fit(data, out=out, resume=arguments.resume, **(settings | flags))
-    if os.environ.get("RANK", "0") == "0":
+    leads = os.environ.get("RANK", "0") == "0"
+    with ExitStack() as stack:
+        if out is None and not arguments.resume and leads:
+            out = stack.enter_context(outputs.new_run_folder(Path(data or DEFAULT_DATA).resolve().stem))
+        run = api.fit(data, out=out, resume=arguments.resume, **(settings | flags))
+    if leads:
         figures = Path(out) / "figures"
         print(f"Trained {out}: {run.informative.sum()} informative latents of {len(run.spectrum)}")
         print(f"Spectrum: {figures / 'spectrum.png'}\nTraversals: {figures}, starting with {figures / 'sheet-1.png'}")
@@ -61,9 +73,9 @@ def traverse(arguments: Namespace) -> None:
 
 def encode(arguments: Namespace) -> None:
     run = api.load(arguments.run)
-    outputs.require_output(arguments.out, (".npy", ".csv"), arguments.data, run.settings["data"])
+    outputs.require_output(arguments.out, (".npy", ".csv"), *_inputs(arguments, run))
     options = {"groups": None} if arguments.split == "all" else {}
-    data = run.read(arguments.data, **(options | _given(arguments, DataOptions)))
+    data = run.read(arguments.data, **(options | _given(arguments, data_fields())))
     z = run.encode(data, split=arguments.split, raw=arguments.raw)
     if arguments.out.suffix.lower() == ".csv":
         outputs.write_latents_csv(arguments.out, z, data, data.rows(arguments.split).tolist())
@@ -74,7 +86,7 @@ def encode(arguments: Namespace) -> None:
 
 def decode(arguments: Namespace) -> None:
     run = api.load(arguments.run)
-    outputs.require_output(arguments.out, (".npy",), arguments.latents, run.settings["data"])
+    outputs.require_output(arguments.out, (".npy",), *_inputs(arguments, run))
     z = outputs.read_latents(arguments.latents)
     with reading(arguments.latents):
         items = run.decode(z, raw=arguments.raw)
@@ -84,8 +96,11 @@ def decode(arguments: Namespace) -> None:
 
 def sample(arguments: Namespace) -> None:
     out = arguments.out or Path(arguments.run, "figures", "samples.png")
-    outputs.require_output(out, (*PICTURES, ".npy"), arguments.image)
-    views = api.load(arguments.run).sample(arguments.image, arguments.count, seed=arguments.seed, label=arguments.label)
+    run = api.load(arguments.run)
+    outputs.require_output(out, (*PICTURES, ".npy"), *_inputs(arguments, run))
+    if out.suffix.lower() != ".npy" and arguments.count > MAX_DRAWN:
+        raise UserError(f"a picture holds at most {MAX_DRAWN} views of each image; lower --count, or write a .npy file")
+    views = run.sample(arguments.image, arguments.count, seed=arguments.seed, label=arguments.label)
     if out.suffix.lower() == ".npy":
         outputs.write_array(out, views)
     else:
@@ -102,7 +117,7 @@ def _check(run: Run, data: Dataset, arguments: Namespace) -> Check:
 
 def check(arguments: Namespace) -> None:
     run = api.load(arguments.run)
-    result = _check(run, run.read(arguments.data, **_given(arguments, DataOptions)), arguments)
+    result = _check(run, run.read(arguments.data, **_given(arguments, data_fields())), arguments)
     print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)
 
 
@@ -113,7 +128,7 @@ def report(arguments: Namespace) -> None:
     compares = arguments.against or arguments.factors
     if compares or arguments.data or run.last_check is None:
         try:
-            data = run.read(arguments.data, **_given(arguments, DataOptions))
+            data = run.read(arguments.data, **_given(arguments, data_fields()))
         except UserError as error:
             if compares or arguments.data:
                 raise
@@ -126,7 +141,7 @@ def report(arguments: Namespace) -> None:
 
 def _data_and_policy(arguments: Namespace, images_only: bool = True) -> tuple[Dataset, Policy]:
     Policy(arguments.policy)  # a mistyped policy should not wait for the data
-    data = api.load_data(arguments.data or DEFAULT_DATA, **_given(arguments, DataOptions))
+    data = api.load_data(arguments.data or DEFAULT_DATA, **_given(arguments, data_fields()))
     if images_only and not data.is_images:
         raise UserError(
             f"{data.origin} holds vectors, and `{arguments.command}` takes images shaped (N, H, W) or (N, C, H, W)"
@@ -135,7 +150,7 @@ def _data_and_policy(arguments: Namespace, images_only: bool = True) -> tuple[Da
 
 
 def augment(arguments: Namespace) -> None:
-    outputs.require_output(arguments.out, PICTURES, arguments.data)
+    outputs.require_output(arguments.out, PICTURES, *_inputs(arguments))
     data, policy = _data_and_policy(arguments, images_only=False)
     print(
         canvas.save(
@@ -147,8 +162,8 @@ def augment(arguments: Namespace) -> None:
 
 def moments(arguments: Namespace) -> None:
     picture = arguments.out.with_suffix(".png")
-    outputs.require_output(arguments.out, (".npz",), arguments.data)
-    outputs.require_output(picture, (".png",), arguments.data)
+    outputs.require_output(arguments.out, (".npz",), *_inputs(arguments))
+    outputs.require_output(picture, (".png",), *_inputs(arguments))
     data, policy = _data_and_policy(arguments)
     rows = data.rows(arguments.split)[: arguments.size]
     if not len(rows):
@@ -178,6 +193,7 @@ def regress(arguments: Namespace) -> None:
         raise UserError(f"--size {size} is more than the {len(data.train)} training images")
     with reading("the images as floats (use a smaller --size)"):
         check_bytes((size, *data.shape), 4)
+    require_memory(3 * size * len(data.classes), f"targets for {len(data.classes):,} classes", "use a smaller --size")
     rows = data.pick("train", size)
     images, targets = data.items(rows), torch.nn.functional.one_hot(data.y[rows], len(data.classes)).float()
     if arguments.samples is None:

@@ -2,29 +2,66 @@
 
 import csv
 import io
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 from ivae_da.data import Dataset
-from ivae_da.data.arrays import read_array
 from ivae_da.data.loading import reading
-from ivae_da.data.table import read_table
+from ivae_da.data.readers import images
+from ivae_da.data.readers.npy import read_array
+from ivae_da.data.readers.table import read_table
 from ivae_da.errors import UserError
 from ivae_da.files import atomic_write
+
+RUNS = Path("runs")
 
 
 def require_output(path: Path, suffixes: tuple[str, ...], *inputs: str | Path | None) -> None:
     """Refuse before the work starts, not after."""
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise UserError(f"--out {path} must be a file ending in {' or '.join(suffixes)}")
-    if any(Path(given).resolve() == path.resolve() for given in inputs if given):
+    if path.exists() and any(
+        file.samefile(path) for given in inputs if given for file in _files_read(Path(given), path.suffix)
+    ):
         raise UserError(f"--out {path} is also an input, and would be lost; choose another name")
+
+
+def _files_read(source: Path, suffix: str) -> list[Path]:
+    """The source itself, or for a folder its images with that suffix."""
+    source = source.expanduser()
+    if source.is_dir() and suffix.lower() in images.SUFFIXES:
+        files = [source / name for name in images.walk(source) if name.lower().endswith(suffix.lower())]
+    else:
+        files = [source]
+    return [file for file in files if file.is_file()]
+
+
+@contextmanager
+def new_run_folder(stem: str) -> Iterator[Path]:
+    """Claim the first free runs/STEM-N by making it. It goes again if nothing is written there."""
+    made_parent = not RUNS.exists()
+    for number in itertools.count(1):
+        with suppress(FileExistsError):
+            (folder := RUNS / f"{stem}-{number}").mkdir(parents=True)
+            break
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+            if made_parent:
+                RUNS.rmdir()
 
 
 def write_array(path: Path, array: np.ndarray) -> None:
     with atomic_write(path) as file:
-        np.save(file, array)
+        # Given a real file, NumPy writes through C's stdio, and misses an error in the last block.
+        np.lib.format.write_array(SimpleNamespace(write=file.write), array)  # type: ignore[arg-type]
 
 
 def as_text(cell: str) -> str:

@@ -1,11 +1,14 @@
-"""The commands' flags. Training and data flags come from the fields of `Config` and `DataOptions`."""
+"""The commands' flags. Training and data flags come from the fields of the records in `settings`."""
 
 import argparse
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import MISSING, Field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ivae_da.config import DEFAULT_DATA, RIDGE, Config, DataOptions, setting_type
+from ivae_da.settings import DEFAULT_DATA, RIDGE
+from ivae_da.settings.choices import data_fields, model_fields
+from ivae_da.settings.fields import setting_type
 
 DATA = "a name (emnist-digits and the other splits, mnist, fashion-mnist, sample) or a file or folder"
 POLICY = "paper, none, or terms as in rotate=-20:20,translate=0.15 (default: paper)"
@@ -31,11 +34,13 @@ def latent_numbers(text: str) -> list[int]:
     return [positive(number) - 1 for number in text.split(",")]
 
 
-def _add_settings(parser: argparse.ArgumentParser, owner: type, title: str) -> None:
+def _add_settings(parser: argparse.ArgumentParser, specs: Mapping[str, Field], title: str) -> None:
     group = parser.add_argument_group(title)
-    for spec in fields(owner):
-        flag, kind = "--" + spec.name.replace("_", "-"), setting_type(owner, spec.name)
-        about = spec.metadata["about"] + ("" if spec.default is None or kind is bool else f" (default: {spec.default})")
+    for spec in specs.values():
+        flag, kind = "--" + spec.name.replace("_", "-"), setting_type(spec)
+        about, default = spec.metadata["about"], spec.default
+        if default not in (None, MISSING) and kind is not bool:
+            about += f" (default: {default:.3g})" if kind is float else f" (default: {default})"
         if kind is bool:
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=about)
         else:
@@ -52,14 +57,14 @@ def build_parser() -> Parser:
             sub.add_argument("run", metavar="RUN", help="a run folder")
         if data:
             sub.add_argument("--data", help=f"{DATA} (default: {data})")
-            _add_settings(sub, DataOptions, "reading the data")
+            _add_settings(sub, data_fields(), "reading the data")
         return sub
 
     train = command("train", "train a model and draw its figures", data=DEFAULT_DATA)
     train.add_argument("--out", help="the run folder (default: a new one in runs/)")
     train.add_argument("--config", type=Path, help="a TOML or JSON file of settings; flags override it")
     train.add_argument("--resume", action="store_true", help="go on with the run in --out")
-    _add_settings(train, Config, "model and training (unset ones are chosen to suit the data)")
+    _add_settings(train, model_fields(), "model and training (unset ones are chosen to suit the data)")
 
     traverse = command("traverse", "draw the latents' traversals", run=True)
     traverse.add_argument("--top", type=positive, default=20, help="how many latents (default: 20)")

@@ -3,15 +3,19 @@
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from ivae_da.config import parse_part
+from ivae_da.data.limits import chunk_rows
+from ivae_da.data.pixels import Range
+from ivae_da.data.preprocessing import APPEARANCE_ITEMS, Preprocessing, measure_appearance, padding_for
 from ivae_da.data.splits import part_of
-from ivae_da.errors import UserError, require_choice
-
-DARK = 0.05
+from ivae_da.errors import require_choice
+from ivae_da.files import readable
+from ivae_da.settings.data import DataOptions
+from ivae_da.settings.training import parse_part
 
 
 def as_float(items: Tensor) -> Tensor:
@@ -23,7 +27,8 @@ class Dataset:
     """Images (N, C, H, W), as uint8 or as floats in [0, 1], or float vectors (N, D).
 
     `a` holds the user's own views (N, K, ...), and `z` the true latents (N, K, n).
-    `train` and `test` are row numbers.
+    `train` and `test` are row numbers. `location` is the name or absolute path under which it can be read
+    again, and `options`, `pixel_ranges` and `background` say how it was read.
     """
 
     x: Tensor
@@ -38,21 +43,37 @@ class Dataset:
     columns: list[str] | None = None
     origin: str = "the array"
     notes: list[str] = field(default_factory=list)
+    location: str | None = None
+    options: DataOptions = field(default_factory=DataOptions)
+    pixel_ranges: dict[str, Range] = field(default_factory=dict)
+    background: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.x)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.x.shape[1:])
 
     @property
+    def name(self) -> str:
+        """Short, and without the folders of anyone's machine."""
+        return readable(Path(self.location).name) if self.location else self.origin
+
+    @property
     def is_images(self) -> bool:
         return self.x.ndim == 4
+
+    def take(self, rows: Tensor) -> Tensor:
+        """The rows as they are stored, which for most images is bytes."""
+        return self.x.index_select(0, rows)
 
     def items(self, rows: Tensor | slice) -> Tensor:
         return as_float(self.x[rows])
 
     def rows(self, split: str = "all") -> Tensor:
         require_choice("split", split, ("all", "train", "test"))
-        return {"all": torch.arange(len(self.x)), "train": self.train, "test": self.test}[split]
+        return {"all": torch.arange(len(self)), "train": self.train, "test": self.test}[split]
 
     def pick(self, split: str, count: int) -> Tensor:
         """At most `count` row numbers of a split, shuffled the same way every time."""
@@ -67,9 +88,21 @@ class Dataset:
     @cached_property
     def padding(self) -> str:
         """How a warp should fill what it uncovers: with black only where the background is black."""
-        if not self.is_images:
-            return "zeros"
-        return "zeros" if border_level(self.items(self.pick("all", 512))).median() < DARK else "border"
+        return padding_for(self.items(self.pick("all", 512)))
+
+    def preprocessing(self) -> Preprocessing:
+        """What a run needs to keep of this data in order to read other data alike."""
+        chunks = self.pick("train", APPEARANCE_ITEMS).split(chunk_rows(self.shape))
+        measured = [measure_appearance(self.items(rows)) for rows in chunks]
+        joined = {name: torch.cat([part[name] for part in measured]) for name in measured[0]}
+        return Preprocessing(
+            shape=self.shape,
+            padding=self.padding,
+            columns=self.columns,
+            pixel_ranges=self.pixel_ranges,
+            background=self.background,
+            appearance={name: (float(values.min()), float(values.max())) for name, values in joined.items()},
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -78,20 +111,6 @@ class Dataset:
             if tensor is not None:
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
-
-    def with_columns(self, columns: list[str] | None) -> "Dataset":
-        """The same vectors with their named columns in the given order."""
-        if not columns or not self.columns or columns == self.columns:
-            return self
-        if missing := [name for name in columns if name not in self.columns]:
-            raise UserError(
-                f"{self.origin} has no column {missing[0]!r}, which the run was trained on; add or rename it"
-            )
-        return replace(self, x=self.x[:, [self.columns.index(name) for name in columns]], columns=columns)
-
-    def require_shape(self, shape: tuple[int, ...]) -> None:
-        if self.shape != shape:
-            raise UserError(f"{self.origin}: items have shape {self.shape}, but the run was trained on {shape}")
 
     def describe(self) -> str:
         kind = "images" if self.is_images else "vectors"
@@ -106,9 +125,3 @@ class Dataset:
             *self.notes,
         ]
         return "\n  ".join(lines)
-
-
-def border_level(images: Tensor) -> Tensor:
-    """Each image's median brightness along its edges, shaped (N,)."""
-    grey = images.mean(1)
-    return torch.cat([grey[:, 0], grey[:, -1], grey[:, :, 0], grey[:, :, -1]], 1).median(1).values

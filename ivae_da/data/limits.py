@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from ivae_da.errors import UserError
+from ivae_da.memory import GIB
 
-GIB = 1 << 30
 MAX_BYTES = 4 * GIB
 MIN_SIDE, MAX_SIDE = 8, 128
 MAX_VECTOR_SIZE = 4096

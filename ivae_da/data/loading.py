@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +15,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ivae_da.config import DataOptions
-from ivae_da.data import arrays, idx, images, named, pixels, splits, tabular
+from ivae_da.data import pixels, readers, splits
+from ivae_da.data.conversion import convert
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.preprocessing import Preprocessing
+from ivae_da.data.readers import arrays, named
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
+from ivae_da.files import readable
+from ivae_da.settings.data import DataOptions
 
 Source = str | os.PathLike[str] | np.ndarray | Tensor | Mapping[str, Any] | Dataset
-
-READERS = {
-    ".npy": arrays.read_npy,
-    ".npz": arrays.read_npz,
-    **dict.fromkeys((".csv", ".tsv", ".txt"), tabular.read_csv),
-    **dict.fromkeys(images.SUFFIXES, images.read_image_file),
-}
 
 
 @contextmanager
@@ -43,14 +41,22 @@ def reading(origin: object) -> Iterator[None]:
         raise UserError(f"{origin}: damaged or truncated ({error}); save or fetch it again") from error
 
 
-def load_data(source: Source, options: DataOptions | None = None) -> Dataset:
-    """Read a named set, a path, an array, or a mapping with the keys of an `.npz`."""
+def load_data(source: Source, options: DataOptions | None = None, fitted: Preprocessing | None = None) -> Dataset:
+    """Read a named set, a path, an array, or a mapping with the keys of an `.npz`.
+
+    With `fitted`, nothing that a run's training data settled is inferred again.
+    """
     if isinstance(source, Dataset):
         return source
     options = options or DataOptions()
-    origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "the array"
+    origin = readable(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the array"
+    settled = options
+    if fitted:
+        background = options.background or fitted.background
+        settled = replace(options, background=background, vectors=options.vectors or not fitted.is_images)
     with reading(origin):
-        return _assemble(_read(source, options), options, origin)
+        data = _assemble(_read(source, settled), settled, fitted, origin)
+    return replace(data, location=locate(source), options=options)
 
 
 def locate(source: Source) -> str | None:
@@ -69,28 +75,19 @@ def _read(source: Any, options: DataOptions) -> Records:
         return named.read_named(str(source), options)
     path = Path(source).expanduser()
     if path.is_dir() and source != "":
-        return (idx.read_idx_folder if idx.find_images(path) else images.read_image_folder)(path, options)
+        return readers.read_folder(path, options)
     if not path.exists() or source == "":
         raise UserError(f"no such file, folder or name; the names are {', '.join(named.NAMES)}")
-    if path.suffix.lower() not in READERS:
-        raise UserError("unknown kind of file; give .npy, .npz, .csv, an image, or a folder of images or IDX files")
-    return READERS[path.suffix.lower()](path, options)
+    if path.suffix.lower() not in readers.FILE_READERS:
+        raise UserError(
+            f"unknown kind of file; give {', '.join(sorted(readers.FILE_READERS))}, or a folder of images or IDX files"
+        )
+    return readers.FILE_READERS[path.suffix.lower()](path, options)
 
 
-def _assemble(records: Records, options: DataOptions, origin: str) -> Dataset:
-    pixels.check_item_shape(records.x.shape, options)
-    count = len(records.x)
-    given = [records.x] if records.a is None else [records.x, _flat_views(records.a, records.x.shape)]
-    if records.x.ndim == 2:
-        x, *views = map(pixels.to_vectors, given)
-    else:
-        limits = pixels.pixel_range(given, options)
-        records.notes.insert(0, f"{records.x.dtype} pixels, with {limits[0]:g} as black and {limits[1]:g} as white")
-        if records.transposed if options.transpose is None else options.transpose:
-            given = [pixels.transposed(array) for array in given]
-        x, *views = (pixels.to_images(array, limits, options) for array in given)
-    a = views[0].unflatten(0, (count, -1)) if views else None
-
+def _assemble(records: Records, options: DataOptions, fitted: Preprocessing | None, origin: str) -> Dataset:
+    x, a, pixel_ranges = convert(records, options, fitted, origin)
+    count = len(x)
     groups = None
     if options.groups:
         names, groups = np.unique(
@@ -114,13 +111,9 @@ def _assemble(records: Records, options: DataOptions, origin: str) -> Dataset:
         columns=records.columns if x.ndim == 2 else None,
         origin=origin,
         notes=records.notes,
+        pixel_ranges=pixel_ranges,
+        background=next(iter(records.backgrounds)) if len(records.backgrounds) == 1 else None,
     )
-
-
-def _flat_views(a: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if a.size == 0 or (a.shape != shape and a.shape[:1] + a.shape[2:] != shape):
-        raise UserError(f"a has shape {a.shape}, but x has {shape}; views are shaped (N, ...) or (N, K, ...)")
-    return a.reshape(-1, *shape[1:])
 
 
 def _true_latents(z: np.ndarray, count: int, views: int) -> Tensor:

@@ -7,13 +7,17 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ivae_da.config import DataOptions
 from ivae_da.data.limits import MAX_VECTOR_SIZE, check_bytes, check_sides, chunk_rows
 from ivae_da.errors import UserError
+from ivae_da.settings.data import DataOptions
 
+Range = tuple[float, float]
+
+LUMA = (0.299, 0.587, 0.114)
 CHANNELS = (1, 2, 3, 4)  # 2 and 4 end in transparency
 FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 INTEGER_RANGES = ((0.0, 1.0), (0.0, 255.0), (0.0, 4095.0), (0.0, 65535.0))
+USUAL_RANGES = {"8-bit": (0.0, 255.0), "integer": (0.0, 65535.0), "float": (0.0, 1.0)}
 WHITE_INK = 0.95
 OVERSHOOT = 0.01  # resampled floats stray a little outside their range
 
@@ -49,16 +53,30 @@ def value_range(array: np.ndarray) -> tuple[float, float]:
     return low, high
 
 
-def pixel_range(arrays: Sequence[np.ndarray], options: DataOptions) -> tuple[float, float]:
-    """The values that stand for black and white: the narrowest usual range that holds the data."""
+def number_type(array: np.ndarray) -> str:
+    """Arrays of one type are expected to share a range. Other integers than bytes do not show theirs."""
+    return "float" if array.dtype.kind == "f" else "8-bit" if array.dtype == np.uint8 else "integer"
+
+
+def _extremes(arrays: Sequence[np.ndarray]) -> Range:
     lows, highs = zip(*map(value_range, arrays))
-    low, high = min(lows), max(highs)
-    if options.black_and_white:
-        return options.black_and_white
-    floating = any(array.dtype.kind == "f" for array in arrays)
+    return min(lows), max(highs)
+
+
+def _within(extremes: Range, limits: Range, floating: bool) -> bool:
+    slack = OVERSHOOT * (limits[1] - limits[0]) if floating else 0
+    return limits[0] - slack <= extremes[0] and extremes[1] <= limits[1] + slack
+
+
+def holds(limits: Range, arrays: Sequence[np.ndarray]) -> bool:
+    return _within(_extremes(arrays), limits, arrays[0].dtype.kind == "f")
+
+
+def infer_range(arrays: Sequence[np.ndarray]) -> Range:
+    """The values that stand for black and white: the narrowest usual range that holds arrays of one number type."""
+    (low, high), floating = _extremes(arrays), arrays[0].dtype.kind == "f"
     for black, white in FLOAT_RANGES if floating else INTEGER_RANGES:
-        slack = OVERSHOOT * (white - black) * floating
-        if black - slack <= low and high <= white + slack:
+        if _within((low, high), (black, white), floating):
             if floating and white == 255 and high < 16:
                 break  # more likely standardised, or overshooting 1, than nearly black
             return black, white
@@ -74,7 +92,7 @@ def to_vectors(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.array(array, dtype=np.float32, order="C"))
 
 
-def to_images(array: np.ndarray, limits: tuple[float, float], options: DataOptions) -> Tensor:
+def to_images(array: np.ndarray, limits: Range, options: DataOptions, backgrounds: set[str]) -> Tensor:
     """Return uint8 where that loses nothing, and float32 in [0, 1] otherwise."""
     if array.ndim == 3:
         array = array[:, None]
@@ -93,19 +111,21 @@ def to_images(array: np.ndarray, limits: tuple[float, float], options: DataOptio
     for start in range(0, count, step):
         chunk = ((array[start : start + step].astype(np.float32) - black) / (white - black)).clip(0, 1)
         if channels in (2, 4):
-            chunk = np.stack([flatten_alpha(image, options.background) for image in chunk])
+            chunk = np.stack([flatten_alpha(image, options.background, backgrounds) for image in chunk])
         if size != (height, width):
             chunk = np.stack([resize(image, size) for image in chunk])
         images[start : start + step] = np.rint(chunk * 255) if as_bytes else chunk
     return torch.from_numpy(images)
 
 
-def flatten_alpha(image: np.ndarray, background: str | None) -> np.ndarray:
-    """Lay a (C + 1, H, W) image in [0, 1] over a plain background."""
+def flatten_alpha(image: np.ndarray, background: str | None, used: set[str]) -> np.ndarray:
+    """Lay a (C + 1, H, W) image in [0, 1] over a plain background, which is added to `used` if it shows."""
     colour, alpha = image[:-1], image[-1:]
     if background is None:
         is_white_ink = (colour * alpha).sum() > WHITE_INK * len(colour) * alpha.sum()
         background = "black" if is_white_ink else "white"
+    if alpha.min() < 1:
+        used.add(background)
     return colour * alpha + (1 - alpha) * (background == "white")
 
 
@@ -113,6 +133,13 @@ def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Resize a float32 (C, H, W) image, with antialiasing."""
     planes = [Image.fromarray(plane).resize(size[::-1], Image.Resampling.BILINEAR) for plane in image]
     return np.stack([np.asarray(plane) for plane in planes])
+
+
+def grey(images: Tensor) -> Tensor:
+    if images.shape[1] == 1:
+        return images
+    red, green, blue = images.split(1, 1)
+    return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
 
 
 def transposed(images: np.ndarray) -> np.ndarray:

@@ -17,4 +17,5 @@ class Records:
     label_names: dict[int, str] | None = None
     test_rows: int = 0  # the last rows are the source's own test split
     transposed: bool = False
+    backgrounds: set[str] = field(default_factory=set)  # those that were put behind transparent images
     notes: list[str] = field(default_factory=list)

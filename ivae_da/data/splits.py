@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ivae_da.config import DataOptions
-from ivae_da.data.arrays import read_array
+from ivae_da.data.readers.npy import read_array
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.files import text_encoding
+from ivae_da.settings.data import DataOptions
 
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT = 10_000

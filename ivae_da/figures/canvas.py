@@ -1,7 +1,6 @@
 """What all figures share: tiles, mosaics and saving."""
 
 import io
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +9,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ivae_da.errors import require_choice
+from ivae_da.figures.text import fonts_for, plain, row_labels
 from ivae_da.files import write_bytes
 
 DPI = 150
 FORMATS = ("png", "pdf", "svg", "jpg")
 BAR_HEIGHT, MAX_BARS = 33, 32
-
-
-def plain(text: str, most: int = 60) -> str:
-    """A user's text, safe from Matplotlib's maths parser and short enough to fit."""
-    text = " ".join(text.split())
-    return (text if len(text) <= most else text[: most - 3] + "...").replace("$", r"\$")
 
 
 def as_tiles(items: np.ndarray) -> np.ndarray:
@@ -49,10 +43,16 @@ def as_image(picture: np.ndarray) -> Image.Image:
 def show_mosaic(axes: Axes, picture: np.ndarray, row_names: list[str], column_names: list[str]) -> None:
     axes.imshow(picture, interpolation="none", extent=(-0.5, len(column_names) - 0.5, len(row_names) - 0.5, -0.5))
     axes.set_aspect(picture.shape[0] / len(row_names) / (picture.shape[1] / len(column_names)))
-    axes.set_yticks(range(len(row_names)), [plain(name, 24) for name in row_names])
+    labels = [plain(label, 24) for label in row_labels(row_names)]
+    axes.set_yticks(range(len(labels)), labels, fontfamily=fonts_for("".join(labels)))
     axes.set_xticks(range(len(column_names)), column_names)
     axes.tick_params(length=0, labelsize=9)
     axes.set_frame_on(False)
+
+
+def set_title(axes: Axes, title: str, fontsize: float) -> None:
+    text = plain(title, 80)
+    axes.set_title(text, fontsize=fontsize, fontfamily=fonts_for(text))
 
 
 def tile_figure(tiles: np.ndarray, row_names: list[str], title: str, column_names: list[str] | None = None) -> Figure:
@@ -61,15 +61,13 @@ def tile_figure(tiles: np.ndarray, row_names: list[str], title: str, column_name
     figure = Figure(figsize=size, layout="compressed")
     axes = figure.subplots()
     show_mosaic(axes, mosaic(tiles), row_names, column_names or [""] * columns)
-    axes.set_title(plain(title, 80), fontsize=11)
+    set_title(axes, title, fontsize=11)
     return figure
 
 
 def render(figure: Figure, kind: str = "png") -> bytes:
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer, format=kind, dpi=DPI, bbox_inches="tight", pad_inches=0.08)
+    figure.savefig(buffer, format=kind, dpi=DPI, bbox_inches="tight", pad_inches=0.08)
     return buffer.getvalue()
 
 

@@ -10,6 +10,7 @@ from ivae_da.augment import Policy
 from ivae_da.augment.grammar import PAPER_TERMS
 from ivae_da.data import Dataset
 from ivae_da.figures.canvas import as_tiles, tile_figure
+from ivae_da.seeding import require_seed
 
 COLUMNS = 10
 MAX_ROWS = 12
@@ -37,6 +38,7 @@ def preview_figure(data: Dataset) -> Figure:
 
 def augmentation_figure(items: Tensor, policy: Policy, seed: int = 0) -> Figure:
     """Items above their views: one row for each of the paper's transformations, or three from any other policy."""
+    require_seed(seed)
     generator = torch.Generator().manual_seed(seed)
     policies = {f"view {i + 1}": policy for i in range(3)}
     if policy.text == "paper":

@@ -4,10 +4,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
-from ivae_da.figures.canvas import plain
-from ivae_da.identify.findings import Check
+from ivae_da.checks.findings import Check
+from ivae_da.figures.canvas import set_title
 from ivae_da.identify.ranks import EFFECTIVE
-from ivae_da.identify.summary import MARGIN, Summary
 
 RANK_TITLES = {
     "jacobian": r"Jacobian of $\lambda$",
@@ -17,18 +16,18 @@ RANK_TITLES = {
 }
 
 
-def spectrum_figure(summary: Summary) -> Figure:
+def spectrum_figure(trained: np.ndarray, initial: np.ndarray, threshold: np.ndarray) -> Figure:
+    """Each latent's standard deviation, after and before training, and the one above which it is informative."""
     figure = Figure(figsize=(5.6, 3.7), layout="constrained")
-    axes = figure.subplots()
-    trained, count = summary.spectrum.numpy(), int(summary.informative.sum())
+    axes, count = figure.subplots(), int((trained > threshold).sum())
     places, least = np.arange(1, len(trained) + 1), 1e-4 * max(trained.max(), 1e-8)
-    axes.plot(places, summary.initial_spectrum.numpy().clip(least), "--", color="grey", label="at initialisation")
+    axes.plot(places, initial.clip(least), "--", color="grey", label="at initialisation")
     axes.plot(places, trained.clip(least), ".-", markersize=4, label="trained")
-    axes.plot(places, MARGIN * summary.floor.numpy(), ":", color="black", label=f"{MARGIN:g} x noise floor")
+    axes.plot(places, threshold, ":", color="black", label="twice the noise floor")
     axes.axvline(count + 0.5, color="tab:red", linewidth=1, label=f"{count} informative latents")
     axes.set(
         yscale="log",
-        xlabel="latent, sorted by spread",
+        xlabel="latent, by significance",
         ylabel="standard deviation",
         title="Spectrum of the latents",
     )
@@ -71,7 +70,7 @@ def _correlations(matrices: dict[str, list[list[float]]]) -> Figure:
         extent = (0.5, len(matrix[0]) + 0.5, len(matrix) + 0.5, 0.5)
         picture = axes.imshow(np.abs(matrix), vmin=0, vmax=1, cmap="Blues", extent=extent)
         axes.set(xlabel="their latent", ylabel="this run's latent")
-        axes.set_title(plain(title), fontsize=10)
+        set_title(axes, title, fontsize=10)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True))
     figure.colorbar(picture, ax=figure.axes, label="absolute correlation", shrink=0.8)

@@ -9,11 +9,11 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from ivae_da.checks.findings import Check
+from ivae_da.checks.summary import Summary
 from ivae_da.figures.canvas import as_image, mosaic, render
 from ivae_da.figures.plots import check_figures, spectrum_figure
 from ivae_da.figures.traversals import REACH, Traversal
-from ivae_da.identify.findings import Check
-from ivae_da.identify.summary import Summary
 
 SPRITE_BYTES = 8_000_000  # for all latents; a third more in base64, so the page stays under 15 MB
 
@@ -47,7 +47,7 @@ def report_page(
         steps=steps,
         reach=REACH,
         aspect=width / height,
-        spectrum=_data_uri(render(spectrum_figure(summary)), "png"),
+        spectrum=_data_uri(render(spectrum_figure(*summary.curves())), "png"),
         check=check,
         charts={title: _data_uri(render(figure), "png") for title, figure in check_figures(check).items()}
         if check

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +14,10 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from ivae_da.errors import require_choice
-from ivae_da.figures.canvas import as_image, as_tiles, mosaic, plain, save, show_mosaic
+from ivae_da.figures.canvas import as_image, as_tiles, mosaic, save, set_title, show_mosaic
+from ivae_da.figures.text import save_key
 from ivae_da.files import write_bytes
 from ivae_da.identify.factors import STRONG, FactorMatch
-from ivae_da.models.representation import Representation
 
 STEPS = 9
 REACH = 2.0
@@ -62,7 +62,7 @@ class Traversal:
         for place, (position, grid) in enumerate(zip(positions, grids), 1):
             axes = figure.add_subplot(rows, columns, place)
             show_mosaic(axes, grid, self.row_names, names)
-            axes.set_title(plain(self.titles[position]), fontsize=11)
+            set_title(axes, self.titles[position], fontsize=11)
             axes.set_xlabel("standard deviations from the row's start", fontsize=9)
         return figure
 
@@ -76,7 +76,8 @@ class Traversal:
         sheets = [range(start, min(start + PER_SHEET, count)) for start in range(0, count, PER_SHEET)]
         named = {f"sheet-{number}": positions for number, positions in enumerate(sheets, 1)}
         named |= {f"latent-{latent + 1:02d}": range(i, i + 1) for i, latent in enumerate(self.latents)}
-        return [save(self.figure(positions), folder / f"{name}.{kind}") for name, positions in named.items()]
+        pictures = [save(self.figure(positions), folder / f"{name}.{kind}") for name, positions in named.items()]
+        return pictures + save_key(self.row_names, folder)
 
     def _animation(self) -> bytes:
         """A line for each latent and a column for each row name, sweeping there and back."""
@@ -101,21 +102,21 @@ class Traversal:
 
 
 def traverse(
-    representation: Representation,
+    decode: Callable[[Tensor], Tensor],
     starts: Tensor,
-    spreads: Tensor,
+    stds: Tensor,
     latents: Sequence[int],
     row_names: Sequence[str] = (),
     factors: Sequence[FactorMatch] = (),
     steps: int = STEPS,
 ) -> Traversal:
-    """Move each latent in turn away from `starts` (rows, n), in units of `spreads` (rows, n)."""
-    items = np.empty((len(latents), len(starts), steps, *representation.shape), np.float32)
-    for grid, latent in zip(items, latents):
+    """Move each latent in turn away from `starts` (rows, n), in units of `stds` (rows, n)."""
+    grids = []
+    for latent in latents:
         z = starts[:, None].repeat(1, steps, 1)
-        z[:, :, latent] += spreads[:, latent, None] * torch.linspace(-REACH, REACH, steps)
-        grid[:] = representation.decode(z.flatten(0, 1)).view(grid.shape).numpy()
+        z[:, :, latent] += stds[:, latent, None] * torch.linspace(-REACH, REACH, steps)
+        grids.append(decode(z.flatten(0, 1)).unflatten(0, z.shape[:2]).numpy())
     strong = [match for match in factors if abs(match.correlation) >= STRONG]
     names = {match.latent: f": {match.factor} (r = {match.correlation:+.2f})" for match in strong}
     titles = [f"Latent {latent + 1}{names.get(latent, '')}" for latent in latents]
-    return Traversal(items, list(latents), titles, list(row_names) or [""] * len(starts))
+    return Traversal(np.stack(grids), list(latents), titles, list(row_names) or [""] * len(starts))

@@ -2,6 +2,7 @@
 
 from ivae_da.identify.agreement import Agreement, LinearRelation, linear_relation, mcc
 from ivae_da.identify.factors import FactorMatch, image_factors, match_factors
+from ivae_da.identify.geometry import principal_axes
 from ivae_da.identify.ranks import Rank, jacobian_rank, local_tangents, variability_rank
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "local_tangents",
     "match_factors",
     "mcc",
+    "principal_axes",
     "variability_rank",
 ]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
-from ivae_da.data.arrays import as_array
+from ivae_da.data.readers.arrays import as_array
 from ivae_da.errors import UserError
 
 MIN_ROWS = 6
@@ -43,9 +43,9 @@ def as_columns(values: ArrayLike) -> np.ndarray:
 def standardised(columns: np.ndarray) -> np.ndarray:
     """Unit variance, and exactly zero where a column is constant."""
     centred = columns - columns.mean(0)
-    spread = centred.std(0)
-    varies = spread > 1e-12 * np.abs(columns).max(0)
-    return np.divide(centred, spread, out=np.zeros_like(centred), where=varies)
+    std = centred.std(0)
+    varies = std > 1e-12 * np.abs(columns).max(0)
+    return np.divide(centred, std, out=np.zeros_like(centred), where=varies)
 
 
 def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -8,8 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
-from ivae_da.data.arrays import as_array
-from ivae_da.data.dataset import DARK, as_float, border_level
+from ivae_da.data.dataset import as_float
+from ivae_da.data.preprocessing import DARK, border_level
+from ivae_da.data.readers.arrays import as_array
 from ivae_da.errors import UserError
 from ivae_da.identify.agreement import as_columns, correlations
 

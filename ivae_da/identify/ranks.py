@@ -91,7 +91,7 @@ def forward_jacobian(function: Function, point: Tensor, steps: Tensor) -> Tensor
     return (after - before) / (2 * steps[:, None])
 
 
-def injectivity_rank(decoder: Function, points: Tensor, spreads: Tensor) -> Rank:
-    """The rank of a decoder's Jacobian at the worst of `points` (P, n), for steps of the latents' `spreads`."""
-    matrices = [forward_jacobian(decoder, point, 1e-4 * spreads) * spreads[:, None] for point in points]
+def injectivity_rank(decoder: Function, points: Tensor, stds: Tensor) -> Rank:
+    """The rank of a decoder's Jacobian at the worst of `points` (P, n), for steps of the latents' `stds`."""
+    matrices = [forward_jacobian(decoder, point, 1e-4 * stds) * stds[:, None] for point in points]
     return _rank(matrices, points.shape[1], min)

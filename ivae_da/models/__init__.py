@@ -1,1 +1,1 @@
-"""The prior, the VAE and the flow. Tensors in and out; no files."""
+"""A file for each model, with its defaults, its refusals and its builder. `settings.models` lists them."""

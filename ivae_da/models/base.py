@@ -1,8 +1,26 @@
 """What the training loop and every tool downstream need from a model."""
 
+from typing import NamedTuple
+
 from torch import Tensor, nn
 
-from ivae_da.models.prior import Prior
+from ivae_da.priors.conditional import Prior
+
+
+class Batch(NamedTuple):
+    """One step's inputs. The caller draws the noise, so a batch gives the same gradient however it is shared out.
+
+    Attributes:
+        condition: B data points or labels.
+        views: Shaped (B, K, ...).
+        parameters: The policy's parameters for those views, each shaped (B, K).
+        noise: Standard normal draws, shaped (B, K, *noise_shape).
+    """
+
+    condition: Tensor
+    views: Tensor
+    parameters: dict[str, Tensor]
+    noise: Tensor
 
 
 class Model(nn.Module):
@@ -12,23 +30,17 @@ class Model(nn.Module):
         latents: How many values `encode` returns.
         code: How many of them, from the first, the fitted axes may mix.
         noise_shape: The standard normal draws that one view consumes.
+        invertible: Whether `decode` undoes `encode` exactly.
     """
 
     prior: Prior
     latents: int
     code: int
     noise_shape: tuple[int, ...]
+    invertible = False
 
-    def forward(self, condition: Tensor, views: Tensor, noise: Tensor) -> dict[str, Tensor]:
-        """The named terms of the loss, in nats a view. Their sum bounds or equals -log p(a | x).
-
-        The caller draws the noise, so a batch gives the same gradient however it is shared out.
-
-        Arguments:
-            condition: B data points or labels.
-            views: Shaped (B, K, ...).
-            noise: Shaped (B, K, *noise_shape).
-        """
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """The named terms of the loss, in nats a view. Training minimises their sum."""
         raise NotImplementedError
 
     def encode(self, items: Tensor) -> Tensor:
@@ -38,5 +50,9 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
-        """The spread that each latent would show if it carried nothing, with the code times `matrix`."""
+        """The standard deviation that each latent would show if it carried nothing, with the code times `matrix`."""
         raise NotImplementedError
+
+    def prior_noise_floor(self, items: Tensor, basis: Tensor, delivered: Tensor) -> Tensor:
+        """The same for the prior's latents, which are the raw ones times `basis`. `delivered` is the axes' matrix."""
+        return self.noise_floor(items, basis)[: self.prior.size]

@@ -1,21 +1,30 @@
 """The volume-preserving flow, whose likelihood is exact."""
 
+import math
 from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.distributions import Transform, constraints
 
-from ivae_da.augment import Policy
-from ivae_da.models.base import Model
-from ivae_da.models.couplings import Bijection, Chain, Downsample, Flatten, GINCoupling, Shuffle
-from ivae_da.models.layers import Network, mlp, zero_last_layer
-from ivae_da.models.noise import Noise
-from ivae_da.models.prior import Prior
+from ivae_da.data import Dataset
+from ivae_da.errors import UserError
+from ivae_da.models.base import Batch, Model
+from ivae_da.models.builder import MAX_LATENTS
+from ivae_da.models.conditional import ConditionalBuilder
+from ivae_da.models.noise import START_NOISE, Noise
+from ivae_da.networks.base import Networks
+from ivae_da.networks.couplings import Bijection, Bottleneck
+from ivae_da.networks.dense import DenseNetworks
+from ivae_da.networks.gin import gin_bijection, vector_bijection
+from ivae_da.networks.layers import Network, zero_last_layer
+from ivae_da.priors.conditional import Prior
+from ivae_da.priors.views import ViewsPrior, encode_fixed_views
+from ivae_da.settings.choices import Choices
 
-VECTOR_COUPLINGS = 6
-GIN_STAGES = ((4, 16), (4, 32))  # convolutional couplings and their width, after each downsampling
-GIN_DENSE_COUPLINGS = 2
+MAX_GIN_VALUES = 4096
+IMAGE_NOISE, VECTOR_NOISE = 0.005, 0.01
 
 
 class Flow(Model):
@@ -25,6 +34,7 @@ class Flow(Model):
     """
 
     rest_centre: Tensor
+    invertible = True
 
     def __init__(
         self,
@@ -41,7 +51,8 @@ class Flow(Model):
         self.register_buffer("rest_centre", rest_centre)
         self.latents, self.code, self.noise_shape = torch.Size(shape).numel(), code, shape
 
-    def forward(self, condition: Tensor, views: Tensor, noise: Tensor) -> dict[str, Tensor]:
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        condition, views, _, noise = batch
         z = self.encode(torch.add(views, noise, alpha=self.noise).flatten(0, 1))
         conditioned, rest = z.split([self.prior.size, self.latents - self.prior.size], 1)
         terms = {"prior": -self.prior.log_prob_of_views(condition, conditioned.unflatten(0, views.shape[:2])).mean()}
@@ -61,20 +72,98 @@ class Flow(Model):
 
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
         """The widest latent beyond the code, or without any the median on images; at least the added noise."""
-        spreads = self.encode(items).std(0)
-        floor = spreads[self.code :].max() if self.code < self.latents else spreads.median() * (items.ndim > 2)
-        return floor.clamp_min(self.noise).expand(self.latents)
+        stds, is_images = self.encode(items).std(0), items.ndim > 2
+        floor = stds.new_full((self.latents,), self.noise)
+        if self.code < self.latents:
+            floor = floor.maximum(stds[self.code :].max())
+        elif is_images:
+            floor = floor.maximum(stds.median())
+        if not is_images:  # on images the floor is a length in pixels, as a delivered latent is
+            floor[: len(matrix)] *= matrix.norm(dim=0)
+        return floor
+
+    def prior_noise_floor(self, items: Tensor, basis: Tensor, delivered: Tensor) -> Tensor:
+        floor = super().prior_noise_floor(items, basis, delivered)
+        if items.ndim == 2 or self.code < self.prior.size:
+            return floor
+        return floor / (basis.inverse() @ delivered).norm(dim=1)
 
 
-def encode_fixed_views(bijection: Bijection, policy: Policy, count: int, noise: float, items: Tensor) -> Tensor:
-    """The latents (B, count, n) of the same seeded views of each item: a differentiable function of it."""
-    generator = torch.Generator().manual_seed(0)
-    drawn = policy.draw(count, generator)
-    spread = (noise**2 + drawn.pop("noise", torch.zeros(count)) ** 2).sqrt().view(count, *[1] * (items.ndim - 1))
-    added = (spread * torch.randn(count, *items.shape[1:], generator=generator)).to(items)
-    parameters = {name: values.to(items).repeat(len(items)) for name, values in drawn.items()}
-    views = policy.apply(items.repeat_interleave(count, 0), parameters).unflatten(0, (-1, count))
-    return bijection((views + added).flatten(0, 1)).unflatten(0, (-1, count))
+class FlowBuilder(ConditionalBuilder):
+    encoder_outputs = (1, 2)
+
+    @classmethod
+    def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
+        size, values = math.prod(data.shape), super().defaults(data, chosen)
+        values["noise"] = IMAGE_NOISE if data.is_images else VECTOR_NOISE
+        if not data.is_images:
+            values |= {"latents": min(size, MAX_LATENTS), "depth": 2, "learning_rate": 3e-3, "steps": 6000}
+        if chosen.get("preset") == "paper" and chosen.get("condition", "data") == "data":
+            values["prior"] = "views"
+        if chosen.get("prior", values.get("prior")) == "views":
+            values |= {"views": 8, "axes": "principal" if data.is_images else "raw"}
+        if chosen.get("architecture") == "gin":
+            values |= {"latents": size, "axes": "raw", "width": 392, "depth": 2}
+        return values
+
+    def check(self, data: Dataset, own_views: bool) -> None:
+        super().check(data, own_views)
+        settings = self.settings
+        has_views = self.condition == "data" and self.policy.parameters and settings.views >= 3
+        if settings.prior == "views" and not has_views:
+            raise UserError("--prior views needs --condition data, a policy other than none, and 3 or more --views")
+        if (self.encoder or self.decoder) and (settings.architecture == "gin" or not self.is_images):
+            raise UserError(
+                "this flow has no place for your own encoder or decoder; use the VAE, or the default image flow"
+            )
+
+    def check_architecture(self) -> None:
+        size, latents = math.prod(self.shape), self.settings.latents
+        if self.settings.architecture != "gin":
+            super().check_architecture()
+            if size < 2 or latents > (size - 1 if self.is_images else size):
+                raise UserError(
+                    f"a flow on items of {size} values cannot have {latents} latents; use fewer, or --model vae"
+                )
+        elif latents != size or self.settings.axes != "raw":
+            raise UserError("--architecture gin makes every pixel a latent, in raw axes; drop --latents and --axes")
+        elif size > MAX_GIN_VALUES or any(side % 4 for side in self.shape[1:]):
+            raise UserError(
+                f"--architecture gin takes sides that are multiples of 4 and at most {MAX_GIN_VALUES} values; "
+                "use --image-size"
+            )
+
+    def networks(self, data: Dataset | None) -> Networks:
+        if self.settings.architecture == "gin":  # only the prior needs one
+            return DenseNetworks(self.shape, data, self.policy)
+        return super().networks(data)
+
+    def model(self, data: Dataset | None) -> Flow:
+        settings, size, networks = self.settings, math.prod(self.shape), self.networks(data)
+        noise = settings.noise or IMAGE_NOISE
+        bijection = self._bijection(networks)
+        centre = (
+            bijection.residual_centre() if isinstance(bijection, Bottleneck) else torch.zeros(size - settings.latents)
+        )
+        prior: Prior = self.network_prior(networks)
+        if settings.prior == "views":
+            encode_views = partial(encode_fixed_views, bijection, self.policy, settings.views, noise)
+            prior = ViewsPrior(prior.family, size, encode_views)
+        scales = 1 if self.is_images else size - settings.latents
+        rest = Noise(settings.likelihood, START_NOISE, scales) if prior.size < size else None
+        return Flow(bijection, prior, rest, centre, self.shape, settings.latents, noise)
+
+    def _bijection(self, networks: Networks) -> Bijection:
+        settings, code = self.settings, self.settings.latents
+        if not self.is_images:
+            return vector_bijection(self.shape[0], settings.width, settings.depth, settings.amp)
+        if settings.architecture == "gin":
+            return gin_bijection(self.shape, settings.width, settings.depth, settings.amp)
+        encoder = self.encoder or zero_last_layer(self.new_encoder(networks, code))
+        decoder = self.decoder or zero_last_layer(self.new_decoder(networks, code))
+        with torch.no_grad():  # subtracting the decoder's first picture makes the flow start as the identity
+            start = networks.mean if self.decoder else decoder(torch.zeros(1, code))[0]
+        return Bottleneck(Network(encoder, settings.amp), Network(decoder, settings.amp), start, code)
 
 
 class _AsTransform(Transform):
@@ -100,36 +189,3 @@ class _AsTransform(Transform):
 
     def inverse_shape(self, shape: torch.Size) -> torch.Size:
         return torch.Size([*shape[: -len(self.flow.noise_shape)], self.flow.latents])
-
-
-def _dense_subnet(inputs: int, outputs: int, width: int, depth: int) -> nn.Module:
-    return mlp(inputs, width, depth, outputs)
-
-
-def conv_subnet(inputs: int, outputs: int, width: int) -> nn.Module:
-    sizes = ((inputs, width), (width, width), (width, outputs))
-    first, middle, last = (nn.Conv2d(before, after, 3, padding=1) for before, after in sizes)
-    return nn.Sequential(first, nn.ReLU(), middle, nn.ReLU(), last)
-
-
-def _couplings(count: int, size: int, subnet: partial[nn.Module], amp: bool) -> list[Bijection]:
-    head, tail = size // 2, size - size // 2
-    layers: list[Bijection] = []
-    for _ in range(count):
-        first, second = (Network(zero_last_layer(subnet(a, 2 * b)), amp) for a, b in ((head, tail), (tail, head)))
-        layers += [GINCoupling(head, first, second), Shuffle(size)]
-    return layers
-
-
-def vector_bijection(size: int, width: int, depth: int, amp: bool = False) -> Bijection:
-    return Chain(*_couplings(VECTOR_COUPLINGS, size, partial(_dense_subnet, width=width, depth=depth), amp))
-
-
-def gin_bijection(shape: tuple[int, ...], width: int, depth: int, amp: bool = False) -> Bijection:
-    """GIN's EMNIST architecture. Both sides must be multiples of 4."""
-    layers: list[Bijection] = []
-    for count, conv_width in GIN_STAGES:
-        shape = (shape[0] * 4, shape[1] // 2, shape[2] // 2)
-        layers += [Downsample(), *_couplings(count, shape[0], partial(conv_subnet, width=conv_width), amp)]
-    dense = partial(_dense_subnet, width=width, depth=depth)
-    return Chain(*layers, Flatten(shape), *_couplings(GIN_DENSE_COUPLINGS, torch.Size(shape).numel(), dense, amp))

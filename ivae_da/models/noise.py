@@ -8,6 +8,7 @@ from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor, nn
 
 MIN_SCALE = 3e-3
+START_NOISE = 0.13
 
 
 class Residual(TorchDistribution):

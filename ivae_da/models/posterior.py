@@ -7,6 +7,11 @@ from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 from torch.distributions import Independent, MultivariateNormal, Normal, kl_divergence, register_kl
 
+from ivae_da.networks.layers import soft_clamp
+from ivae_da.priors.conditional import MAX_LOG_SCALE
+
+LOG_SCALE_START = -2.0  # a narrow first posterior lets the decoder see the latents from the first step
+
 
 class Posterior(TorchDistribution):
     """The law of loc + root @ e for standard normal e, whose draw is made with the given `noise`.
@@ -50,9 +55,20 @@ class Posterior(TorchDistribution):
         return MultivariateNormal(self.loc, root @ root.mT).log_prob(value)
 
 
+def posterior_from(outputs: Tensor, n: int, noise: Tensor | None = None) -> Posterior:
+    """An encoder's outputs are n means and n log-scales, and for a full covariance n n more values."""
+    loc, log_scale, mixing = outputs.split([n, n, outputs.shape[-1] - 2 * n], -1)
+    log_scale = soft_clamp(log_scale + LOG_SCALE_START, MAX_LOG_SCALE)
+    root = log_scale.exp()
+    if mixing.shape[-1]:
+        unit = mixing.unflatten(-1, (n, n)).tril(-1) + torch.eye(n, dtype=loc.dtype, device=loc.device)
+        root = unit * root[..., None, :]
+    return Posterior(loc, root, log_scale.sum(-1), noise)
+
+
 @register_kl(Posterior, Independent)
 def _divergence(posterior: Posterior, prior: Independent) -> Tensor:
     """Against independent latents, the marginals' divergences plus the posterior's total correlation."""
-    spread = posterior.stddev
-    marginals = kl_divergence(Normal(posterior.loc, spread), prior.base_dist).sum(-1)
-    return marginals if posterior.is_diagonal else marginals + spread.log().sum(-1) - posterior.log_volume
+    std = posterior.stddev
+    marginals = kl_divergence(Normal(posterior.loc, std), prior.base_dist).sum(-1)
+    return marginals if posterior.is_diagonal else marginals + std.log().sum(-1) - posterior.log_volume

@@ -6,48 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from ivae_da.data import as_float
+from ivae_da.data.scaling import Scaling
 from ivae_da.models.base import Model
-from ivae_da.models.prior import Prior, RefittedPrior
+from ivae_da.priors.conditional import Prior, RefittedPrior
 
 VALUES_AT_ONCE = 1 << 20
-
-
-class Scaling(nn.Module):
-    """An affine map that normalises vectors and is undone on decoding. It leaves images alone."""
-
-    mean: Tensor
-    matrix: Tensor
-    undo_matrix: Tensor
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        size = shape[0] if len(shape) == 1 else 0
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("matrix", torch.eye(size))
-        self.register_buffer("undo_matrix", torch.eye(size))
-
-    def fit(self, vectors: Tensor, method: str, latents: int) -> None:
-        if method == "none":
-            return
-        vectors = vectors.double()
-        spread = vectors.std(0, correction=0)
-        spread = torch.where(spread > 1e-6 * vectors.abs().amax(0), spread, 1.0)
-        matrix = torch.diag(1 / spread)
-        if method == "whiten":
-            values, directions = torch.linalg.eigh(torch.atleast_2d((vectors / spread).T.cov(correction=0)))
-            values, directions = values.flip(0), directions.flip(1)
-            # Directions beyond the latents hold mostly noise, which whitening would blow up.
-            least = values[:latents][-1].clamp_min(1e-6)
-            matrix = matrix @ directions / values.clamp_min(least).sqrt()
-        self.mean.copy_(vectors.mean(0))
-        self.matrix.copy_(matrix)
-        self.undo_matrix.copy_(matrix.inverse())
-
-    def forward(self, items: Tensor) -> Tensor:
-        return (items - self.mean) @ self.matrix if len(self.mean) else items
-
-    def undo(self, items: Tensor) -> Tensor:
-        return items @ self.undo_matrix + self.mean if len(self.mean) else items
+VALUES_BUDGET = 1 << 25
 
 
 class Axes(nn.Module):
@@ -84,6 +48,10 @@ class Representation(nn.Module):
     @property
     def prior(self) -> Prior:
         return self.refitted_prior or self.model.prior
+
+    def row_budget(self, most: int) -> int:
+        """How many items to hold as floats at once."""
+        return min(most, max(256, VALUES_BUDGET // torch.Size(self.shape).numel()))
 
     def prepare(self, items: Tensor) -> Tensor:
         """Stored items as the model takes them."""

@@ -1,70 +1,64 @@
-"""The VAE, as a Pyro model and guide. Its parameters live in the module, not in Pyro's global store."""
+"""The VAE whose prior is conditioned on the clean data point."""
 
-from typing import Any
+import math
+from typing import ClassVar
 
 import pyro
-import torch
-from pyro import poutine
 from torch import Tensor, nn
-from torch.distributions import kl_divergence
 
-from ivae_da.models.base import Model
-from ivae_da.models.layers import soft_clamp
-from ivae_da.models.noise import Noise
-from ivae_da.models.posterior import Posterior
-from ivae_da.models.prior import MAX_LOG_SCALE, Prior
+from ivae_da.data import Dataset
+from ivae_da.errors import UserError
+from ivae_da.models.base import Batch
+from ivae_da.models.builder import Builder
+from ivae_da.models.conditional import ConditionalBuilder
+from ivae_da.models.elbo import PyroModel, view_plates
+from ivae_da.models.noise import START_NOISE, Noise
+from ivae_da.models.posterior import Posterior, posterior_from
+from ivae_da.networks.base import Networks
+from ivae_da.networks.layers import Network
+from ivae_da.priors.conditional import Prior
 
-LOG_SCALE_START = -2.0  # a narrow first posterior lets the decoder see the latents from the first step
+MAX_FULL_COVARIANCE = 16
 
 
-class VAE(Model):
+class VAE(PyroModel):
     """z ~ p(z | x), a = decoder(z) + noise, with the guide q(z | a) seeing the view alone.
 
     Arguments:
         encoder: Gives n means and n log-scales, and for a full covariance n n more values.
     """
 
+    term_names: ClassVar = {"a": "reconstruction", "z": "divergence"}
+
     def __init__(
-        self, encoder: nn.Module, decoder: nn.Module, prior: Prior, noise: Noise, shape: tuple[int, ...]
+        self, encoder: nn.Module, decoder: nn.Module, noise: Noise, prior: Prior, shape: tuple[int, ...]
     ) -> None:
         super().__init__()
         self.encoder, self.decoder, self.prior, self.noise, self.shape = encoder, decoder, prior, noise, shape
         self.latents = self.code = prior.size
         self.noise_shape = (prior.size,)
 
-    def model(self, condition: Tensor, views: Tensor, noise: Tensor | None = None) -> None:
-        prior = self.prior(condition)
-        with pyro.plate("points", len(condition), dim=-1), pyro.plate("views", views.shape[1], dim=-2):
-            z = self.prior.to_raw(pyro.sample("z", prior))
+    def model(self, batch: Batch) -> None:
+        prior = self.prior(batch.condition)
+        with view_plates(batch):
+            z = self.prior.to_raw(self.sample_latents(prior))
             decoded = self.decoder(z.flatten(0, 1)).reshape(*z.shape[:2], -1)
-            pyro.sample("a", self.noise(decoded), obs=views.transpose(0, 1).flatten(2))
+            observed = batch.views.transpose(0, 1).flatten(2)
+            pyro.sample("a", self.noise(decoded), obs=observed)
 
-    def guide(self, condition: Tensor, views: Tensor, noise: Tensor | None = None) -> None:
-        outputs = self.encoder(views.flatten(0, 1)).unflatten(0, views.shape[:2]).transpose(0, 1)
-        posterior = self.posterior(outputs, None if noise is None else noise.transpose(0, 1))
+    def guide(self, batch: Batch) -> None:
+        outputs = self.encoder(batch.views.flatten(0, 1)).unflatten(0, batch.views.shape[:2]).transpose(0, 1)
+        posterior = posterior_from(outputs, self.latents, batch.noise.transpose(0, 1))
         if self.prior.basis is not None:
             posterior = posterior.times(self.prior.basis, self.prior.log_volume())
-        with pyro.plate("points", len(condition), dim=-1), pyro.plate("views", views.shape[1], dim=-2):
-            pyro.sample("z", posterior)
+        with view_plates(batch):
+            self.regularise(posterior, self.sample_latents(posterior))
 
-    def forward(self, condition: Tensor, views: Tensor, noise: Tensor) -> dict[str, Tensor]:
-        # Pyro's ELBO classes return one number and wait for the device, so read the traces directly.
-        guide: Any = poutine.trace(self.guide).get_trace(condition, views, noise)
-        sites: Any = poutine.trace(poutine.replay(self.model, guide)).get_trace(condition, views).nodes
-        return {
-            "reconstruction": -sites["a"]["fn"].log_prob(sites["a"]["value"]).mean(),
-            "divergence": kl_divergence(guide.nodes["z"]["fn"], sites["z"]["fn"]).mean(),
-        }
+    def sample_latents(self, distribution: pyro.distributions.TorchDistribution) -> Tensor:
+        return pyro.sample("z", distribution)
 
-    def posterior(self, outputs: Tensor, noise: Tensor | None = None) -> Posterior:
-        n = self.latents
-        loc, log_scale, mixing = outputs.split([n, n, outputs.shape[-1] - 2 * n], -1)
-        log_scale = soft_clamp(log_scale + LOG_SCALE_START, MAX_LOG_SCALE)
-        root = log_scale.exp()
-        if mixing.shape[-1]:
-            unit = mixing.unflatten(-1, (n, n)).tril(-1) + torch.eye(n, dtype=loc.dtype, device=loc.device)
-            root = unit * root[..., None, :]
-        return Posterior(loc, root, log_scale.sum(-1), noise)
+    def regularise(self, posterior: Posterior, z: Tensor) -> None:
+        """A subclass adds its penalties here, with `pyro.factor`."""
 
     def encode(self, items: Tensor) -> Tensor:
         return self.encoder(items)[:, : self.latents]
@@ -73,4 +67,29 @@ class VAE(Model):
         return self.decoder(z).reshape(-1, *self.shape)
 
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
-        return self.posterior(self.encoder(items)).times(matrix, 0.0).stddev.square().mean(0).sqrt()
+        return posterior_from(self.encoder(items), self.latents).times(matrix, 0.0).stddev.square().mean(0).sqrt()
+
+
+def autoencoder(builder: Builder, networks: Networks, extra_outputs: int = 0) -> tuple[Network, Network, Noise]:
+    """The encoder, decoder and noise of any VAE. Without a `noise` setting, the scale is learned."""
+    settings, n = builder.settings, builder.settings.latents
+    scales = 1 if builder.is_images else math.prod(builder.shape)
+    return (
+        Network(builder.encoder or builder.new_encoder(networks, 2 * n + extra_outputs), settings.amp),
+        Network(builder.decoder or builder.new_decoder(networks, n), settings.amp),
+        Noise(settings.likelihood, settings.noise or START_NOISE, scales if settings.noise is None else 0),
+    )
+
+
+class VAEBuilder(ConditionalBuilder):
+    def check(self, data: Dataset, own_views: bool) -> None:
+        if self.settings.prior == "views":
+            raise UserError("--prior views needs --model flow")
+        super().check(data, own_views)
+
+    def model(self, data: Dataset | None) -> VAE:
+        n, networks = self.settings.latents, self.networks(data)
+        full_covariance = not self.is_images and n <= MAX_FULL_COVARIANCE and self.encoder is None
+        parts = autoencoder(self, networks, n * n if full_covariance else 0)
+        prior = self.network_prior(networks, learn_basis=full_covariance and self.settings.axes == "likelihood")
+        return VAE(*parts, prior, self.shape)

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment import Policy
-from ivae_da.config import RIDGE
 from ivae_da.errors import UserError
 from ivae_da.moments.operator import by_pixel, operators
 from ivae_da.moments.quadrature import NODES
@@ -19,6 +18,8 @@ from ivae_da.moments.statistics import (
     require_images,
     second_moment,
 )
+from ivae_da.seeding import require_seed
+from ivae_da.settings import RIDGE
 
 
 @dataclass
@@ -102,6 +103,7 @@ def fit_sampled(
     """The same as `fit_expected`, with the mean over `samples` random views in place of the expectation."""
     if samples < 1:
         raise UserError(f"samples must be at least 1, not {samples}")
+    require_seed(seed)
     generator = torch.Generator().manual_seed(seed)
     second, cross = sampled_sums(images, targets, policy, samples, generator)
     return solve(second / samples, cross / samples, targets, ridge)

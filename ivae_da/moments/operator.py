@@ -9,8 +9,9 @@ from torch.nn import functional
 
 from ivae_da.augment import Policy
 from ivae_da.augment.colour import recolour
-from ivae_da.augment.grammar import COLOUR, GEOMETRY
-from ivae_da.augment.warp import Parameters, pixel_centres, source_map
+from ivae_da.augment.term import Parameters, Recolour, Warp
+from ivae_da.augment.terms import neutral_values, terms_among
+from ivae_da.augment.warp import source_places, warp_steps
 from ivae_da.errors import require_choice
 from ivae_da.moments.quadrature import quadrature
 
@@ -19,8 +20,7 @@ PIXELS_AT_ONCE = 1 << 16
 
 def bilinear_taps(parameters: Parameters, height: int, width: int, padding: str) -> tuple[Tensor, Tensor]:
     """The four input pixels that each output pixel reads and their weights, both (B, H W, 4)."""
-    maps = source_map(parameters, height, width)
-    places = maps.mT @ pixel_centres(height, width, maps.dtype, maps.device).T
+    places = source_places(warp_steps(parameters), height, width)
     axes = []
     for place, side in zip(places.unbind(1), (width, height)):
         place = place + (side - 1) / 2
@@ -40,9 +40,10 @@ def warp_matrix(parameters: Mapping[str, float], height: int, width: int, paddin
     Arguments:
         parameters: theta, as in {"rotate": 10, "translate_x": 0.1}.
     """
+    neutral = neutral_values(Warp)
     for name in parameters:
-        require_choice("warp parameter", name, GEOMETRY)
-    theta = {name: torch.tensor([value], dtype=torch.float64) for name, value in {**GEOMETRY, **parameters}.items()}
+        require_choice("warp parameter", name, neutral)
+    theta = {name: torch.tensor([value], dtype=torch.float64) for name, value in {**neutral, **parameters}.items()}
     columns, weights = bilinear_taps(theta, height, width, padding)
     pixels = height * width
     places = torch.stack([torch.arange(pixels).repeat_interleave(4), columns.flatten().long()])
@@ -79,7 +80,7 @@ def operators(policy: Policy, shape: tuple[int, ...], dtype: torch.dtype, nodes:
     for alternative in quadrature(policy, shape, nodes):
         for start in range(0, len(alternative.weights), step):
             block = {name: values[start : start + step] for name, values in alternative.parameters.items()}
-            taps = bilinear_taps(block, height, width, policy.padding) if block.keys() & GEOMETRY.keys() else None
+            taps = bilinear_taps(block, height, width, policy.padding) if terms_among(block, Warp) else None
             for i, weight in enumerate(alternative.weights[start : start + step].tolist()):
-                colour = {name: values[i] for name, values in block.items() if name in COLOUR}
+                colour = {term.name: block[term.name][i] for term in terms_among(block, Recolour)}
                 yield Operator(weight, alternative.noise, taps and (taps[0][i], taps[1][i].to(dtype)), colour)

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from ivae_da.augment import Policy
 from ivae_da.augment.distributions import Discrete, Distribution, Gaussian, Uniform, support
-from ivae_da.augment.grammar import GEOMETRY, Recipe
+from ivae_da.augment.grammar import Recipe
+from ivae_da.augment.term import Term, Warp
+from ivae_da.augment.terms import terms_among
 from ivae_da.errors import UserError
 
 NODES = 1024
@@ -34,6 +36,9 @@ def quadrature(policy: Policy, shape: tuple[int, ...], nodes: int = NODES) -> li
     policy.require_fits(shape)
     if nodes < 1:
         raise UserError(f"nodes must be at least 1, not {nodes}")
+    for term in terms_among(policy.parameters, Term):
+        if not term.linear:
+            raise UserError(f"{term.name} is not linear in the image, so it has no analytic moments; leave it out")
     result = []
     for seed, recipe in enumerate(policy.recipes):
         transform = {name: distribution for name, distribution in recipe.items() if name != "noise"}
@@ -44,7 +49,7 @@ def quadrature(policy: Policy, shape: tuple[int, ...], nodes: int = NODES) -> li
 
 
 def _recipe_nodes(recipe: Recipe, shape: tuple[int, ...], nodes: int, seed: int) -> tuple[dict[str, Tensor], Tensor]:
-    on_grid = recipe.keys() & GEOMETRY.keys() <= KEEPS_PIXEL_GRID
+    on_grid = {term.name for term in terms_among(recipe, Warp)} <= KEEPS_PIXEL_GRID
     rules = {name: rule for name in recipe if (rule := _exact_rule(name, recipe[name], shape, on_grid))}
     if len(rules) < len(recipe) or _grid_size(rules) > MAX_GRID_FACTOR * nodes:
         rules = {name: rule for name, rule in rules.items() if isinstance(recipe[name], Discrete)}

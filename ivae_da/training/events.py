@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -18,28 +18,22 @@ SPRITE_SIDE = 32
 
 
 class EventLog:
-    """Starts a new event file that holds the earlier files' events up to `step`, each once."""
+    """Cuts the earlier event files back to `step`, and goes on in a new one.
+
+    A running TensorBoard stalls if the file that it follows is deleted, so the earlier files stay. It forgets
+    the steps that were cut when it reads that a session has started again.
+    """
 
     def __init__(self, folder: Path, step: int) -> None:
         earlier = sorted(folder.glob("events.out.tfevents.*"))
-        kept = {}
         for path in earlier:
-            for record in RawEventFileLoader(str(path)).Load():
-                event = Event.FromString(record)
-                if event.summary.value and event.step <= step:
-                    kept[event.step, event.summary.value[0].tag] = record
+            events = map(Event.FromString, RawEventFileLoader(str(path)).Load())
+            _write_events(path, [event for event in events if event.step <= step])
         number = max((int(path.suffix[1:]) for path in earlier if path.suffix[1:].isdigit()), default=0) + 1
         self.path = folder / f"events.out.tfevents.{int(time.time())}.{number:04d}"
-        # TensorBoard reads any file with "tfevents" in its name, so the unfinished copy must not have it.
-        with atomic_write(folder / "events") as file:
-            for record in [
-                Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString(),
-                *kept.values(),
-            ]:
-                RecordWriter(file).write(record)
-        (folder / "events").replace(self.path)
-        for path in earlier:
-            path.unlink()
+        start = Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START))
+        # TensorBoard takes the first start that it sees for the run's beginning, and forgets nothing then.
+        _write_events(self.path, [Event(wall_time=time.time(), file_version="brain.Event:2"), start, start])
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         self._append(step, [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
@@ -52,6 +46,14 @@ class EventLog:
             for value in values:
                 event = Event(wall_time=time.time(), step=step, summary=Summary(value=[value]))
                 RecordWriter(file).write(event.SerializeToString())
+
+
+def _write_events(path: Path, events: list[Event]) -> None:
+    # TensorBoard reads any file with "tfevents" in its name, so the unfinished copy must not have it.
+    with atomic_write(path.with_name("events")) as file:
+        for event in events:
+            RecordWriter(file).write(event.SerializeToString())
+    path.with_name("events").replace(path)
 
 
 def _image(png: bytes) -> Summary.Image:

@@ -3,23 +3,26 @@
 import copy
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from ivae_da.augment.pairs import Pairs
+from ivae_da.axes import fit_axes
+from ivae_da.checks.summary import TOP, Summary, held_out_rows, spectrum, summarise
 from ivae_da.errors import TrainingStopped, UserError
 from ivae_da.figures.canvas import save
 from ivae_da.figures.examples import preview_figure
-from ivae_da.identify.axes import fit_axes
-from ivae_da.identify.summary import TOP, Summary, held_out_rows, spectrum, summarise
-from ivae_da.models.build import Blueprint
+from ivae_da.figures.text import save_key
+from ivae_da.models.builder import Builder
 from ivae_da.models.representation import Representation
+from ivae_da.runs.folder import RunFolder
+from ivae_da.runs.record import RunRecord
 from ivae_da.seeding import seeded
+from ivae_da.training.devices import describe, prepare_device
 from ivae_da.training.events import EventLog, write_projector
-from ivae_da.training.folder import RunFolder
 from ivae_da.training.loop import Loop
 from ivae_da.training.monitor import Monitor
-from ivae_da.training.record import RunRecord
-from ivae_da.training.team import Team
+from ivae_da.training.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
 
 PROJECTED = 2500
@@ -27,38 +30,40 @@ PROJECTED = 2500
 
 def train(
     record: RunRecord,
-    blueprint: Blueprint,
+    builder: Builder,
     pairs: Pairs,
-    team: Team,
+    group: ProcessGroup,
     folder: RunFolder | None,
     resume: bool,
     quiet: bool,
 ) -> tuple[Representation, Summary]:
-    """Only the team's leader has a `folder`."""
+    """Only the group's leader has a `folder`."""
     config, data = record.config, pairs.data
+    device = prepare_device(config, data.shape, group)
     with ExitStack() as stack:
-        representation = blueprint.build(data)
+        representation = builder.build(data)
         untrained = copy.deepcopy(representation)
-        fit_axes(untrained, pairs, "raw" if config.axes == "raw" else "principal")
+        fit_axes(untrained, pairs, replace(config, axes="raw" if config.axes == "raw" else "principal"))
         initial_spectrum = spectrum(untrained, data)
-        trainer = Trainer(representation, pairs, config, team)
+        trainer = Trainer(representation, pairs, config, group, device)
         with seeded(0, trainer.device):
             trainer.batch()  # a faulty augment of the user's should fail before a folder is made
         if not quiet:
-            print(data.describe(), file=sys.stderr)
-        state = team.as_leader(lambda: _claim(stack, folder, record, trainer, resume))
-        if state and not team.leads:
+            print(f"{data.describe()}\n  device: {describe(device, group)}", file=sys.stderr)
+        state = group.as_leader(lambda: _claim(stack, folder, record, trainer, resume))
+        if state and not group.leads:
             trainer.restore(state)
         try:
             monitor = None
             if folder:
                 preview = save(preview_figure(data), folder.figures / "preview.png")
-                monitor = Monitor(EventLog(folder.events, trainer.step), pairs, initial_spectrum)
+                save_key(data.classes, folder.figures)
+                monitor = Monitor(EventLog(folder.events, trainer.step), builder, pairs, initial_spectrum)
                 if not quiet:
                     print(f"  preview: {preview}", file=sys.stderr)
             Loop(trainer, folder, monitor, quiet).run()
             representation = representation.cpu().eval()
-            fit_axes(representation, pairs, config.given("axes"), config.steps)
+            fit_axes(representation, pairs, config)
             summary = summarise(representation, data, initial_spectrum)
             if folder:
                 folder.write_weights(representation, summary)
@@ -83,13 +88,17 @@ def _claim(
     if not resume:
         folder.require_unused()
         folder.write_record(record)
-    elif folder.checkpoint.exists():
+        return None
+    state = None
+    if folder.checkpoint.exists():
         with folder.reading_checkpoint() as state:
             trainer.restore(state)
-        return state
     elif folder.weights.exists():
         raise UserError(f"{folder.path} is finished and has no {folder.checkpoint.name}; there is nothing to resume")
-    return None
+    stored = folder.read_record()
+    if (stored.data, stored.options) != (record.data, record.options):  # the data has moved
+        folder.write_record(replace(record, config=stored.config))
+    return state
 
 
 def _project(folder: RunFolder, representation: Representation, pairs: Pairs) -> None:
@@ -98,5 +107,5 @@ def _project(folder: RunFolder, representation: Representation, pairs: Pairs) ->
     names = data.file_names or range(len(data.x))
     labels = [str(names[row]) if data.y is None else data.classes[data.y[row]] for row in rows.tolist()]
     write_projector(
-        folder.events, representation.encode(data.x[rows])[:, :TOP].numpy(), data.items(rows).numpy(), labels
+        folder.events, representation.encode(data.take(rows))[:, :TOP].numpy(), data.items(rows).numpy(), labels
     )

@@ -12,8 +12,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ivae_da.errors import TrainingStopped
+from ivae_da.runs.folder import RunFolder
 from ivae_da.seeding import seeded
-from ivae_da.training.folder import RunFolder
 from ivae_da.training.monitor import Monitor
 from ivae_da.training.trainer import Trainer
 
@@ -39,7 +39,7 @@ def caught_signals() -> Iterator[list[int]]:
 
 
 class Loop:
-    """Only the team's leader has a `folder`, and only with a folder is there a `monitor`."""
+    """Only the group's leader has a `folder`, and only with a folder is there a `monitor`."""
 
     def __init__(self, trainer: Trainer, folder: RunFolder | None, monitor: Monitor | None, quiet: bool) -> None:
         self.trainer, self.folder, self.monitor = trainer, folder, monitor
@@ -63,7 +63,7 @@ class Loop:
             self._save()
             while trainer.progress < 1:
                 self.pending.append(trainer.advance())
-                trainer.seconds, stop = trainer.team.largest(time.monotonic() - started, max(signals, default=0))
+                trainer.seconds, stop = trainer.group.largest(time.monotonic() - started, max(signals, default=0))
                 saves = stop or trainer.progress == 1 or trainer.seconds - self.saved_at >= CHECKPOINT_SECONDS
                 if saves or trainer.step % LOG_STEPS == 0:
                     self._log()
@@ -76,11 +76,11 @@ class Loop:
 
     def _log(self) -> None:
         trainer, names = self.trainer, list(self.pending[0])
-        terms = trainer.team.mean(torch.stack([torch.stack(list(step.values())) for step in self.pending]))
+        terms = trainer.group.mean(torch.stack([torch.stack(list(step.values())) for step in self.pending]))
         broken = (~terms.isfinite().all(1)).nonzero()
         if len(broken):
             self._diverged(trainer.step - len(terms) + int(broken[0]) + 1)
-        rate = len(terms) * trainer.config.given("batch_size") / max(trainer.seconds - self.logged_at, 1e-9)
+        rate = len(terms) * trainer.settings.batch_size / max(trainer.seconds - self.logged_at, 1e-9)
         self.pending, self.logged_at = [], trainer.seconds
         self.bar.set_postfix_str(
             f"step {trainer.step}, loss {terms.sum(1).mean():.4g}, {rate:,.0f} views/s", refresh=False

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment.pairs import Pairs
+from ivae_da.axes import fit_axes
+from ivae_da.checks.ranks import informative_in_prior_axes, measure_ranks
+from ivae_da.checks.summary import TOP, summarise
 from ivae_da.data import as_float
 from ivae_da.figures.canvas import as_tiles, mosaic, render
 from ivae_da.figures.plots import spectrum_figure
 from ivae_da.figures.traversals import traverse
 from ivae_da.identify.agreement import MIN_ROWS, mcc
-from ivae_da.identify.axes import fit_axes, row_budget
-from ivae_da.identify.conditions import informative_in_prior_axes, measure_ranks
-from ivae_da.identify.summary import TOP, summarise
+from ivae_da.models.builder import Builder
 from ivae_da.models.representation import Representation
 from ivae_da.seeding import seeded
 from ivae_da.training.events import EventLog, as_png
@@ -24,14 +25,15 @@ from ivae_da.training.trainer import Trainer
 
 ROWS = 2000
 HELD_OUT_STEPS = 250
+AXES_STEPS = 100
 SHOWN = 12
 TRAVERSED = 4
 
 
 class Monitor:
-    def __init__(self, log: EventLog, pairs: Pairs, initial_spectrum: Tensor) -> None:
+    def __init__(self, log: EventLog, builder: Builder, pairs: Pairs, initial_spectrum: Tensor) -> None:
         data = pairs.data
-        self.log, self.initial_spectrum = log, initial_spectrum
+        self.log, self.builder, self.initial_spectrum = log, builder, initial_spectrum
         self.pairs = replace(pairs, data=replace(data, train=data.pick("train", ROWS), test=data.pick("test", ROWS)))
         self.previous: Tensor | None = None
 
@@ -44,22 +46,18 @@ class Monitor:
 
     @torch.no_grad()
     def _held_out_terms(self, trainer: Trainer) -> dict[str, float]:
-        device = trainer.device
-        with seeded(0, device):
-            rows = self.pairs.data.test[: 2 * trainer.points].to(device)
-            condition, views = trainer.pairs.draw(rows, trainer.config.given("views"), trainer.representation.prepare)
-            noise = torch.randn(*views.shape[:2], *trainer.model.noise_shape, device=device)
-            terms = trainer.model.eval()(condition, views, noise)
+        with seeded(0, trainer.device):
+            terms = trainer.model.eval()(trainer.batch_of(self.pairs.data.test[: 2 * trainer.points]))
         trainer.model.train()
         return {name: float(term) for name, term in terms.items()}
 
     def snapshot(self, trainer: Trainer) -> None:
         model, data = copy.deepcopy(trainer.representation).cpu().eval(), self.pairs.data
         with seeded(0):
-            fit_axes(model, self.pairs, trainer.config.given("axes"), steps=100)
+            fit_axes(model, self.pairs, replace(self.builder.settings, steps=AXES_STEPS, minutes=None))
             summary = summarise(model, data, self.initial_spectrum)
             ranks = measure_ranks(
-                model, self.pairs, informative_in_prior_axes(model, self.pairs), trainer.config.condition, 1
+                model, self.pairs, informative_in_prior_axes(model, self.pairs), self.builder.condition, 1
             )
             values = {f"rank/{name}": float(rank.effective) for name, rank in vars(ranks).items() if rank}
             values |= {
@@ -69,19 +67,19 @@ class Monitor:
             self.log.scalars(trainer.step, values | self._agreement(model))
 
             rows = data.test[:SHOWN]
-            items, views = data.items(rows), self.pairs.draw(rows, 1, as_float)[1][:, 0]
-        traversal = traverse(model, summary.centres, summary.spreads, range(min(TRAVERSED, len(summary.spectrum))))
+            items, views = data.items(rows), self.pairs.draw(rows, 1, as_float).views[:, 0]
+        traversal = traverse(model.decode, summary.centres, summary.stds, range(min(TRAVERSED, len(summary.spectrum))))
         pictures = {f"traversals/latent_{i + 1}": traversal.grid(i) for i in traversal.latents}
         pictures["data/augmented_pairs"] = _above(items, views)
-        pictures["data/reconstructions"] = _above(views, model.reconstruct(views, model.model.code))
+        pictures["data/reconstructions"] = _above(views, model.reconstruct(views, self.builder.settings.latents))
         pngs = {tag: as_png(picture) for tag, picture in pictures.items()}
-        self.log.pictures(trainer.step, pngs | {"latents/spectrum": render(spectrum_figure(summary))})
+        self.log.pictures(trainer.step, pngs | {"latents/spectrum": render(spectrum_figure(*summary.curves()))})
 
     def _agreement(self, model: Representation) -> dict[str, float]:
         """MCC with the last snapshot, which shows the latents settling, and with the true latents if known."""
         data = self.pairs.data
-        rows = data.test[: row_budget(model, ROWS)]
-        z = model.encode(data.x[rows] if data.a is None else data.a[rows, 0])[:, :TOP]
+        rows = data.test[: model.row_budget(ROWS)]
+        z = model.encode(data.take(rows) if data.a is None else data.a[rows, 0])[:, :TOP]
         references = {"previous": self.previous, "truth": None if data.z is None else data.z[rows, 0]}
         self.previous = z
         values: dict[str, float] = {}

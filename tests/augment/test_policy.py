@@ -7,8 +7,10 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as reference
 
 from ivae_da import Policy, UserError
-from ivae_da.augment.grammar import TERMS
+from ivae_da.augment import terms
 from ivae_da.identify import image_factors
+
+TERMS = sorted({*(term.name for term in terms.TERMS), *terms.SHORTHANDS})
 
 
 def dot(row, column, height=21, width=31):
@@ -113,3 +115,18 @@ def test_random_text_is_refused_or_gives_finite_views():
         accepted += 1
         assert policy(torch.rand(3, 3, 8, 9)).isfinite().all(), text
     assert 20 < accepted < 480
+
+
+@pytest.mark.parametrize("term", ["brightness", "contrast", "saturation"])
+def test_a_factor_written_as_one_number_stops_at_zero(term):
+    drawn = Policy(f"{term}=1.5").draw(5000)[term]
+    assert 0 <= drawn.min() < 0.01 and 2.49 < drawn.max() <= 2.5
+
+
+def test_normal_draws_need_no_operation_that_mps_lacks(monkeypatch):
+    levels = torch.linspace(0.001, 0.999, 99)
+    expected = 2 + 3 * torch.special.ndtri(levels)
+    monkeypatch.delattr(torch.special, "ndtri")
+    torch.testing.assert_close(
+        Policy("rotate=normal(2;3)").recipes[0]["rotate"].quantile(levels), expected, atol=1e-4, rtol=0
+    )

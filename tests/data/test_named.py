@@ -1,7 +1,9 @@
 import hashlib
 import io
 import threading
+import urllib.request
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
@@ -10,8 +12,9 @@ import torch
 from torchvision.datasets import EMNIST, MNIST, FashionMNIST
 
 from ivae_da import UserError, load_data
-from ivae_da.data.idx import EMNIST_CLASSES
-from tests.helpers import idx_files, strokes
+from ivae_da.data.readers.idx import EMNIST_CLASSES
+from ivae_da.version import VERSION
+from tests.helpers import TINY_FLAGS, idx_files, strokes
 
 X = strokes(66, 12, 10)["x"]
 COUNTS = {"digits": 10, "mnist": 10, "letters": 26, "balanced": 47, "bymerge": 47, "byclass": 62}
@@ -34,6 +37,8 @@ def served(monkeypatch):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            if self.headers["User-Agent"] != f"ivae_da/{VERSION}":
+                return self.send_error(403)
             if self.path[1:] not in files:
                 return self.send_error(404)
             self.send_response(200)
@@ -51,8 +56,7 @@ def served(monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("split", COUNTS)
-def test_emnist_downloads_once_and_loads_upright_with_its_classes(split, served, tmp_path, monkeypatch):
+def serve_emnist(split, served, cache, monkeypatch):
     labels = np.arange(len(X)) % COUNTS[split] + (split == "letters")
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as zipped:
@@ -60,7 +64,28 @@ def test_emnist_downloads_once_and_loads_upright_with_its_classes(split, served,
             zipped.writestr(name, content)
     served["gzip.zip"] = archive.getvalue()
     monkeypatch.setattr(EMNIST, "md5", md5(archive.getvalue()))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+
+
+def test_the_main_command_runs_from_download_to_traversal_sheet(served, tmp_path, monkeypatch, cli):
+    serve_emnist("digits", served, tmp_path, monkeypatch)
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        urllib.request.urlopen(EMNIST.url)
+    cli("train", "--data", "emnist-digits", "--steps", 2, "--out", tmp_path / "run", *TINY_FLAGS)
+    assert (tmp_path / "run" / "figures" / "sheet-1.png").exists()
+
+
+def test_processes_that_start_together_download_once(served, tmp_path, monkeypatch):
+    serve_emnist("digits", served, tmp_path, monkeypatch)
+    opened, urlopen = [], urllib.request.urlopen
+    monkeypatch.setattr(urllib.request, "urlopen", lambda *given, **named: opened.append(1) or urlopen(*given, **named))
+    with ThreadPoolExecutor(4) as pool:
+        assert len({data.fingerprint for data in pool.map(load_data, ["emnist-digits"] * 4)}) == len(opened) == 1
+
+
+@pytest.mark.parametrize("split", COUNTS)
+def test_emnist_downloads_once_and_loads_upright_with_its_classes(split, served, tmp_path, monkeypatch):
+    serve_emnist(split, served, tmp_path, monkeypatch)
     load_data(f"emnist-{split}")
     served.clear()
     data = load_data(f"emnist-{split}")
@@ -82,7 +107,7 @@ def test_a_failed_download_says_what_to_do_and_is_not_cached(name, source, first
         served.update({file: b"<html>" if fault == "web page" else content[:-9] for file, content in files.items()})
     with pytest.raises(UserError, match=r"download failed.*Put train-images.* by hand"):
         load_data(name, data_dir=tmp_path)
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".lock"]
     served.update(files)
     data = load_data(name, data_dir=tmp_path)
     assert np.array_equal(data.x[:, 0], X)

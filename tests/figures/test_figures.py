@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 import ivae_da
+from ivae_da.checks.findings import Check
 from ivae_da.cli.parser import build_parser
 from ivae_da.figures import plots, report
 from ivae_da.figures.traversals import Traversal
-from ivae_da.identify.findings import Check
 from tests.helpers import TINY, strokes
 
 NASTY = ['<img src=x onerror="window.injected=1">', "$\\oops{$ </style> {{ 7 * 7 }}"]

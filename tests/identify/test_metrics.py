@@ -5,7 +5,6 @@ from scipy.linalg import hadamard
 from torch import nn
 
 from ivae_da import UserError, identify
-from ivae_da.identify.axes import principal_axes
 from ivae_da.identify.ranks import injectivity_rank
 
 RANDOM = np.random.default_rng(0)
@@ -84,11 +83,9 @@ def test_a_decoder_that_ignores_a_latent_is_not_injective():
 
 
 def test_principal_axes_do_not_depend_on_the_raw_axes():
-    z, mixing = torch.tensor(Z) * torch.arange(8, 0, -1), torch.randn(8, 8).double()
-    metric = mixing.inverse() @ mixing.inverse().T  # of the decoder that undoes the mixing
-    torch.testing.assert_close(
-        (z @ mixing @ principal_axes(z @ mixing, metric)).abs(), (z @ principal_axes(z, torch.eye(8).double())).abs()
-    )
+    z, mixing = torch.tensor(Z).float() * torch.arange(8, 0, -1), torch.eye(8) + 0.3 * torch.randn(8, 8)
+    found = (z @ mixing).numpy() @ identify.principal_axes(z @ mixing, lambda mixed: mixed @ mixing.inverse())
+    np.testing.assert_allclose(abs(found), abs(z @ torch.linalg.eigh(z.T.cov()).eigenvectors.flip(1)), atol=0.03)
 
 
 @pytest.mark.parametrize("light", [False, True])

@@ -6,7 +6,8 @@ import pytest
 import torch
 from torch.autograd.functional import jacobian
 
-from tests.helpers import build, randomise
+from ivae_da.models.base import Batch
+from tests.helpers import build, fit, held_out_loss, randomise, strokes
 
 CASES = {
     "2 values": ((2,), {"condition": "none"}),
@@ -61,7 +62,7 @@ def test_the_likelihood_is_a_density():
 
 def test_the_loss_is_the_exact_likelihood_of_a_pyro_distribution():
     flow, x = randomise(fresh_flow((1, 8, 8), {"latents": 4}), 0.05), torch.rand(3, 1, 8, 8).double()
-    loss = sum(flow(x, x[:, None], torch.zeros(3, 1, 1, 8, 8)).values())
+    loss = sum(flow(Batch(x, x[:, None], {}, torch.zeros(3, 1, 1, 8, 8))).values())
     z = flow.encode(x)
     rest = dist.Laplace(flow.rest_centre, flow.rest(flow.rest_centre).scale)
     torch.testing.assert_close(loss, -(flow.prior(x).log_prob(z[:, :4]) + rest.log_prob(z[:, 4:]).sum(1)).mean())
@@ -75,3 +76,20 @@ def test_a_prior_from_views_is_a_differentiable_function_of_x():
     x = torch.rand(2, 1, 8, 8).double().requires_grad_()
     torch.testing.assert_close(prior.natural_parameters(x)[1:], prior.natural_parameters(x[1:]))
     assert torch.autograd.gradcheck(prior.natural_parameters, x, fast_mode=True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"architecture": "gin", "condition": "label", "latents": None},
+        {"prior": "views"},
+        {"preset": "paper", "latents": None},
+    ],
+    ids=["GIN", "views prior", "both"],
+)
+def test_the_other_flows_learn(settings):
+    data = strokes(100, 8, 8)
+    before, after = (
+        held_out_loss(fit(data, model="flow", steps=steps, learning_rate=0.004, **settings), data) for steps in (0, 80)
+    )
+    assert after < before - 10

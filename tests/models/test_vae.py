@@ -5,15 +5,16 @@ from pyro.infer import Trace_ELBO, TraceMeanField_ELBO
 from torch.distributions import Laplace, Normal
 
 import ivae_da
-from ivae_da.models.families import FAMILIES
+from ivae_da.models.base import Batch
 from ivae_da.models.noise import Residual
+from ivae_da.priors.families import FAMILIES
 from tests.helpers import TINY, build, randomise, strokes, vectors
 
 
 def batch_for(source, points, views=1, **settings):
     representation, pairs, _ = build(source, latents=3, width=8, **settings)
     vae = randomise(representation.model, 0.1)
-    return vae, (*pairs.draw(torch.arange(points), views, representation.prepare), torch.randn(points, views, 3))
+    return vae, Batch(*pairs.draw(torch.arange(points), views, representation.prepare), torch.randn(points, views, 3))
 
 
 @pytest.mark.parametrize("points", [1, 3, 5])
@@ -21,9 +22,9 @@ def batch_for(source, points, views=1, **settings):
 def test_the_terms_sum_to_pyros_elbo_with_validation_on(source, points):
     vae, batch = batch_for(source, points, views=2)
     with pyro.validation_enabled(True):
-        loss = sum(vae(*batch).values())
+        loss = sum(vae(batch).values())
         loss.backward()
-        expected = TraceMeanField_ELBO(max_plate_nesting=2).loss(vae.model, vae.guide, *batch) / (2 * points)
+        expected = TraceMeanField_ELBO(max_plate_nesting=2).loss(vae.model, vae.guide, batch) / (2 * points)
     assert loss.item() == pytest.approx(expected, rel=1e-5)
     assert all(parameter.grad.isfinite().all() for parameter in vae.parameters())
 
@@ -31,10 +32,10 @@ def test_the_terms_sum_to_pyros_elbo_with_validation_on(source, points):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("source", [strokes(20), vectors()], ids=["diagonal", "full covariance"])
 def test_the_exact_divergence_agrees_with_sampling(source, family):
-    vae, (condition, views, noise) = batch_for(source, 2, views=10_000, family=family)
+    vae, batch = batch_for(source, 2, views=10_000, family=family)
     with torch.no_grad():
-        sampled = Trace_ELBO(max_plate_nesting=2).loss(vae.model, vae.guide, condition, views, noise) / 20_000
-        assert float(sum(vae(condition, views, noise).values())) == pytest.approx(sampled, abs=0.05)
+        sampled = Trace_ELBO(max_plate_nesting=2).loss(vae.model, vae.guide, batch) / 20_000
+        assert float(sum(vae(batch).values())) == pytest.approx(sampled, abs=0.05)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

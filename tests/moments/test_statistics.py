@@ -6,7 +6,8 @@ from scipy.signal import convolve2d
 from scipy.stats import norm, uniform
 
 from ivae_da import UserError, moments
-from ivae_da.augment.grammar import GEOMETRY
+from ivae_da.augment.term import Warp
+from ivae_da.augment.terms import neutral_values
 from ivae_da.moments import Policy
 
 POLICIES = [
@@ -34,7 +35,7 @@ def test_the_sparse_matrix_is_the_samplers_warp(seed, padding):
     height, width = random.integers(8, 20, 2).tolist()
     policy = Policy("flip=0.5,vflip=0.5,crop=0.6:1,zoom=0.3,shear=20,rotate=180,translate=0.3", padding)
     theta = {name: values.double() for name, values in policy.draw(1, torch.Generator().manual_seed(seed)).items()}
-    assert theta.keys() == GEOMETRY.keys()
+    assert theta.keys() == neutral_values(Warp).keys()
     image = torch.rand(1, 1, height, width, dtype=torch.float64)
     matrix = moments.warp_matrix({name: float(value) for name, value in theta.items()}, height, width, padding)
     assert matrix.is_sparse and matrix.values().numel() <= 4 * height * width

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import ivae_da
-from ivae_da.training.team import Team
+from ivae_da.training.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
 from tests.helpers import TINY, build, logged_steps, strokes, vectors
 from tests.training.two_processes import CASES, gradients
@@ -36,7 +36,7 @@ def test_two_processes_match_one_and_resume(strokes_file, tmp_path, monkeypatch)
     subprocess.run([*torchrun, *worker], check=True, cwd=Path(__file__).parents[2], timeout=240)
 
     for shared, settings in zip(torch.load(tmp_path / "gradients.pt"), CASES, strict=True):
-        torch.testing.assert_close(shared, gradients(Team(), settings), rtol=1e-3, atol=1e-4)
+        torch.testing.assert_close(shared, gradients(ProcessGroup(), settings), rtol=1e-3, atol=1e-4)
     assert (tmp_path / "resumed-0" / "weights.safetensors").read_bytes() == (
         tmp_path / "unbroken" / "weights.safetensors"
     ).read_bytes()
@@ -49,8 +49,7 @@ def test_two_processes_match_one_and_resume(strokes_file, tmp_path, monkeypatch)
 def test_a_step_never_reads_a_value_from_the_device(model, source, monkeypatch):
     """Tensors on the meta device have no values, so any read, or any tensor left on the CPU, raises."""
     monkeypatch.setattr("ivae_da.training.trainer.reseed", lambda *_: None)
-    monkeypatch.setattr("ivae_da.training.trainer.choose_device", lambda _: torch.device("meta"))
-    trainer = Trainer(*build(source, model=model, **TINY), Team())
+    trainer = Trainer(*build(source, model=model, **TINY), ProcessGroup(), torch.device("meta"))
     trainer.optimiser = torch.optim.SGD(trainer.parameters)
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: None)
     with pyro.validation_enabled(False):
@@ -75,7 +74,7 @@ def test_training_in_mixed_precision_learns(device, model):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @pytest.mark.parametrize("model", ["vae", "flow"])
 def test_a_cuda_step_does_not_synchronise(model):
-    trainer = Trainer(*build(strokes(40), model=model, device="cuda", **TINY), Team())
+    trainer = Trainer(*build(strokes(40), model=model, **TINY), ProcessGroup(), torch.device("cuda"))
     with pyro.validation_enabled(False):
         trainer.advance()
         torch.cuda.set_sync_debug_mode("error")

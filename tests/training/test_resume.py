@@ -6,13 +6,15 @@ import sys
 
 import pytest
 import torch
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import ivae_da
-from ivae_da import Run, TrainingStopped, UserError
+from ivae_da import TrainingStopped, UserError
+from ivae_da.runs.folder import RunFolder
 from ivae_da.training import loop
-from ivae_da.training.folder import RunFolder
+from ivae_da.training.events import EventLog
 from ivae_da.training.trainer import Trainer
-from tests.helpers import TINY, TINY_FLAGS, logged_steps
+from tests.helpers import TINY, TINY_FLAGS, logged_steps, strokes
 
 SETTINGS = {**TINY, "steps": 160, "quiet": True}
 # Saves at step 60, logs step 100, and is killed halfway through writing the checkpoint of step 120.
@@ -30,10 +32,7 @@ trainer.Trainer.advance = watched
 main(sys.argv[1:])
 """
 
-
-@pytest.fixture(autouse=True)
-def no_figures(monkeypatch):
-    monkeypatch.setattr(Run, "draw_figures", lambda *_: [])
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def at_step(monkeypatch, step, action):
@@ -84,7 +83,7 @@ def test_a_signal_saves_and_stops(number, strokes_file, tmp_path, monkeypatch):
     with pytest.raises(UserError, match="latents is 3"):
         ivae_da.fit(out=out, resume=True, latents=4)
     with pytest.raises(UserError, match="not the data that this run started on"):
-        ivae_da.fit(torch.rand(50, 12, 12), out=out, resume=True)
+        ivae_da.fit(strokes(50)["x"], out=out, resume=True)
 
 
 def test_a_nan_names_its_step_and_keeps_the_last_good_checkpoint(strokes_file, tmp_path, monkeypatch):
@@ -108,7 +107,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(strokes_file, tmp_path, monk
 
 
 def test_a_second_trainer_on_the_same_run_is_refused(trained):
-    with RunFolder(trained).locked(), pytest.raises(UserError, match="another process"):
+    with RunFolder(trained).locked(), pytest.raises(UserError, match=r"another process.*delete .*\.lock"):
         ivae_da.fit(out=trained, resume=True)
 
 
@@ -120,3 +119,17 @@ def test_a_budget_in_minutes_ends_by_the_clock(strokes_file, tmp_path, monkeypat
     monkeypatch.setattr(loop, "SNAPSHOTS", 1)
     ivae_da.fit(strokes_file, out=tmp_path, **{**SETTINGS, "steps": None, "minutes": 2})
     assert saves == [0, 30, 60, 90, 120]
+
+
+def test_a_running_tensorboard_follows_a_resumed_run(tmp_path):
+    def log(first, last, value):
+        events = EventLog(tmp_path, first - 1)
+        for step in range(first, last + 1):
+            events.scalars(step, {"loss": value})
+
+    log(1, 9, 1.0)
+    running = EventAccumulator(str(tmp_path), tensor_size_guidance={"scalars": 0}).Reload()
+    log(4, 6, 2.0)
+    for board in (running, EventAccumulator(str(tmp_path), tensor_size_guidance={"scalars": 0})):
+        shown = [(event.step, event.tensor_proto.float_val[0]) for event in board.Reload().Tensors("loss")]
+        assert shown == [(1, 1), (2, 1), (3, 1), (4, 2), (5, 2), (6, 2)]

@@ -9,17 +9,17 @@ from unittest.mock import patch
 import torch
 
 import ivae_da
-from ivae_da.training.team import joined_team
+from ivae_da.training.processes import joined_group
 from ivae_da.training.trainer import Trainer
 from tests.helpers import TINY, build, randomise, strokes
 
 CASES = [{"model": "vae"}, {"model": "flow"}, {"model": "flow", "prior": "views"}]
 
 
-def gradients(team, settings):
+def gradients(group, settings):
     torch.manual_seed(0)
     representation, pairs, config = build(strokes(40), device="cpu", **TINY, **settings)
-    trainer = Trainer(randomise(representation, 0.05), pairs, config, team)
+    trainer = Trainer(randomise(representation, 0.05), pairs, config, group, torch.device("cpu"))
     trainer.advance()
     return [parameter.grad for parameter in trainer.parameters]
 
@@ -28,19 +28,19 @@ def main(data, folder):
     settings, advance = {**TINY, "steps": 20, "device": "cpu", "quiet": True}, Trainer.advance
 
     def interrupted(trainer):
-        if trainer.step == 6 and not trainer.team.leads:
+        if trainer.step == 6 and not trainer.group.leads:
             signal.raise_signal(signal.SIGTERM)
         return advance(trainer)
 
-    with joined_team() as team:
-        found = [gradients(team, case) for case in CASES]
+    with joined_group() as group:
+        found = [gradients(group, case) for case in CASES]
         unbroken = ivae_da.fit(data, **settings)
         # A folder for each rank stands for machines that share no disk.
-        out = folder / f"resumed-{team.rank}"
+        out = folder / f"resumed-{group.rank}"
         with patch.object(Trainer, "advance", interrupted), suppress(ivae_da.TrainingStopped):
             ivae_da.fit(data, out=out, **settings)
         ivae_da.fit(out=out, resume=True, quiet=True)
-        if team.leads:
+        if group.leads:
             torch.save(found, folder / "gradients.pt")
             unbroken.save(folder / "unbroken")
 

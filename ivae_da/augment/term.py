@@ -1,0 +1,68 @@
+"""What a term of a policy declares about itself."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from ivae_da.augment.distributions import Distribution
+
+Parameters = Mapping[str, Tensor]  # each shaped (B,); a missing one does nothing
+
+
+@dataclass(frozen=True)
+class Places:
+    """Places in a batch of images, in pixels from the centre, with y pointing down.
+
+    `x` and `y` have a column for each pixel, and `one` is then 1. Affine terms also work on the three
+    coefficients of (x, y, 1), which is far cheaper; `one` is then the coefficients of the constant.
+    """
+
+    x: Tensor
+    y: Tensor
+    one: Tensor
+    height: int
+    width: int
+
+    def at(self, x: Tensor | None = None, y: Tensor | None = None) -> "Places":
+        return replace(self, x=self.x if x is None else x, y=self.y if y is None else y)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Term:
+    """One parameter of an augmentation.
+
+    Attributes:
+        neutral: The value that does nothing.
+        bounds: The values that a policy may reach.
+        least: Where a range that is written as one number stops.
+        switch: Whether the value is 0 or 1, and the policy gives the chance of 1.
+        inverse: Maps a value to the one that undoes it, if there is one.
+        linear: Whether the view is linear in the image, as the analytic moments need.
+        companions: Further parameters that are drawn with this one, and follow it in the effect's arguments.
+    """
+
+    name: str
+    neutral: float = 0.0
+    bounds: tuple[float, float] = (-1e6, 1e6)
+    least: float = -torch.inf
+    switch: bool = False
+    inverse: Callable[[Tensor], Tensor] | None = torch.neg
+    linear: bool = True
+    companions: Mapping[str, Distribution] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Warp(Term):
+    """`effect(places, value)` gives the places that the view's pixels read from. Values are shaped (B, 1)."""
+
+    effect: Callable[..., Places]
+    affine: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recolour(Term):
+    """`effect(images, value)` leaves the geometry alone and does not clip. Values are shaped (B, 1, 1, 1)."""
+
+    effect: Callable[[Tensor, Tensor], Tensor]

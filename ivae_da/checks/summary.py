@@ -1,0 +1,93 @@
+"""What a run keeps about its latents, so that figures need no data."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ivae_da.data import Dataset
+from ivae_da.identify.factors import FactorMatch, image_factors, match_factors
+from ivae_da.models.representation import Representation
+
+TOP = 20
+ROWS, FLOOR_ROWS = 20_000, 2000
+MARGIN = 2.0  # an informative latent's standard deviation is this many times its noise floor
+MAX_CLASS_ROWS = 64
+MIN_MEMBERS = 5
+CLUSTERS = 10
+
+
+@dataclass
+class Summary:
+    """In delivered axes. `centres` and `stds` have a row for each class, or each cluster without labels."""
+
+    spectrum: Tensor
+    initial_spectrum: Tensor
+    floor: Tensor
+    centres: Tensor
+    stds: Tensor
+    row_names: list[str]
+    factors: list[FactorMatch]
+
+    @property
+    def informative(self) -> Tensor:
+        return self.spectrum > MARGIN * self.floor
+
+    def curves(self) -> list[np.ndarray]:
+        """The spectrum, the untrained model's, and the threshold of being informative."""
+        return [values.numpy() for values in (self.spectrum, self.initial_spectrum, MARGIN * self.floor)]
+
+
+def held_out_rows(representation: Representation, data: Dataset, most: int = ROWS) -> Tensor:
+    return data.pick("test", representation.row_budget(most))
+
+
+def spectrum(representation: Representation, data: Dataset) -> Tensor:
+    """Each latent's standard deviation over clean held-out items: its significance."""
+    return representation.encode(data.take(held_out_rows(representation, data))).std(0)
+
+
+@torch.no_grad()
+def summarise(representation: Representation, data: Dataset, initial_spectrum: Tensor) -> Summary:
+    rows = held_out_rows(representation, data)
+    z = representation.encode(data.take(rows))
+    names, groups = _clusters(z) if data.y is None else _classes(representation, data, data.y, rows, z)
+    factors = []
+    if data.is_images:
+        factors = match_factors(z[:, :TOP], image_factors(data.take(rows)), None if data.y is None else data.y[rows])
+    axes, items = representation.axes, representation.prepare(data.take(rows[:FLOOR_ROWS]))
+    return Summary(
+        spectrum=z.std(0),
+        initial_spectrum=initial_spectrum,
+        floor=representation.model.noise_floor(items, axes.matrix)[axes.order],
+        centres=torch.stack([group.mean(0) for group in groups]),
+        stds=torch.stack([(group if len(group) > 2 else z).std(0) for group in groups]),
+        row_names=names,
+        factors=factors,
+    )
+
+
+def _classes(
+    representation: Representation, data: Dataset, y: Tensor, rows: Tensor, z: Tensor
+) -> tuple[list[str], list[Tensor]]:
+    commonest = y.bincount().argsort(descending=True, stable=True)[:MAX_CLASS_ROWS].sort().values.tolist()
+    groups = []
+    for label in commonest:
+        members = z[y[rows] == label]
+        if len(members) < MIN_MEMBERS:  # too rare among the held-out items, so use the class's others too
+            members = representation.encode(data.take((y == label).nonzero()[:256, 0]))
+        groups.append(members)
+    return [data.classes[label] for label in commonest], groups
+
+
+def _clusters(z: Tensor) -> tuple[list[str], list[Tensor]]:
+    from sklearn.cluster import KMeans  # a second to import, and most runs have labels
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
+        clusters = KMeans(min(CLUSTERS, max(1, len(z) // MIN_MEMBERS)), n_init=3, random_state=0)
+        found = torch.from_numpy(clusters.fit_predict(z[:, :TOP].numpy()))
+    groups = [z[found == cluster] for cluster in found.unique()]
+    return [f"cluster {i + 1}" for i in range(len(groups))], groups

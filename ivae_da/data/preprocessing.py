@@ -1,0 +1,110 @@
+"""How stored values become a model's items. It is fitted once, on the training data, and a run keeps it.
+
+The scaling of vectors belongs here too, but is a matrix, and so is stored with the weights: see `scaling`.
+"""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ivae_da.data import pixels
+from ivae_da.data.pixels import Range
+
+DARK = 0.05
+APPEARANCE_ITEMS = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """What reading the training data decided, so that later data is read the same way.
+
+    Attributes:
+        shape: (C, H, W) or (D,).
+        padding: How a warp fills what it uncovers: with black only where the background is black.
+        columns: The names of a table's columns, in the model's order.
+        pixel_ranges: Black and white, for each type of number that the training data had.
+        background: What showed through transparency, if that was the same in every image.
+        appearance: The least and the greatest of a few measurements of the training items.
+    """
+
+    shape: tuple[int, ...]
+    padding: str = "zeros"
+    columns: list[str] | None = None
+    pixel_ranges: dict[str, Range] = field(default_factory=dict)
+    background: str | None = None
+    appearance: dict[str, Range] = field(default_factory=dict)
+
+    @property
+    def is_images(self) -> bool:
+        return len(self.shape) == 3
+
+    @staticmethod
+    def from_dict(content: dict[str, Any]) -> "Preprocessing":
+        ranges: dict[str, Any] = {
+            key: {name: (float(low), float(high)) for name, (low, high) in content[key].items()}
+            for key in ("pixel_ranges", "appearance")
+        }
+        return Preprocessing(**{**content, **ranges, "shape": tuple(content["shape"])})
+
+    def range_for(self, arrays: list[np.ndarray], origin: str) -> Range:
+        """Black and white for new arrays of one number type: as in training, wherever that can be meant."""
+        kind = pixels.number_type(arrays[0])
+        stored = self.pixel_ranges.get(kind)
+        if stored is not None and not any(_on_another_scale(array, stored) for array in arrays):
+            if not pixels.holds(stored, arrays):
+                _warn(
+                    f"{origin} has pixels outside the run's range of {stored[0]:g} to {stored[1]:g}, which are clipped"
+                )
+            return stored
+        inferred = pixels.infer_range(arrays)
+        if stored is not None or inferred != pixels.USUAL_RANGES[kind]:
+            _warn(f"{origin} is not stored like the training data, and is read as {inferred[0]:g} to {inferred[1]:g}")
+        return inferred
+
+    def warn_if_unlike(self, items: Tensor, origin: str) -> None:
+        for name, values in measure_appearance(items).items():
+            low, high = self.appearance.get(name, (-np.inf, np.inf))
+            slack, typical = max((high - low) / 2, DARK * self.is_images), float(values.median())
+            if not low - slack <= typical <= high + slack:
+                remedy = "whether it is inverted, and its --pixel-range" if self.is_images else "its units"
+                if name == "background" and typical > 0.5 > high:
+                    remedy = "whether its light background should be inverted"
+                warnings.warn(
+                    f"{origin} looks unlike the training data: its {name} is {typical:.3g}, where that had "
+                    f"{low:.3g} to {high:.3g}. Check {remedy}",
+                    stacklevel=2,
+                )
+                return
+
+
+def measure_appearance(items: Tensor) -> dict[str, Tensor]:
+    """A few numbers for each float item, which show a wrong range, polarity or unit."""
+    flat = items.flatten(1)
+    if items.ndim == 2:
+        return {"mean value": flat.mean(1), "size": flat.norm(dim=1)}
+    return {"background": border_level(items), "brightness": flat.mean(1), "contrast": flat.std(1)}
+
+
+def border_level(images: Tensor) -> Tensor:
+    """Each image's median brightness along its edges, shaped (N,)."""
+    grey = images.mean(1)
+    return torch.cat([grey[:, 0], grey[:, -1], grey[:, :, 0], grey[:, :, -1]], 1).median(1).values
+
+
+def padding_for(items: Tensor) -> str:
+    return "border" if items.ndim == 4 and border_level(items).median() >= DARK else "zeros"
+
+
+def _on_another_scale(array: np.ndarray, stored: Range) -> bool:
+    """Whether most images overshoot the range so far that clipping would leave nothing of them."""
+    (black, white), axes = stored, tuple(range(1, array.ndim))
+    brightest, darkest = np.median(array.max(axes)), np.median(array.min(axes))
+    return bool(brightest > white + (white - black) or darkest < black - (white - black) / 2)
+
+
+def _warn(problem: str) -> None:
+    warnings.warn(f"{problem}; --pixel-range chooses black and white", stacklevel=3)

@@ -1,0 +1,34 @@
+"""Principal components: the baseline of every score."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ivae_da.seeding import seeded
+
+
+@dataclass
+class PCA:
+    """`directions` is shaped (D, n), and `stds` holds the items' standard deviation along each."""
+
+    mean: Tensor
+    directions: Tensor
+    stds: Tensor
+
+    @staticmethod
+    def fit(items: Tensor, count: int, passes: int = 6) -> "PCA":
+        """At most `count` components of float items (N, ...), by a seeded randomised method."""
+        flat = items.flatten(1)
+        mean = flat.mean(0)
+        with seeded(0):
+            rank = min(count + min(count, 32) + 16, *flat.shape)
+            _, values, directions = torch.svd_lowrank(flat - mean, rank, niter=passes)
+        return PCA(mean, directions[:, :count].contiguous(), values[:count] / len(flat) ** 0.5)
+
+    def encode(self, items: Tensor) -> Tensor:
+        return (items.flatten(1) - self.mean) @ self.directions
+
+    def decode(self, z: Tensor) -> Tensor:
+        """Flat items, from the first columns of `encode`."""
+        return z @ self.directions[:, : z.shape[1]].T + self.mean

@@ -1,0 +1,1 @@
+"""Encoders, decoders and couplings: modules of tensors only."""

@@ -1,0 +1,21 @@
+"""Fully connected networks. On images they have layer normalisation and end in a sigmoid."""
+
+import math
+
+from torch import nn
+
+from ivae_da.networks.base import Networks
+from ivae_da.networks.layers import Squashed, mlp
+
+
+class DenseNetworks(Networks):
+    def encoder(self, width: int, depth: int, outputs: int) -> nn.Module:
+        if len(self.shape) == 1:
+            return mlp(self.shape[0], width, depth, outputs)
+        return nn.Sequential(nn.Flatten(), mlp(math.prod(self.shape), width, depth, outputs, normalised=True))
+
+    def decoder(self, latents: int, width: int, depth: int) -> nn.Module:
+        if len(self.shape) == 1:
+            return mlp(latents, width, depth, self.shape[0])
+        core = mlp(latents, width, depth, math.prod(self.shape), normalised=True)
+        return Squashed(nn.Sequential(core, nn.Unflatten(1, self.shape)), self.mean)

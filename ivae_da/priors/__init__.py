@@ -1,0 +1,1 @@
+"""Exponential families, and the priors that condition them."""

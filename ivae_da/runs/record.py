@@ -1,0 +1,88 @@
+"""What a run's config.json says: its settings, its data and how that was read."""
+
+import shlex
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from torch import nn
+
+from ivae_da.augment import Policy
+from ivae_da.augment.pairs import Augment, Pairs
+from ivae_da.data import Dataset
+from ivae_da.data.pixels import check_item_shape
+from ivae_da.data.preprocessing import Preprocessing
+from ivae_da.errors import UserError
+from ivae_da.models.builder import Builder, builder_class
+from ivae_da.runs.migrations import FORMAT, migrate
+from ivae_da.settings.data import DataOptions
+from ivae_da.settings.models import MODELS, Settings
+
+
+@dataclass(kw_only=True)
+class RunRecord:
+    """Everything about a run but its weights.
+
+    Attributes:
+        chosen: The settings that the user gave; the others are the model's defaults for this data.
+        data: A name or a path, or None for arrays.
+        own: The user's own parts, whose code is not stored.
+    """
+
+    config: Settings
+    chosen: list[str]
+    options: DataOptions
+    data: str | None
+    fingerprint: str
+    preprocessing: Preprocessing
+    classes: list[str]
+    own: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+    @staticmethod
+    def from_dict(content: dict[str, Any]) -> "RunRecord":
+        rest = {name: value for name, value in migrate(content).items() if name != "format"}
+        typed = {
+            "config": MODELS[rest["config"]["model"]].settings(**rest["config"]),
+            "options": DataOptions(**rest["options"]),
+            "preprocessing": Preprocessing.from_dict(rest["preprocessing"]),
+        }
+        record = RunRecord(**{**rest, **typed})
+        shape = record.preprocessing.shape
+        if len(shape) not in (1, 3) or not all(isinstance(side, int) and side > 0 for side in shape):
+            raise ValueError("the shape is not valid")
+        check_item_shape((1, *shape), DataOptions())
+        return record
+
+    def builder(self, encoder: nn.Module | None = None, decoder: nn.Module | None = None) -> Builder:
+        self.require_own(encoder=encoder, decoder=decoder)
+        return builder_class(self.config.model)(self.config, self.preprocessing, self.classes, encoder, decoder)
+
+    def require_own(self, **parts: object) -> None:
+        for name, part in parts.items():
+            if part is None and name in self.own:
+                raise UserError(f"this run was trained with your own {name}; pass it again in Python, as {name}=...")
+            if part is not None and name not in self.own:
+                raise UserError(f"this run was not trained with your own {name}; leave {name} out")
+
+    def pairs(self, data: Dataset, condition: str, augment: Augment | None = None) -> Pairs:
+        if condition == "label" and data.classes != self.classes:
+            raise UserError(f"{data.origin} must have the same classes as the data that this run was conditioned on")
+        data = data.part(self.config.part, self.options.split_seed) if self.config.part else data
+        return Pairs(data, Policy(self.config.policy, self.preprocessing.padding), condition == "label", augment)
+
+    def settings(self) -> dict[str, Any]:
+        return {"data": self.data, **asdict(self.options), **asdict(self.config)}
+
+    def command(self) -> str:
+        """The command line that repeats the run."""
+        words = ["ivae-da", "train", f"--data={self.data or 'YOUR_DATA'}"]
+        for settings in (self.options, self.config):
+            for spec in fields(settings):
+                flag, value = spec.name.replace("_", "-"), getattr(settings, spec.name)
+                if isinstance(value, bool) and value != spec.default:
+                    words.append(f"--{flag}" if value else f"--no-{flag}")
+                elif value != spec.default:
+                    words.append(f"--{flag}={value}")
+        return shlex.join(words) + (f"  # but in Python, with your own {' and '.join(self.own)}" if self.own else "")

@@ -1,0 +1,53 @@
+"""The settings of reading data."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from ivae_da.errors import UserError
+from ivae_da.settings.fields import Record, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(Record):
+    """How to read a data source."""
+
+    data_dir: str | None = setting("folder that holds, or is to hold, the files of a named set", None)
+    image_size: str | None = setting("resize images to SIDE, or to HEIGHTxWIDTH", None)
+    pixel_range: str | None = setting("the values that are black and white, as LOW:HIGH (default: inferred)", None)
+    background: str | None = setting(
+        "what shows through transparency (default: white, but black behind white ink)",
+        None,
+        choices=("white", "black"),
+    )
+    transpose: bool | None = setting("swap the images' rows and columns (default: only official EMNIST files)", None)
+    vectors: bool = setting("read a CSV as vectors even if it looks like images", False)
+    label_column: str | None = setting("the CSV column that holds the labels", None)
+    groups: str | None = setting(
+        "hold out whole groups: an .npz key, a CSV column, a file, or a file name (pattern)", None
+    )
+    split_seed: int = setting("seed of the held-out split and of --part", 0, least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self.size, self.black_and_white
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        if self.image_size is None:
+            return None
+        if not (match := re.fullmatch(r"(\d+)(?:x(\d+))?", self.image_size)):
+            raise UserError(f"image_size {self.image_size!r} is not valid; write 32, or 32x48 for height and width")
+        return int(match[1]), int(match[2] or match[1])
+
+    @property
+    def black_and_white(self) -> tuple[float, float] | None:
+        if self.pixel_range is None:
+            return None
+        try:
+            low, high = map(float, self.pixel_range.split(":"))
+            if -math.inf < low < high < math.inf:
+                return low, high
+        except ValueError:
+            pass
+        raise UserError(f"pixel_range {self.pixel_range!r} is not valid; write LOW:HIGH, as in 0:4095")

@@ -1,0 +1,3 @@
+"""The release. setup.cfg reads it from here."""
+
+VERSION = "0.2.0"

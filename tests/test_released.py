@@ -1,0 +1,107 @@
+"""What a release offered keeps working. Each released-COMMIT.json was written by that release."""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+from pkgutil import resolve_name
+
+import numpy as np
+import pytest
+import torch
+
+import ivae_da
+from ivae_da.cli.parser import build_parser
+from ivae_da.identify import image_factors, match_factors
+from tests.helpers import coloured_strokes, error_ratio, fit, strokes, vectors
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+RELEASES = pytest.mark.parametrize(
+    "release", [pytest.param(json.loads(path.read_text()), id=path.stem) for path in FIXTURES.glob("released-*.json")]
+)
+RUNS = pytest.mark.parametrize(
+    "fixture", sorted(FIXTURES.glob("format-*/*/")), ids=lambda path: f"{path.parent.name}-{path.name}"
+)
+
+
+@RELEASES
+def test_released_flags_and_their_choices_remain(release):
+    commands = build_parser()._subparsers._group_actions[0].choices
+    for command, flags in release["flags"].items():
+        for flag, _, choices in (word.partition("=") for word in flags.split()):
+            action = commands[command]._option_string_actions[flag]
+            assert not choices or set(choices.split("|")) <= set(action.choices)
+
+
+@RELEASES
+def test_released_names_take_the_same_calls(release):
+    """In a stored signature, * marks a keyword-only argument and = one with a default."""
+    for name, signature in release["names"].items():
+        found = resolve_name(name)
+        if signature is None:
+            continue
+        now, words = inspect.signature(found), [word for word in signature.split() if not word.startswith("**")]
+        positional = [word.rstrip("=") for word in words if not word.startswith("*")]
+        assert list(now.parameters)[: len(positional)] == positional
+        now.bind(*positional, **{word.strip("*="): 0 for word in words if word.startswith("*")})
+        now.bind(**{word.strip("*"): 0 for word in words if not word.endswith("=")})
+
+
+@RELEASES
+def test_released_settings_and_check_keys_remain(release):
+    data = {**strokes(100), "z": np.random.default_rng(0).random((100, 2))}
+    run, expected = fit(data), release["check"]
+    check = run.check([run], factors={"mine": data["z"][:, 0]}).to_dict()
+    assert set(release["settings"].split()) <= run.settings.keys()
+    assert set(expected["keys"]) <= {line["key"] for line in check["lines"]}
+    for part, found in (("fields", check), ("line", check["lines"][0]), ("latent", check["latents"][0])):
+        assert set(expected[part].split()) <= found.keys()
+
+
+def data_of(fixture):
+    return (vectors if "vector" in fixture.name else coloured_strokes if "conv" in fixture.name else strokes)(60)
+
+
+@RUNS
+def test_runs_of_every_released_format_open_whole(fixture, tmp_path):
+    run, expected = ivae_da.load(shutil.copytree(fixture, tmp_path / "run")), np.load(fixture / "expected.npz")
+    np.testing.assert_allclose(run.encode(data_of(fixture))[:4], expected["z"], atol=1e-4, rtol=1e-5)
+    np.testing.assert_allclose(run.decode(expected["z"]), expected["x"], atol=1e-4, rtol=1e-5)
+    assert run.traverse(2).row_names == run.read(data_of(fixture)).classes
+    assert run.last_check["noise"].verdict in run.report().read_text()
+
+
+@RUNS
+def test_runs_of_every_released_format_resume_to_the_same_weights(fixture, tmp_path, no_figures):
+    """Each was stopped at step 10 of 20, then finished; resume.pt is from the stop."""
+    folder = shutil.copytree(fixture, tmp_path / "run")
+    stopped = torch.load(folder / "resume.pt", weights_only=True)["model"]
+    finished = ivae_da.load(folder)._representation.model.state_dict()
+    resumed = ivae_da.fit(data_of(fixture), out=folder, resume=True, quiet=True)._representation.model.state_dict()
+
+    def distance(weights):
+        return sum(float((weights[name] - finished[name]).abs().sum()) for name in finished)
+
+    assert distance(resumed) < 0.01 * distance(stopped)
+
+
+@RUNS
+def test_a_stored_runs_settings_build_the_networks_that_it_had(fixture, tmp_path, cli, no_figures):
+    np.savez(tmp_path / "data.npz", **data_of(fixture))
+    flags = ["--data", tmp_path / "data.npz", "--steps", 0, "--out", tmp_path / "run"]
+    cli("train", "--config", fixture / "config.json", *flags)
+    old, new = (ivae_da.load(folder)._representation.state_dict() for folder in (fixture, tmp_path / "run"))
+    assert {name: each.shape for name, each in old.items()} == {name: each.shape for name, each in new.items()}
+
+
+@pytest.mark.parametrize("folder", sorted((ROOT / "checkpoints").glob("*/")), ids=lambda path: path.name)
+def test_the_shipped_models_explain_other_digits(folder):
+    """They were trained on EMNIST, and `sample` is MNIST."""
+    assert sum(path.stat().st_size for path in folder.glob("*.*")) < 10_000_000
+    run, data = ivae_da.load(folder), ivae_da.load_data("sample")
+    assert error_ratio(run, data) < 0.45
+    matches = match_factors(run.encode(data)[:, :20], image_factors(data.x), data.y)
+    assert all(abs(match.correlation) > 0.6 for match in matches if match.factor in ("slant", "width", "thickness"))
+    titles = " ".join(run.traverse().titles)
+    assert all(factor in titles for factor in ("slant", "width", "thickness"))

@@ -1,0 +1,107 @@
+"""A new model, axes method, check, term or format is one piece of code and one line in a table."""
+
+import ast
+import re
+import sys
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import ivae_da
+from ivae_da import Policy, UserError, checks, moments
+from ivae_da.augment import terms
+from ivae_da.augment.term import Recolour
+from ivae_da.checks.findings import Line
+from ivae_da.data import readers
+from ivae_da.data.records import Records
+from ivae_da.settings import models as tables
+from tests.helpers import TINY_FLAGS, fit, logged_steps, strokes, vectors
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [
+    "version errors files memory seeding",
+    *[
+        "settings",
+        "data",
+        "augment",
+        "moments",
+        "identify",
+        "networks",
+        "priors",
+        "models",
+        "axes",
+        "checks",
+        "figures",
+        "runs",
+        "inputs",
+    ],
+    *["training", "run", "api", "cli", "__init__", "__main__"],
+]
+
+
+def test_imports_run_one_way():
+    level = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
+    for path in (ROOT / "ivae_da").rglob("*.py"):
+        own = level[Path(path.relative_to(ROOT / "ivae_da").parts[0]).stem]
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("ivae_da."):
+                assert level[node.module.split(".")[1]] <= own, f"{path.name} imports {node.module}"
+
+
+def test_the_manuals_new_model_works_with_the_commands(strokes_file, tmp_path, cli, monkeypatch):
+    module, page = ModuleType("ivae_da.models.sparse_vae"), (ROOT / "docs" / "extending.md").read_text()
+    code, line = re.findall(r"```python\n(.*?)```", page, re.S)
+    exec(code, vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    for name, entry in eval(f"{{{line}}}", vars(tables)).items():
+        monkeypatch.setitem(tables.MODELS, name, entry)
+    cli("train", "--model", "sparse-vae", "--data", strokes_file, "--out", tmp_path / "run", "--steps", 5, *TINY_FLAGS)
+    assert "train/sparsity" in logged_steps(tmp_path / "run")
+    assert "Reconstruction" in cli("check", tmp_path / "run")
+
+
+def test_a_new_term():
+    terms.TERMS.append(Recolour(name="gamma", neutral=1.0, linear=False, effect=torch.pow))
+    try:
+        images, policy = torch.rand(2, 1, 8, 8), Policy("gamma=2:2")
+        torch.testing.assert_close(policy(images), images**2)
+        with pytest.raises(UserError, match="gamma is not linear"):
+            moments.mean_and_variance(images, policy)
+    finally:
+        terms.TERMS.pop()
+
+
+def test_a_new_format_axes_method_and_check(tmp_path, monkeypatch):
+    def read(path, _):
+        return Records(np.frombuffer(path.read_bytes(), np.uint8).reshape(-1, 12, 12))
+
+    def add(inquiry, check):
+        check.lines.append(Line("rows", "Mine", "rows", "counted", value=len(inquiry.rows)))
+
+    monkeypatch.setitem(readers.FILE_READERS, ".raw", read)
+    monkeypatch.setitem(sys.modules, "doubled", SimpleNamespace(fit=lambda model, *_: model.axes.matrix.mul_(2)))
+    monkeypatch.setitem(tables.AXES, "doubled", "doubled:fit")
+    monkeypatch.setattr(checks, "CHECKS", [SimpleNamespace(applies=lambda _: True, add=add)])
+    (tmp_path / "x.raw").write_bytes(strokes(60)["x"].tobytes())
+    run = fit(tmp_path / "x.raw", axes="doubled")
+    np.testing.assert_allclose(np.sort(run.encode()), np.sort(2 * run.encode(raw=True)))
+    assert run.check()["rows"].value == 6
+
+
+@pytest.mark.parametrize(
+    ("data", "first", "second"),
+    [(strokes(60), "raw", "principal"), (strokes(60), "principal", "raw"), (vectors(), "likelihood", "principal")],
+)
+def test_refitted_axes_belong_to_a_new_run_that_can_be_saved(data, first, second, tmp_path):
+    run = fit(data, axes=first)
+    before = run.encode()
+    refitted = ivae_da.load(run.refit_axes(second, blur=0.1).save(tmp_path / "run"))
+    assert (refitted.settings["axes"], refitted.settings["axes_blur"]) == (second, 0.1)
+    assert np.array_equal(run.encode(), before) and not np.allclose(refitted.encode(data), before, atol=1e-3)
+    np.testing.assert_allclose(refitted.decode(refitted.encode(data)), run.decode(before), atol=1e-3)
+    assert np.isfinite(refitted.refit_axes(first, data=data).check()["reconstruction"].value)
+    if second == "principal" and first == "raw":
+        np.testing.assert_allclose(refitted.encode(data), fit(data, axes_blur=0.1).encode(), atol=1e-5)

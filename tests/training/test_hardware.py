@@ -1,0 +1,91 @@
+"""What happens with hardware that is missing, too small or shared. GPUs are mocked."""
+
+import os
+import subprocess
+
+import pytest
+import torch
+
+import ivae_da
+from ivae_da import UserError
+from ivae_da.augment.pairs import Pairs
+from ivae_da.networks.layers import Network
+from ivae_da.training import devices, processes
+from tests.helpers import COMMAND, TINY_FLAGS, build, fit, strokes
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(devices, "_try_gpu", lambda _: None)
+
+
+def test_each_process_gets_its_own_gpu_or_a_message(two_gpus, monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert devices.choose_device("auto") == torch.device("cuda", 1)
+    with pytest.raises(UserError, match="cannot share cuda:0"):
+        devices.choose_device("cuda:0")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
+    with pytest.raises(UserError, match="3 processes need a GPU each"):
+        devices.choose_device("auto")
+    assert devices.choose_device("cpu").type == "cpu"
+
+
+def test_processes_meet_by_gloo_on_a_cuda_build(two_gpus, monkeypatch):
+    def stop(backend):
+        raise ConnectionAbortedError(backend)
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(torch.distributed, "init_process_group", stop)
+    with pytest.raises(ConnectionAbortedError, match=r"^gloo$"), processes.joined_group():
+        pass
+
+
+def test_a_card_that_the_build_lacks_falls_back_or_is_refused(two_gpus, monkeypatch):
+    def unsupported(_):
+        raise RuntimeError("CUDA error: no kernel image is available")
+
+    monkeypatch.setattr(devices, "_try_gpu", unsupported)
+    with pytest.warns(UserWarning, match="runs on the CPU"):
+        assert devices.choose_device("auto").type == "cpu"
+    with pytest.raises(UserError, match="no kernel image"):
+        devices.choose_device("cuda")
+
+
+def test_data_too_large_for_the_gpu_stays_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 1000))
+    with pytest.warns(UserWarning, match="does not fit"):
+        assert devices.placed(build(strokes(40))[1], torch.device("cuda")).data.x.is_cpu
+
+
+def test_a_users_augment_gets_cpu_tensors_whatever_the_device():
+    representation, pairs, _ = build(strokes(40))
+    seen, meta = [], torch.device("meta")
+    own = devices.placed(
+        Pairs(pairs.data, pairs.policy, True, lambda item: seen.append(item.device.type) or item), meta
+    )
+    drawn = own.draw(torch.arange(3), 1, representation.to(meta).prepare)
+    assert set(seen) == {"cpu"} and drawn.views.is_meta and drawn.condition.is_meta
+
+
+def test_the_device_is_printed_and_compiling_without_a_compiler_is_refused(strokes_file, tmp_path, capsys):
+    flags = ["train", "--data", str(strokes_file), "--device", "cpu", "--steps", "0", *TINY_FLAGS]
+    environment = {**os.environ, "CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    result = subprocess.run(
+        [*COMMAND, *flags, "--compile"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 2 and "C++ compiler" in result.stderr and "Traceback" not in result.stderr
+    assert not (tmp_path / "runs").exists()
+    ivae_da.fit(strokes_file, steps=0, device="cpu")
+    assert "device: cpu" in capsys.readouterr().err
+
+
+def test_only_the_training_step_is_compiled(monkeypatch):
+    calls = []
+    monkeypatch.setattr(torch, "compile", lambda function: lambda inputs: calls.append(1) or function(inputs))
+    run = fit(strokes(40), compile=True, steps=2)
+    networks = sum(isinstance(module, Network) for module in run._representation.modules())
+    run.encode()
+    assert len(calls) == 1 + 2 * networks  # the trial, then two steps
