@@ -2,8 +2,10 @@
 
 import ivae_da
 from experiments.common import arguments, cached, dot_plot, print_table
-from experiments.scores import NAMES, Scorer
+from experiments.scores import NAMES
 from ivae_da.augment.grammar import PAPER_TYPES
+from ivae_da.comparison.coders import Coder
+from ivae_da.comparison.scores import Scorer
 
 POLICIES = {" + ".join(term.partition("=")[0] for term in text.split(",")): text for text in PAPER_TYPES}
 POLICIES |= {"all 7 (paper)": "paper", "none": "none"}
@@ -19,7 +21,8 @@ def main() -> None:
 
     def measure(policy: str) -> dict[str, float]:
         run = ivae_da.fit(data, policy=policy, steps=args.steps, quiet=True)
-        return {**score(run.encode, run.decode), "informative": int(run.informative.sum())}
+        scores = score(Coder.of(run))
+        return {**{name: scores[name] for name in NAMES}, "informative": int(run.informative.sum())}
 
     tag = f"{data.fingerprint[:8]}-{args.steps}"
     results = {name: cached(args.out, f"{name}-{tag}", measure, policy) for name, policy in POLICIES.items()}

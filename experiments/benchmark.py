@@ -5,7 +5,9 @@ import time
 import ivae_da
 from experiments import peer
 from experiments.common import arguments, cached, print_table
-from experiments.scores import NAMES, Scorer, pca_beside, with_our_axes
+from experiments.scores import NAMES, pca_beside
+from ivae_da.comparison.coders import Coder, training_items
+from ivae_da.comparison.scores import Scorer
 from ivae_da.data import Dataset
 
 METHODS = {"VAE": {"model": "vae"}, "flow": {"model": "flow"}, "VAE, unconditioned": {"condition": "none"}}
@@ -15,8 +17,12 @@ def gin(data: Dataset, minutes: float, score: Scorer, ours: ivae_da.Run) -> dict
     model, started = peer.Peer(data), time.monotonic()
     while time.monotonic() - started < 60 * minutes:
         model.step()
-    fitted = with_our_axes(model.encode, model.decode, data, ours.settings["latents"], ours.settings["axes_blur"])
-    return {"GIN with labels, its own axes": score(model.encode, model.decode), "GIN with labels": score(*fitted)}
+    order = model.encode(training_items(data)).std(0).argsort(descending=True)
+    own = Coder(
+        lambda x: model.encode(x)[:, order], lambda z: model.decode(z[:, order.argsort()]), ours.settings["latents"]
+    )
+    fitted = own.with_our_axes(data, ours.settings["axes_blur"])
+    return {"GIN with labels, its own axes": score(own), "GIN with labels": score(fitted)}
 
 
 def main() -> None:
@@ -29,13 +35,13 @@ def main() -> None:
 
     def measure(method: str) -> dict[str, float]:
         run = ivae_da.fit(data, minutes=args.minutes, quiet=True, **METHODS[method])  # type: ignore[arg-type]
-        return score(run.encode, run.decode)
+        return score(Coder.of(run))
 
     results = {method: cached(args.out, f"{method}-{tag}", measure, method) for method in METHODS}
     defaults = ivae_da.fit(data, steps=0, quiet=True)
     results |= cached(args.out, f"GIN-{tag}", gin, data, args.minutes, score, defaults)
-    results["PCA"] = score(*pca_beside(defaults, data))
-    print_table(["Method", *NAMES], [[method, *scores.values()] for method, scores in results.items()])
+    results["PCA"] = score(pca_beside(defaults, data))
+    print_table(["Method", *NAMES], [[method, *(scores[name] for name in NAMES)] for method, scores in results.items()])
 
 
 if __name__ == "__main__":

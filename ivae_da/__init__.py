@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ivae_da.errors import TrainingStopped, UserError
+from ivae_da.threads import wait_politely
 
 if TYPE_CHECKING:
     from ivae_da.api import fit, load, load_data
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from ivae_da.run import Run
 
 __all__ = ["Policy", "Run", "TrainingStopped", "UserError", "fit", "load", "load_data"]
+
+wait_politely()
 
 _HOMES = {"fit": "api", "load": "api", "load_data": "api", "Run": "run", "Policy": "augment"}
 

@@ -15,6 +15,10 @@ class TrainingStopped(RuntimeError):
         self.exit_code = exit_code
 
 
+class TrainingFailed(UserWarning):
+    """Training ended with a model that is of little use. The message names the remedy."""
+
+
 def require_choice(what: str, value: object, choices: Iterable[str]) -> None:
     options = list(choices)
     if value not in options:

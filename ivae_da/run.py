@@ -18,13 +18,14 @@ from ivae_da.axes import fit_axes
 from ivae_da.checks import run_checks
 from ivae_da.checks.findings import Check
 from ivae_da.checks.merging import keep_earlier
+from ivae_da.checks.outcome import Outcome
 from ivae_da.checks.subject import Inquiry, Subject
 from ivae_da.checks.summary import TOP, Summary, summarise
 from ivae_da.data import Dataset, Source
 from ivae_da.data.pixels import to_vectors
 from ivae_da.data.readers.arrays import as_array
 from ivae_da.errors import UserError
-from ivae_da.figures import canvas, plots, traversals
+from ivae_da.figures import canvas, examples, plots, traversals
 from ivae_da.figures.report import report_page
 from ivae_da.figures.traversals import Traversal
 from ivae_da.files import readable, write_bytes
@@ -78,6 +79,22 @@ class Run:
         return self._summary.informative.numpy()
 
     @property
+    def names(self) -> list[str]:
+        """For each latent, the term that it is pinned to, or else z1, z2, ... by its place."""
+        pinned = {place: name for name, place in self._representation.pinned.items()}
+        return [pinned.get(i, f"z{i + 1}") for i in range(len(self.spectrum))]
+
+    @property
+    def pinned(self) -> list[str]:
+        """The terms that have a latent, in the order of the columns of `encode(pose=True)`."""
+        return list(self._representation.pinned)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """The held-out `error` and `pca_error` at the end of training. A run of format 1 has none."""
+        return self._summary.outcome
+
+    @property
     def prior(self) -> Prior:
         """The module p(z | x), with `natural_parameters(x)` for lambda and `statistics(z)` for T."""
         return self._representation.prior
@@ -96,8 +113,27 @@ class Run:
         """Items as `prior` takes them: images as floats in [0, 1], and vectors after their scaling."""
         return self._representation.prepare(self.read(data, groups=None).x)
 
-    def encode(self, data: Source | None = None, *, split: str = "all", raw: bool = False) -> np.ndarray:
-        """Latents (N, n), most significant first; or with `raw`, in the model's own axes and order."""
+    def encode(
+        self, data: Source | None = None, *, split: str = "all", raw: bool = False, pose: bool = False
+    ) -> np.ndarray:
+        """Latents (N, n), most significant first.
+
+        Arguments:
+            raw: In the model's own axes and order.
+            pose: Only the `pinned` latents, in degrees, pixels and factors.
+        """
+        model, items = self._representation, self._stored_items(data, split)
+        if pose:
+            return model.pose.in_own_units(model.encode(items, raw=True)[:, model.model.free :]).numpy()
+        return model.encode(items, raw).numpy()
+
+    def canonical(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
+        """The images (N, C, H, W) with their pose undone."""
+        items = self._stored_items(data, split)
+        require_memory(items.numel(), "the images as floats", "give fewer, or choose a split")
+        return self._representation.canonical(items).numpy()
+
+    def _stored_items(self, data: Source | None, split: str) -> Tensor:
         dataset = self.read(data) if data is None or split != "all" else self.read(data, groups=None)
         rows = dataset.rows(split)
         if split != "all" and has_changed(self._record, dataset):
@@ -105,7 +141,7 @@ class Run:
                 f"{dataset.origin} has changed since training, so its {split} rows are no longer the run's; "
                 "restore it, or encode all of it"
             )
-        return self._representation.encode(dataset.x if split == "all" else dataset.take(rows), raw).numpy()
+        return dataset.x if split == "all" else dataset.take(rows)
 
     def decode(self, latents: ArrayLike, *, raw: bool = False) -> np.ndarray:
         """Items for latents (N, n): images (N, C, H, W) in [0, 1], or vectors in the data's units."""
@@ -135,7 +171,9 @@ class Run:
             starts = self._representation.encode(items)
             stds = stds.mean(0).expand_as(starts)
         factors = self.last_check.factors if self.last_check else summary.factors
-        return traversals.traverse(self._representation.decode, starts, stds, chosen, names, factors, steps)
+        return traversals.traverse(
+            self._representation.decode, starts, stds, chosen, names, factors, steps, self._representation.pinned
+        )
 
     @torch.no_grad()
     def sample(self, image: Source, count: int = 8, *, seed: int = 0, label: str | None = None) -> np.ndarray:
@@ -220,6 +258,7 @@ class Run:
         pairs = record.pairs(dataset, builder.condition, self._augment)
         fit_axes(representation, pairs, record.config)
         summary = summarise(representation, pairs.data, self._summary.initial_spectrum)
+        summary.outcome = self.outcome
         return Run(record, builder, representation, summary, None, dataset, self._augment)
 
     def report(self, path: str | Path | None = None) -> Path:
@@ -229,14 +268,29 @@ class Run:
         target = Path(path) if path is not None else self._folder.path / "report.html"  # type: ignore[union-attr]
         small = self._summary.centres.shape[0] * np.prod(self._builder.shape) <= 200_000
         traversal = self.traverse(steps=SLIDER_STEPS if small else 5)
-        page = report_page(self._name, traversal, self._summary, self.last_check, self.settings, self._record.command())
+        page = report_page(
+            self._name,
+            traversal,
+            self._summary,
+            self.last_check,
+            self.settings,
+            self._record.command(),
+            self._representation.pinned,
+        )
         write_bytes(target, page.encode(errors="replace"))
         return target
 
     def draw_figures(self, folder: str | Path) -> list[Path]:
-        """Write the spectrum and the top latents' traversals."""
-        spectrum = canvas.save(plots.spectrum_figure(*self._summary.curves()), Path(folder) / "spectrum.png")
-        return [spectrum, *self.traverse().save(folder)]
+        """Write the spectrum and the top latents' traversals; with the data at hand, held-out reconstructions too."""
+        figures = {"spectrum": plots.spectrum_figure(*self._summary.curves(), self._representation.pinned)}
+        if self._data is not None:
+            items = self._data.items(self._data.pick("test", examples.RECONSTRUCTED))
+            rebuilt = self._representation.reconstruct(
+                items, self.outcome.count if self.outcome else self._record.config.latents
+            )
+            figures["reconstructions"] = examples.reconstructions_figure(items, rebuilt)
+        paths = [canvas.save(figure, Path(folder) / f"{name}.png") for name, figure in figures.items()]
+        return [paths[0], *self.traverse().save(folder), *paths[1:]]
 
     def save(self, path: str | Path) -> Path:
         """Write the settings, the weights and the checks to a new run folder."""

@@ -1,24 +1,9 @@
 import numpy as np
-import pytest
 import torch
 
 import ivae_da
-from experiments import common, regression_tables, scores
+from experiments import common, regression_tables
 from experiments.common import cached
-from tests.helpers import strokes
-
-
-def test_the_scores_have_their_known_values_for_codes_with_known_faults(tmp_path, monkeypatch):
-    monkeypatch.setattr(scores, "JUDGE_STEPS", 40)
-    score = scores.Scorer(ivae_da.load_data(strokes(400)), tmp_path)
-    first, crispness = score.images[score.labels == 0][0], score.images.square().sum() / score.images.sum()
-
-    def encode(_):
-        return np.column_stack(list(score.factors.values()))
-
-    result = score(encode, lambda z: first.expand(len(z), -1, -1, -1) / 2)
-    crisp = float(first.square().sum() / first.sum() / 2 / crispness)
-    assert result == pytest.approx({"named factors": 1, "legible": 0.5, "crisp": crisp, "moves": 0}, abs=1e-5)
 
 
 def test_a_finished_part_is_computed_again_only_when_the_code_has_changed(tmp_path, monkeypatch):

@@ -21,29 +21,14 @@ from ivae_da.settings import models as tables
 from tests.helpers import TINY_FLAGS, fit, logged_steps, strokes, vectors
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    "version errors files memory seeding",
-    *[
-        "settings",
-        "data",
-        "augment",
-        "moments",
-        "identify",
-        "networks",
-        "priors",
-        "models",
-        "axes",
-        "checks",
-        "figures",
-        "runs",
-        "inputs",
-    ],
-    *["training", "run", "api", "cli", "__init__", "__main__"],
-]
+LAYERS = """
+    version errors files memory seeding threads settings data augment moments identify networks priors models axes
+    checks figures runs inputs training run api comparison cli __init__ __main__
+"""
 
 
 def test_imports_run_one_way():
-    level = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
+    level = {name: number for number, name in enumerate(LAYERS.split())}
     for path in (ROOT / "ivae_da").rglob("*.py"):
         own = level[Path(path.relative_to(ROOT / "ivae_da").parts[0]).stem]
         for node in ast.walk(ast.parse(path.read_text())):

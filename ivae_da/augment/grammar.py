@@ -10,6 +10,7 @@ from ivae_da.errors import UserError
 
 Recipe = dict[str, Distribution]
 
+AFFINE = "translate=0.1,stretch=0.8:1.25,shear_x=17"
 PAPER_TERMS = ("translate=0.1", "rotate=0:5", "zoom=0.8:1.25")
 PAPER_TYPES = [
     ",".join(term for bit, term in enumerate(PAPER_TERMS) if subset >> bit & 1) for subset in (1, 2, 4, 3, 5, 6, 7)
@@ -18,12 +19,12 @@ PAPER_TYPES = [
 
 def parse(text: str) -> list[Recipe]:
     """The equally likely alternatives of a policy."""
-    expanded = "|".join(PAPER_TYPES) if text.strip() == "paper" else text
+    expanded = "|".join(PAPER_TYPES) if text.strip() == "paper" else re.sub(r"\baffine\b", AFFINE, text)
     try:
         return [_recipe(alternative.strip()) for alternative in expanded.split("|")]
     except UserError as error:
         raise UserError(
-            f"policy {text!r}: {error}. Write paper, none, or terms as in rotate=-20:20,translate=0.15"
+            f"policy {text!r}: {error}. Write paper, affine, none, or terms as in rotate=-20:20,translate=0.15"
         ) from None
 
 

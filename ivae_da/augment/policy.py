@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment.colour import recolour
+from ivae_da.augment.distributions import support
 from ivae_da.augment.grammar import parse
-from ivae_da.augment.term import Parameters
-from ivae_da.augment.terms import neutral_values
+from ivae_da.augment.term import Parameters, Term
+from ivae_da.augment.terms import neutral_values, terms_among
 from ivae_da.augment.warp import warp
 from ivae_da.errors import UserError, require_choice
 
@@ -17,7 +18,7 @@ class Policy:
     """Call it on float images (B, C, H, W) or vectors (B, D) for one random view of each.
 
     Arguments:
-        text: `paper`, `none`, or terms such as `rotate=-20:20,translate=0.15`.
+        text: `paper`, `affine`, `none`, or terms such as `rotate=-20:20,translate=0.15`.
         padding: What a warp reads outside the image: `zeros`, or the nearest `border` pixel.
     """
 
@@ -27,12 +28,18 @@ class Policy:
         self.recipes = parse(text)
         self.neutral = neutral_values()
         self.parameters = [name for name in self.neutral if any(name in recipe for recipe in self.recipes)]
+        self.switches = [term.name for term in terms_among(self.parameters, Term) if term.switch]
 
     def __repr__(self) -> str:
         return f"Policy({self.text!r}, padding={self.padding!r})"
 
     def __call__(self, items: Tensor, generator: torch.Generator | None = None) -> Tensor:
         return self.apply(items, self.draw(len(items), generator, items.device), generator)
+
+    def reach(self, name: str) -> tuple[float, float]:
+        """The least and the greatest value that a parameter is given."""
+        supports = [support(recipe[name]) for recipe in self.recipes if name in recipe] or [(self.neutral[name],) * 2]
+        return min(low for low, _ in supports), max(high for _, high in supports)
 
     def require_fits(self, item_shape: Sequence[int]) -> None:
         if len(item_shape) != 3 and set(self.parameters) - {"noise"}:

@@ -40,6 +40,7 @@ class Term:
         switch: Whether the value is 0 or 1, and the policy gives the chance of 1.
         inverse: Maps a value to the one that undoes it, if there is one.
         linear: Whether the view is linear in the image, as the analytic moments need.
+        needs_colour: Whether it does nothing to a grey image.
         companions: Further parameters that are drawn with this one, and follow it in the effect's arguments.
     """
 
@@ -50,6 +51,7 @@ class Term:
     switch: bool = False
     inverse: Callable[[Tensor], Tensor] | None = torch.neg
     linear: bool = True
+    needs_colour: bool = False
     companions: Mapping[str, Distribution] = field(default_factory=dict)
 
 

@@ -1,20 +1,30 @@
 """What the fitted methods share."""
 
-from collections.abc import Callable
-
+import torch
 from torch import Tensor
 
 from ivae_da.data import Dataset
 from ivae_da.identify.geometry import Geometry, measure_geometry
 from ivae_da.models.representation import Representation
+from ivae_da.settings.models import Settings
 
-ROWS = 20_000
+MIN_ROWS, ROWS = 1000, 20_000
 
 
-def set_axes(representation: Representation, data: Dataset, blur: float, choose: Callable[[Geometry], Tensor]) -> None:
-    """Deliver the axes that `choose` finds, centred, and with lengths and signs from the decoder."""
-    model, axes = representation.model, representation.axes
-    raw = representation.encode(data.take(data.pick("train", representation.row_budget(ROWS))), raw=True)
-    geometry = measure_geometry(raw, model.code, lambda z: representation.scaling.standardised(model.decode(z)), blur)
-    axes.centre.copy_(geometry.code.mean(0))
-    axes.matrix.copy_(geometry.normalised(choose(geometry)))
+def geometry_of(representation: Representation, data: Dataset, settings: Settings) -> Geometry:
+    """Of the latents that axes may mix. A very short training gets a fit on fewer rows."""
+    rows = ROWS if settings.steps is None else min(ROWS, max(MIN_ROWS, 10 * settings.steps))
+    raw = representation.encode(data.take(data.pick("train", representation.row_budget(rows))), raw=True)
+    model, scaling = representation.model, representation.scaling
+    return measure_geometry(raw, model.free, lambda z: scaling.standardised(model.draw(z)), settings.axes_blur)
+
+
+def set_axes(representation: Representation, geometry: Geometry, matrix: Tensor) -> None:
+    """Deliver these axes, centred, with lengths and signs from the decoder. Pinned latents only get a length."""
+    model, axes, free = representation.model, representation.axes, representation.model.free
+    axes.centre[:free] = geometry.code.mean(0)
+    axes.matrix[:free, :free] = geometry.normalised(matrix)
+    if model.pinned:
+        reverse = geometry.latents[:MIN_ROWS].flip(1)  # which puts them first
+        pinned = measure_geometry(reverse, len(model.pinned), lambda z: model.decode(z.flip(1)), geometry.blur)
+        axes.matrix[free:, free:] = torch.diag(pinned.metric.diagonal().flip(0).sqrt())

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment.pairs import Pairs
-from ivae_da.axes.fitted import set_axes
+from ivae_da.axes.fitted import geometry_of, set_axes
 from ivae_da.models.representation import Representation
 from ivae_da.priors.conditional import RefittedPrior
 from ivae_da.seeding import seeded
@@ -19,7 +19,7 @@ def fit(representation: Representation, pairs: Pairs, settings: Settings) -> Non
     assert representation.refitted_prior is not None
     steps = MAX_STEPS if settings.steps is None else min(MAX_STEPS, max(settings.steps, MIN_STEPS))
     basis = _fit_basis(representation, representation.refitted_prior, pairs, steps)
-    set_axes(representation, pairs.data, settings.axes_blur, lambda _: basis.double())
+    set_axes(representation, geometry_of(representation, pairs.data, settings), basis.double())
 
 
 def _fit_basis(representation: Representation, prior: RefittedPrior, pairs: Pairs, steps: int) -> Tensor:

@@ -1,12 +1,12 @@
 """The table of checks. Each is a module with `applies(inquiry)`, what it needs, and `add(inquiry, check)`."""
 
-from ivae_da.checks import comparisons, conditions, factors, latents, reconstruction, truth
+from ivae_da.checks import comparisons, conditions, disentanglement, factors, latents, pinning, reconstruction, truth
 from ivae_da.checks.findings import Check
 from ivae_da.checks.subject import Inquiry
 from ivae_da.identify.agreement import MIN_ROWS
 from ivae_da.seeding import seeded
 
-CHECKS = [conditions, reconstruction, latents, factors, comparisons, truth]
+CHECKS = [conditions, reconstruction, latents, pinning, disentanglement, factors, comparisons, truth]
 
 
 def run_checks(inquiry: Inquiry) -> Check:

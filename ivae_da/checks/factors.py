@@ -19,19 +19,19 @@ def add(inquiry: Inquiry, check: Check) -> None:
     data, policy, clean = subject.data, subject.pairs.policy, subject.top_latents(items)
     if inquiry.measured:
         factors = {name: values[rows.numpy()] for name, values in inquiry.measured.items()}
-        check.name_latents(_add_matches(check, "measured", "Your measurements", clean, factors))
+        check.name_latents(add_matches(check, "measured", "Your measurements", clean, factors))
     if data.is_images:
         labels = None if data.y is None else data.y[rows]
         section = "Image factors" + ("" if labels is None else ", within classes")
-        check.name_latents(_add_matches(check, "factor", section, clean, image_factors(items), labels))
+        check.name_latents(add_matches(check, "factor", section, clean, image_factors(items), labels))
     drawn = policy.draw(len(rows))
     if varied := {name: values.numpy() for name, values in drawn.items() if values.std() > 0 and name != "noise"}:
         views = policy.apply(items, drawn)
         changes = {name: (encode(views) - encode(items))[:, :MAX_LISTED] for name, encode in subject.encoders().items()}
-        _add_matches(check, "augmentation", "Augmentation, against a latent's change", changes, varied)
+        add_matches(check, "augmentation", "Augmentation, against a latent's change", changes, varied)
 
 
-def _add_matches(
+def add_matches(
     check: Check,
     prefix: str,
     section: str,

@@ -46,6 +46,7 @@ class Latent:
     information: float
     reproduces: float | None = None
     recovers: float | None = None
+    pinned: str | None = None
 
 
 @dataclass
@@ -127,7 +128,13 @@ class Check:
                     latent.recovers,
                 ),
             )
-            rows.append([str(latent.index + 1), *scores, names.get(latent.index, "")])
+            rows.append(
+                [
+                    str(latent.index + 1),
+                    *scores,
+                    ", ".join(filter(None, [latent.pinned and f"pinned to {latent.pinned}", names.get(latent.index)])),
+                ]
+            )
         return [
             "  ".join(cell.rjust(len(title)) for cell, title in zip(row[:-1], rows[0])) + f"  {row[-1]}".rstrip()
             for row in rows

@@ -19,11 +19,15 @@ def applies(inquiry: Inquiry) -> bool:
 def add(inquiry: Inquiry, check: Check) -> None:
     subject, summary = inquiry.subject, inquiry.summary
     informative = summary.informative.tolist()
-    listed = [i for i in range(len(informative)) if i < TOP or informative[i]][:MAX_LISTED]
+    listed = [i for i in range(len(informative)) if i < TOP or informative[i] or i in subject.trained.pinned.values()][
+        :MAX_LISTED
+    ]
     condition, views, _ = subject.pairs.draw(inquiry.rows[:1000], 1, subject.trained.prepare)
     information = mutual_information(subject.trained, condition, views[:, 0], listed)
+    names = {place: name for name, place in subject.trained.pinned.items()}
     check.latents = [
-        Latent(i, float(summary.spectrum[i]), informative[i], nats) for i, nats in zip(listed, information)
+        Latent(i, float(summary.spectrum[i]), informative[i], nats, pinned=names.get(i))
+        for i, nats in zip(listed, information)
     ]
 
 

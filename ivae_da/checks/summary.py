@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ivae_da.checks.outcome import Outcome
 from ivae_da.data import Dataset
 from ivae_da.identify.factors import FactorMatch, image_factors, match_factors
 from ivae_da.models.representation import Representation
@@ -30,14 +31,15 @@ class Summary:
     stds: Tensor
     row_names: list[str]
     factors: list[FactorMatch]
+    outcome: Outcome | None = None  # format 1 has none
 
     @property
     def informative(self) -> Tensor:
         return self.spectrum > MARGIN * self.floor
 
-    def curves(self) -> list[np.ndarray]:
+    def curves(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The spectrum, the untrained model's, and the threshold of being informative."""
-        return [values.numpy() for values in (self.spectrum, self.initial_spectrum, MARGIN * self.floor)]
+        return self.spectrum.numpy(), self.initial_spectrum.numpy(), MARGIN * self.floor.numpy()
 
 
 def held_out_rows(representation: Representation, data: Dataset, most: int = ROWS) -> Tensor:

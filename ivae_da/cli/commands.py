@@ -1,11 +1,9 @@
 """One function for each command. Results go to stdout and progress to stderr."""
 
 import json
-import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
-from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,11 @@ from ivae_da import moments as analytic
 from ivae_da.augment import Policy
 from ivae_da.checks.findings import Check
 from ivae_da.cli import outputs
-from ivae_da.data import Dataset
+from ivae_da.cli.parser import SHARED, given
+from ivae_da.cli.training import train as train
+from ivae_da.comparison import Comparison
+from ivae_da.data import Dataset, load_data
+from ivae_da.data.conforming import conform
 from ivae_da.data.limits import check_bytes, chunk_rows
 from ivae_da.data.loading import reading
 from ivae_da.errors import UserError
@@ -26,43 +28,18 @@ from ivae_da.figures import canvas, examples
 from ivae_da.files import atomic_write
 from ivae_da.memory import require_memory
 from ivae_da.run import Run
-from ivae_da.runs.settings_file import read_settings
 from ivae_da.settings import DEFAULT_DATA
-from ivae_da.settings.choices import data_fields, model_fields
-from ivae_da.settings.models import PRESETS
+from ivae_da.settings.choices import data_fields, split_choices
 
 PICTURES = tuple(f".{kind}" for kind in canvas.FORMATS)
 SHOWN = 5
 MAX_DRAWN = 600  # Matplotlib's pictures end at 2^16 pixels
 
 
-def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
-
-
 def _inputs(arguments: Namespace, run: Run | None = None) -> list[Any]:
     """Every file or folder that the command, or the run, reads its data from."""
     stored = [run.settings[name] for name in ("data", "groups")] if run else []
     return [*stored, *(getattr(arguments, name, None) for name in ("data", "groups", "image", "latents"))]
-
-
-def train(arguments: Namespace) -> None:
-    flags = _given(arguments, model_fields() | data_fields())
-    model = flags.get("model", PRESETS.get(arguments.preset, {}).get("model"))
-    settings = read_settings(arguments.config, model) if arguments.config else {}
-    if flags.keys() & {"steps", "minutes"}:
-        settings |= {"steps": None, "minutes": None}
-    data, out = settings.pop("data", None), settings.pop("out", None)
-    data, out = arguments.data or data, arguments.out or out
-    leads = os.environ.get("RANK", "0") == "0"
-    with ExitStack() as stack:
-        if out is None and not arguments.resume and leads:
-            out = stack.enter_context(outputs.new_run_folder(Path(data or DEFAULT_DATA).resolve().stem))
-        run = api.fit(data, out=out, resume=arguments.resume, **(settings | flags))
-    if leads:
-        figures = Path(out) / "figures"
-        print(f"Trained {out}: {run.informative.sum()} informative latents of {len(run.spectrum)}")
-        print(f"Spectrum: {figures / 'spectrum.png'}\nTraversals: {figures}, starting with {figures / 'sheet-1.png'}")
 
 
 def traverse(arguments: Namespace) -> None:
@@ -74,14 +51,27 @@ def traverse(arguments: Namespace) -> None:
 def encode(arguments: Namespace) -> None:
     run = api.load(arguments.run)
     outputs.require_output(arguments.out, (".npy", ".csv"), *_inputs(arguments, run))
-    options = {"groups": None} if arguments.split == "all" else {}
-    data = run.read(arguments.data, **(options | _given(arguments, data_fields())))
-    z = run.encode(data, split=arguments.split, raw=arguments.raw)
+    data = _read_split(run, arguments)
+    z = run.encode(data, split=arguments.split, raw=arguments.raw, pose=arguments.pose)
     if arguments.out.suffix.lower() == ".csv":
-        outputs.write_latents_csv(arguments.out, z, data, data.rows(arguments.split).tolist())
+        raw_names = [f"z{i + 1}" for i in range(len(run.names) - len(run.pinned))] + run.pinned
+        names = run.pinned if arguments.pose else raw_names if arguments.raw else run.names
+        outputs.write_latents_csv(arguments.out, z, names, data, data.rows(arguments.split).tolist())
     else:
         outputs.write_array(arguments.out, z)
     print(arguments.out)
+
+
+def canonical(arguments: Namespace) -> None:
+    run = api.load(arguments.run)
+    outputs.require_output(arguments.out, (".npy",), *_inputs(arguments, run))
+    outputs.write_array(arguments.out, run.canonical(_read_split(run, arguments), split=arguments.split))
+    print(arguments.out)
+
+
+def _read_split(run: Run, arguments: Namespace) -> Dataset:
+    options = {"groups": None} if arguments.split == "all" else {}
+    return run.read(arguments.data, **(options | given(arguments, data_fields())))
 
 
 def decode(arguments: Namespace) -> None:
@@ -117,7 +107,7 @@ def _check(run: Run, data: Dataset, arguments: Namespace) -> Check:
 
 def check(arguments: Namespace) -> None:
     run = api.load(arguments.run)
-    result = _check(run, run.read(arguments.data, **_given(arguments, data_fields())), arguments)
+    result = _check(run, run.read(arguments.data, **given(arguments, data_fields())), arguments)
     print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)
 
 
@@ -128,7 +118,7 @@ def report(arguments: Namespace) -> None:
     compares = arguments.against or arguments.factors
     if compares or arguments.data or run.last_check is None:
         try:
-            data = run.read(arguments.data, **_given(arguments, data_fields()))
+            data = run.read(arguments.data, **given(arguments, data_fields()))
         except UserError as error:
             if compares or arguments.data:
                 raise
@@ -139,9 +129,22 @@ def report(arguments: Namespace) -> None:
     print(run.report(arguments.out))
 
 
+def compare(arguments: Namespace) -> None:
+    settings = split_choices({**given(arguments, SHARED), "minutes": arguments.minutes})[0]
+    options = given(arguments, data_fields())
+    data, scored = api.load_data(arguments.data or DEFAULT_DATA, **options), None
+    if arguments.scored_on:
+        fitted = data.preprocessing()
+        scored = conform(load_data(arguments.scored_on, replace(data.options, groups=None), fitted), fitted)
+    comparison = Comparison(data, arguments.out, settings.pop("minutes"), settings, scored)
+    entrants = {name: comparison.entrant(name) for name in map(str.strip, arguments.models.split(","))}
+    table = comparison.run(entrants, arguments.seeds)
+    print(table.markdown(), *table.save(arguments.out), sep="\n")
+
+
 def _data_and_policy(arguments: Namespace, images_only: bool = True) -> tuple[Dataset, Policy]:
     Policy(arguments.policy)  # a mistyped policy should not wait for the data
-    data = api.load_data(arguments.data or DEFAULT_DATA, **_given(arguments, data_fields()))
+    data = api.load_data(arguments.data or DEFAULT_DATA, **given(arguments, data_fields()))
     if images_only and not data.is_images:
         raise UserError(
             f"{data.origin} holds vectors, and `{arguments.command}` takes images shaped (N, H, W) or (N, C, H, W)"

@@ -69,7 +69,7 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
 
 
-def write_latents_csv(path: Path, z: np.ndarray, data: Dataset, rows: list[int]) -> None:
+def write_latents_csv(path: Path, z: np.ndarray, names: list[str], data: Dataset, rows: list[int]) -> None:
     with atomic_write(path) as file:
         # The byte order mark makes Excel read names that are not ASCII correctly; plain files go without.
         is_ascii = all(name.isascii() for name in [*(data.file_names or []), *data.classes])
@@ -77,7 +77,7 @@ def write_latents_csv(path: Path, z: np.ndarray, data: Dataset, rows: list[int])
         writer = csv.writer(text)
         labels = None if data.y is None else data.y.tolist()
         leading = ["file" if data.file_names else "index", *(["label"] if labels else [])]
-        writer.writerow(leading + [f"z{i + 1}" for i in range(z.shape[1])])
+        writer.writerow(leading + names)
         for row, values in zip(rows, z):
             label = [as_text(data.classes[labels[row]])] if labels else []
             writer.writerow([as_text(data.file_names[row]) if data.file_names else row, *label, *map(str, values)])

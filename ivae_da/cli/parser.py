@@ -1,7 +1,7 @@
 """The commands' flags. Training and data flags come from the fields of the records in `settings`."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, Field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -10,8 +10,10 @@ from ivae_da.settings import DEFAULT_DATA, RIDGE
 from ivae_da.settings.choices import data_fields, model_fields
 from ivae_da.settings.fields import setting_type
 
-DATA = "a name (emnist-digits and the other splits, mnist, fashion-mnist, sample) or a file or folder"
-POLICY = "paper, none, or terms as in rotate=-20:20,translate=0.15 (default: paper)"
+DATA = "a name (emnist-digits and the other splits, mnist, fashion-mnist, dsprites, sample) or a file or folder"
+POLICY = "paper, affine, none, or terms as in rotate=-20:20,translate=0.15 (default: paper)"
+COMPARED = "equivariant,vae,beta-vae,beta-tcvae,pca"
+SHARED = ("latents", "policy", "axes", "device")
 SPLITS = ("all", "train", "test")
 
 
@@ -32,6 +34,11 @@ def positive(text: str) -> int:
 
 def latent_numbers(text: str) -> list[int]:
     return [positive(number) - 1 for number in text.split(",")]
+
+
+def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """The flags among `names` that the user gave."""
+    return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
 
 
 def _add_settings(parser: argparse.ArgumentParser, specs: Mapping[str, Field], title: str) -> None:
@@ -75,7 +82,12 @@ def build_parser() -> Parser:
 
     encode = command("encode", "write the latents of data", run=True, data="the run's own")
     encode.add_argument("--out", type=Path, required=True, help="a .npy file, or a .csv with file names")
-    encode.add_argument("--split", choices=SPLITS, default="all", help="which rows (default: all)")
+    encode.add_argument("--pose", action="store_true", help="only the pinned latents, in degrees, pixels and factors")
+
+    canonical = command("canonical", "write images with their pose undone", run=True, data="the run's own")
+    canonical.add_argument("--out", type=Path, required=True, help="a .npy file")
+    for sub in (encode, canonical):
+        sub.add_argument("--split", choices=SPLITS, default="all", help="which rows (default: all)")
 
     decode = command("decode", "write the items that latents stand for", run=True)
     decode.add_argument("--latents", type=Path, required=True, help="a .npy or .csv file, as `encode` writes")
@@ -97,6 +109,18 @@ def build_parser() -> Parser:
             "--against", nargs="+", action="extend", default=[], metavar="RUN", help="runs to compare with"
         )
         sub.add_argument("--factors", type=Path, help="a CSV of your own measurements, a row for each item")
+
+    compare = command("compare", "train several models for the same time, and write their table", data=DEFAULT_DATA)
+    compare.add_argument("--models", default=COMPARED, help=f"any models, and pca (default: {COMPARED})")
+    compare.add_argument("--seeds", type=positive, default=3, help="runs of each model (default: 3)")
+    compare.add_argument("--minutes", type=float, default=1.0, help="of training for each run (default: 1)")
+    compare.add_argument("--out", type=Path, required=True, help="a folder; the same command goes on with it")
+    compare.add_argument("--scored-on", help="score on all of this data, in place of the held-out rows")
+    _add_settings(
+        compare,
+        {name: model_fields()[name] for name in SHARED},
+        "for every model (the policy only for those with views)",
+    )
 
     augment = command("augment", "draw images above their augmented views", data=DEFAULT_DATA)
     augment.add_argument("--out", type=Path, required=True, help="a .png, .pdf or .svg file")

@@ -26,7 +26,7 @@ def as_float(items: Tensor) -> Tensor:
 class Dataset:
     """Images (N, C, H, W), as uint8 or as floats in [0, 1], or float vectors (N, D).
 
-    `a` holds the user's own views (N, K, ...), and `z` the true latents (N, K, n).
+    `a` holds the user's own views (N, K, ...), and `z` the true latents (N, K, n), named by `z_names`.
     `train` and `test` are row numbers. `location` is the name or absolute path under which it can be read
     again, and `options`, `pixel_ranges` and `background` say how it was read.
     """
@@ -38,6 +38,7 @@ class Dataset:
     classes: list[str] = field(default_factory=list)
     a: Tensor | None = None
     z: Tensor | None = None
+    z_names: list[str] | None = None
     groups: Tensor | None = None
     file_names: list[str] | None = None
     columns: list[str] | None = None

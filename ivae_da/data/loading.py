@@ -98,6 +98,9 @@ def _assemble(records: Records, options: DataOptions, fitted: Preprocessing | No
         records.notes.append(f"{len(names)} groups, each wholly trained on or wholly held out")
     held_out = torch.from_numpy(splits.held_out_mask(count, records.test_rows, groups, options))
     y, classes = (None, []) if records.y is None else _labels(records.y, records.label_names or {}, count)
+    z = None if records.z is None else _true_latents(records.z, count, 1 if a is None else a.shape[1])
+    if z is not None and records.z_names and not len(records.z_names) == len(set(records.z_names)) == z.shape[2]:
+        raise UserError(f"z_names must give each of z's {z.shape[2]} columns a name of its own")
     return Dataset(
         x,
         train=(~held_out).nonzero()[:, 0],
@@ -105,7 +108,8 @@ def _assemble(records: Records, options: DataOptions, fitted: Preprocessing | No
         y=y,
         classes=classes,
         a=a,
-        z=None if records.z is None else _true_latents(records.z, count, 1 if a is None else a.shape[1]),
+        z=z,
+        z_names=None if z is None else records.z_names,
         groups=None if groups is None else torch.from_numpy(groups),
         file_names=records.file_names,
         columns=records.columns if x.ndim == 2 else None,

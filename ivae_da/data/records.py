@@ -1,6 +1,6 @@
 """What a reader returns, before any conversion."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
@@ -9,8 +9,10 @@ import numpy as np
 class Records:
     x: np.ndarray
     y: np.ndarray | None = None
+    _: KW_ONLY
     a: np.ndarray | None = None
     z: np.ndarray | None = None
+    z_names: list[str] | None = None
     groups: np.ndarray | None = None
     file_names: list[str] | None = None
     columns: list[str] | None = None

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
 from ivae_da.errors import require_choice
-from ivae_da.figures.text import fonts_for, plain, row_labels
+from ivae_da.figures.text import MAX_LABEL, fonts_for, plain, row_labels
 from ivae_da.files import write_bytes
 
 DPI = 150
@@ -43,16 +44,16 @@ def as_image(picture: np.ndarray) -> Image.Image:
 def show_mosaic(axes: Axes, picture: np.ndarray, row_names: list[str], column_names: list[str]) -> None:
     axes.imshow(picture, interpolation="none", extent=(-0.5, len(column_names) - 0.5, len(row_names) - 0.5, -0.5))
     axes.set_aspect(picture.shape[0] / len(row_names) / (picture.shape[1] / len(column_names)))
-    labels = [plain(label, 24) for label in row_labels(row_names)]
+    labels = [plain(label, MAX_LABEL) for label in row_labels(row_names)]
     axes.set_yticks(range(len(labels)), labels, fontfamily=fonts_for("".join(labels)))
     axes.set_xticks(range(len(column_names)), column_names)
     axes.tick_params(length=0, labelsize=9)
     axes.set_frame_on(False)
 
 
-def set_title(axes: Axes, title: str, fontsize: float) -> None:
-    text = plain(title, 80)
-    axes.set_title(text, fontsize=fontsize, fontfamily=fonts_for(text))
+def set_title(axes: Axes, title: str, fontsize: float, most: int = 80) -> None:
+    text = plain(title, most)
+    axes.set_title(text, y=1, fontsize=fontsize, fontfamily=fonts_for(text))
 
 
 def tile_figure(tiles: np.ndarray, row_names: list[str], title: str, column_names: list[str] | None = None) -> Figure:
@@ -68,6 +69,27 @@ def tile_figure(tiles: np.ndarray, row_names: list[str], title: str, column_name
 def render(figure: Figure, kind: str = "png") -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=DPI, bbox_inches="tight", pad_inches=0.08)
+    return buffer.getvalue()
+
+
+def rasterise(figure: Figure) -> Image.Image:
+    """The figure as it is laid out, at its own resolution."""
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def tiled(pictures: list[Image.Image], columns: int) -> Image.Image:
+    (width, height), columns = pictures[0].size, min(columns, len(pictures))
+    sheet = Image.new("RGB", (width * columns, height * -(-len(pictures) // columns)), "white")
+    for place, picture in enumerate(pictures):
+        sheet.paste(picture, (place % columns * width, place // columns * height))
+    return sheet
+
+
+def png_bytes(picture: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    picture.save(buffer, "PNG", compress_level=2, dpi=(DPI, DPI))
     return buffer.getvalue()
 
 

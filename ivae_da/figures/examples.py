@@ -14,6 +14,7 @@ from ivae_da.seeding import require_seed
 
 COLUMNS = 10
 MAX_ROWS = 12
+RECONSTRUCTED = 3 * COLUMNS
 
 
 def rows_figure(rows: list[Tensor], names: list[str], title: str) -> Figure:
@@ -34,6 +35,11 @@ def preview_figure(data: Dataset) -> Figure:
     return rows_figure(
         [data.items(row) for row in rows], data.classes[: len(rows)] or [""] * len(rows), "The data as read"
     )
+
+
+def reconstructions_figure(items: Tensor, rebuilt: Tensor) -> Figure:
+    rows = [row for pair in zip(items.split(COLUMNS), rebuilt.split(COLUMNS)) for row in pair]
+    return rows_figure(rows, ["held out", "rebuilt"] * (len(rows) // 2), "Held-out items above their reconstructions")
 
 
 def augmentation_figure(items: Tensor, policy: Policy, seed: int = 0) -> Figure:

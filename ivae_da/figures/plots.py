@@ -1,5 +1,7 @@
 """Charts: the spectrum (Fig. 4) and the checks' singular values and correlations."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
@@ -16,7 +18,9 @@ RANK_TITLES = {
 }
 
 
-def spectrum_figure(trained: np.ndarray, initial: np.ndarray, threshold: np.ndarray) -> Figure:
+def spectrum_figure(
+    trained: np.ndarray, initial: np.ndarray, threshold: np.ndarray, pinned: Mapping[str, int]
+) -> Figure:
     """Each latent's standard deviation, after and before training, and the one above which it is informative."""
     figure = Figure(figsize=(5.6, 3.7), layout="constrained")
     axes, count = figure.subplots(), int((trained > threshold).sum())
@@ -24,6 +28,17 @@ def spectrum_figure(trained: np.ndarray, initial: np.ndarray, threshold: np.ndar
     axes.plot(places, initial.clip(least), "--", color="grey", label="at initialisation")
     axes.plot(places, trained.clip(least), ".-", markersize=4, label="trained")
     axes.plot(places, threshold, ":", color="black", label="twice the noise floor")
+    for name, place in pinned.items():
+        axes.annotate(
+            name,
+            (place + 1, max(trained[place], least)),
+            (0, -6),
+            textcoords="offset points",
+            rotation=90,
+            ha="center",
+            va="top",
+            fontsize=8,
+        )
     axes.axvline(count + 0.5, color="tab:red", linewidth=1, label=f"{count} informative latents")
     axes.set(
         yscale="log",

@@ -25,6 +25,7 @@ def report_page(
     check: Check | None,
     settings: Mapping[str, Any],
     command: str,
+    pinned: Mapping[str, int],
 ) -> str:
     reproduces = {latent.index: latent.reproduces for latent in check.latents} if check else {}
     latents = [
@@ -47,7 +48,7 @@ def report_page(
         steps=steps,
         reach=REACH,
         aspect=width / height,
-        spectrum=_data_uri(render(spectrum_figure(*summary.curves())), "png"),
+        spectrum=_data_uri(render(spectrum_figure(*summary.curves(), pinned)), "png"),
         check=check,
         charts={title: _data_uri(render(figure), "png") for title, figure in check_figures(check).items()}
         if check

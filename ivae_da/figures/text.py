@@ -5,9 +5,11 @@ from functools import cache
 from pathlib import Path
 
 from matplotlib import font_manager
+from matplotlib.textpath import text_to_path
 
 from ivae_da.files import write_bytes
 
+MAX_LABEL = 24
 KEY = "row-names.txt"
 DEFAULT_FONT = "DejaVu Sans"
 
@@ -26,6 +28,13 @@ def fonts_for(text: str) -> list[str]:
 def row_labels(names: Sequence[str]) -> list[str]:
     """The names, with its number in place of each that the installed fonts cannot draw."""
     return [name if all(map(_font_with, "".join(name.split()))) else f"#{row}" for row, name in enumerate(names, 1)]
+
+
+def label_width(names: Sequence[str], points: float = 9) -> float:
+    """The inches that the widest of these row labels takes."""
+    labels = [plain(label, MAX_LABEL) for label in row_labels(names)]
+    font = font_manager.FontProperties(family=fonts_for("".join(labels)), size=points)
+    return max(text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels) / 72
 
 
 def save_key(names: Sequence[str], folder: Path) -> list[Path]:

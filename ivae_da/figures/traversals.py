@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,14 +14,26 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from ivae_da.errors import require_choice
-from ivae_da.figures.canvas import as_image, as_tiles, mosaic, save, set_title, show_mosaic
-from ivae_da.figures.text import save_key
+from ivae_da.figures.canvas import (
+    DPI,
+    as_image,
+    as_tiles,
+    mosaic,
+    png_bytes,
+    rasterise,
+    render,
+    set_title,
+    show_mosaic,
+    tiled,
+)
+from ivae_da.figures.text import label_width, save_key
 from ivae_da.files import write_bytes
 from ivae_da.identify.factors import STRONG, FactorMatch
 
 STEPS = 9
 REACH = 2.0
 PER_SHEET = 4
+PANEL, RIGHT, ABOVE, BELOW = 4.0, 0.15, 0.36, 0.52  # a panel's width and margins, in inches
 GIF_WIDTH = 1200
 
 
@@ -52,17 +64,22 @@ class Traversal:
         return mosaic(np.concatenate([colour, heat[..., :3].transpose(0, 3, 1, 2)[:, None]], 1))
 
     def figure(self, positions: range) -> Figure:
+        """The panels are placed by hand, since Matplotlib's layout engines take most of a second a sheet."""
         steps = np.linspace(-REACH, REACH, self.items.shape[2])
         names = [f"{step:+g}".replace("+0", "0") if step % 1 == 0 else "" for step in steps] + ["diff."]
         grids = [self.grid(position) for position in positions]
-        columns = min(2, len(grids))
-        rows = math.ceil(len(grids) / columns)
-        height = 4.0 * min(grids[0].shape[0] / grids[0].shape[1], 8) + 0.9
-        figure = Figure(figsize=(4.6 * columns, height * rows), layout="compressed")
-        for place, (position, grid) in enumerate(zip(positions, grids), 1):
-            axes = figure.add_subplot(rows, columns, place)
+        left = RIGHT + label_width(self.row_names)
+        tall = PANEL * min(grids[0].shape[0] / grids[0].shape[1], 8)
+        columns, rows = min(2, len(grids)), math.ceil(len(grids) / 2)
+        width, height = left + PANEL + RIGHT, BELOW + tall + ABOVE
+        figure = Figure(figsize=(width * columns, height * rows), dpi=DPI)
+        for place, (position, grid) in enumerate(zip(positions, grids)):
+            x, y = place % 2 * width + left, (rows - 1 - place // 2) * height + BELOW
+            axes = figure.add_axes(
+                (x / width / columns, y / height / rows, PANEL / width / columns, tall / height / rows)
+            )
             show_mosaic(axes, grid, self.row_names, names)
-            set_title(axes, self.titles[position], fontsize=11)
+            set_title(axes, self.titles[position], fontsize=11, most=48)
             axes.set_xlabel("standard deviations from the row's start", fontsize=9)
         return figure
 
@@ -74,10 +91,17 @@ class Traversal:
             write_bytes(folder / "traversals.gif", self._animation())
             return [folder / "traversals.gif"]
         sheets = [range(start, min(start + PER_SHEET, count)) for start in range(0, count, PER_SHEET)]
-        named = {f"sheet-{number}": positions for number, positions in enumerate(sheets, 1)}
-        named |= {f"latent-{latent + 1:02d}": range(i, i + 1) for i, latent in enumerate(self.latents)}
-        pictures = [save(self.figure(positions), folder / f"{name}.{kind}") for name, positions in named.items()]
-        return pictures + save_key(self.row_names, folder)
+        panels = [range(position, position + 1) for position in range(count)]
+        if kind == "pdf":
+            contents = [render(self.figure(positions), kind) for positions in sheets + panels]
+        else:  # each panel is drawn once
+            pictures = [rasterise(self.figure(positions)) for positions in panels]
+            contents = [png_bytes(tiled([pictures[i] for i in positions], 2)) for positions in sheets + panels]
+        names = [f"sheet-{i + 1}" for i in range(len(sheets))] + [f"latent-{i + 1:02d}" for i in self.latents]
+        paths = [folder / f"{name}.{kind}" for name in names]
+        for path, content in zip(paths, contents):
+            write_bytes(path, content)
+        return paths + save_key(self.row_names, folder)
 
     def _animation(self) -> bytes:
         """A line for each latent and a column for each row name, sweeping there and back."""
@@ -109,6 +133,7 @@ def traverse(
     row_names: Sequence[str] = (),
     factors: Sequence[FactorMatch] = (),
     steps: int = STEPS,
+    pinned: Mapping[str, int] | None = None,
 ) -> Traversal:
     """Move each latent in turn away from `starts` (rows, n), in units of `stds` (rows, n)."""
     grids = []
@@ -117,6 +142,8 @@ def traverse(
         z[:, :, latent] += stds[:, latent, None] * torch.linspace(-REACH, REACH, steps)
         grids.append(decode(z.flatten(0, 1)).unflatten(0, z.shape[:2]).numpy())
     strong = [match for match in factors if abs(match.correlation) >= STRONG]
-    names = {match.latent: f": {match.factor} (r = {match.correlation:+.2f})" for match in strong}
-    titles = [f"Latent {latent + 1}{names.get(latent, '')}" for latent in latents]
+    names = [(place, name) for name, place in (pinned or {}).items()]
+    names += [(match.latent, f"{match.factor} (r = {match.correlation:+.2f})") for match in strong]
+    about = {latent: ", ".join(name for place, name in names if place == latent) for latent in latents}
+    titles = [f"Latent {latent + 1}" + (f": {about[latent]}" if about[latent] else "") for latent in latents]
     return Traversal(np.stack(grids), list(latents), titles, list(row_names) or [""] * len(starts))

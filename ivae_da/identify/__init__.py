@@ -1,21 +1,29 @@
 """Can these latents be trusted? The metrics here take arrays or functions from any model."""
 
 from ivae_da.identify.agreement import Agreement, LinearRelation, linear_relation, mcc
+from ivae_da.identify.disentanglement import DCI, dci, factor_vae_score, leakage, mig, rank_mcc, sap
 from ivae_da.identify.factors import FactorMatch, image_factors, match_factors
 from ivae_da.identify.geometry import principal_axes
 from ivae_da.identify.ranks import Rank, jacobian_rank, local_tangents, variability_rank
 
 __all__ = [
+    "DCI",
     "Agreement",
     "FactorMatch",
     "LinearRelation",
     "Rank",
+    "dci",
+    "factor_vae_score",
     "image_factors",
     "jacobian_rank",
+    "leakage",
     "linear_relation",
     "local_tangents",
     "match_factors",
     "mcc",
+    "mig",
     "principal_axes",
+    "rank_mcc",
+    "sap",
     "variability_rank",
 ]

@@ -17,11 +17,16 @@ VALUES_AT_ONCE = 1 << 20
 
 @dataclass
 class Geometry:
-    """Latents (N, n) in float64, and E[J^T J] and E[J]^T for the decoder as a function of them."""
+    """All the latents (N, m), and E[J^T J] and E[J]^T for the blurred decoder as a function of the first n."""
 
-    code: Tensor
+    latents: Tensor
     metric: Tensor
     mean_jacobian: Tensor
+    blur: float
+
+    @property
+    def code(self) -> Tensor:
+        return self.latents[:, : len(self.metric)].double()
 
     def principal(self) -> Tensor:
         """The map that whitens by the metric, then takes the principal components."""
@@ -48,7 +53,7 @@ def measure_geometry(z: Tensor, size: int, decode: Callable[[Tensor], Tensor], b
         metric += (transposed @ transposed.mT).double().sum(0) / len(points)
         mean = mean + transposed.sum(0).double() / len(points)
     # The ridge keeps the map invertible when the decoder ignores a latent.
-    return Geometry(z[:, :size].double(), metric + (1e-6 * metric.trace() / size + 1e-20) * torch.eye(size), mean)
+    return Geometry(z, metric + (1e-6 * metric.trace() / size + 1e-20) * torch.eye(size), mean, blur)
 
 
 def blurred(items: Tensor, share: float) -> Tensor:

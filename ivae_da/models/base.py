@@ -1,9 +1,11 @@
 """What the training loop and every tool downstream need from a model."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from ivae_da.augment.pose import Pose
 from ivae_da.priors.conditional import Prior
 
 
@@ -28,16 +30,23 @@ class Model(nn.Module):
 
     Attributes:
         latents: How many values `encode` returns.
-        code: How many of them, from the first, the fitted axes may mix.
+        code: How many of them, from the first, the fitted axes cover.
+        pinned: The names of the code's last latents, which follow the policy's parameters and are never mixed.
         noise_shape: The standard normal draws that one view consumes.
         invertible: Whether `decode` undoes `encode` exactly.
     """
 
     prior: Prior
+    space: Pose  # only with pinned latents
     latents: int
     code: int
     noise_shape: tuple[int, ...]
     invertible = False
+    pinned: Sequence[str] = ()
+
+    @property
+    def free(self) -> int:
+        return self.code - len(self.pinned)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The named terms of the loss, in nats a view. Training minimises their sum."""
@@ -48,6 +57,10 @@ class Model(nn.Module):
 
     def decode(self, z: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def draw(self, z: Tensor) -> Tensor:
+        """The item before its pinned latents act on it."""
+        return self.decode(z)
 
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
         """The standard deviation that each latent would show if it carried nothing, with the code times `matrix`."""

@@ -37,6 +37,13 @@ class BetaVAEBuilder(Builder[BetaSettings]):
     def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
         return {**data_defaults(data, chosen), "policy": "none", "axes": "raw", "beta": cls.beta}
 
+    def remedy(self, data: Dataset) -> str:
+        return (
+            "a high --beta costs error by design, so lower it if that matters"
+            if self.settings.beta > 1
+            else super().remedy(data)
+        )
+
     def model(self, data: Dataset | None) -> VAE:
         prior = StandardPrior(self.settings.latents)
         return self.kind(*autoencoder(self, self.networks(data)), prior, self.shape, beta=self.settings.beta)

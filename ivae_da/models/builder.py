@@ -83,6 +83,11 @@ class Builder(ABC, Generic[S]):
         return "none"
 
     @property
+    def network_latents(self) -> int:
+        """How many latents the encoder gives and the decoder takes."""
+        return self.settings.latents
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return self.preprocessing.shape
 
@@ -94,15 +99,27 @@ class Builder(ABC, Generic[S]):
     def policy(self) -> Policy:
         return Policy(self.settings.policy, self.preprocessing.padding)
 
+    def remedy(self, data: Dataset) -> str:
+        """What to try when training has failed: the defaults that were overridden, or else more training."""
+        usual, settings = self.defaults(data, {}), self.settings
+        for name in ("likelihood", "noise", "architecture", "learning_rate"):
+            if getattr(settings, name) != usual.get(name):
+                return f"train again without --{name.replace('_', '-')}, or with more --steps"
+        if settings.likelihood == "laplace":
+            return "train again with more --steps, or with --likelihood gaussian --architecture pca"
+        return "train again with more --steps, more items, or a milder --policy; or check figures/preview.png"
+
     def networks(self, data: Dataset | None) -> Networks:
-        return resolve_name(ARCHITECTURES[self.settings.architecture])(self.shape, data, self.policy)
+        return resolve_name(ARCHITECTURES[self.settings.architecture])(
+            self.shape, self.network_latents, data, self.policy
+        )
 
     def new_encoder(self, networks: Networks, outputs: int) -> nn.Module:
         depth = self.settings.depth
         return networks.encoder(self.settings.width, max(1, depth - 1) if self.is_images else depth, outputs)
 
-    def new_decoder(self, networks: Networks, latents: int) -> nn.Module:
-        return networks.decoder(latents, self.settings.width, self.settings.depth)
+    def new_decoder(self, networks: Networks) -> nn.Module:
+        return networks.decoder(self.settings.width, self.settings.depth)
 
     def build(self, data: Dataset | None = None) -> Representation:
         settings = self.settings
@@ -140,7 +157,7 @@ class Builder(ABC, Generic[S]):
 
     @torch.no_grad()
     def _check_own_modules(self) -> None:
-        n = self.settings.latents
+        n = self.network_latents
         trials = [
             ("encoder", self.encoder, self.shape, [n * count for count in self.encoder_outputs]),
             ("decoder", self.decoder, (n,), [math.prod(self.shape)]),
@@ -148,7 +165,7 @@ class Builder(ABC, Generic[S]):
         for name, module, inputs, accepted in trials:
             if module is None:
                 continue
-            wanted = f"with latents={n}, the {name} must map items of shape {inputs} to {accepted[0]} values"
+            wanted = f"with latents={self.settings.latents}, the {name} must map items of shape {inputs} to {accepted[0]} values"
             try:
                 outputs = Network(module.cpu())(torch.zeros(2, *inputs))
             except RuntimeError as error:

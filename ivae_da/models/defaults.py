@@ -1,27 +1,32 @@
-"""The defaults that depend on the data alone. A model starts from them and changes what it needs."""
+"""The defaults that depend on the training items alone. A model starts from them and changes what it needs."""
 
 import math
 from typing import Any
 
 from ivae_da.data import Dataset
+from ivae_da.networks.resizing import coarse_shape
 from ivae_da.settings.choices import Choices
 
-MAX_DENSE_VALUES = 2048
 MIN_STEPS = 500
 IMAGE_PASSES, VECTOR_PASSES = 500, 150  # over a small set, beyond which more steps only memorise it
+EXAMINED = 256
+EDGE = 0.02  # this near to black or white, a pixel is saturated
+MIN_SATURATED, MIN_CONTRAST, MIN_OVERLAP = 0.4, 0.5, 0.4
 
-IMAGES: dict[str, Any] = {
-    "latents": 24,
-    "policy": "paper",
-    "architecture": "dense",
-    "width": 256,
-    "depth": 3,
-    "likelihood": "laplace",
-    "noise": 0.15,
-    "batch_size": 256,
-    "learning_rate": 4e-3,
-    "steps": 15_000,
+IMAGES: dict[str, Any] = {"latents": 24, "policy": "paper", "width": 256, "depth": 3, "batch_size": 128}
+RECIPES: dict[str, dict[str, Any]] = {
+    "strokes": {**IMAGES, "likelihood": "laplace", "noise": 0.15, "batch_size": 256, "learning_rate": 4e-3},
+    "masks": {**IMAGES, "likelihood": "gaussian", "learning_rate": 3e-3},
+    "photographs": {
+        **IMAGES,
+        "likelihood": "gaussian",
+        "width": 512,
+        "depth": 2,
+        "learning_rate": 2e-3,
+        "weight_decay": 1.0,
+    },
 }
+CONVOLUTIONAL: dict[str, Any] = {"width": 256, "depth": 3, "batch_size": 32, "learning_rate": 2e-3}
 VECTORS: dict[str, Any] = {
     "policy": "none",
     "architecture": "dense",
@@ -35,14 +40,35 @@ VECTORS: dict[str, Any] = {
 }
 
 
+def picture_kind(data: Dataset) -> str:
+    """Which recipe suits the training pixels.
+
+    A sigmoid draws large areas of pure black or white well, and the shades of a photograph badly. A Laplace
+    likelihood keeps strokes sharp, but starts by fitting the median image, and never recovers if that is blank.
+    """
+    images = data.items(data.pick("train", EXAMINED))
+    saturated = ((images - 0.5).abs() > 0.5 - EDGE).float().mean()
+    contrast = (images.amax((1, 2, 3)) - images.amin((1, 2, 3))).median()
+    if saturated < MIN_SATURATED or contrast < MIN_CONTRAST:
+        return "photographs"
+    median_image = images.median(0).values
+    is_small_and_grey = data.shape == coarse_shape(data.shape) and data.shape[0] == 1
+    return "strokes" if is_small_and_grey and median_image.max() - median_image.min() > MIN_OVERLAP else "masks"
+
+
 def data_defaults(data: Dataset, chosen: Choices) -> dict[str, Any]:
     size = math.prod(data.shape)
     if not data.is_images:
         return {**VECTORS, "latents": min(size, 10)}
-    if chosen.get("architecture", "dense" if size <= MAX_DENSE_VALUES else "conv") != "conv":
-        return dict(IMAGES)
-    steps = min(IMAGES["steps"], 150_000_000 // size)
-    return {**IMAGES, "architecture": "conv", "batch_size": 32, "learning_rate": 2e-3, "steps": steps}
+    kind, coarse_size = picture_kind(data), math.prod(coarse_shape(data.shape))
+    if chosen.get("architecture") == "conv":
+        return {**RECIPES[kind], **CONVOLUTIONAL, "steps": min(15_000, 150_000_000 // size)}
+    # The steps keep a run within a few minutes on two cores.
+    if kind == "strokes":
+        return {**RECIPES[kind], "architecture": "dense", "steps": min(12_000, max(3000, len(data.train) // 8))}
+    if kind == "masks":
+        return {**RECIPES[kind], "architecture": "coarse", "steps": min(5000, 30_000_000 // (size + 4 * coarse_size))}
+    return {**RECIPES[kind], "architecture": "pca", "steps": min(3000, max(1200, 30_000_000 // size))}
 
 
 def most_steps(data: Dataset, batch_size: int) -> int:

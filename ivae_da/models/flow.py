@@ -13,7 +13,7 @@ from ivae_da.errors import UserError
 from ivae_da.models.base import Batch, Model
 from ivae_da.models.builder import MAX_LATENTS
 from ivae_da.models.conditional import ConditionalBuilder
-from ivae_da.models.noise import START_NOISE, Noise
+from ivae_da.models.noise import START_NOISE, Noise, first_scale
 from ivae_da.networks.base import Networks
 from ivae_da.networks.couplings import Bijection, Bottleneck
 from ivae_da.networks.dense import DenseNetworks
@@ -135,7 +135,7 @@ class FlowBuilder(ConditionalBuilder):
 
     def networks(self, data: Dataset | None) -> Networks:
         if self.settings.architecture == "gin":  # only the prior needs one
-            return DenseNetworks(self.shape, data, self.policy)
+            return DenseNetworks(self.shape, self.settings.latents, data, self.policy)
         return super().networks(data)
 
     def model(self, data: Dataset | None) -> Flow:
@@ -150,7 +150,9 @@ class FlowBuilder(ConditionalBuilder):
             encode_views = partial(encode_fixed_views, bijection, self.policy, settings.views, noise)
             prior = ViewsPrior(prior.family, size, encode_views)
         scales = 1 if self.is_images else size - settings.latents
-        rest = Noise(settings.likelihood, START_NOISE, scales) if prior.size < size else None
+        # Laplace noise that starts narrow would hasten the slide to the median image.
+        start = first_scale(networks) if settings.likelihood == "gaussian" else START_NOISE
+        rest = Noise(settings.likelihood, start, scales) if prior.size < size else None
         return Flow(bijection, prior, rest, centre, self.shape, settings.latents, noise)
 
     def _bijection(self, networks: Networks) -> Bijection:
@@ -160,7 +162,7 @@ class FlowBuilder(ConditionalBuilder):
         if settings.architecture == "gin":
             return gin_bijection(self.shape, settings.width, settings.depth, settings.amp)
         encoder = self.encoder or zero_last_layer(self.new_encoder(networks, code))
-        decoder = self.decoder or zero_last_layer(self.new_decoder(networks, code))
+        decoder = self.decoder or zero_last_layer(self.new_decoder(networks))
         with torch.no_grad():  # subtracting the decoder's first picture makes the flow start as the identity
             start = networks.mean if self.decoder else decoder(torch.zeros(1, code))[0]
         return Bottleneck(Network(encoder, settings.amp), Network(decoder, settings.amp), start, code)

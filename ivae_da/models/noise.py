@@ -7,8 +7,19 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor, nn
 
+from ivae_da.networks.base import Networks
+
 MIN_SCALE = 3e-3
 START_NOISE = 0.13
+START_SHARE = 0.35  # of the pixels' standard deviation
+
+
+def first_scale(networks: Networks) -> float:
+    """Where a learned scale starts. It moves slowly, so on images it starts near the error that it will end at."""
+    data = networks.data
+    if data is None or not data.is_images:
+        return START_NOISE
+    return max(MIN_SCALE, START_SHARE * float(data.items(data.pick("train", 256)).var(0).mean().sqrt()))
 
 
 class Residual(TorchDistribution):

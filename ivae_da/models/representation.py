@@ -5,8 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from ivae_da.augment.pose import Pose
 from ivae_da.data import as_float
 from ivae_da.data.scaling import Scaling
+from ivae_da.errors import UserError
 from ivae_da.models.base import Model
 from ivae_da.priors.conditional import Prior, RefittedPrior
 
@@ -48,6 +50,27 @@ class Representation(nn.Module):
     @property
     def prior(self) -> Prior:
         return self.refitted_prior or self.model.prior
+
+    @property
+    def pinned(self) -> dict[str, int]:
+        """Each pinned latent's place among the delivered ones, in the policy's order."""
+        places = self.axes.order.argsort()[self.model.free : self.model.code]
+        return dict(zip(self.model.pinned, places.tolist()))
+
+    @property
+    def pose(self) -> Pose:
+        if not self.model.pinned:
+            raise UserError("this run has no pinned latents; train one with --model equivariant")
+        return self.model.space
+
+    def canonical(self, items: Tensor) -> Tensor:
+        """The items themselves, with their pose undone."""
+
+        def undo(chunk: Tensor) -> Tensor:
+            images = self.prepare(chunk)
+            return self.pose.undo(images, self.model.encode(images)[:, self.model.free :]).clamp(0, 1)
+
+        return self._in_chunks(undo, items)
 
     def row_budget(self, most: int) -> int:
         """How many items to hold as floats at once."""

@@ -12,7 +12,7 @@ from ivae_da.models.base import Batch
 from ivae_da.models.builder import Builder
 from ivae_da.models.conditional import ConditionalBuilder
 from ivae_da.models.elbo import PyroModel, view_plates
-from ivae_da.models.noise import START_NOISE, Noise
+from ivae_da.models.noise import Noise, first_scale
 from ivae_da.models.posterior import Posterior, posterior_from
 from ivae_da.networks.base import Networks
 from ivae_da.networks.layers import Network
@@ -72,12 +72,12 @@ class VAE(PyroModel):
 
 def autoencoder(builder: Builder, networks: Networks, extra_outputs: int = 0) -> tuple[Network, Network, Noise]:
     """The encoder, decoder and noise of any VAE. Without a `noise` setting, the scale is learned."""
-    settings, n = builder.settings, builder.settings.latents
+    settings, n = builder.settings, builder.network_latents
     scales = 1 if builder.is_images else math.prod(builder.shape)
     return (
         Network(builder.encoder or builder.new_encoder(networks, 2 * n + extra_outputs), settings.amp),
-        Network(builder.decoder or builder.new_decoder(networks, n), settings.amp),
-        Noise(settings.likelihood, settings.noise or START_NOISE, scales if settings.noise is None else 0),
+        Network(builder.decoder or builder.new_decoder(networks), settings.amp),
+        Noise(settings.likelihood, settings.noise or first_scale(networks), scales if settings.noise is None else 0),
     )
 
 

@@ -17,8 +17,10 @@ class Networks(ABC):
         augment: Maps items to the views that the networks will be trained on.
     """
 
-    def __init__(self, shape: tuple[int, ...], data: Dataset | None, augment: Callable[[Tensor], Tensor]) -> None:
-        self.shape, self.data, self.augment = shape, data, augment
+    def __init__(
+        self, shape: tuple[int, ...], latents: int, data: Dataset | None, augment: Callable[[Tensor], Tensor]
+    ) -> None:
+        self.shape, self.latents, self.data, self.augment = shape, latents, data, augment
 
     @cached_property
     def mean(self) -> Tensor:
@@ -28,8 +30,8 @@ class Networks(ABC):
 
     @abstractmethod
     def encoder(self, width: int, depth: int, outputs: int) -> nn.Module:
-        """From items to `outputs` values."""
+        """From items to `outputs` values, of which the first `latents` say where an item lies."""
 
     @abstractmethod
-    def decoder(self, latents: int, width: int, depth: int) -> nn.Module:
-        """From `latents` values to items."""
+    def decoder(self, width: int, depth: int) -> nn.Module:
+        """From the latents to items."""

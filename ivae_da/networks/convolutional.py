@@ -25,10 +25,10 @@ class ConvolutionalNetworks(Networks):
         encoder = nn.Sequential(*layers, nn.Flatten(), core)
         return Shortcut(encoder, Tint(), nn.Linear(colours, outputs)) if colours > 1 else encoder
 
-    def decoder(self, latents: int, width: int, depth: int) -> nn.Module:
+    def decoder(self, width: int, depth: int) -> nn.Module:
         colours, sizes = self.shape[0], halvings(*self.shape[1:])
         core = (CONV_CHANNELS, *sizes[-1])
-        layers = [mlp(latents, width, depth, math.prod(core), normalised=True), nn.Unflatten(1, core)]
+        layers = [mlp(self.latents, width, depth, math.prod(core), normalised=True), nn.Unflatten(1, core)]
         for target in reversed(sizes[:-1]):
             kernel = (4 - target[0] % 2, 4 - target[1] % 2)  # 4 doubles a side, and 3 gives one less
             outputs = colours if target == sizes[0] else CONV_CHANNELS
@@ -36,7 +36,7 @@ class ConvolutionalNetworks(Networks):
             layers += [nn.GroupNorm(1, CONV_CHANNELS), nn.SiLU(), upsample]
         network: nn.Module = nn.Sequential(*layers)
         if colours > 1:
-            network = Shortcut(network, nn.Linear(latents, colours), nn.Unflatten(1, (colours, 1, 1)))
+            network = Shortcut(network, nn.Linear(self.latents, colours), nn.Unflatten(1, (colours, 1, 1)))
         return Squashed(network, self.mean)
 
 

@@ -14,8 +14,8 @@ class DenseNetworks(Networks):
             return mlp(self.shape[0], width, depth, outputs)
         return nn.Sequential(nn.Flatten(), mlp(math.prod(self.shape), width, depth, outputs, normalised=True))
 
-    def decoder(self, latents: int, width: int, depth: int) -> nn.Module:
+    def decoder(self, width: int, depth: int) -> nn.Module:
         if len(self.shape) == 1:
-            return mlp(latents, width, depth, self.shape[0])
-        core = mlp(latents, width, depth, math.prod(self.shape), normalised=True)
+            return mlp(self.latents, width, depth, self.shape[0])
+        core = mlp(self.latents, width, depth, math.prod(self.shape), normalised=True)
         return Squashed(nn.Sequential(core, nn.Unflatten(1, self.shape)), self.mean)

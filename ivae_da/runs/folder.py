@@ -21,6 +21,7 @@ from ivae_da.errors import UserError
 from ivae_da.files import write_bytes, write_json
 from ivae_da.identify.factors import FactorMatch
 from ivae_da.checks.findings import Check
+from ivae_da.checks.outcome import Outcome
 from ivae_da.checks.summary import Summary
 from ivae_da.models.representation import Representation
 from ivae_da.runs.migrations import FORMAT
@@ -116,6 +117,7 @@ class RunFolder:
         about = {
             "row_names": summary.row_names,
             "factors": list(map(asdict, summary.factors)),
+            "outcome": summary.outcome and asdict(summary.outcome),
             "sha256": digest(tensors),
         }
         write_bytes(self.weights, safetensors.torch.save(tensors, {"about": json.dumps(about)}))
@@ -142,6 +144,7 @@ class RunFolder:
                 **kept,
                 row_names=about["row_names"],
                 factors=[FactorMatch(**match) for match in about["factors"]],
+                outcome=Outcome(**about["outcome"]) if about.get("outcome") else None,
             )
 
     def check_file(self, fingerprint: str, record: RunRecord) -> Path:

@@ -13,12 +13,15 @@ from ivae_da.settings.training import TrainingSettings
 MODELS: dict[str, "ModelEntry"] = {}  # filled at the end, once the records exist
 AXES = {
     "principal": "ivae_da.axes.principal:fit",
+    "common": "ivae_da.axes.common:fit",
     "likelihood": "ivae_da.axes.likelihood:fit",
     "raw": "ivae_da.axes.raw:fit",
 }
 ARCHITECTURES = {
     "dense": "ivae_da.networks.dense:DenseNetworks",
     "conv": "ivae_da.networks.convolutional:ConvolutionalNetworks",
+    "coarse": "ivae_da.networks.coarse:CoarseNetworks",
+    "pca": "ivae_da.networks.subspace:SubspaceNetworks",
 }
 FAMILIES = ("gaussian", "gaussian-mean", "gaussian-variance", "laplace")
 PRESETS: dict[str, dict[str, Any]] = {
@@ -66,6 +69,12 @@ class BetaSettings(Settings):
     beta: float = setting("weight of the divergence (beta-vae: 4) or the total correlation (beta-tcvae: 6)", least=1e-6)
 
 
+@dataclass(frozen=True, kw_only=True)
+class EquivariantSettings(Settings):
+    pull: float = setting("equivariant: weight of the free latents' divergence from a standard normal", least=0)
+    compass: bool = setting("equivariant: read the angle around the whole circle (default: for masks or wide turns)")
+
+
 class ModelEntry(NamedTuple):
     settings: type[Settings]
     builder: str
@@ -75,6 +84,7 @@ DEFAULT_MODEL = "vae"
 MODELS |= {
     "vae": ModelEntry(ConditionalSettings, "ivae_da.models.vae:VAEBuilder"),
     "flow": ModelEntry(ConditionalSettings, "ivae_da.models.flow:FlowBuilder"),
+    "equivariant": ModelEntry(EquivariantSettings, "ivae_da.models.equivariant:EquivariantBuilder"),
     "beta-vae": ModelEntry(BetaSettings, "ivae_da.models.beta_vae:BetaVAEBuilder"),
     "beta-tcvae": ModelEntry(BetaSettings, "ivae_da.models.beta_tcvae:BetaTCVAEBuilder"),
 }

@@ -1,6 +1,5 @@
 """TensorBoard files. Events are written in this thread, so that a full disk is noticed at once."""
 
-import io
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +10,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ivae_da.figures.canvas import as_image, as_tiles, mosaic
+from ivae_da.figures.canvas import as_image, as_tiles, mosaic, png_bytes
 from ivae_da.files import atomic_write, write_bytes
 
 SPRITE_SIDE = 32
@@ -62,9 +61,7 @@ def _image(png: bytes) -> Summary.Image:
 
 
 def as_png(picture: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    as_image(picture).save(buffer, "PNG")
-    return buffer.getvalue()
+    return png_bytes(as_image(picture))
 
 
 def write_projector(folder: Path, z: np.ndarray, items: np.ndarray, labels: list[str]) -> None:

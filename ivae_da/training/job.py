@@ -2,14 +2,17 @@
 
 import copy
 import sys
+import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from ivae_da.augment.pairs import Pairs
 from ivae_da.axes import fit_axes
+from ivae_da.checks.outcome import Outcome, held_out_errors
 from ivae_da.checks.summary import TOP, Summary, held_out_rows, spectrum, summarise
-from ivae_da.errors import TrainingStopped, UserError
+from ivae_da.data import Dataset
+from ivae_da.errors import TrainingFailed, TrainingStopped, UserError
 from ivae_da.figures.canvas import save
 from ivae_da.figures.examples import preview_figure
 from ivae_da.figures.text import save_key
@@ -24,6 +27,7 @@ from ivae_da.training.loop import Loop
 from ivae_da.training.monitor import Monitor
 from ivae_da.training.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
+from ivae_da.training.watch import Watch
 
 PROJECTED = 2500
 
@@ -43,9 +47,14 @@ def train(
     with ExitStack() as stack:
         representation = builder.build(data)
         untrained = copy.deepcopy(representation)
-        fit_axes(untrained, pairs, replace(config, axes="raw" if config.axes == "raw" else "principal"))
+        fit_axes(
+            untrained,
+            pairs,
+            replace(config, axes="raw" if config.axes == "raw" else "principal", steps=0, minutes=None),
+        )
         initial_spectrum = spectrum(untrained, data)
         trainer = Trainer(representation, pairs, config, group, device)
+        watch = Watch(trainer, data)
         with seeded(0, trainer.device):
             trainer.batch()  # a faulty augment of the user's should fail before a folder is made
         if not quiet:
@@ -53,6 +62,7 @@ def train(
         state = group.as_leader(lambda: _claim(stack, folder, record, trainer, resume))
         if state and not group.leads:
             trainer.restore(state)
+        watch.restore(state or {})
         try:
             monitor = None
             if folder:
@@ -61,10 +71,22 @@ def train(
                 monitor = Monitor(EventLog(folder.events, trainer.step), builder, pairs, initial_spectrum)
                 if not quiet:
                     print(f"  preview: {preview}", file=sys.stderr)
-            Loop(trainer, folder, monitor, quiet).run()
+            Loop(trainer, watch, folder, monitor, quiet).run()
+            kept_step = watch.keep_best()
             representation = representation.cpu().eval()
             fit_axes(representation, pairs, config)
             summary = summarise(representation, data, initial_spectrum)
+            # With all its latents a flow is exact, whatever it has learned.
+            count = max(1, int(summary.informative.sum())) if representation.model.invertible else config.latents
+            error, pca_error, count = held_out_errors(representation, data, count)
+            summary.outcome = Outcome(
+                error=error,
+                pca_error=pca_error,
+                count=count,
+                steps=trainer.step,
+                kept_step=kept_step,
+                collapsed=watch.findings.collapsed,
+            )
             if folder:
                 folder.write_weights(representation, summary)
                 _project(folder, representation, pairs)
@@ -75,7 +97,19 @@ def train(
                 f"cannot write to {folder.path} ({error.strerror or error}). The last good checkpoint is kept; "
                 f"make room, then go on with `ivae-da train --out {folder.path} --resume`"
             ) from error
+    if group.leads:
+        _warn_of_failure(summary.outcome, builder, data)
     return representation, summary
+
+
+def _warn_of_failure(outcome: Outcome, builder: Builder, data: Dataset) -> None:
+    if outcome.collapsed:
+        problem = f"training collapsed to one picture for every item, and was stopped at step {outcome.steps:,}"
+    elif data.is_images and outcome.error > outcome.pca_error:
+        problem = "the model explains held-out images worse than PCA does"
+    else:
+        return
+    warnings.warn(f"{problem}; {builder.remedy(data)}", TrainingFailed, stacklevel=4)
 
 
 def _claim(

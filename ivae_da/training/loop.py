@@ -16,11 +16,12 @@ from ivae_da.runs.folder import RunFolder
 from ivae_da.seeding import seeded
 from ivae_da.training.monitor import Monitor
 from ivae_da.training.trainer import Trainer
+from ivae_da.training.watch import Watch
 
 LOG_STEPS = 50
 CHECKPOINT_SECONDS = 30.0
 SNAPSHOTS = 8
-MIN_SNAPSHOT_SECONDS = 2.0
+MIN_SNAPSHOT_SECONDS = 20.0  # one takes a second or two
 MAX_SNAPSHOT_SECONDS = 300.0
 BAR = "training {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
 
@@ -41,14 +42,20 @@ def caught_signals() -> Iterator[list[int]]:
 class Loop:
     """Only the group's leader has a `folder`, and only with a folder is there a `monitor`."""
 
-    def __init__(self, trainer: Trainer, folder: RunFolder | None, monitor: Monitor | None, quiet: bool) -> None:
-        self.trainer, self.folder, self.monitor = trainer, folder, monitor
+    def __init__(
+        self, trainer: Trainer, watch: Watch, folder: RunFolder | None, monitor: Monitor | None, quiet: bool
+    ) -> None:
+        self.trainer, self.watch, self.folder, self.monitor = trainer, watch, folder, monitor
         self.pending: list[dict[str, Tensor]] = []
         self.logged_at = self.saved_at = self.snapshot_at = trainer.seconds
         self.snapshots = int(trainer.progress * SNAPSHOTS)
         self.bar = tqdm(
             total=1.0, initial=trainer.progress, bar_format=BAR, disable=quiet, mininterval=1, smoothing=0.05
         )
+
+    @property
+    def is_done(self) -> bool:
+        return self.trainer.progress == 1 or self.watch.findings.collapsed
 
     def run(self) -> None:
         trainer = self.trainer
@@ -61,12 +68,13 @@ class Loop:
             self.bar,
         ):
             self._save()
-            while trainer.progress < 1:
+            while not self.is_done:
                 self.pending.append(trainer.advance())
                 trainer.seconds, stop = trainer.group.largest(time.monotonic() - started, max(signals, default=0))
-                saves = stop or trainer.progress == 1 or trainer.seconds - self.saved_at >= CHECKPOINT_SECONDS
+                held_out = self.watch.look() if self.watch.is_due() else {}
+                saves = stop or self.is_done or trainer.seconds - self.saved_at >= CHECKPOINT_SECONDS
                 if saves or trainer.step % LOG_STEPS == 0:
-                    self._log()
+                    self._log(held_out)
                     self._snapshot_if_due()
                 if saves:
                     self._save()
@@ -74,7 +82,7 @@ class Loop:
                     raise TrainingStopped(f"stopped at step {trainer.step}{self._kept()}", 128 + int(stop))
                 self.bar.update(trainer.progress - self.bar.n)
 
-    def _log(self) -> None:
+    def _log(self, held_out: dict[str, float]) -> None:
         trainer, names = self.trainer, list(self.pending[0])
         terms = trainer.group.mean(torch.stack([torch.stack(list(step.values())) for step in self.pending]))
         broken = (~terms.isfinite().all(1)).nonzero()
@@ -86,13 +94,13 @@ class Loop:
             f"step {trainer.step}, loss {terms.sum(1).mean():.4g}, {rate:,.0f} views/s", refresh=False
         )
         if self.monitor:
-            self.monitor.log_step(trainer, dict(zip(names, terms.mean(0).tolist())), rate)
+            self.monitor.log_step(trainer, dict(zip(names, terms.mean(0).tolist())), held_out, rate)
 
     def _snapshot_if_due(self) -> None:
         trainer, waited = self.trainer, self.trainer.seconds - self.snapshot_at
         reached = int(trainer.progress * SNAPSHOTS)
         due = (reached > self.snapshots and waited > MIN_SNAPSHOT_SECONDS) or waited > MAX_SNAPSHOT_SECONDS
-        if due or trainer.progress == 1:
+        if due or self.is_done:
             self._require_finite_weights()
             self.snapshots, self.snapshot_at = reached, trainer.seconds
             if self.monitor:
@@ -101,7 +109,7 @@ class Loop:
     def _save(self) -> None:
         self._require_finite_weights()
         if self.folder:
-            self.folder.write_checkpoint(self.trainer.state())
+            self.folder.write_checkpoint(self.trainer.state() | self.watch.state())
         self.saved_at = self.trainer.seconds
 
     def _require_finite_weights(self) -> None:

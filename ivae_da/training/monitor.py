@@ -24,7 +24,6 @@ from ivae_da.training.events import EventLog, as_png
 from ivae_da.training.trainer import Trainer
 
 ROWS = 2000
-HELD_OUT_STEPS = 250
 AXES_STEPS = 100
 SHOWN = 12
 TRAVERSED = 4
@@ -37,19 +36,12 @@ class Monitor:
         self.pairs = replace(pairs, data=replace(data, train=data.pick("train", ROWS), test=data.pick("test", ROWS)))
         self.previous: Tensor | None = None
 
-    def log_step(self, trainer: Trainer, terms: dict[str, float], views_per_second: float) -> None:
-        values = _loss_tags("train", terms)
-        if trainer.step % HELD_OUT_STEPS == 0 or trainer.progress == 1:
-            values |= _loss_tags("held_out", self._held_out_terms(trainer))
+    def log_step(
+        self, trainer: Trainer, terms: dict[str, float], held_out: dict[str, float], views_per_second: float
+    ) -> None:
+        values = _loss_tags("train", terms) | (_loss_tags("held_out", held_out) if held_out else {})
         values |= {"speed/views_per_second": views_per_second, "speed/learning_rate": trainer.learning_rate()}
         self.log.scalars(trainer.step, values)
-
-    @torch.no_grad()
-    def _held_out_terms(self, trainer: Trainer) -> dict[str, float]:
-        with seeded(0, trainer.device):
-            terms = trainer.model.eval()(trainer.batch_of(self.pairs.data.test[: 2 * trainer.points]))
-        trainer.model.train()
-        return {name: float(term) for name, term in terms.items()}
 
     def snapshot(self, trainer: Trainer) -> None:
         model, data = copy.deepcopy(trainer.representation).cpu().eval(), self.pairs.data
@@ -68,12 +60,16 @@ class Monitor:
 
             rows = data.test[:SHOWN]
             items, views = data.items(rows), self.pairs.draw(rows, 1, as_float).views[:, 0]
-        traversal = traverse(model.decode, summary.centres, summary.stds, range(min(TRAVERSED, len(summary.spectrum))))
-        pictures = {f"traversals/latent_{i + 1}": traversal.grid(i) for i in traversal.latents}
+        tags = {i: f"latent_{i + 1}" for i in range(min(TRAVERSED, len(summary.spectrum)))}
+        tags |= {place: name for name, place in model.pinned.items()}
+        traversal = traverse(model.decode, summary.centres, summary.stds, list(tags))
+        pictures = {f"traversals/{tag}": traversal.grid(position) for position, tag in enumerate(tags.values())}
         pictures["data/augmented_pairs"] = _above(items, views)
         pictures["data/reconstructions"] = _above(views, model.reconstruct(views, self.builder.settings.latents))
         pngs = {tag: as_png(picture) for tag, picture in pictures.items()}
-        self.log.pictures(trainer.step, pngs | {"latents/spectrum": render(spectrum_figure(*summary.curves()))})
+        self.log.pictures(
+            trainer.step, pngs | {"latents/spectrum": render(spectrum_figure(*summary.curves(), model.pinned))}
+        )
 
     def _agreement(self, model: Representation) -> dict[str, float]:
         """MCC with the last snapshot, which shows the latents settling, and with the true latents if known."""

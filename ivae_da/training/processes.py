@@ -46,7 +46,7 @@ class ProcessGroup:
         if self.size == 1:
             return model
         group = distributed.new_group(backend="nccl") if device.type == "cuda" else None
-        return DistributedDataParallel(model, process_group=group, find_unused_parameters=True)
+        return DistributedDataParallel(model, process_group=group, find_unused_parameters=True, broadcast_buffers=False)
 
     def as_leader(self, action: Callable[[], T]) -> T:
         """Only the leader acts, and all get its result or its refusal. So machines need share no disk."""

@@ -11,7 +11,7 @@ from ivae_da.models.base import Batch
 from ivae_da.models.representation import Representation
 from ivae_da.networks.layers import Network
 from ivae_da.seeding import reseed
-from ivae_da.settings.training import TrainingSettings
+from ivae_da.settings.models import Settings
 from ivae_da.training.devices import placed
 from ivae_da.training.processes import ProcessGroup
 
@@ -26,7 +26,7 @@ class Trainer:
         self,
         representation: Representation,
         pairs: Pairs,
-        settings: TrainingSettings,
+        settings: Settings,
         group: ProcessGroup,
         device: torch.device,
     ) -> None:
@@ -39,6 +39,7 @@ class Trainer:
         self.settings, self.group, self.device, self.model = settings, group, device, representation.model.train()
         self.step, self.seconds = 0, 0.0
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self.matrices = [parameter.detach() for parameter in self.parameters if parameter.ndim > 1]
         self.optimiser = torch.optim.Adam(self.parameters, settings.learning_rate, betas=(0.9, 0.99), fused=True)
         if settings.compile:
             for network in self.model.modules():
@@ -81,6 +82,9 @@ class Trainer:
         if not self.pairs.data.is_images:  # outliers give vector models rare huge gradients
             nn.utils.clip_grad_norm_(self.parameters, MAX_VECTOR_GRADIENT, foreach=self.device.type != "mps")
         self.optimiser.param_groups[0]["lr"] = self.learning_rate()
+        if self.settings.weight_decay:  # by hand, so that the optimiser's state keeps its one group
+            for matrix in self.matrices:
+                matrix.mul_(1 - self.learning_rate() * self.settings.weight_decay)
         self.optimiser.step()
         self.step += 1
         return {name: term.detach() for name, term in terms.items()}

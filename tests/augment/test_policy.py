@@ -99,7 +99,7 @@ def test_a_crop_stays_inside_the_image():
     "text", ["", "spin=3", "rotate", "rotate=5:1", "zoom=-1:2", "flip=2", "rotate=nan", "rotate=1,rotate=2", "paper,"]
 )
 def test_a_bad_policy_is_explained(text):
-    with pytest.raises(UserError, match="Write paper, none, or terms"):
+    with pytest.raises(UserError, match="Write paper, affine, none, or terms"):
         Policy(text)
 
 
@@ -130,3 +130,19 @@ def test_normal_draws_need_no_operation_that_mps_lacks(monkeypatch):
     torch.testing.assert_close(
         Policy("rotate=normal(2;3)").recipes[0]["rotate"].quantile(levels), expected, atol=1e-4, rtol=0
     )
+
+
+@pytest.mark.parametrize(
+    ("term", "moved"),
+    [
+        ("stretch_x=1.5:1.5", (15, -10)),
+        ("stretch_y=1.5:1.5", (10, -15)),
+        ("bend=0.2:0.2", (12.5, -10)),  # 0.2 * 50 * (10 / 20)^2
+        ("taper=0.4:0.4", (10 * np.exp(0.2), -10)),
+        ("waist=0.1:0.1", (10, 20 * (-0.5 + 0.2) / (1 - 0.1))),
+    ],
+)
+def test_the_new_warps_move_a_point_as_documented(term, moved):
+    y, x = torch.meshgrid(torch.arange(40) - 19.5, torch.arange(50) - 24.5, indexing="ij")
+    view = Policy(term)(torch.exp(-((x - 10) ** 2 + (y + 10) ** 2) / 2)[None, None])[0, 0]
+    assert [float((view * axis).sum() / view.sum()) for axis in (x, y)] == pytest.approx(moved, abs=0.15)

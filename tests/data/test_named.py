@@ -12,6 +12,7 @@ import torch
 from torchvision.datasets import EMNIST, MNIST, FashionMNIST
 
 from ivae_da import UserError, load_data
+from ivae_da.data.readers import dsprites
 from ivae_da.data.readers.idx import EMNIST_CLASSES
 from ivae_da.version import VERSION
 from tests.helpers import TINY_FLAGS, idx_files, strokes
@@ -112,6 +113,19 @@ def test_a_failed_download_says_what_to_do_and_is_not_cached(name, source, first
     data = load_data(name, data_dir=tmp_path)
     assert np.array_equal(data.x[:, 0], X)
     assert data.classes[0] == first
+
+
+def test_dsprites_downloads_with_its_factors_and_leaves_its_pickle_shut(served, tmp_path, monkeypatch):
+    archive, factors = io.BytesIO(), np.random.default_rng(0).random((len(X), 6))
+    np.savez(archive, imgs=(X > 99).astype(np.uint8), latents_values=factors, metadata=np.array({}))
+    served["sprites.npz"] = content = archive.getvalue()
+    monkeypatch.setattr(dsprites, "URL", EMNIST.url.replace("gzip.zip", "sprites.npz"))
+    with pytest.raises(UserError, match="checksum is wrong"):
+        load_data("dsprites", data_dir=tmp_path)
+    monkeypatch.setattr(dsprites, "BLOB_ID", hashlib.sha1(f"blob {len(content)}\0".encode() + content).hexdigest())
+    data = load_data("dsprites", data_dir=tmp_path)
+    assert data.x.dtype == torch.uint8 and np.array_equal(data.items(slice(None))[:, 0], X > 99)
+    assert data.z_names[0] == "shape" and np.allclose(data.z[:, 0], factors[:, 1:])
 
 
 def test_local_files_work_offline_by_name_and_as_a_folder(served, tmp_path):

@@ -19,6 +19,7 @@ POLICIES = [
     "zoom=0.8:1.3",
     "crop=0.5:0.9",
     "paper",
+    "affine,bend=0.1,taper=0.3,waist=0.1",
     "grayscale=0.3",
     "contrast=normal(1;0.2)",
     "jitter=0.4,hue=0.1",
@@ -33,7 +34,10 @@ SAMPLES = 12_000
 def test_the_sparse_matrix_is_the_samplers_warp(seed, padding):
     random = np.random.default_rng(seed)
     height, width = random.integers(8, 20, 2).tolist()
-    policy = Policy("flip=0.5,vflip=0.5,crop=0.6:1,zoom=0.3,shear=20,rotate=180,translate=0.3", padding)
+    policy = Policy(
+        "flip=0.5,vflip=0.5,crop=0.6:1,zoom=0.3,shear=20,rotate=180,translate=0.3,stretch=0.2,bend=0.2,taper=0.4,waist=0.2",
+        padding,
+    )
     theta = {name: values.double() for name, values in policy.draw(1, torch.Generator().manual_seed(seed)).items()}
     assert theta.keys() == neutral_values(Warp).keys()
     image = torch.rand(1, 1, height, width, dtype=torch.float64)

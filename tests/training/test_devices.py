@@ -44,12 +44,17 @@ def test_two_processes_match_one_and_resume(strokes_file, tmp_path, monkeypatch)
     assert not (tmp_path / "resumed-1").exists()
 
 
-@pytest.mark.parametrize("model", ["vae", "flow"])
-@pytest.mark.parametrize("source", [strokes(40), vectors()], ids=["images", "vectors"])
-def test_a_step_never_reads_a_value_from_the_device(model, source, monkeypatch):
+@pytest.mark.parametrize(
+    ("source", "settings"),
+    [
+        *((source, {"model": model}) for model in ("vae", "flow", "beta-tcvae") for source in (strokes(40), vectors())),
+        (strokes(40), {"model": "equivariant", "policy": "rotate=180,translate_x=0.1", "architecture": "pca"}),
+    ],
+)
+def test_a_step_never_reads_a_value_from_the_device(source, settings, monkeypatch):
     """Tensors on the meta device have no values, so any read, or any tensor left on the CPU, raises."""
     monkeypatch.setattr("ivae_da.training.trainer.reseed", lambda *_: None)
-    trainer = Trainer(*build(source, model=model, **TINY), ProcessGroup(), torch.device("meta"))
+    trainer = Trainer(*build(source, **settings, **TINY), ProcessGroup(), torch.device("meta"))
     trainer.optimiser = torch.optim.SGD(trainer.parameters)
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: None)
     with pyro.validation_enabled(False):

@@ -61,13 +61,14 @@ def assert_resumes_like_an_unbroken_run(out, data, **settings):
     assert all(each == sorted(set(each)) for each in steps.values())
 
 
-@pytest.mark.parametrize("model", ["vae", "flow"])
+@pytest.mark.parametrize("model", ["vae", "flow", "equivariant"])
 def test_a_run_killed_while_saving_resumes_bit_for_bit(model, strokes_file, tmp_path):
     out = tmp_path / "run"
     flags = ["train", "--data", strokes_file, "--out", out, "--model", model, "--steps", "160", *TINY_FLAGS]
+    flags += ["--policy", "translate=0.1"]
     assert subprocess.run([sys.executable, "-c", KILLED, *flags], capture_output=True).returncode == -signal.SIGKILL
     assert (saved_step(out), max(logged_steps(out)["train/loss"])) == (60, 120)
-    assert_resumes_like_an_unbroken_run(out, strokes_file, model=model)
+    assert_resumes_like_an_unbroken_run(out, strokes_file, model=model, policy="translate=0.1")
     assert not list(out.rglob("*.partial"))
 
 

@@ -25,7 +25,10 @@ def gradients(group, settings):
 
 
 def main(data, folder):
-    settings, advance = {**TINY, "steps": 20, "device": "cpu", "quiet": True}, Trainer.advance
+    settings, advance = (
+        {**TINY, "model": "equivariant", "policy": "rotate=180", "steps": 20, "device": "cpu", "quiet": True},
+        Trainer.advance,
+    )
 
     def interrupted(trainer):
         if trainer.step == 6 and not trainer.group.leads:

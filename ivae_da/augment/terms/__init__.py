@@ -4,12 +4,28 @@ from collections.abc import Container
 from typing import TypeVar
 
 from ivae_da.augment.term import Term
-from ivae_da.augment.terms import blur, crop, flip, grayscale, hue, jitter, noise, rotate, shear, translate, zoom
+from ivae_da.augment.terms import (
+    blur,
+    crop,
+    curves,
+    flip,
+    grayscale,
+    hue,
+    jitter,
+    noise,
+    rotate,
+    shear,
+    stretch,
+    translate,
+    zoom,
+)
 
 TERMS: list[Term] = [
     *flip.TERMS,
     *crop.TERMS,
+    *curves.TERMS,
     *zoom.TERMS,
+    *stretch.TERMS,
     *shear.TERMS,
     *rotate.TERMS,
     *translate.TERMS,
@@ -22,6 +38,7 @@ TERMS: list[Term] = [
 SHORTHANDS = {
     "translate": ("translate_x", "translate_y"),
     "shear": ("shear_x", "shear_y"),
+    "stretch": ("stretch_x", "stretch_y"),
     "flip": ("hflip",),
     "jitter": ("brightness", "contrast", "saturation"),
 }

@@ -13,4 +13,4 @@ def _turn(images: Tensor, turns: Tensor) -> Tensor:
     return level + angle.cos() * (images - level) + angle.sin() * across
 
 
-TERMS = [Recolour(name="hue", effect=_turn)]
+TERMS = [Recolour(name="hue", effect=_turn, needs_colour=True)]

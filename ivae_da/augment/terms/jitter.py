@@ -18,5 +18,7 @@ def _saturation(images: Tensor, factor: Tensor) -> Tensor:
 TERMS = [
     Recolour(name="brightness", neutral=1.0, least=0.0, effect=torch.mul, inverse=torch.reciprocal),
     Recolour(name="contrast", neutral=1.0, least=0.0, effect=_contrast, inverse=torch.reciprocal),
-    Recolour(name="saturation", neutral=1.0, least=0.0, effect=_saturation, inverse=torch.reciprocal),
+    Recolour(
+        name="saturation", neutral=1.0, least=0.0, needs_colour=True, effect=_saturation, inverse=torch.reciprocal
+    ),
 ]

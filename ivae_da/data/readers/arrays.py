@@ -11,7 +11,7 @@ from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
 
-KEYS = ("x", "y", "a", "z")
+KEYS = ("x", "y", "a", "z", "z_names")
 SPLITS = ("", "_train", "_test")
 
 
@@ -67,4 +67,15 @@ def join_splits(arrays: dict[str, np.ndarray], groups: str | None) -> Records:
     x = joined("x")
     assert x is not None
     test_rows = len(arrays["x_test"]) if "_test" in splits else 0
-    return Records(x, joined("y"), joined("a"), joined("z"), joined(groups) if groups else None, test_rows=test_rows)
+    names = arrays.get("z_names")
+    return Records(
+        x,
+        joined("y"),
+        a=joined("a"),
+        z=joined("z"),
+        z_names=None
+        if names is None
+        else [name.decode() if isinstance(name, bytes) else str(name) for name in names.ravel().tolist()],
+        groups=joined(groups) if groups else None,
+        test_rows=test_rows,
+    )

@@ -6,17 +6,17 @@ import zipfile
 from importlib.metadata import distribution
 from pathlib import Path
 
-import filelock
 import numpy as np
 
-from ivae_da.data.readers.download import download
+from ivae_da.data.readers import dsprites
+from ivae_da.data.readers.download import download, download_lock
 from ivae_da.data.readers.idx import EMNIST_CLASSES, find_images, find_labels, read_idx_set
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.files import atomic_write
 from ivae_da.settings.data import DataOptions
 
-NAMES = (*(f"emnist-{split}" for split in EMNIST_CLASSES), "mnist", "fashion-mnist", "sample")
+NAMES = (*(f"emnist-{split}" for split in EMNIST_CLASSES), "mnist", "fashion-mnist", "dsprites", "sample")
 FASHION_CLASSES = (
     "T-shirt",
     "Trouser",
@@ -36,6 +36,8 @@ def read_named(name: str, options: DataOptions) -> Records:
         return _read_sample()
     family = "emnist" if name.startswith("emnist") else name
     root = Path(options.data_dir).expanduser() if options.data_dir else cache_folder()
+    if name == "dsprites":
+        return dsprites.read(root)
     # Beside our own layout, accept torchvision's and that of the unpacked EMNIST archive.
     torchvision = root / {"emnist": "EMNIST", "mnist": "MNIST", "fashion-mnist": "FashionMNIST"}[family] / "raw"
     prefix = f"{name}-" if family == "emnist" else ""
@@ -44,8 +46,7 @@ def read_named(name: str, options: DataOptions) -> Records:
         if len(files) == 2 and all(map(find_labels, files.values())):
             break
     else:
-        root.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(root / ".download.lock"):  # under torchrun one process fetches, and the rest wait
+        with download_lock(root):
             _fetch(name, root, root / family)
         files = find_images(root / family)[prefix]
     records = read_idx_set(files, options)

@@ -1,0 +1,69 @@
+"""Whether each pinned latent follows its parameter on held-out views, and the free latents stay still."""
+
+import torch
+from torch import Tensor
+
+from ivae_da.checks.findings import Check, Line
+from ivae_da.checks.subject import Inquiry, Subject
+from ivae_da.identify.disentanglement import leakage
+
+SECTION = "Pinning, from a held-out item to its view"
+ITEMS = 2000
+SLOPES, MAX_LEAKAGE = (0.8, 1.2), 0.1
+AGREEING = 1 / 12  # of a half turn
+
+
+def applies(inquiry: Inquiry) -> bool:
+    return bool(inquiry.subject.trained.model.pinned)
+
+
+def add(inquiry: Inquiry, check: Check) -> None:
+    subject, items = inquiry.subject, inquiry.items[:ITEMS]
+    policy, space = subject.pairs.policy, subject.trained.pose
+    drawn = policy.draw(len(items))
+    # Switches have no latent, so both sides of a pair get the same ones.
+    switches = {name: drawn[name] for name in policy.switches}
+    clean, views, theta = policy.apply(items, switches), policy.apply(items, drawn), space.of(drawn)
+    models = {"value": subject.trained, "untrained": subject.untrained}
+    poses = {
+        name: [model.encode(each, raw=True)[:, model.model.free :] for each in (clean, views)]
+        for name, model in models.items()
+    }
+    for i, term in enumerate(space.names):
+        found = {
+            name: (after[:, i] - before[:, i], (space.compose(theta, before) - before)[:, i])
+            for name, (before, after) in poses.items()
+        }
+        check.lines.append(_angle_line(found) if term == "rotate" and space.is_circular else _slope_line(term, found))
+    check.lines.append(_leakage_line(subject, clean, views))
+
+
+def _slope_line(term: str, found: dict[str, tuple[Tensor, Tensor]]) -> Line:
+    slopes = {name: float(change @ due / (due @ due).clamp_min(1e-12)) for name, (change, due) in found.items()}
+    verdict = "follows it" if SLOPES[0] <= slopes["value"] <= SLOPES[1] else "does not follow it"
+    return Line.scored(f"pinned.{term}", SECTION, f"{term}: slope on its parameter", verdict, slopes)
+
+
+def _angle_line(found: dict[str, tuple[Tensor, Tensor]]) -> Line:
+    shares = {
+        name: float((((change - due + 1) % 2 - 1).abs() < AGREEING).float().mean())
+        for name, (change, due) in found.items()
+    }
+    verdict = "follows it" if shares["value"] >= SLOPES[0] else "follows it in some items"
+    note = "A symmetric item has several right angles, and counts only when it keeps the same one."
+    return Line.scored("pinned.rotate", SECTION, "rotate: share within 15 degrees", verdict, shares, note)
+
+
+def _leakage_line(subject: Subject, clean: Tensor, views: Tensor) -> Line:
+    def free(codes: Tensor, name: str) -> Tensor:
+        names = {"value": subject.trained.pinned, "untrained": subject.untrained.pinned}.get(name, {})
+        return codes[:, torch.tensor([i not in names.values() for i in range(codes.shape[1])])]
+
+    scores = {
+        name: leakage(*(free(encode(each), name) for each in (clean, views)))
+        for name, encode in subject.encoders().items()
+    }
+    verdict = "invariant" if scores["value"] <= MAX_LEAKAGE else "they move with the policy"
+    return Line.scored(
+        "leakage", SECTION, "leakage into the free latents", verdict, scores, "0 is invariant, and 1 is unrelated."
+    )

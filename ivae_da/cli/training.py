@@ -1,0 +1,68 @@
+"""The `train` command."""
+
+import os
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from ivae_da import api
+from ivae_da.cli import outputs
+from ivae_da.cli.parser import given
+from ivae_da.errors import TrainingFailed
+from ivae_da.run import Run
+from ivae_da.runs.settings_file import read_settings
+from ivae_da.settings import DEFAULT_DATA
+from ivae_da.settings.choices import data_fields, model_fields
+from ivae_da.settings.models import PRESETS
+
+NEARLY_ALL = 0.9
+
+
+def train(arguments: Namespace) -> None:
+    flags = given(arguments, model_fields() | data_fields())
+    model = flags.get("model", PRESETS.get(arguments.preset, {}).get("model"))
+    settings = read_settings(arguments.config, model) if arguments.config else {}
+    if flags.keys() & {"steps", "minutes"}:
+        settings |= {"steps": None, "minutes": None}
+    data, out = settings.pop("data", None), settings.pop("out", None)
+    data, out = arguments.data or data, arguments.out or out
+    leads = os.environ.get("RANK", "0") == "0"
+    with ExitStack() as stack:
+        if out is None and not arguments.resume and leads:
+            out = stack.enter_context(outputs.new_run_folder(Path(data or DEFAULT_DATA).resolve().stem))
+        with _failures_held_back() as failures:
+            run = api.fit(data, out=out, resume=arguments.resume, **(settings | flags))
+    if leads:
+        _print_results(run, out)
+        for failure in failures:
+            warnings.warn(failure, stacklevel=1)
+
+
+@contextmanager
+def _failures_held_back() -> Iterator[list[Warning]]:
+    """The warning of a failed run belongs on the last line. Others are shown as they come."""
+    failures: list[Warning] = []
+    show = warnings.showwarning
+
+    def hold(message: Any, *place: Any, **more: Any) -> None:
+        if isinstance(message, TrainingFailed):
+            failures.append(message)
+        else:
+            show(message, *place, **more)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = hold
+        yield failures
+
+
+def _print_results(run: Run, out: str | Path) -> None:
+    figures, informative, latents = Path(out) / "figures", int(run.informative.sum()), run.settings["latents"]
+    print(f"Spectrum: {figures / 'spectrum.png'}\nReconstructions: {figures / 'reconstructions.png'}")
+    print(f"Traversals: {figures}, starting with {figures / 'sheet-1.png'}")
+    print(f"Trained {out}: {informative} informative latents of {len(run.spectrum)}")
+    if informative >= NEARLY_ALL * latents and latents < run.read().x[0].numel():
+        print(f"That is nearly all of --latents {latents}, so this setting is the limit, and not the data")
+    print(run.outcome, flush=True)

@@ -1,0 +1,112 @@
+"""The defaults suit the pixels, and training says how it went."""
+
+import os
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import interpolate
+
+import ivae_da
+from ivae_da.cli import main
+from ivae_da.errors import TrainingFailed
+from ivae_da.identify.pca import PCA
+from ivae_da.models.defaults import picture_kind
+from ivae_da.networks.resizing import Resize
+from ivae_da.training import watch
+from tests.helpers import TINY_FLAGS, build, fit, strokes
+
+
+def squares(count, side=16):
+    random, images = np.random.default_rng(0), np.zeros((count, side, side), np.uint8)
+    for image in images:
+        (top, left), width = random.integers(1, side - 5, 2), random.integers(3, 5)
+        image[top : top + width, left : left + width] = 255
+    return images
+
+
+def faint_photographs(count, side=16):
+    return 0.6 + 0.2 * torch.from_numpy(strokes(count, side, side)["x"] / 255).float()
+
+
+@pytest.mark.parametrize(
+    ("images", "kind"),
+    [
+        (strokes(60)["x"], "strokes"),
+        (255 - strokes(60)["x"], "strokes"),
+        (squares(60), "masks"),
+        (255 - squares(60), "masks"),
+        (strokes(60, 64, 64)["x"], "masks"),
+        (strokes(60)["x"] // 8, "photographs"),
+        (faint_photographs(60), "photographs"),
+    ],
+)
+def test_the_recipe_follows_from_the_pixels(images, kind):
+    assert picture_kind(ivae_da.load_data(images)) == kind
+
+
+@pytest.mark.parametrize("model", ["vae", "flow"])
+@pytest.mark.parametrize("images", [squares(300), faint_photographs(300)], ids=["sparse masks", "faint photographs"])
+def test_the_defaults_beat_pca(model, images):
+    with warnings.catch_warnings(action="error", category=TrainingFailed):
+        outcome = ivae_da.fit(images, model=model, latents=4, width=64, batch_size=32, steps=700, quiet=True).outcome
+    assert outcome.error < 0.8 * outcome.pca_error
+
+
+def test_the_networks_for_photographs_start_as_pca():
+    images = interpolate(torch.rand(300, 3, 3, 3), size=(40, 20), mode="bicubic").clamp(0.1, 0.9)
+    representation, pairs, _ = build(images, latents=5, policy="none")
+    pca = PCA.fit(pairs.data.items(pairs.data.train), 5)
+    ours, theirs = representation.reconstruct(images, 5).flatten(1), pca.decode(pca.encode(images))
+    error, expected = (float((each - images.flatten(1)).square().mean()) for each in (ours, theirs))
+    assert error == pytest.approx(expected, rel=0.03)
+
+
+def test_enlarging_loses_nothing_and_keeps_the_level():
+    small, large, images = (2, 9, 12), (2, 20, 31), torch.rand(3, 2, 9, 12)
+    enlarged = Resize(small, large)(images)
+    torch.testing.assert_close(Resize(large, small)(enlarged), images)
+    torch.testing.assert_close(enlarged.mean((2, 3)), images.mean((2, 3)))
+
+
+def test_a_collapse_is_stopped_early_and_the_last_line_names_the_remedy(tmp_path, capsys):
+    np.save(tmp_path / "x.npy", squares(300))
+    flags = ["--likelihood", "laplace", "--noise", "5", "--steps", "50000", "--condition", "none", *TINY_FLAGS]
+    assert main(["train", "--data", str(tmp_path / "x.npy"), "--out", str(tmp_path / "run"), *flags]) == 0
+    printed = capsys.readouterr()
+    assert "collapsed" in printed.err.splitlines()[-1] and "without --likelihood" in printed.err.splitlines()[-1]
+    assert "PCA's" in printed.out.splitlines()[-1]
+    assert ivae_da.load(tmp_path / "run").outcome.steps <= 2000
+    assert (tmp_path / "run" / "figures" / "reconstructions.png").exists()
+
+
+def test_a_slow_start_is_no_collapse_but_is_worse_than_pca(monkeypatch):
+    monkeypatch.setattr(watch, "VERDICT_STEP", 100)
+    with pytest.warns(TrainingFailed, match="worse than PCA.*--learning-rate"):
+        assert fit(strokes(100), steps=260, learning_rate=1e-4).outcome.steps == 260
+
+
+def test_a_small_set_keeps_its_best_weights_also_across_a_resume(tmp_path, no_figures):
+    images = interpolate(torch.rand(24, 1, 6, 6), size=12, mode="bilinear")
+    run = fit(images, out=tmp_path, policy="none", width=64, steps=600, learning_rate=0.01)
+    assert run.outcome.kept_step < 600 and f"step {run.outcome.kept_step} of 600" in str(run.outcome)
+    state, kept = torch.load(tmp_path / "resume.pt"), run._representation.model.state_dict()
+    assert all(kept[name].equal(each) for name, each in state["watch"]["best_weights"].items())
+    assert not all(kept[name].equal(each) for name, each in state["model"].items())
+    assert np.array_equal(ivae_da.fit(images, out=tmp_path, resume=True, quiet=True).encode(), run.encode())
+
+
+def test_train_says_when_the_latents_are_the_limit(strokes_file, tmp_path, cli):
+    flags = ["train", "--data", strokes_file, "--width", 64, "--batch-size", 32, "--steps", 200]
+    assert "this setting is the limit" in cli(*flags, "--latents", 1, "--out", tmp_path / "few")
+    assert "is the limit" not in cli(*flags, "--latents", 12, "--model", "beta-vae", "--out", tmp_path / "many")
+
+
+@pytest.mark.parametrize(("given", "spins"), [({}, "True"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "False")])
+def test_threads_wait_politely_unless_the_user_has_chosen(given, spins):
+    environment = {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"} | given
+    script = "import os, ivae_da; print('GOMP_SPINCOUNT' in os.environ)"
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip() == spins
