@@ -12,7 +12,7 @@ SHARE = 0.95
 
 
 def blobs(factors: int) -> np.ndarray:
-    """Two bright blobs on grey, with pixel noise. Each has a place, a size and a brightness; `factors` of the 8 vary."""
+    """Two blobs on grey, with pixel noise. Each has a place, a size and a brightness; `factors` of the 8 vary."""
     random = np.random.default_rng(0)
     values = random.uniform(-1, 1, (8, IMAGES, 1, 1)) * (np.arange(8) < factors)[:, None, None, None]
     y, x = np.meshgrid(*[np.linspace(-1, 1, SIDE)] * 2, indexing="ij")

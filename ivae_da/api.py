@@ -17,6 +17,7 @@ from ivae_da.run import Run
 from ivae_da.runs.folder import RunFolder
 from ivae_da.runs.reading import read_as_run, require_read_with
 from ivae_da.runs.record import RunRecord
+from ivae_da.runs.trained import Trained
 from ivae_da.settings import DEFAULT_DATA
 from ivae_da.settings.choices import Choices, split_choices, split_data_choices
 from ivae_da.settings.data import DataOptions
@@ -79,7 +80,18 @@ def fit(
         builder = record.builder(**modules)
         pairs = record.pairs(dataset, builder.condition, augment)
         representation, summary = train(record, builder, pairs, group, folder, resume, quiet)
-    run = Run(record, *builder.detached(representation), summary, folder, dataset, augment)
+    builder, representation = builder.detached(representation)
+    run = Run(
+        Trained(
+            record=record,
+            builder=builder,
+            representation=representation,
+            summary=summary,
+            data=dataset,
+            augment=augment,
+        ),
+        folder,
+    )
     if folder:
         run.draw_figures(folder.figures)
     return run
@@ -101,7 +113,13 @@ def load(
     builder = record.builder(encoder, decoder)
     representation = builder.build()
     summary = folder.read_weights(representation)
-    return Run(record, *builder.detached(representation), summary, folder, None, augment)
+    builder, representation = builder.detached(representation)
+    return Run(
+        Trained(
+            record=record, builder=builder, representation=representation, summary=summary, data=None, augment=augment
+        ),
+        folder,
+    )
 
 
 def _located(options: Choices) -> dict[str, Any]:

@@ -25,5 +25,5 @@ def require_memory(floats: int, what: str, remedy: str, usable: float | None = N
     usable = usable or usable_bytes()
     if 4 * floats > usable:
         raise UserError(
-            f"{what} would take at least {4 * floats // GIB:,} GiB of memory, and there are {usable / GIB:.0f}; {remedy}"
+            f"{what} would take {4 * floats // GIB:,} GiB of memory or more, and there are {usable / GIB:.0f}; {remedy}"
         )

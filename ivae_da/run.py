@@ -1,10 +1,8 @@
 """The object that users hold: a trained model and what can be done with it."""
 
-import copy
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +11,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ivae_da.augment.pairs import Augment
-from ivae_da.axes import fit_axes
 from ivae_da.checks import run_checks
 from ivae_da.checks.findings import Check
 from ivae_da.checks.merging import keep_earlier
 from ivae_da.checks.outcome import Outcome
-from ivae_da.checks.subject import Inquiry, Subject
-from ivae_da.checks.summary import TOP, Summary, summarise
+from ivae_da.checks.subject import Inquiry
+from ivae_da.checks.summary import TOP
 from ivae_da.data import Dataset, Source
 from ivae_da.data.pixels import to_vectors
 from ivae_da.data.readers.arrays import as_array
@@ -31,13 +27,12 @@ from ivae_da.figures.traversals import Traversal
 from ivae_da.files import readable, write_bytes
 from ivae_da.inputs import read_examples, read_measurements
 from ivae_da.memory import require_memory
-from ivae_da.models.builder import Builder
-from ivae_da.models.representation import Representation
 from ivae_da.priors.conditional import Prior
-from ivae_da.runs.folder import RunFolder, digest
-from ivae_da.runs.reading import find_training_data, has_changed, read_as_run
-from ivae_da.runs.record import RunRecord
+from ivae_da.runs.folder import RunFolder
+from ivae_da.runs.reading import has_changed, read_again, read_as_run
+from ivae_da.runs.trained import Trained
 from ivae_da.seeding import seeded
+from ivae_da.settings.choices import split_choices
 
 SLIDER_STEPS = 17
 
@@ -45,23 +40,16 @@ SLIDER_STEPS = 17
 class Run:
     """A trained model, from `fit` or `load`. Results are float32 NumPy arrays, and latents count from 0."""
 
-    def __init__(
-        self,
-        record: RunRecord,
-        builder: Builder,
-        representation: Representation,
-        summary: Summary,
-        folder: RunFolder | None,
-        data: Dataset | None,
-        augment: Augment | None,
-    ) -> None:
-        self._record, self._builder, self._representation, self._summary = record, builder, representation, summary
-        self._folder, self._data, self._augment = folder, data, augment
+    def __init__(self, trained: Trained, folder: RunFolder | None) -> None:
+        self._trained, self._folder = trained, folder
+        self._record, self._representation, self._summary = trained.record, trained.representation, trained.summary
         self._checks = {check.fingerprint: check for check in folder.read_checks()} if folder else {}
 
     def __repr__(self) -> str:
         counts = f"{self.informative.sum()} informative latents of {len(self.spectrum)}"
-        return f"<Run {self._name}: {self._record.config.model} on items of shape {self._builder.shape}, {counts}>"
+        return (
+            f"<Run {self._name}: {self._record.config.model} on items of shape {self._representation.shape}, {counts}>"
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -105,8 +93,8 @@ class Run:
 
     def read(self, data: Source | None = None, **options: Any) -> Dataset:
         """The run's own data, or other data read as that was. `options` override the stored data options."""
-        if data is None and self._data is not None and not options:
-            return self._data
+        if data is None and self._trained.data is not None and not options:
+            return self._trained.data
         return read_as_run(self._record, data, **options)
 
     def prepare(self, data: Source) -> Tensor:
@@ -184,7 +172,7 @@ class Run:
         items = read_examples(image, self._record)[0]
         require_memory(2 * count * items.numel(), f"{count:,} views of each item", "lower --count")
         condition = model.prepare(items)
-        if self._builder.condition == "label":
+        if self._trained.builder.condition == "label":
             if str(label) not in classes:
                 raise UserError(f"this run is conditioned on labels; give --label, one of {', '.join(classes[:30])}")
             condition = torch.full((len(items),), classes.index(str(label)))
@@ -219,8 +207,10 @@ class Run:
             )
         measured = read_measurements(factors, dataset)
         others = [against] if isinstance(against, Run) else against
-        subjects = [other._subject(other._read_again(dataset, self._record)) for other in others]
-        check = run_checks(Inquiry(self._subject(dataset), self._summary, subjects, measured))
+        subjects = [
+            other._trained.subject(other._name, read_again(other._record, dataset, self._record)) for other in others
+        ]
+        check = run_checks(Inquiry(self._trained.subject(self._name, dataset), self._summary, subjects, measured))
         if earlier := self._checks.pop(check.fingerprint, None):
             keep_earlier(check, earlier)
         self._checks[check.fingerprint] = check
@@ -243,30 +233,15 @@ class Run:
             blur: As `--axes-blur`; by default the run's own.
             data: The training data, if the run cannot find it.
         """
-        changes: dict[str, Any] = {
-            name: value for name, value in (("axes", axes), ("axes_blur", blur)) if value is not None
-        }
-        record = replace(self._record, config=replace(self._record.config, **changes))
-        record.chosen = sorted({*record.chosen, *changes})
-        builder = replace(copy.deepcopy(self._builder), settings=record.config)
-        builder.check_architecture()
-        builder.check_axes()
-        dataset = self.read(data)
-        if dataset.fingerprint != record.fingerprint:
-            raise UserError(f"{dataset.origin} is not the data that this run was trained on; give that as `data`")
-        representation = builder.around(self._representation, dataset)
-        pairs = record.pairs(dataset, builder.condition, self._augment)
-        fit_axes(representation, pairs, record.config)
-        summary = summarise(representation, pairs.data, self._summary.initial_spectrum)
-        summary.outcome = self.outcome
-        return Run(record, builder, representation, summary, None, dataset, self._augment)
+        changes = split_choices({"axes": axes, "axes_blur": blur})[0]
+        return Run(self._trained.with_new_axes(self.read(data), changes), None)
 
     def report(self, path: str | Path | None = None) -> Path:
         """Write one HTML page that works offline, with the last check if there is one."""
         if path is None and self._folder is None:
             raise UserError("this run has no folder; give the report a path")
         target = Path(path) if path is not None else self._folder.path / "report.html"  # type: ignore[union-attr]
-        small = self._summary.centres.shape[0] * np.prod(self._builder.shape) <= 200_000
+        small = self._summary.centres.shape[0] * np.prod(self._representation.shape) <= 200_000
         traversal = self.traverse(steps=SLIDER_STEPS if small else 5)
         page = report_page(
             self._name,
@@ -283,8 +258,8 @@ class Run:
     def draw_figures(self, folder: str | Path) -> list[Path]:
         """Write the spectrum and the top latents' traversals; with the data at hand, held-out reconstructions too."""
         figures = {"spectrum": plots.spectrum_figure(*self._summary.curves(), self._representation.pinned)}
-        if self._data is not None:
-            items = self._data.items(self._data.pick("test", examples.RECONSTRUCTED))
+        if self._trained.data is not None:
+            items = self._trained.data.items(self._trained.data.pick("test", examples.RECONSTRUCTED))
             rebuilt = self._representation.reconstruct(
                 items, self.outcome.count if self.outcome else self._record.config.latents
             )
@@ -303,36 +278,3 @@ class Run:
             folder.write_check(check, self._record)
         folder.write_record(self._record)
         return folder.path
-
-    def _read_again(self, data: Dataset, reader: RunRecord) -> Dataset:
-        """The items that another run has read, as this one reads them. Options that the user changed stay changed."""
-        if data.location is None or (reader.options, reader.preprocessing) == (
-            self._record.options,
-            self._record.preprocessing,
-        ):
-            return self.read(data)
-        usual = asdict(reader.options)
-        changes = {name: value for name, value in asdict(data.options).items() if value != usual[name]}
-        again = self.read(
-            data.location, **{**changes, "groups": data.options.groups, "split_seed": data.options.split_seed}
-        )
-        if len(again) != len(data):
-            raise UserError(f"{data.origin} has changed since it was read; read it again")
-        return again
-
-    def _subject(self, data: Dataset) -> Subject:
-        record, condition = self._record, self._builder.condition
-        pairs = record.pairs(data, condition, self._augment)
-        own = data if data.fingerprint == record.fingerprint else self._data or find_training_data(record)
-        training = None if own is None else record.pairs(own, condition, self._augment)
-        untrained = self._builder.afresh().build((training or pairs).data)
-        fit_axes(untrained, training or pairs, record.config)
-        return Subject(
-            name=f"{self._name} [{digest(self._representation.state_dict())[:6]}]",
-            settings=record.config,
-            condition=condition,
-            trained=self._representation,
-            untrained=untrained,
-            pairs=pairs,
-            training=None if training is None else training.data,
-        )

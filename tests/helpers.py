@@ -66,7 +66,7 @@ def error_ratio(run, data=None):
 def held_out_loss(run, data):
     """The model's own loss on views of the held-out items."""
     representation, data = run._representation, run.read(data)
-    pairs = run._record.pairs(data, run._builder.condition)
+    pairs = run._trained.pairs(data)
     with seeded(0):
         drawn = pairs.draw(data.test, 8, representation.prepare)
         batch = Batch(*drawn, torch.randn(len(data.test), 8, *representation.model.noise_shape))

@@ -25,7 +25,7 @@ class Outcome:
     error: float
     pca_error: float
     count: int
-    steps: int
+    steps: int = 0
     kept_step: int | None = None
     collapsed: bool = False
 
@@ -36,15 +36,18 @@ class Outcome:
         ]
         if self.kept_step is not None:
             lines.append(
-                f"The set is small, so the weights with the best held-out loss were kept: step {self.kept_step:,} of {self.steps:,}"
+                f"The set is small, so the weights with the best held-out loss were kept: "
+                f"step {self.kept_step:,} of {self.steps:,}"
             )
         return "\n".join(lines)
 
 
 @torch.no_grad()
-def held_out_errors(representation: Representation, data: Dataset, count: int) -> tuple[float, float, int]:
-    """The model's error, PCA's, and the number of latents that both were given."""
+def measure_outcome(representation: Representation, data: Dataset, latents: int, informative: int) -> Outcome:
+    """A flow is exact with all its latents, whatever it has learned, so it gets only the informative ones."""
+    count = max(1, informative) if representation.model.invertible else latents
     pca = PCA.fit(data.items(data.pick("train", representation.row_budget(FITTED))), min(count, MAX_COMPONENTS))
     items, count = data.items(data.pick("test", representation.row_budget(SCORED))), len(pca.stds)
     ours, theirs = representation.reconstruct(items, count).flatten(1), pca.decode(pca.encode(items))
-    return float((ours - items.flatten(1)).square().mean()), float((theirs - items.flatten(1)).square().mean()), count
+    error, pca_error = (float((each - items.flatten(1)).square().mean()) for each in (ours, theirs))
+    return Outcome(error=error, pca_error=pca_error, count=count)

@@ -5,41 +5,28 @@ import sys
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-from tqdm import tqdm
 
 from ivae_da import api
-from ivae_da import moments as analytic
-from ivae_da.augment import Policy
 from ivae_da.checks.findings import Check
 from ivae_da.cli import outputs
+from ivae_da.cli.augmenting import augment as augment
+from ivae_da.cli.augmenting import moments as moments
+from ivae_da.cli.augmenting import regress as regress
 from ivae_da.cli.parser import SHARED, given
 from ivae_da.cli.training import train as train
 from ivae_da.comparison import Comparison
 from ivae_da.data import Dataset, load_data
 from ivae_da.data.conforming import conform
-from ivae_da.data.limits import check_bytes, chunk_rows
 from ivae_da.data.loading import reading
 from ivae_da.errors import UserError
 from ivae_da.figures import canvas, examples
-from ivae_da.files import atomic_write
-from ivae_da.memory import require_memory
 from ivae_da.run import Run
 from ivae_da.settings import DEFAULT_DATA
 from ivae_da.settings.choices import data_fields, split_choices
 
-PICTURES = tuple(f".{kind}" for kind in canvas.FORMATS)
-SHOWN = 5
 MAX_DRAWN = 600  # Matplotlib's pictures end at 2^16 pixels
-
-
-def _inputs(arguments: Namespace, run: Run | None = None) -> list[Any]:
-    """Every file or folder that the command, or the run, reads its data from."""
-    stored = [run.settings[name] for name in ("data", "groups")] if run else []
-    return [*stored, *(getattr(arguments, name, None) for name in ("data", "groups", "image", "latents"))]
 
 
 def traverse(arguments: Namespace) -> None:
@@ -50,7 +37,7 @@ def traverse(arguments: Namespace) -> None:
 
 def encode(arguments: Namespace) -> None:
     run = api.load(arguments.run)
-    outputs.require_output(arguments.out, (".npy", ".csv"), *_inputs(arguments, run))
+    outputs.require_output(arguments.out, (".npy", ".csv"), *outputs.inputs_of(arguments, run))
     data = _read_split(run, arguments)
     z = run.encode(data, split=arguments.split, raw=arguments.raw, pose=arguments.pose)
     if arguments.out.suffix.lower() == ".csv":
@@ -64,7 +51,7 @@ def encode(arguments: Namespace) -> None:
 
 def canonical(arguments: Namespace) -> None:
     run = api.load(arguments.run)
-    outputs.require_output(arguments.out, (".npy",), *_inputs(arguments, run))
+    outputs.require_output(arguments.out, (".npy",), *outputs.inputs_of(arguments, run))
     outputs.write_array(arguments.out, run.canonical(_read_split(run, arguments), split=arguments.split))
     print(arguments.out)
 
@@ -76,7 +63,7 @@ def _read_split(run: Run, arguments: Namespace) -> Dataset:
 
 def decode(arguments: Namespace) -> None:
     run = api.load(arguments.run)
-    outputs.require_output(arguments.out, (".npy",), *_inputs(arguments, run))
+    outputs.require_output(arguments.out, (".npy",), *outputs.inputs_of(arguments, run))
     z = outputs.read_latents(arguments.latents)
     with reading(arguments.latents):
         items = run.decode(z, raw=arguments.raw)
@@ -87,7 +74,7 @@ def decode(arguments: Namespace) -> None:
 def sample(arguments: Namespace) -> None:
     out = arguments.out or Path(arguments.run, "figures", "samples.png")
     run = api.load(arguments.run)
-    outputs.require_output(out, (*PICTURES, ".npy"), *_inputs(arguments, run))
+    outputs.require_output(out, (*outputs.PICTURES, ".npy"), *outputs.inputs_of(arguments, run))
     if out.suffix.lower() != ".npy" and arguments.count > MAX_DRAWN:
         raise UserError(f"a picture holds at most {MAX_DRAWN} views of each image; lower --count, or write a .npy file")
     views = run.sample(arguments.image, arguments.count, seed=arguments.seed, label=arguments.label)
@@ -140,76 +127,3 @@ def compare(arguments: Namespace) -> None:
     entrants = {name: comparison.entrant(name) for name in map(str.strip, arguments.models.split(","))}
     table = comparison.run(entrants, arguments.seeds)
     print(table.markdown(), *table.save(arguments.out), sep="\n")
-
-
-def _data_and_policy(arguments: Namespace, images_only: bool = True) -> tuple[Dataset, Policy]:
-    Policy(arguments.policy)  # a mistyped policy should not wait for the data
-    data = api.load_data(arguments.data or DEFAULT_DATA, **given(arguments, data_fields()))
-    if images_only and not data.is_images:
-        raise UserError(
-            f"{data.origin} holds vectors, and `{arguments.command}` takes images shaped (N, H, W) or (N, C, H, W)"
-        )
-    return data, Policy(arguments.policy, data.padding)
-
-
-def augment(arguments: Namespace) -> None:
-    outputs.require_output(arguments.out, PICTURES, *_inputs(arguments))
-    data, policy = _data_and_policy(arguments, images_only=False)
-    print(
-        canvas.save(
-            examples.augmentation_figure(data.items(data.pick("all", SHOWN)), policy, arguments.seed),
-            arguments.out,
-        )
-    )
-
-
-def moments(arguments: Namespace) -> None:
-    picture = arguments.out.with_suffix(".png")
-    outputs.require_output(arguments.out, (".npz",), *_inputs(arguments))
-    outputs.require_output(picture, (".png",), *_inputs(arguments))
-    data, policy = _data_and_policy(arguments)
-    rows = data.rows(arguments.split)[: arguments.size]
-    if not len(rows):
-        raise UserError(f"{data.origin} has no {arguments.split} rows; use --split all")
-    with reading("the means and variances (choose rows with --size or --split)"):
-        check_bytes((2, len(rows), *data.shape), 4)
-    mean, variance = torch.empty(2, len(rows), *data.shape)
-    step = chunk_rows(data.shape)
-    for start in tqdm(range(0, len(rows), step), "moments", disable=None):
-        part = slice(start, start + step)
-        mean[part], variance[part] = analytic.mean_and_variance(data.items(rows[part]), policy)
-    with atomic_write(arguments.out) as file:
-        np.savez(file, mean=mean.numpy(), variance=variance.numpy())
-    print(arguments.out)
-    shown = torch.linspace(0, len(rows) - 1, min(SHOWN, len(rows))).long()
-    images = data.items(rows[shown])
-    eigen_images = [analytic.eigen_images(image, policy, 6, nodes=128)[1] for image in images]
-    print(canvas.save(examples.moments_figure(images, mean[shown], variance[shown], eigen_images, policy), picture))
-
-
-def regress(arguments: Namespace) -> None:
-    data, policy = _data_and_policy(arguments)
-    if data.y is None or not len(data.test):
-        raise UserError(f"{data.origin} has no labels to fit; add y, a label column, or class subfolders")
-    size = arguments.size or len(data.train)
-    if size > len(data.train):
-        raise UserError(f"--size {size} is more than the {len(data.train)} training images")
-    with reading("the images as floats (use a smaller --size)"):
-        check_bytes((size, *data.shape), 4)
-    require_memory(3 * size * len(data.classes), f"targets for {len(data.classes):,} classes", "use a smaller --size")
-    rows = data.pick("train", size)
-    images, targets = data.items(rows), torch.nn.functional.one_hot(data.y[rows], len(data.classes)).float()
-    if arguments.samples is None:
-        model = analytic.fit_expected(images, targets, policy, arguments.ridge)
-    else:
-        model = analytic.fit_sampled(images, targets, policy, arguments.samples, arguments.ridge, arguments.seed)
-    accuracy = model.accuracy(data.items(data.test), data.y[data.test])
-    result = {"accuracy": accuracy, "size": size, "samples": arguments.samples, "ridge": arguments.ridge}
-    lines = [f"{accuracy:.2f}% correct on {len(data.test):,} clean held-out images"]
-    if arguments.precision is not None:
-        views = analytic.views_needed(analytic.loss_variance(model, images, targets, policy), arguments.precision)
-        result["views_needed"] = views
-        lines.append(
-            f"{views:,} views of each image give the mean loss to within {arguments.precision:g}, 95% of the time"
-        )
-    print(json.dumps(result) if arguments.json else "\n".join(lines))

@@ -3,10 +3,12 @@
 import csv
 import io
 import itertools
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +18,18 @@ from ivae_da.data.readers import images
 from ivae_da.data.readers.npy import read_array
 from ivae_da.data.readers.table import read_table
 from ivae_da.errors import UserError
+from ivae_da.figures import canvas
 from ivae_da.files import atomic_write
+from ivae_da.run import Run
 
+PICTURES = tuple(f".{kind}" for kind in canvas.FORMATS)
 RUNS = Path("runs")
+
+
+def inputs_of(arguments: Namespace, run: Run | None = None) -> list[Any]:
+    """Every file or folder that the command, or the run, reads its data from."""
+    stored = [run.settings[name] for name in ("data", "groups")] if run else []
+    return [*stored, *(getattr(arguments, name, None) for name in ("data", "groups", "image", "latents"))]
 
 
 def require_output(path: Path, suffixes: tuple[str, ...], *inputs: str | Path | None) -> None:

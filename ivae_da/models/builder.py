@@ -132,20 +132,13 @@ class Builder(ABC, Generic[S]):
         return representation
 
     def detached(self, representation: Representation) -> tuple["Builder[S]", Representation]:
-        """This builder and what it built, with copies in place of the user's modules, which may be trained again."""
+        """This builder and what it built, with copies of the user's modules, which may be trained again."""
         if self.encoder is None and self.decoder is None:
             return self, representation
         builder = copy.deepcopy(self)
         copied = builder.build()
         copied.load_state_dict(representation.state_dict())
         return builder, copied
-
-    def around(self, trained: Representation, data: Dataset) -> Representation:
-        """A copy of a trained model, in a new representation whose axes are still to be fitted."""
-        representation = self.build(data)
-        representation.model.load_state_dict(trained.model.state_dict())
-        representation.scaling.load_state_dict(trained.scaling.state_dict())
-        return representation
 
     def afresh(self) -> "Builder[S]":
         """A copy whose own modules, trained by now, are initialised again."""

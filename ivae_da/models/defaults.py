@@ -40,6 +40,11 @@ VECTORS: dict[str, Any] = {
 }
 
 
+def saturated_share(data: Dataset) -> float:
+    """Of the training pixels, the share that is pure black or white."""
+    return float(((data.items(data.pick("train", EXAMINED)) - 0.5).abs() > 0.5 - EDGE).float().mean())
+
+
 def picture_kind(data: Dataset) -> str:
     """Which recipe suits the training pixels.
 
@@ -47,9 +52,8 @@ def picture_kind(data: Dataset) -> str:
     likelihood keeps strokes sharp, but starts by fitting the median image, and never recovers if that is blank.
     """
     images = data.items(data.pick("train", EXAMINED))
-    saturated = ((images - 0.5).abs() > 0.5 - EDGE).float().mean()
     contrast = (images.amax((1, 2, 3)) - images.amin((1, 2, 3))).median()
-    if saturated < MIN_SATURATED or contrast < MIN_CONTRAST:
+    if saturated_share(data) < MIN_SATURATED or contrast < MIN_CONTRAST:
         return "photographs"
     median_image = images.median(0).values
     is_small_and_grey = data.shape == coarse_shape(data.shape) and data.shape[0] == 1

@@ -17,7 +17,7 @@ from ivae_da.data import Dataset
 from ivae_da.errors import UserError
 from ivae_da.models.base import Batch
 from ivae_da.models.builder import Builder
-from ivae_da.models.defaults import data_defaults, picture_kind
+from ivae_da.models.defaults import data_defaults, picture_kind, saturated_share
 from ivae_da.models.elbo import PyroModel, view_plates
 from ivae_da.models.noise import Noise
 from ivae_da.models.posterior import posterior_from
@@ -32,6 +32,7 @@ from ivae_da.settings.models import EquivariantSettings
 POSE_WEIGHT = 3.0
 CENTRING = 10.0
 MAX_PARTIAL_TURN = 180.0
+BINARY = 0.95
 
 
 class EquivariantVAE(PyroModel):
@@ -138,17 +139,13 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
     def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
         if not data.is_images:
             raise UserError("--model equivariant needs images; for vectors use --model vae")
-        values = {
-            **data_defaults(data, chosen),
-            "policy": "affine",
-            "axes": "common",
-            "axes_blur": 2 / 28,
-            "pull": 0.15,
-        }
-        kind, policy = picture_kind(data), Policy(chosen.get("policy", values["policy"]))
+        kind, policy = picture_kind(data), Policy(chosen.get("policy", "affine"))
+        is_binary = kind == "masks" and saturated_share(data) > BINARY
         low, high = policy.reach("rotate")
-        # Masks show objects at any angle, whatever the policy adds to it.
-        values["compass"] = high - low > MAX_PARTIAL_TURN or (kind == "masks" and high > low and not _directed(policy))
+        values = data_defaults(data, chosen)
+        values |= {"policy": "affine", "axes": "common", "axes_blur": 2 / 28, "pull": 0.15}
+        # Silhouettes lie at any angle, whatever the policy adds to it.
+        values["compass"] = high - low > MAX_PARTIAL_TURN or (is_binary and high > low and not _directed(policy))
         if kind == "strokes":
             return values | {
                 "latents": 32,
@@ -156,9 +153,15 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
                 "learning_rate": 3e-3,
                 "steps": min(5000, values["steps"]),
             }
-        if kind == "masks":
-            return values | {"noise": 0.2, "pull": 1.0, "steps": values["steps"] * 2 // 3}
-        return values | {"steps": values["steps"] // 2}
+        if is_binary:  # a learned noise would shrink until the free latents spelled out the jagged edges
+            return values | {
+                "noise": 0.2,
+                "pull": 2.0,
+                "axes": "raw",
+                "batch_size": 64,
+                "steps": values["steps"] * 4 // 5,
+            }
+        return values | {"batch_size": 64}
 
     def check(self, data: Dataset, own_views: bool) -> None:
         super().check(data, own_views)
@@ -177,7 +180,7 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
             )
         if space.is_circular and (directed := _directed(self.policy)):
             raise UserError(
-                f"{directed[0]} has no fixed direction in an image that may lie at any angle; drop it, or pass --no-compass"
+                f"{directed[0]} has no fixed direction in an image at any angle; drop it, or pass --no-compass"
             )
 
     @property

@@ -72,7 +72,9 @@ class BetaSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class EquivariantSettings(Settings):
     pull: float = setting("equivariant: weight of the free latents' divergence from a standard normal", least=0)
-    compass: bool = setting("equivariant: read the angle around the whole circle (default: for masks or wide turns)")
+    compass: bool = setting(
+        "equivariant: read the angle around the whole circle (default: for silhouettes or wide turns)"
+    )
 
 
 class ModelEntry(NamedTuple):

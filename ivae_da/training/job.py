@@ -7,9 +7,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+from torch import Tensor
+
 from ivae_da.augment.pairs import Pairs
 from ivae_da.axes import fit_axes
-from ivae_da.checks.outcome import Outcome, held_out_errors
+from ivae_da.checks.outcome import Outcome, measure_outcome
 from ivae_da.checks.summary import TOP, Summary, held_out_rows, spectrum, summarise
 from ivae_da.data import Dataset
 from ivae_da.errors import TrainingFailed, TrainingStopped, UserError
@@ -21,6 +23,7 @@ from ivae_da.models.representation import Representation
 from ivae_da.runs.folder import RunFolder
 from ivae_da.runs.record import RunRecord
 from ivae_da.seeding import seeded
+from ivae_da.settings.models import Settings
 from ivae_da.training.devices import describe, prepare_device
 from ivae_da.training.events import EventLog, write_projector
 from ivae_da.training.loop import Loop
@@ -46,13 +49,7 @@ def train(
     device = prepare_device(config, data.shape, group)
     with ExitStack() as stack:
         representation = builder.build(data)
-        untrained = copy.deepcopy(representation)
-        fit_axes(
-            untrained,
-            pairs,
-            replace(config, axes="raw" if config.axes == "raw" else "principal", steps=0, minutes=None),
-        )
-        initial_spectrum = spectrum(untrained, data)
+        initial_spectrum = _initial_spectrum(representation, pairs, config)
         trainer = Trainer(representation, pairs, config, group, device)
         watch = Watch(trainer, data)
         with seeded(0, trainer.device):
@@ -76,16 +73,9 @@ def train(
             representation = representation.cpu().eval()
             fit_axes(representation, pairs, config)
             summary = summarise(representation, data, initial_spectrum)
-            # With all its latents a flow is exact, whatever it has learned.
-            count = max(1, int(summary.informative.sum())) if representation.model.invertible else config.latents
-            error, pca_error, count = held_out_errors(representation, data, count)
-            summary.outcome = Outcome(
-                error=error,
-                pca_error=pca_error,
-                count=count,
-                steps=trainer.step,
-                kept_step=kept_step,
-                collapsed=watch.findings.collapsed,
+            outcome = measure_outcome(representation, data, config.latents, int(summary.informative.sum()))
+            summary.outcome = replace(
+                outcome, steps=trainer.step, kept_step=kept_step, collapsed=watch.findings.collapsed
             )
             if folder:
                 folder.write_weights(representation, summary)
@@ -100,6 +90,12 @@ def train(
     if group.leads:
         _warn_of_failure(summary.outcome, builder, data)
     return representation, summary
+
+
+def _initial_spectrum(representation: Representation, pairs: Pairs, settings: Settings) -> Tensor:
+    untrained, axes = copy.deepcopy(representation), "raw" if settings.axes == "raw" else "principal"
+    fit_axes(untrained, pairs, replace(settings, axes=axes, steps=0, minutes=None))
+    return spectrum(untrained, pairs.data)
 
 
 def _warn_of_failure(outcome: Outcome, builder: Builder, data: Dataset) -> None:
