@@ -30,10 +30,10 @@ def measure(model: str, factors: int) -> dict:
 
 def main() -> None:
     parser = arguments(__doc__, "knee")
-    parser.add_argument("--models", nargs="+", default=["vae", "flow", "beta-vae"])
+    parser.add_argument("--models", nargs="+", default=["vae", "flow"])
     args = parser.parse_args()
     figure, rows = Figure(figsize=(3.2 * len(args.models), 3), layout="constrained"), []
-    for model, axes in zip(args.models, figure.subplots(1, len(args.models), squeeze=False)[0]):
+    for model, axes in zip(args.models, figure.subplots(1, len(args.models), squeeze=False, sharey=True)[0]):
         for factors in FACTORS:
             result = cached(args.out, f"{model}-{factors}", measure, model, factors)
             spectrum = np.array(result["spectrum"])

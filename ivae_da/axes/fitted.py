@@ -8,12 +8,13 @@ from ivae_da.identify.geometry import Geometry, measure_geometry
 from ivae_da.models.representation import Representation
 from ivae_da.settings.models import Settings
 
-MIN_ROWS, ROWS = 1000, 20_000
+MIN_ROWS, ROWS, ROWS_A_STEP = 1000, 20_000, 10
 
 
 def geometry_of(representation: Representation, data: Dataset, settings: Settings) -> Geometry:
     """Of the latents that axes may mix. A very short training gets a fit on fewer rows."""
-    rows = ROWS if settings.steps is None else min(ROWS, max(MIN_ROWS, 10 * settings.steps))
+    earned = ROWS * settings.minutes if settings.minutes is not None else ROWS_A_STEP * (settings.steps or 0)
+    rows = min(ROWS, max(MIN_ROWS, int(earned)))
     raw = representation.encode(data.take(data.pick("train", representation.row_budget(rows))), raw=True)
     model, scaling = representation.model, representation.scaling
     return measure_geometry(raw, model.free, lambda z: scaling.standardised(model.draw(z)), settings.axes_blur)

@@ -2,10 +2,13 @@
 
 import ctypes
 import errno
+import gc
 import io
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
 
 from ivae_da.cli.parser import build_parser
 from ivae_da.errors import TrainingStopped, UserError
@@ -21,8 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         keep_freed_memory()
-        from ivae_da.cli import commands  # only now, so that --help need not wait for torch
-
+        commands = _import_commands()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"ivae-da: warning: {message}", file=sys.stderr)
             getattr(commands, parsed.command)(parsed)
@@ -40,6 +42,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     return 0
+
+
+def _import_commands() -> ModuleType:
+    """Only now, so that --help need not wait for torch. Its modules hold no garbage, and searching them takes long."""
+    if "torch" in sys.modules:
+        return import_module("ivae_da.cli.commands")
+    gc.disable()
+    try:
+        return import_module("ivae_da.cli.commands")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _fail(message: str, exit_code: int) -> int:

@@ -1,6 +1,7 @@
 """What all figures share: tiles, mosaics and saving."""
 
 import io
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ivae_da.errors import require_choice
-from ivae_da.figures.text import MAX_LABEL, fonts_for, plain, row_labels
+from ivae_da.figures.text import MAX_LABEL, fonts_for, label_width, plain, row_labels
 from ivae_da.files import write_bytes
 
 DPI = 150
+TILE, MARGIN = 0.7, 0.2  # inches
 FORMATS = ("png", "pdf", "svg", "jpg")
 BAR_HEIGHT, MAX_BARS = 33, 32
 
@@ -42,7 +44,11 @@ def as_image(picture: np.ndarray) -> Image.Image:
 
 
 def show_mosaic(axes: Axes, picture: np.ndarray, row_names: list[str], column_names: list[str]) -> None:
-    axes.imshow(picture, interpolation="none", extent=(-0.5, len(column_names) - 0.5, len(row_names) - 0.5, -0.5))
+    axes.imshow(
+        np.asarray(as_image(picture)),
+        interpolation="none",
+        extent=(-0.5, len(column_names) - 0.5, len(row_names) - 0.5, -0.5),
+    )
     axes.set_aspect(picture.shape[0] / len(row_names) / (picture.shape[1] / len(column_names)))
     labels = [plain(label, MAX_LABEL) for label in row_labels(row_names)]
     axes.set_yticks(range(len(labels)), labels, fontfamily=fonts_for("".join(labels)))
@@ -58,25 +64,41 @@ def set_title(axes: Axes, title: str, fontsize: float, most: int = 80) -> None:
 
 def tile_figure(tiles: np.ndarray, row_names: list[str], title: str, column_names: list[str] | None = None) -> Figure:
     rows, columns, _, height, width = tiles.shape
-    size = (max(4.5, 0.7 * columns + 1.5), 0.7 * rows * min(height / width, 3) + 0.8)
-    figure = Figure(figsize=size, layout="compressed")
-    axes = figure.subplots()
+    left, wide, tall = MARGIN + label_width(row_names), TILE * columns, TILE * rows * min(height / width, 3)
+    size = (max(4.5, left + wide + MARGIN), tall + 4 * MARGIN)
+    figure = Figure(figsize=size)
+    left += (size[0] - left - wide - MARGIN) / 2
+    axes = figure.add_axes((left / size[0], 1.6 * MARGIN / size[1], wide / size[0], tall / size[1]))
     show_mosaic(axes, mosaic(tiles), row_names, column_names or [""] * columns)
-    set_title(axes, title, fontsize=11)
+    set_title(axes, title, fontsize=11, most=int(10 * size[0]))
     return figure
 
 
 def render(figure: Figure, kind: str = "png") -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=DPI, bbox_inches="tight", pad_inches=0.08)
+    """A figure without a layout engine has been laid out by hand, and is drawn only once."""
+    buffer, bounds = io.BytesIO(), "tight" if figure.get_layout_engine() else None
+    figure.savefig(buffer, format=kind, dpi=DPI, bbox_inches=bounds, pad_inches=0.08)
     return buffer.getvalue()
 
 
-def rasterise(figure: Figure) -> Image.Image:
-    """The figure as it is laid out, at its own resolution."""
-    canvas = FigureCanvasAgg(figure)
+def with_each(figure: Figure, panels: Iterable[tuple[np.ndarray, str]], most: int) -> list[Image.Image]:
+    """A figure of one mosaic, with each picture and title in turn. Its labels are drawn once, which saves seconds."""
+    canvas, axes, pictures = FigureCanvasAgg(figure), figure.axes[0], []
+    axes.set_title("", y=1)
+    axes.images[0].set_visible(False)
     canvas.draw()
-    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    blank = canvas.copy_from_bbox(figure.bbox)
+    left, bottom, right, top = map(round, axes.bbox.extents)
+    for picture, title in panels:
+        canvas.restore_region(blank)
+        set_title(axes, title, fontsize=11, most=most)
+        axes.draw_artist(axes.title)
+        page = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        page.paste(
+            as_image(picture).resize((right - left, top - bottom), Image.Resampling.NEAREST), (left, page.height - top)
+        )
+        pictures.append(page)
+    return pictures
 
 
 def tiled(pictures: list[Image.Image], columns: int) -> Image.Image:
@@ -89,7 +111,7 @@ def tiled(pictures: list[Image.Image], columns: int) -> Image.Image:
 
 def png_bytes(picture: Image.Image) -> bytes:
     buffer = io.BytesIO()
-    picture.save(buffer, "PNG", compress_level=2, dpi=(DPI, DPI))
+    picture.save(buffer, "PNG", compress_level=1, dpi=(DPI, DPI))
     return buffer.getvalue()
 
 

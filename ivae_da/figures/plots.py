@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, ScalarFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, ScalarFormatter
 
 from ivae_da.checks.findings import Check
 from ivae_da.figures.canvas import set_title
@@ -22,7 +22,8 @@ def spectrum_figure(
     trained: np.ndarray, initial: np.ndarray, threshold: np.ndarray, pinned: Mapping[str, int]
 ) -> Figure:
     """Each latent's standard deviation, after and before training, and the one above which it is informative."""
-    figure = Figure(figsize=(5.6, 3.7), layout="constrained")
+    figure = Figure(figsize=(5.6, 3.7))
+    figure.subplots_adjust(0.14, 0.13, 0.98, 0.92)
     axes, count = figure.subplots(), int((trained > threshold).sum())
     places, least = np.arange(1, len(trained) + 1), 1e-4 * max(trained.max(), 1e-8)
     axes.plot(places, initial.clip(least), "--", color="grey", label="at initialisation")
@@ -46,6 +47,9 @@ def spectrum_figure(
         ylabel="standard deviation",
         title="Spectrum of the latents",
     )
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.yaxis.set_minor_locator(NullLocator())
     if len(trained) > 100:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(ScalarFormatter())

@@ -20,11 +20,11 @@ from ivae_da.figures.canvas import (
     as_tiles,
     mosaic,
     png_bytes,
-    rasterise,
     render,
     set_title,
     show_mosaic,
     tiled,
+    with_each,
 )
 from ivae_da.figures.text import label_width, save_key
 from ivae_da.files import write_bytes
@@ -34,6 +34,7 @@ STEPS = 9
 REACH = 2.0
 PER_SHEET = 4
 PANEL, RIGHT, ABOVE, BELOW = 4.0, 0.15, 0.36, 0.52  # a panel's width and margins, in inches
+MAX_TITLE = 48
 GIF_WIDTH = 1200
 
 
@@ -79,7 +80,7 @@ class Traversal:
                 (x / width / columns, y / height / rows, PANEL / width / columns, tall / height / rows)
             )
             show_mosaic(axes, grid, self.row_names, names)
-            set_title(axes, self.titles[position], fontsize=11, most=48)
+            set_title(axes, self.titles[position], fontsize=11, most=MAX_TITLE)
             axes.set_xlabel("standard deviations from the row's start", fontsize=9)
         return figure
 
@@ -95,7 +96,7 @@ class Traversal:
         if kind == "pdf":
             contents = [render(self.figure(positions), kind) for positions in sheets + panels]
         else:  # each panel is drawn once
-            pictures = [rasterise(self.figure(positions)) for positions in panels]
+            pictures = with_each(self.figure(panels[0]), zip(map(self.grid, range(count)), self.titles), MAX_TITLE)
             contents = [png_bytes(tiled([pictures[i] for i in positions], 2)) for positions in sheets + panels]
         names = [f"sheet-{i + 1}" for i in range(len(sheets))] + [f"latent-{i + 1:02d}" for i in self.latents]
         paths = [folder / f"{name}.{kind}" for name in names]
@@ -136,14 +137,14 @@ def traverse(
     pinned: Mapping[str, int] | None = None,
 ) -> Traversal:
     """Move each latent in turn away from `starts` (rows, n), in units of `stds` (rows, n)."""
-    grids = []
-    for latent in latents:
+    items = np.empty((len(latents), len(starts), steps, *decode(starts[:1]).shape[1:]), np.float32)
+    for grid, latent in zip(items, latents):
         z = starts[:, None].repeat(1, steps, 1)
         z[:, :, latent] += stds[:, latent, None] * torch.linspace(-REACH, REACH, steps)
-        grids.append(decode(z.flatten(0, 1)).unflatten(0, z.shape[:2]).numpy())
+        grid[:] = decode(z.flatten(0, 1)).view(grid.shape).numpy()
     strong = [match for match in factors if abs(match.correlation) >= STRONG]
     names = [(place, name) for name, place in (pinned or {}).items()]
     names += [(match.latent, f"{match.factor} (r = {match.correlation:+.2f})") for match in strong]
     about = {latent: ", ".join(name for place, name in names if place == latent) for latent in latents}
     titles = [f"Latent {latent + 1}" + (f": {about[latent]}" if about[latent] else "") for latent in latents]
-    return Traversal(np.stack(grids), list(latents), titles, list(row_names) or [""] * len(starts))
+    return Traversal(items, list(latents), titles, list(row_names) or [""] * len(starts))

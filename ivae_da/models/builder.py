@@ -158,7 +158,7 @@ class Builder(ABC, Generic[S]):
         for name, module, inputs, accepted in trials:
             if module is None:
                 continue
-            wanted = f"with latents={self.settings.latents}, the {name} must map items of shape {inputs} to {accepted[0]} values"
+            wanted = f"with these latents, the {name} must map items of shape {inputs} to {accepted[0]} values"
             try:
                 outputs = Network(module.cpu())(torch.zeros(2, *inputs))
             except RuntimeError as error:

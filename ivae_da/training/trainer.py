@@ -12,6 +12,7 @@ from ivae_da.models.representation import Representation
 from ivae_da.networks.layers import Network
 from ivae_da.seeding import reseed
 from ivae_da.settings.models import Settings
+from ivae_da.training.adam import Adam
 from ivae_da.training.devices import placed
 from ivae_da.training.processes import ProcessGroup
 
@@ -39,8 +40,7 @@ class Trainer:
         self.settings, self.group, self.device, self.model = settings, group, device, representation.model.train()
         self.step, self.seconds = 0, 0.0
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.matrices = [parameter.detach() for parameter in self.parameters if parameter.ndim > 1]
-        self.optimiser = torch.optim.Adam(self.parameters, settings.learning_rate, betas=(0.9, 0.99), fused=True)
+        self.optimiser = Adam(list(self.parameters), settings.weight_decay)
         if settings.compile:
             for network in self.model.modules():
                 if isinstance(network, Network):
@@ -77,15 +77,11 @@ class Trainer:
     def advance(self) -> dict[str, Tensor]:
         """Take a step. The loss terms stay on the device, so nothing waits for it."""
         terms = self.objective(self.batch())
-        self.optimiser.zero_grad()
+        self.model.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
         if not self.pairs.data.is_images:  # outliers give vector models rare huge gradients
             nn.utils.clip_grad_norm_(self.parameters, MAX_VECTOR_GRADIENT, foreach=self.device.type != "mps")
-        self.optimiser.param_groups[0]["lr"] = self.learning_rate()
-        if self.settings.weight_decay:  # by hand, so that the optimiser's state keeps its one group
-            for matrix in self.matrices:
-                matrix.mul_(1 - self.learning_rate() * self.settings.weight_decay)
-        self.optimiser.step()
+        self.optimiser.step(self.learning_rate())
         self.step += 1
         return {name: term.detach() for name, term in terms.items()}
 
