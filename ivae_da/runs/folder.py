@@ -17,12 +17,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ivae_da.errors import UserError
-from ivae_da.files import write_bytes, write_json
-from ivae_da.identify.factors import FactorMatch
 from ivae_da.checks.findings import Check
 from ivae_da.checks.outcome import Outcome
 from ivae_da.checks.summary import Summary
+from ivae_da.errors import UserError
+from ivae_da.files import write_bytes, write_json
+from ivae_da.identify.factors import FactorMatch
 from ivae_da.models.representation import Representation
 from ivae_da.runs.migrations import FORMAT
 from ivae_da.runs.record import RunRecord
@@ -111,7 +111,9 @@ class RunFolder:
 
     def write_weights(self, representation: Representation, summary: Summary) -> None:
         tensors = representation.state_dict() | {
-            SUMMARY + STORED_AS.get(name, name): value for name, value in vars(summary).items() if isinstance(value, Tensor)
+            SUMMARY + STORED_AS.get(name, name): value
+            for name, value in vars(summary).items()
+            if isinstance(value, Tensor)
         }
         tensors = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
         about = {

@@ -14,6 +14,7 @@ import torch
 import ivae_da
 from tests.helpers import logged_steps, strokes
 
+
 def flip_a_bit(path):
     content = bytearray(path.read_bytes())
     content[len(content) * 2 // 3] ^= 1
@@ -31,7 +32,11 @@ def edit(path, **changes):
         ("config.json", lambda path: path.write_text("{"), "config.json is damaged"),
         ("config.json", lambda path: edit(path, config={}), "config.json is damaged"),
         ("config.json", lambda path: edit(path, preprocessing={"shape": "wide"}), "config.json is damaged"),
-        ("config.json", lambda path: edit(path, preprocessing={"shape": [1, 9, 9], "pixel_ranges": {}, "appearance": {}}), "does not fit"),
+        (
+            "config.json",
+            lambda path: edit(path, preprocessing={"shape": [1, 9, 9], "pixel_ranges": {}, "appearance": {}}),
+            "does not fit",
+        ),
         ("config.json", Path.unlink, "holds no run"),
         ("weights.safetensors", lambda path: path.write_bytes(path.read_bytes()[:999]), "safetensors is damaged"),
         ("weights.safetensors", flip_a_bit, "wrong checksum"),

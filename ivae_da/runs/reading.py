@@ -1,0 +1,84 @@
+"""Read data as a run's own was read."""
+
+import warnings
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ivae_da.data import Dataset, Source, load_data
+from ivae_da.data.conforming import conform, in_fitted_range
+from ivae_da.data.loading import locate
+from ivae_da.data.preprocessing import DARK, Preprocessing
+from ivae_da.errors import UserError
+from ivae_da.runs.record import RunRecord
+from ivae_da.settings.choices import split_data_choices
+
+COMPARED_ITEMS = 512
+SPLITTING = ("groups", "split_seed")
+
+
+def read_as_run(record: RunRecord, source: Source | None = None, **changes: Any) -> Dataset:
+    """The run's own data, or other data, read with its preprocessing and with its options but for `changes`."""
+    if source is None:
+        if record.data is None:
+            raise UserError("this run was trained on arrays in memory; give the data again")
+        try:
+            return read_as_run(record, record.data, **changes)
+        except UserError as error:
+            raise UserError(f"{error}. If the run's data has moved, give it with --data") from error
+    is_own = record.data is not None and locate(source) == record.data
+    fitted = record.preprocessing if is_own else full_preprocessing(record)
+    if isinstance(source, Dataset):
+        require_read_with(source, split_data_choices(changes))
+        return conform(in_fitted_range(source, fitted), fitted)
+    options = replace(record.options, **{**changes, **split_data_choices(changes)})
+    data = conform(load_data(source, options, fitted), fitted)
+    if not is_own:
+        fitted.warn_if_unlike(data.items(data.pick("all", COMPARED_ITEMS)), data.origin)
+    return data
+
+
+def read_again(record: RunRecord, data: Dataset, reader: RunRecord) -> Dataset:
+    """The rows that another run has read, as this one reads them. Options that the user changed stay changed."""
+    reads_alike = (reader.options, reader.preprocessing) == (record.options, record.preprocessing)
+    if data.location is None or reads_alike:
+        return read_as_run(record, data)
+    options, usual = asdict(data.options), asdict(reader.options)
+    changes = {name: value for name, value in options.items() if value != usual[name] or name in SPLITTING}
+    again = read_as_run(record, data.location, **changes)
+    if len(again) != len(data):
+        raise UserError(f"{data.origin} has changed since it was read; read it again")
+    return again
+
+
+def find_training_data(record: RunRecord) -> Dataset | None:
+    """The very data that the run was trained on, if it is still where it was."""
+    with suppress(UserError), warnings.catch_warnings(action="ignore"):
+        data = read_as_run(record)
+        if data.fingerprint == record.fingerprint:
+            return data
+    return None
+
+
+def has_changed(record: RunRecord, data: Dataset) -> bool:
+    """Whether this is the run's own source, read in the same way, and yet not what it was trained on."""
+    same_source = data.location is not None and data.location == record.data and data.options == record.options
+    return same_source and data.fingerprint != record.fingerprint
+
+
+def full_preprocessing(record: RunRecord) -> Preprocessing:
+    """Format 1 stored no pixel range or appearance. They are recovered, once, where its data is still on disk."""
+    if not record.preprocessing.appearance:
+        data = find_training_data(record) if record.data and Path(record.data).exists() else None
+        if data is not None:
+            record.preprocessing = replace(data.preprocessing(), padding=record.preprocessing.padding)
+        elif record.preprocessing.is_images and record.preprocessing.padding == "zeros":
+            return replace(record.preprocessing, appearance={"background": (0.0, 6 * DARK)})
+    return record.preprocessing
+
+
+def require_read_with(data: Dataset, options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if value != getattr(data.options, name):
+            raise UserError(f"{name} has no effect on data that is already loaded; give it to load_data")
