@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -92,10 +91,10 @@ def test_names_that_are_not_utf_8_work(name, cli):
     assert name[:4].decode("latin-1") in Path("z.csv").read_text("utf-8-sig")
 
 
+@pytest.mark.filterwarnings("error:Glyph")  # Matplotlib warns of each box that it draws
 def test_a_name_that_no_font_has_becomes_a_number_with_a_key():
     names = ["plain", "\U000e0100\U0010fffd"]  # a private character, which no installed font has
-    with warnings.catch_warnings(action="error"):  # Matplotlib warns of each box that it draws
-        fit({"x": X, "y": np.array(names * 30)}, out="run")
+    fit({"x": X, "y": np.array(names * 30)}, out="run")
     assert Path("run/figures/row-names.txt").read_text("utf-8") == f"#2: {names[1]}\n"
 
 

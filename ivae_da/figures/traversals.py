@@ -62,7 +62,7 @@ class Traversal:
         quarter = (tiles.shape[1] - 1) // 4
         heat = colormaps["inferno"](np.abs(tiles[:, quarter] - tiles[:, -1 - quarter]).mean(1))
         colour = tiles.repeat(3 // tiles.shape[2], 2)
-        return mosaic(np.concatenate([colour, heat[..., :3].transpose(0, 3, 1, 2)[:, None]], 1))
+        return mosaic(np.concatenate([colour, heat[..., :3].transpose(0, 3, 1, 2)[:, None]], 1, dtype=tiles.dtype))
 
     def figure(self, positions: range) -> Figure:
         """The panels are placed by hand, since Matplotlib's layout engines take most of a second a sheet."""

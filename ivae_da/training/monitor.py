@@ -63,13 +63,13 @@ class Monitor:
         tags = {i: f"latent_{i + 1}" for i in range(min(TRAVERSED, len(summary.spectrum)))}
         tags |= {place: name for name, place in model.pinned.items()}
         traversal = traverse(model.decode, summary.centres, summary.stds, list(tags))
-        pictures = {f"traversals/{tag}": traversal.grid(position) for position, tag in enumerate(tags.values())}
-        pictures["data/augmented_pairs"] = _above(items, views)
-        pictures["data/reconstructions"] = _above(views, model.reconstruct(views, self.builder.settings.latents))
-        pngs = {tag: as_png(picture) for tag, picture in pictures.items()}
-        self.log.pictures(
-            trainer.step, pngs | {"latents/spectrum": render(spectrum_figure(*summary.curves(), model.pinned))}
+        pictures = {f"traversals/{tag}": as_png(traversal.grid(position)) for position, tag in enumerate(tags.values())}
+        pictures["data/augmented_pairs"] = as_png(_above(items, views))
+        pictures["data/reconstructions"] = as_png(
+            _above(views, model.reconstruct(views, self.builder.settings.latents))
         )
+        pictures["latents/spectrum"] = render(spectrum_figure(*summary.curves(), model.pinned))
+        self.log.pictures(trainer.step, pictures)
 
     def _agreement(self, model: Representation) -> dict[str, float]:
         """MCC with the last snapshot, which shows the latents settling, and with the true latents if known."""

@@ -12,17 +12,19 @@ from tests.helpers import build, fit, held_out_loss, randomise, strokes
 CASES = {
     "2 values": ((2,), {"condition": "none"}),
     "odd vectors": ((5,), {"condition": "none", "latents": 2}),
-    "odd images": ((1, 9, 11), {"latents": 5}),
+    "odd images": ((1, 9, 11), {"latents": 5, "architecture": "dense"}),
+    "coarse": ((1, 33, 8), {"latents": 2, "architecture": "coarse"}),
     "colour, convolutional": ((3, 9, 8), {"latents": 12, "architecture": "conv"}),
     "GIN": ((1, 8, 8), {"architecture": "gin"}),
 }
+EVERY_CASE = {**CASES, "starting as PCA": ((1, 8, 9), {"latents": 3, "architecture": "pca"})}
 
 
 def fresh_flow(shape, settings):
     return build(np.random.default_rng(0).random((20, *shape)), model="flow", width=8, **settings)[0].model.double()
 
 
-@pytest.mark.parametrize(("shape", "settings"), CASES.values(), ids=CASES)
+@pytest.mark.parametrize(("shape", "settings"), EVERY_CASE.values(), ids=EVERY_CASE)
 def test_the_flow_inverts_and_preserves_volume(shape, settings):
     flow, x = randomise(fresh_flow(shape, settings), 0.05), torch.rand(2, *shape).double().requires_grad_()
     z = flow.encode(x)
@@ -61,7 +63,10 @@ def test_the_likelihood_is_a_density():
 
 
 def test_the_loss_is_the_exact_likelihood_of_a_pyro_distribution():
-    flow, x = randomise(fresh_flow((1, 8, 8), {"latents": 4}), 0.05), torch.rand(3, 1, 8, 8).double()
+    flow, x = (
+        randomise(fresh_flow((1, 8, 8), {"latents": 4, "likelihood": "laplace"}), 0.05),
+        torch.rand(3, 1, 8, 8).double(),
+    )
     loss = sum(flow(Batch(x, x[:, None], {}, torch.zeros(3, 1, 1, 8, 8))).values())
     z = flow.encode(x)
     rest = dist.Laplace(flow.rest_centre, flow.rest(flow.rest_centre).scale)

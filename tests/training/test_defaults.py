@@ -72,6 +72,7 @@ def test_enlarging_loses_nothing_and_keeps_the_level():
     torch.testing.assert_close(enlarged.mean((2, 3)), images.mean((2, 3)))
 
 
+@pytest.mark.filterwarnings("default::ivae_da.errors.TrainingFailed")
 def test_a_collapse_is_stopped_early_and_the_last_line_names_the_remedy(tmp_path, capsys):
     np.save(tmp_path / "x.npy", squares(300))
     flags = ["--likelihood", "laplace", "--noise", "5", "--steps", "50000", "--condition", "none", *TINY_FLAGS]
