@@ -2,7 +2,7 @@
 
 import os
 
-SPINS = "2000"
+SPINS = "200"
 
 
 def wait_politely() -> None:

@@ -70,7 +70,7 @@ def data_defaults(data: Dataset, chosen: Choices) -> dict[str, Any]:
         return {**RECIPES[kind], **CONVOLUTIONAL, "steps": min(15_000, 150_000_000 // size)}
     # The steps keep a run within a few minutes on two cores.
     if kind == "strokes":
-        return {**RECIPES[kind], "architecture": "dense", "steps": min(12_000, max(3000, len(data.train) // 8))}
+        return {**RECIPES[kind], "architecture": "dense", "steps": min(9000, max(3000, len(data.train) // 8))}
     if kind == "masks":
         return {**RECIPES[kind], "architecture": "coarse", "steps": min(5000, 30_000_000 // (size + 4 * coarse_size))}
     return {**RECIPES[kind], "architecture": "pca", "steps": min(3000, max(1200, 30_000_000 // size))}
