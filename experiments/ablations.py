@@ -1,8 +1,14 @@
-"""The equivariant model with one part taken out. Importing this lists the two as models."""
+"""The equivariant model with one part taken out.
+
+Importing this lists the two as models, and it runs as `ivae-da` does.
+"""
+
+import sys
 
 from torch import Tensor, nn
 
 from ivae_da.augment.pose import Pose
+from ivae_da.cli import main
 from ivae_da.models.base import Batch
 from ivae_da.models.equivariant import EquivariantBuilder, EquivariantVAE
 from ivae_da.networks.base import Networks
@@ -51,3 +57,6 @@ class WithoutWarpBuilder(EquivariantBuilder):
 
 MODELS["no-pairs"] = ModelEntry(EquivariantSettings, f"{__name__}:WithoutPairsBuilder")
 MODELS["no-warp"] = ModelEntry(EquivariantSettings, f"{__name__}:WithoutWarpBuilder")
+
+if __name__ == "__main__":
+    sys.exit(main())

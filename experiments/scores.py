@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import ivae_da
+from experiments import ablations  # noqa: F401
 from experiments.common import arguments, print_table
 from ivae_da.comparison.coders import Coder
 from ivae_da.comparison.scores import Scorer
