@@ -9,13 +9,14 @@ from ivae_da.threads import wait_politely
 if TYPE_CHECKING:
     from ivae_da.api import fit, load, load_data
     from ivae_da.augment import Policy
+    from ivae_da.estimator import Estimator
     from ivae_da.run import Run
 
-__all__ = ["Policy", "Run", "TrainingStopped", "UserError", "fit", "load", "load_data"]
+__all__ = ["Estimator", "Policy", "Run", "TrainingStopped", "UserError", "fit", "load", "load_data"]
 
 wait_politely()
 
-_HOMES = {"fit": "api", "load": "api", "load_data": "api", "Run": "run", "Policy": "augment"}
+_HOMES = {"fit": "api", "load": "api", "load_data": "api", "Run": "run", "Policy": "augment", "Estimator": "estimator"}
 
 
 def __getattr__(name: str) -> Any:

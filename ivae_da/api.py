@@ -1,5 +1,6 @@
 """`fit` and `load`, which both return a `Run`."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,14 @@ from typing import Any
 from torch import nn
 
 from ivae_da import data as datasets
+from ivae_da import starting
 from ivae_da.augment import Policy
 from ivae_da.augment.pairs import Augment
 from ivae_da.data import Dataset, Source
 from ivae_da.data.loading import locate
-from ivae_da.errors import UserError
-from ivae_da.models.resolving import resolve
 from ivae_da.run import Run
 from ivae_da.runs.folder import RunFolder
-from ivae_da.runs.reading import read_as_run, require_read_with
+from ivae_da.runs.reading import require_read_with
 from ivae_da.runs.record import RunRecord
 from ivae_da.runs.trained import Trained
 from ivae_da.settings import DEFAULT_DATA
@@ -24,11 +24,9 @@ from ivae_da.settings.data import DataOptions
 from ivae_da.training.job import train
 from ivae_da.training.processes import joined_group
 
-MOVABLE = ("device", "compile", "data_dir", "groups")  # may differ on resuming; the fingerprint guards the last two
-
 
 def load_data(data: Source, **options: Any) -> Dataset:
-    """Read a name, a path, an array or a mapping of arrays, with the data options that `fit` takes."""
+    """Read anything that `fit` takes as its data, with the same data options."""
     chosen = _located(split_data_choices(options))
     if isinstance(data, Dataset):
         require_read_with(data, chosen)
@@ -40,6 +38,7 @@ def fit(
     *,
     out: str | Path | None = None,
     resume: bool = False,
+    init: str | Path | Run | None = None,
     augment: Augment | None = None,
     encoder: nn.Module | None = None,
     decoder: nn.Module | None = None,
@@ -49,9 +48,11 @@ def fit(
     """Train a model.
 
     Arguments:
-        data: A name, a path, an array or tensor, or a mapping with the keys of an `.npz`.
+        data: A name, a path, an array or tensor, a mapping with the keys of an `.npz`, a DataFrame, a torch
+            `Dataset`, or a list of images or paths.
         out: The run folder. Without one there are no checkpoints, and `Run.save` keeps the result.
-        resume: Go on with the run in `out`, with its stored settings.
+        resume: Go on with the run in `out`, with its stored settings. More `steps` or `minutes` extend it.
+        init: Start from this run's weights. It is only read.
         augment: Maps one float item, such as a (C, H, W) tensor, to a random view of it.
         encoder: Maps a batch of items to the means and then the log-scales, as (B, 2 latents) or as a pair.
         decoder: Maps (B, latents) to a batch of items; images should lie in [0, 1].
@@ -62,24 +63,31 @@ def fit(
         settings["policy"] = policy.text
     chosen, options = split_choices(settings)
     folder, modules = None if out is None else RunFolder(out), {"encoder": encoder, "decoder": decoder}
+    own, start = {"augment": augment, **modules}, None
     with joined_group() as group:
         if resume:
-            record = group.as_leader(lambda: _stored_record(folder, chosen, _located(options)))
+            record = group.as_leader(lambda: starting.stored_record(folder, chosen, _located(options)))
             record.require_own(augment=augment)
-            dataset = read_as_run(record, data)
-            if dataset.fingerprint != record.fingerprint:
-                raise UserError(f"{dataset.origin} is not the data that this run started on; give that with --data")
-            record.data = dataset.location or record.data
+            if group.size == 1 and folder and starting.is_finished(folder, record):
+                return _finished(Trained.open(folder, encoder, decoder, augment), record, data, quiet)
+            dataset = starting.resumed_data(record, data)
+            if record.init and group.as_leader(lambda: folder is not None and not folder.checkpoint.exists()):
+                start = _opened(record.init, modules)
         else:
             if folder:
                 group.as_leader(folder.require_unused)
             Policy(chosen.get("policy", "none"))  # a mistyped policy should not wait for a download
-            dataset = load_data(DEFAULT_DATA if data is None else data, **options)
-            record = _new_record(dataset, chosen, {"augment": augment, **modules})
+            if init is None:
+                dataset = load_data(DEFAULT_DATA if data is None else data, **options)
+                record = starting.new_record(dataset, chosen, own)
+            else:
+                start = _opened(init, modules)
+                dataset = starting.fine_tuning_data(start, data, _located(options))
+                record = starting.fine_tuning_record(start, dataset, chosen, own)
         folder, quiet = (folder, quiet) if group.leads else (None, True)
         builder = record.builder(**modules)
         pairs = record.pairs(dataset, builder.condition, augment)
-        representation, summary = train(record, builder, pairs, group, folder, resume, quiet)
+        representation, summary = train(record, builder, pairs, group, folder, resume, quiet, start)
     builder, representation = builder.detached(representation)
     run = Run(
         Trained(
@@ -89,8 +97,8 @@ def fit(
             summary=summary,
             data=dataset,
             augment=augment,
-        ),
-        folder,
+            folder=folder,
+        )
     )
     if folder:
         run.draw_figures(folder.figures)
@@ -108,18 +116,35 @@ def load(
 
     Only `check` uses `augment`; without it, clean items stand in for your views.
     """
-    folder = RunFolder(run)
-    record = folder.read_record()
-    builder = record.builder(encoder, decoder)
-    representation = builder.build()
-    summary = folder.read_weights(representation)
-    builder, representation = builder.detached(representation)
-    return Run(
-        Trained(
-            record=record, builder=builder, representation=representation, summary=summary, data=None, augment=augment
-        ),
-        folder,
-    )
+    return Run(Trained.open(RunFolder(run), encoder, decoder, augment))
+
+
+def _opened(run: str | Path | Run, modules: dict[str, Any]) -> Trained:
+    if isinstance(run, Run):
+        run._trained.record.require_own(**modules)
+        return run._trained
+    return Trained.open(RunFolder(run), **modules)
+
+
+def _finished(trained: Trained, record: RunRecord, data: Source | None, quiet: bool) -> Run:
+    """The run as it is. The data is read only to store its new place, or to draw figures that a kill cut short."""
+    assert trained.folder is not None
+    folder, stored = trained.folder, trained.record
+    lacks_figures = not (folder.figures / "sheet-1.png").exists()
+    if data is not None or record.options != stored.options or lacks_figures:
+        trained.data = starting.resumed_data(record, data)
+        trained.record = replace(record, config=stored.config)
+        if trained.record != stored:
+            with folder.locked():
+                folder.write_record(trained.record)
+    run = Run(trained)
+    if lacks_figures:
+        run.draw_figures(folder.figures)
+    if not quiet:
+        outcome = trained.summary.outcome
+        remedy = "it collapsed" if outcome and outcome.collapsed else "a larger --steps or --minutes goes on from there"
+        print(f"Nothing left to do: {folder.path} ended at step {trained.steps:,}, and {remedy}", file=sys.stderr)
+    return run
 
 
 def _located(options: Choices) -> dict[str, Any]:
@@ -130,32 +155,3 @@ def _located(options: Choices) -> dict[str, Any]:
     if "groups" in options and Path(options["groups"]).is_file():
         located["groups"] = locate(Path(options["groups"]))
     return located
-
-
-def _new_record(data: Dataset, chosen: Choices, own: dict[str, Any]) -> RunRecord:
-    trained_on = data.part(chosen["part"], data.options.split_seed) if "part" in chosen else data
-    builder = resolve(chosen, trained_on, own["augment"] is not None, own["encoder"], own["decoder"])
-    return RunRecord(
-        config=builder.settings,
-        chosen=sorted(chosen),
-        options=data.options,
-        data=data.location,
-        fingerprint=data.fingerprint,
-        preprocessing=builder.preprocessing,
-        classes=data.classes,
-        own=[name for name, part in own.items() if part is not None],
-    )
-
-
-def _stored_record(folder: RunFolder | None, chosen: Choices, options: Choices) -> RunRecord:
-    if folder is None:
-        raise UserError("resuming needs the run's folder; give it with --out")
-    record = folder.read_record()
-    stored = record.settings()
-    for name, value in {**chosen, **options}.items():
-        if value != stored.get(name) and name not in MOVABLE:
-            raise UserError(
-                f"--resume keeps the stored settings, where {name} is {stored.get(name)}; "
-                f"drop {name}, or start a new run"
-            )
-    return replace(record, config=replace(record.config, **chosen), options=replace(record.options, **options))

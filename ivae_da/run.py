@@ -1,55 +1,48 @@
 """The object that users hold: a trained model and what can be done with it."""
 
-import os
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
-from ivae_da.checks import run_checks
+from ivae_da.checking import Checking
 from ivae_da.checks.findings import Check
-from ivae_da.checks.merging import keep_earlier
 from ivae_da.checks.outcome import Outcome
-from ivae_da.checks.subject import Inquiry
 from ivae_da.checks.summary import TOP
 from ivae_da.data import Dataset, Source
 from ivae_da.data.pixels import to_vectors
 from ivae_da.data.readers.arrays import as_array
+from ivae_da.data.stored import Items
+from ivae_da.drawing import Drawing
 from ivae_da.errors import UserError
-from ivae_da.figures import canvas, examples, plots, traversals
-from ivae_da.figures.report import report_page
-from ivae_da.figures.traversals import Traversal
-from ivae_da.files import readable, write_bytes
-from ivae_da.inputs import read_examples, read_measurements
+from ivae_da.figures import canvas
+from ivae_da.figures.traversals import REACH, STEPS, Traversal
+from ivae_da.files import write_bytes
+from ivae_da.inputs import Measurements, read_examples
 from ivae_da.memory import require_memory
 from ivae_da.priors.conditional import Prior
+from ivae_da.runs import export, generating, likelihood
 from ivae_da.runs.folder import RunFolder
-from ivae_da.runs.reading import has_changed, read_again, read_as_run
+from ivae_da.runs.names import renamed
+from ivae_da.runs.reading import has_changed, read_as_run
 from ivae_da.runs.trained import Trained
-from ivae_da.seeding import seeded
 from ivae_da.settings.choices import split_choices
-
-SLIDER_STEPS = 17
 
 
 class Run:
     """A trained model, from `fit` or `load`. Results are float32 NumPy arrays, and latents count from 0."""
 
-    def __init__(self, trained: Trained, folder: RunFolder | None) -> None:
-        self._trained, self._folder = trained, folder
+    def __init__(self, trained: Trained) -> None:
+        self._trained, self._folder, self._checking = trained, trained.folder, Checking(trained)
         self._record, self._representation, self._summary = trained.record, trained.representation, trained.summary
-        self._checks = {check.fingerprint: check for check in folder.read_checks()} if folder else {}
 
     def __repr__(self) -> str:
         counts = f"{self.informative.sum()} informative latents of {len(self.spectrum)}"
-        return (
-            f"<Run {self._name}: {self._record.config.model} on items of shape {self._representation.shape}, {counts}>"
-        )
+        kind = f"{self._record.config.model} on items of shape {self._representation.shape}"
+        return f"<Run {self._trained.name}: {kind}, {counts}>"
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -68,9 +61,16 @@ class Run:
 
     @property
     def names(self) -> list[str]:
-        """For each latent, the term that it is pinned to, or else z1, z2, ... by its place."""
-        pinned = {place: name for name, place in self._representation.pinned.items()}
-        return [pinned.get(i, f"z{i + 1}") for i in range(len(self.spectrum))]
+        """For each latent, the name that you gave it, or the term that it is pinned to, or else z1, z2, ..."""
+        return [self._trained.given_names.get(i, name) for i, name in enumerate(self._trained.default_names)]
+
+    def name(self, names: Mapping[int, str | None]) -> None:
+        """Name latents, for titles, the report and CSV files. None takes a name away. The run keeps them."""
+        given = renamed(self._trained.given_names, names, self._trained.default_names)
+        if self._folder:
+            self._folder.write_names(given)
+        self._trained.given_names = given
+        self._checking.show_names()
 
     @property
     def pinned(self) -> list[str]:
@@ -88,8 +88,8 @@ class Run:
         return self._representation.prior
 
     @property
-    def _name(self) -> str:
-        return readable(self._folder.path.resolve().name) if self._folder else f"seed {self._record.config.seed}"
+    def _drawing(self) -> Drawing:
+        return Drawing(self._trained, self.last_check)
 
     def read(self, data: Source | None = None, **options: Any) -> Dataset:
         """The run's own data, or other data read as that was. `options` override the stored data options."""
@@ -99,7 +99,7 @@ class Run:
 
     def prepare(self, data: Source) -> Tensor:
         """Items as `prior` takes them: images as floats in [0, 1], and vectors after their scaling."""
-        return self._representation.prepare(self.read(data, groups=None).x)
+        return self._representation.prepare(self.read(data, groups=None).x[:])
 
     def encode(
         self, data: Source | None = None, *, split: str = "all", raw: bool = False, pose: bool = False
@@ -117,11 +117,29 @@ class Run:
 
     def canonical(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
         """The images (N, C, H, W) with their pose undone."""
-        items = self._stored_items(data, split)
-        require_memory(items.numel(), "the images as floats", "give fewer, or choose a split")
-        return self._representation.canonical(items).numpy()
+        return self._representation.canonical(self._few_items(data, split)).numpy()
 
-    def _stored_items(self, data: Source | None, split: str) -> Tensor:
+    def reconstruct(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
+        """The items drawn again from their `latents` most significant latents."""
+        return self._trained.reconstruct(self._few_items(data, split)).numpy()
+
+    def log_likelihood(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
+        """log p(item) in nats, shaped (N,): for a VAE its evidence lower bound, and for a flow the exact value.
+
+        The prior is a mixture of Gaussians over the run's classes or clusters, in place of the conditional one.
+        """
+        return likelihood.log_likelihood(self._representation, self._summary, self._stored_items(data, split)).numpy()
+
+    def uncertainty(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
+        """The standard deviation (N, n) of each latent that `encode` gives, under q(z | item)."""
+        return likelihood.uncertainty(self._representation, self._stored_items(data, split)).numpy()
+
+    def _few_items(self, data: Source | None, split: str) -> Items:
+        items = self._stored_items(data, split)
+        require_memory(items.shape.numel(), "the items as floats", "give fewer, or choose a split")
+        return items
+
+    def _stored_items(self, data: Source | None, split: str) -> Items:
         dataset = self.read(data) if data is None or split != "all" else self.read(data, groups=None)
         rows = dataset.rows(split)
         if split != "all" and has_changed(self._record, dataset):
@@ -129,7 +147,7 @@ class Run:
                 f"{dataset.origin} has changed since training, so its {split} rows are no longer the run's; "
                 "restore it, or encode all of it"
             )
-        return dataset.x if split == "all" else dataset.take(rows)
+        return dataset.x if split == "all" else dataset.subset(rows)
 
     def decode(self, latents: ArrayLike, *, raw: bool = False) -> np.ndarray:
         """Items for latents (N, n): images (N, C, H, W) in [0, 1], or vectors in the data's units."""
@@ -144,86 +162,61 @@ class Run:
         *,
         latents: Sequence[int] | None = None,
         image: Source | None = None,
-        steps: int = traversals.STEPS,
+        steps: int = STEPS,
+        range: float = REACH,
+        spread: str | None = None,
+        rows: int | Sequence[str] | None = None,
     ) -> Traversal:
-        """Move the `top` latents, or the chosen ones, from each class's mean or from your own image."""
-        summary, count = self._summary, len(self.spectrum)
-        chosen = list(range(min(top, count)) if latents is None else latents)
-        if not chosen or not all(0 <= latent < count for latent in chosen):
-            raise UserError(f"choose one or more of this run's {count} latents")
-        if steps < 5 or steps % 4 != 1:
-            raise UserError(f"steps must be 5, 9, 13, ... so that -1 and +1 are among them, not {steps}")
-        starts, stds, names = summary.centres, summary.stds, summary.row_names
-        if image is not None:
-            items, names = read_examples(image, self._record)
-            starts = self._representation.encode(items)
-            stds = stds.mean(0).expand_as(starts)
-        factors = self.last_check.factors if self.last_check else summary.factors
-        return traversals.traverse(
-            self._representation.decode, starts, stds, chosen, names, factors, steps, self._representation.pinned
-        )
+        """Move the `top` latents, or the chosen ones, from each class's mean or from your own image.
 
-    @torch.no_grad()
+        Arguments:
+            range: How far to each side, in standard deviations.
+            spread: Whose standard deviations: each `class`'s, or all the `data`'s, the default without labels.
+            rows: How many rows, or their names.
+        """
+        return self._drawing.traverse(self._drawing.chosen(top, latents), image, steps, range, spread, rows)
+
+    def interpolate(self, a: Source, b: Source, steps: int = STEPS) -> np.ndarray:
+        """Items (steps, ...) along the straight line from the latents of one item to those of another."""
+        first, last = (read_examples(item, self._record)[0] for item in (a, b))
+        return generating.interpolate(self._representation, first, last, steps).numpy()
+
     def sample(self, image: Source, count: int = 8, *, seed: int = 0, label: str | None = None) -> np.ndarray:
         """New views (images, count, ...), decoded from z ~ p(z | x). A run conditioned on labels needs `label`."""
-        if count < 1:
-            raise UserError(f"count must be at least 1, not {count}")
-        model, classes = self._representation, self._record.classes
-        items = read_examples(image, self._record)[0]
-        require_memory(2 * count * items.numel(), f"{count:,} views of each item", "lower --count")
-        condition = model.prepare(items)
-        if self._trained.builder.condition == "label":
-            if str(label) not in classes:
-                raise UserError(f"this run is conditioned on labels; give --label, one of {', '.join(classes[:30])}")
-            condition = torch.full((len(items),), classes.index(str(label)))
-        with seeded(seed):
-            drawn = model.prior.to_raw(model.prior(condition).sample((count,))).transpose(0, 1).flatten(0, 1)
-        z = model.axes.undo(self._summary.centres.mean(0, keepdim=True)).repeat(len(drawn), 1)
-        z[:, : drawn.shape[1]] = drawn  # a flow's residual stays at its mean, where a draw would only add speckle
-        return model.decode(z, raw=True).unflatten(0, (-1, count)).numpy()
+        return generating.sample_views(self._trained, read_examples(image, self._record)[0], count, seed, label).numpy()
+
+    def module(self) -> nn.Module:
+        """A differentiable copy of `encode`, for float images (N, C, H, W) in [0, 1] or vectors in their own units."""
+        return export.Encoder(self._representation)
+
+    def export(self, path: str | Path) -> Path:
+        """Save `module()` as a .pt2 file, which `torch.export.load(path).module()` opens without this package."""
+        return export.export(self._representation, Path(path))
 
     def check(
         self,
         against: Sequence["Run"] = (),
         *,
         data: Source | None = None,
-        factors: str | Path | Mapping[str, ArrayLike] | None = None,
+        factors: Measurements | None = None,
+        repeat: bool = False,
     ) -> Check:
-        """Test the theorem's conditions and score the latents. The run keeps the result.
+        """Whether it trained, which latents can be trusted, and what to run next. The run keeps the result.
 
         Comparisons and measurements from earlier checks on the same data stay in it.
 
         Arguments:
             against: Other runs on the same kind of items.
             factors: Your own measurements, as a CSV file or by name, with a value for each row of the data.
+            repeat: Train two runs on halves of the training rows, unless the run has them already.
         """
-        dataset = self.read(data)
-        if len(dataset.test) < 2 or len(dataset.train) < 2:
-            raise UserError(f"{dataset.origin} has too few items to check on")
-        if has_changed(self._record, dataset):
-            warnings.warn(
-                f"{dataset.origin} has changed since training, and may now hold out items that were trained on",
-                stacklevel=2,
-            )
-        measured = read_measurements(factors, dataset)
         others = [against] if isinstance(against, Run) else against
-        subjects = [
-            other._trained.subject(other._name, read_again(other._record, dataset, self._record)) for other in others
-        ]
-        check = run_checks(Inquiry(self._trained.subject(self._name, dataset), self._summary, subjects, measured))
-        if earlier := self._checks.pop(check.fingerprint, None):
-            keep_earlier(check, earlier)
-        self._checks[check.fingerprint] = check
-        if self._folder and os.access(self._folder.path, os.W_OK):
-            suffix = self._folder.write_check(check, self._record).stem.removeprefix("check")
-            for name, figure in plots.check_figures(check).items():
-                canvas.save(figure, self._folder.figures / f"{name}{suffix}.png")
-        return check
+        return self._checking.check(self.read(data), [other._trained for other in others], factors, repeat)
 
     @property
     def last_check(self) -> Check | None:
         """The latest check. In a run that has just been opened, the one on its own data comes first."""
-        return next(reversed(self._checks.values()), None)
+        return self._checking.last
 
     def refit_axes(self, axes: str | None = None, *, blur: float | None = None, data: Source | None = None) -> "Run":
         """A new run with the same model in other axes. It has no folder until you `save` it.
@@ -234,47 +227,38 @@ class Run:
             data: The training data, if the run cannot find it.
         """
         changes = split_choices({"axes": axes, "axes_blur": blur})[0]
-        return Run(self._trained.with_new_axes(self.read(data), changes), None)
+        return Run(self._trained.with_new_axes(self.read(data), changes))
 
     def report(self, path: str | Path | None = None) -> Path:
         """Write one HTML page that works offline, with the last check if there is one."""
         if path is None and self._folder is None:
             raise UserError("this run has no folder; give the report a path")
         target = Path(path) if path is not None else self._folder.path / "report.html"  # type: ignore[union-attr]
-        small = self._summary.centres.shape[0] * np.prod(self._representation.shape) <= 200_000
-        traversal = self.traverse(steps=SLIDER_STEPS if small else 5)
-        page = report_page(
-            self._name,
-            traversal,
-            self._summary,
-            self.last_check,
-            self.settings,
-            self._record.command(),
-            self._representation.pinned,
-        )
-        write_bytes(target, page.encode(errors="replace"))
+        write_bytes(target, self._drawing.report(self._checking.data).encode(errors="replace"))
         return target
 
     def draw_figures(self, folder: str | Path) -> list[Path]:
         """Write the spectrum and the top latents' traversals; with the data at hand, held-out reconstructions too."""
-        figures = {"spectrum": plots.spectrum_figure(*self._summary.curves(), self._representation.pinned)}
+        figures = {"spectrum": self._drawing.spectrum()}
         if self._trained.data is not None:
-            items = self._trained.data.items(self._trained.data.pick("test", examples.RECONSTRUCTED))
-            rebuilt = self._representation.reconstruct(
-                items, self.outcome.count if self.outcome else self._record.config.latents
-            )
-            figures["reconstructions"] = examples.reconstructions_figure(items, rebuilt)
+            figures["reconstructions"] = self._drawing.reconstructions(self._trained.data)
         paths = [canvas.save(figure, Path(folder) / f"{name}.png") for name, figure in figures.items()]
         return [paths[0], *self.traverse().save(folder), *paths[1:]]
 
+    def draw_examples(
+        self, folder: str | Path, data: Source | None = None, *, top: int = 10, latents: Sequence[int] | None = None
+    ) -> list[Path]:
+        """Write a picture of real items along each latent, and one of the items that are explained worst."""
+        chosen = self._drawing.chosen(top, latents)
+        figures = self._drawing.examples(self.read(data), chosen)
+        return [canvas.save(figure, Path(folder) / f"{name}.png") for name, figure in figures.items()]
+
     def save(self, path: str | Path) -> Path:
-        """Write the settings, the weights and the checks to a new run folder."""
+        """Write the settings, the weights, the names, the checks and the runs on halves to a new run folder."""
         folder = RunFolder(path)
         if self._folder and self._folder.path.resolve() == folder.path.resolve():
             return folder.path
         folder.require_unused()
-        folder.write_weights(self._representation, self._summary)
-        for check in self._checks.values():
-            folder.write_check(check, self._record)
-        folder.write_record(self._record)
+        self._checking.save(folder)
+        self._trained.write(folder)
         return folder.path

@@ -23,7 +23,7 @@ from tests.helpers import TINY_FLAGS, fit, logged_steps, strokes, vectors
 ROOT = Path(__file__).parents[1]
 LAYERS = """
     version errors files memory seeding threads settings data augment moments identify networks priors models axes
-    checks figures runs inputs training run api comparison cli __init__ __main__
+    checks figures runs inputs training checking drawing run starting api estimator comparison cli __init__ __main__
 """
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ivae_da.augment.colour import recolour
 from ivae_da.augment.distributions import support
 from ivae_da.augment.grammar import parse
-from ivae_da.augment.term import Parameters, Term
+from ivae_da.augment.term import Parameters, Recolour, Term
 from ivae_da.augment.terms import neutral_values, terms_among
 from ivae_da.augment.warp import warp
 from ivae_da.errors import UserError, require_choice
@@ -47,6 +47,9 @@ class Policy:
                 f"policy {self.text!r} needs images (C, H, W), but items have shape {tuple(item_shape)}; "
                 "vectors take --policy noise=STD, or their own views as `a`"
             )
+        for term in terms_among(self.parameters, Recolour):
+            if term.needs_colour and item_shape[0] not in (1, 3):
+                raise UserError(f"{term.name} needs red, green and blue, but the images have {item_shape[0]} channels")
 
     def draw(
         self, count: int, generator: torch.Generator | None = None, device: torch.device | None = None

@@ -1,29 +1,84 @@
-"""Agreement with other runs."""
+"""Agreement with other runs, and between the run's own two halves."""
 
 import numpy as np
+from torch import Tensor
 
-from ivae_da.checks.agreement import add_agreement
-from ivae_da.checks.findings import AGAINST, Check
-from ivae_da.checks.subject import Inquiry
-from ivae_da.identify.agreement import MIN_ROWS
+from ivae_da.checks.agreement import HIGH, add_agreement, rows_needed
+from ivae_da.checks.findings import AGAINST, REPEAT, Check, Line
+from ivae_da.checks.overlap import DISJOINT, SAME, overlap_line
+from ivae_da.checks.subject import MAX_LISTED, Inquiry, Subject
+from ivae_da.checks.summary import TOP
+from ivae_da.identify.agreement import MIN_ROWS, Agreement, correlations, mcc
+
+HALVES = "Half 1 against half 2 of the training rows"
+BLENDS = 0.3
 
 
 def applies(inquiry: Inquiry) -> bool:
-    return bool(inquiry.others) and len(inquiry.rows) >= MIN_ROWS
+    return bool(inquiry.others or inquiry.halves)
 
 
 def add(inquiry: Inquiry, check: Check) -> None:
-    subject, scores = inquiry.subject, []
-    for number, other in enumerate(inquiry.others, 1):
-        items, first_line = other.data.items(inquiry.rows), len(check.lines)
-        theirs = [other.top_latents(items), other.prior_latents(items)]
-        has_baselines = subject.training is not None and other.training is not None
-        if not has_baselines:  # both would be fitted on this data, and agree for that reason alone
-            theirs = [{"value": codes["value"]} for codes in theirs]
-        section = f"Against {other.name}"
-        scores.append(add_agreement(check, f"{AGAINST}{number}", section, subject, inquiry.items, *theirs).per_latent)
-        if not has_baselines:
-            check.lines[first_line].note = "No baselines: the training data of one of the runs was not found."
-    for latent, score in zip(check.latents, np.mean(scores, 0)):
-        latent.reproduces = float(score)
+    subject, rows = inquiry.subject, inquiry.rows
+    overlaps = [
+        _compare(check, f"{AGAINST}{number}", f"Against {other.name}", subject, other, rows)
+        for number, other in enumerate(inquiry.others, 1)
+    ]
+    if inquiry.halves:
+        _compare(check, REPEAT, HALVES, inquiry.halves[0], inquiry.halves[1], rows)
     check.conclusion += " Agreement between runs shows stability and nothing more: compare it with PCA's."
+    if not can_match(len(rows), subject.settings.latents):
+        return
+    ours = subject.trained.encode(inquiry.items)[:, [latent.index for latent in check.latents]]
+    found = [mcc(ours, _latents(other, rows)) for other in inquiry.others]
+    disjoint = [each for each, overlap in zip(found, overlaps) if overlap == DISJOINT]
+    if inquiry.halves:
+        disjoint.append(_through_halves(ours, *(_latents(half, rows) for half in inquiry.halves)))
+    check.disjoint = bool(disjoint)
+    for place, latent in enumerate(check.latents):
+        latent.reproduces = float(np.mean([each.per_latent[place] for each in disjoint or found]))
+        if disjoint and latent.reproduces < HIGH and latent.status == "untested":
+            partners = {check.latents[other].index for each in disjoint for other in _blended(each, place)}
+            latent.mixes_with = sorted(partners - {latent.index, *check.with_status("inactive", "identified")})
+
+
+def can_match(rows: int, latents: int) -> bool:
+    return rows >= rows_needed(min(TOP, latents))
+
+
+def _compare(check: Check, prefix: str, section: str, first: Subject, second: Subject, rows: Tensor) -> str:
+    """Add a section, and return how the two runs' training rows are related."""
+    overlap, start = overlap_line(f"{prefix}.shared", section, first, second), len(check.lines) + 1
+    check.lines.append(overlap)
+    if len(rows) < MIN_ROWS:
+        check.lines.append(Line(f"{prefix}.strong", section, "strong MCC", f"too few held-out items: {len(rows)}"))
+        return overlap.verdict
+    items = second.data.items(rows)
+    theirs = [second.top_latents(items), second.prior_latents(items)]
+    has_baselines = first.training is not None and second.training is not None
+    if not has_baselines:  # both would be fitted on this data, and agree for that reason alone
+        theirs = [{"value": codes["value"]} for codes in theirs]
+    add_agreement(check, prefix, section, first, first.data.items(rows), *theirs)
+    if not has_baselines:
+        check.lines[start].note = "No baselines: the training data of one of the runs was not found."
+    for line in check.lines[start:] if overlap.verdict == SAME else []:
+        line.verdict = SAME
+    return overlap.verdict
+
+
+def _latents(other: Subject, rows: Tensor) -> Tensor:
+    return other.trained.encode(other.data.take(rows))[:, : min(MAX_LISTED, max(TOP, other.settings.latents))]
+
+
+def _through_halves(ours: Tensor, first: Tensor, second: Tensor) -> Agreement:
+    """The run shares rows with each half, so a latent's two matches must also agree with each other."""
+    one, two = mcc(ours, first), mcc(ours, second)
+    between = abs(correlations(first.double().numpy(), second.double().numpy()))[one.matches, two.matches]
+    one.per_latent = np.minimum.reduce([one.per_latent, two.per_latent, between])
+    return one
+
+
+def _blended(agreement: Agreement, place: int) -> list[int]:
+    """The latents that, more than in this run itself, go with this one's match in the other."""
+    match = agreement.matches[place]
+    return [] if match < 0 else np.flatnonzero(abs(agreement.correlation[:, match]) >= BLENDS).tolist()

@@ -3,6 +3,7 @@
 import torch
 
 from ivae_da.augment.pairs import Pairs
+from ivae_da.checks import intervals
 from ivae_da.checks.findings import Check, Line
 from ivae_da.checks.ranks import Ranks, measure_ranks
 from ivae_da.checks.subject import Inquiry
@@ -12,6 +13,13 @@ from ivae_da.models.representation import Representation
 
 SECTION = "Theorem 1's conditions"
 PASSES, FAILS, BY_CONSTRUCTION = "not contradicted", "fails", "holds by construction"
+MEANINGS = {
+    "jacobian": "The prior does not move in enough directions as x changes, so Theorem 1 gives no guarantee.",
+    "tangent": "Real data moves the prior in too few directions, so Theorem 1 gives no guarantee on it.",
+    "variability": "Some latents share their way of depending on the condition, so no theorem tells them all apart.",
+    "decoder": "Somewhere a direction of the latents changes almost nothing, so it cannot be recovered there.",
+    "dependence": "The condition says nothing about its views, or too few items are held out to show that it does.",
+}
 
 
 def applies(inquiry: Inquiry) -> bool:
@@ -26,9 +34,25 @@ def add(inquiry: Inquiry, check: Check) -> None:
     )
     check.lines += condition_lines(trained, untrained, subject.trained, subject.condition, len(subject.data.classes))
     check.lines.append(dependence_line(subject.trained, subject.pairs))
+    for line in check.lines:
+        if line.verdict == FAILS:
+            line.note = f"{MEANINGS[line.key]} {_weight(line.key, check, subject.trained)} {line.note}".strip()
     check.conclusion = conclusion(check.lines, subject.trained)
     for suffix, ranks in (("", trained), (", untrained", untrained)):
         check.singular_values |= {name + suffix: rank.singular_values for name, rank in vars(ranks).items() if rank}
+
+
+def _weight(key: str, check: Check, representation: Representation) -> str:
+    """Whether a failing row matters."""
+    if key == "dependence":
+        return "This matters: without it the pairs identify nothing."
+    if key == "decoder":
+        return "This matters only for the weakest latents."
+    if representation.model.pinned:
+        return "This does not matter for pinned latents; for the others, go by their status."
+    if key != "variability" and check["variability"].verdict == PASSES and representation.prior.family.has_scale:
+        return "This does not matter here: variability passes, and is enough."
+    return "This matters only for a claim of identifiability; go by each latent's status."
 
 
 def condition_lines(
@@ -104,6 +128,8 @@ def dependence_line(representation: Representation, pairs: Pairs) -> Line:
         PASSES if share > needed else FAILS,
         value=share,
         note=note,
+        items=count,
+        interval=intervals.of_share(share, count),
     )
 
 

@@ -1,5 +1,8 @@
 """The field's scores, where the data has true factors."""
 
+from torch import Tensor
+
+from ivae_da.checks import intervals
 from ivae_da.checks.factors import add_matches
 from ivae_da.checks.findings import Check, Line
 from ivae_da.checks.subject import MAX_LISTED, Inquiry
@@ -8,6 +11,7 @@ from ivae_da.identify.disentanglement import TITLES, all_scores
 
 SECTION = "Disentanglement of the true factors"
 MIN_ITEMS = 100
+BATCHES, BATCH = 4, 400
 
 
 def applies(inquiry: Inquiry) -> bool:
@@ -22,11 +26,22 @@ def add(inquiry: Inquiry, check: Check) -> None:
     count = min(subject.settings.latents, MAX_LISTED)
     codes = {name: encode(views)[:, :count] for name, encode in subject.encoders().items()}
     scores = {name: all_scores(z, truth) for name, z in codes.items()}
+    batches = _batch_scores(codes["value"], truth)
     for key, title in TITLES.items():
         columns = {name: each[key] for name, each in scores.items()}
         verdict = "above PCA" if columns["value"] > columns["pca"] else "not above PCA"
-        check.lines.append(Line.scored(key, SECTION, title, verdict, columns))
+        line = Line.scored(key, SECTION, title, verdict, columns, items=len(rows))
+        if len(batches) > 1:
+            ends = intervals.of_mean([batch[key] for batch in batches], columns["value"])
+            line.interval = [min(1.0, max(0.0, end)) for end in ends]
+        check.lines.append(line)
     names = data.z_names or [f"z{i + 1}" for i in range(truth.shape[1])]
     matches = add_matches(check, "true", "The true factors", codes, dict(zip(names, truth.T.numpy())))
     if data.z_names:
         check.name_latents(matches)
+
+
+def _batch_scores(z: Tensor, truth: Tensor) -> list[dict[str, float]]:
+    """The scores of a few disjoint batches, whose spread gives the interval."""
+    batches = zip(z[: BATCHES * BATCH].chunk(BATCHES), truth[: BATCHES * BATCH].chunk(BATCHES))
+    return [all_scores(codes, factors) for codes, factors in batches if factors.std(0).any()]

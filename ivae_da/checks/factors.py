@@ -1,13 +1,21 @@
 """Which latents follow the user's measurements, the images' own, and the augmentation's parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from torch import Tensor
 
+from ivae_da.checks import intervals
+from ivae_da.checks.evidence import MIN_VALUES, associate
 from ivae_da.checks.findings import Check, Line
+from ivae_da.checks.ink import is_line_art
 from ivae_da.checks.subject import MAX_LISTED, Codes, Inquiry
-from ivae_da.identify.factors import STRONG, FactorMatch, image_factors, match_factors
+from ivae_da.checks.summary import EXAMINED
+from ivae_da.identify.factors import FactorMatch, image_factors
+
+Objection = Callable[[FactorMatch], str | None]  # why a match should not name its latent
+
+AUGMENTED = 2000
 
 
 def applies(inquiry: Inquiry) -> bool:
@@ -22,13 +30,22 @@ def add(inquiry: Inquiry, check: Check) -> None:
         check.name_latents(add_matches(check, "measured", "Your measurements", clean, factors))
     if data.is_images:
         labels = None if data.y is None else data.y[rows]
-        section = "Image factors" + ("" if labels is None else ", within classes")
-        check.name_latents(add_matches(check, "factor", section, clean, image_factors(items), labels))
-    drawn = policy.draw(len(rows))
+        section = "Measurements of ink" + ("" if labels is None else ", within classes")
+        found = add_matches(check, "factor", section, clean, image_factors(items), labels, _ink_objection(inquiry))
+        check.name_latents(found)
+    items = items[:AUGMENTED]
+    drawn = policy.draw(len(items))
     if varied := {name: values.numpy() for name, values in drawn.items() if values.std() > 0 and name != "noise"}:
         views = policy.apply(items, drawn)
         changes = {name: (encode(views) - encode(items))[:, :MAX_LISTED] for name, encode in subject.encoders().items()}
         add_matches(check, "augmentation", "Augmentation, against a latent's change", changes, varied)
+
+
+def _ink_objection(inquiry: Inquiry) -> Objection:
+    if not is_line_art(inquiry.items[:EXAMINED]):
+        return lambda _: "these images are not line art"
+    decode = inquiry.subject.trained.decode
+    return lambda match: None if inquiry.summary.shows(match, decode) else "its pictures change in another way"
 
 
 def add_matches(
@@ -38,14 +55,21 @@ def add_matches(
     codes: Codes,
     factors: Mapping[str, np.ndarray],
     labels: Tensor | None = None,
+    objection: Objection = lambda _: None,
 ) -> list[FactorMatch]:
-    """Add a line for each factor, and return the model's matches."""
-    found = {name: {match.factor: match for match in match_factors(z, factors, labels)} for name, z in codes.items()}
-    for factor in factors:
-        scores = {name: abs(matches[factor].correlation) for name, matches in found.items() if factor in matches}
-        match = found["value"].get(factor)
-        verdict = "no latent left for it" if match is None else f"latent {match.latent + 1}"
-        if match is not None and abs(match.correlation) < STRONG:
-            verdict += ", weakly"
-        check.lines.append(Line.scored(f"{prefix}.{factor}", section, factor, verdict, scores))
-    return list(found["value"].values())
+    """Add a line for each factor, and return the model's matches that have the evidence for a name."""
+    baselines = {name: associate(z, factors, labels, shuffles=0) for name, z in codes.items() if name != "value"}
+    matches = []
+    for row, found in enumerate(associate(codes["value"], factors, labels)):
+        line = Line(f"{prefix}.{found.factor}", section, found.factor, found.verdict, items=found.items)
+        if found.items >= MIN_VALUES and found.latent is not None:
+            line.value, line.interval = found.strength, intervals.of_correlation(found.strength, found.items)
+            line.pca, line.untrained = (baselines[name][row].strength for name in ("pca", "untrained"))
+        if match := found.match:
+            reason = "it is inactive" if match.latent in check.with_status("inactive") else objection(match)
+            if reason:
+                line.verdict += f", but {reason}"
+            else:
+                matches.append(match)
+        check.lines.append(line)
+    return matches

@@ -1,18 +1,29 @@
-"""The record that a check returns, and its table."""
+"""The record that a check returns, and its text."""
 
-import textwrap
+import html
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any
 
-from ivae_da.identify.factors import STRONG, FactorMatch
+from ivae_da.checks.layout import aligned, number, wrapped
+from ivae_da.identify.factors import FactorMatch
 
-AGAINST = "against_"
+AGAINST, REPEAT = "against_", "repeat"
+STATUSES = {
+    "identified": "The held-out pairs fix this axis.",
+    "reproduces": "The axis is a convention, but it repeats at 0.9 or more on disjoint data.",
+    "mixes": "It is fixed only together with other latents, or it does not repeat.",
+    "untested": "The axis is a convention, and no run on disjoint data has been compared.",
+    "inactive": "It carries nothing.",
+}
 
 
 @dataclass
 class Line:
-    """One finding. `key` is stable for programs; `name`, `verdict` and `note` are for people."""
+    """One finding. `key` is stable for programs; `name`, `verdict` and `note` are for people.
+
+    `items` is how many were scored, and `interval` the 95% interval of `value` over the choice of them.
+    """
 
     key: str
     section: str
@@ -24,21 +35,33 @@ class Line:
     pca: float | None = None
     untrained: float | None = None
     note: str = ""
+    items: int | None = None
+    interval: list[float] | None = None
 
     @staticmethod
-    def scored(key: str, section: str, name: str, verdict: str, scores: Mapping[str, float], note: str = "") -> "Line":
+    def scored(key: str, section: str, name: str, verdict: str, scores: Mapping[str, float], **rest: Any) -> "Line":
         """`scores` holds the model's "value", and the baselines by name."""
-        columns: dict[str, Any] = dict(scores)
-        return Line(key, section, name, verdict, note=note, **columns)
+        return Line(key, section, name, verdict, **{**scores, **rest})
 
-    def cells(self) -> list[str]:
-        value = _number(self.value) + ("" if self.needed is None else f" of {self.needed}")
-        return [self.name, value, _number(self.pca), _number(self.untrained), self.verdict]
+    def cells(self) -> dict[str, str]:
+        return {
+            "model": number(self.value) + ("" if self.needed is None else f" of {self.needed}"),
+            "95% interval": " to ".join(map(number, self.interval or [None])),
+            "items": number(self.items),
+            "PCA": number(self.pca),
+            "untrained": number(self.untrained),
+        }
 
 
 @dataclass
 class Latent:
-    """`index` counts from 0, and is shown from 1. `reproduces` is its mean correlation with the other runs."""
+    """`index` and `mixes_with` count from 0, and are shown from 1.
+
+    Attributes:
+        reproduces: Its mean correlation with other runs; with only those on disjoint data, if there are any.
+        separation: Its least gain in nats against another latent, where it is one of the prior's own axes.
+        name: The one that the user gave it.
+    """
 
     index: int
     spread: float
@@ -47,11 +70,49 @@ class Latent:
     reproduces: float | None = None
     recovers: float | None = None
     pinned: str | None = None
+    status: str = "untested"
+    mixes_with: list[int] = field(default_factory=list)
+    separation: float | None = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.status == "untested" and not self.informative:
+            self.status = "inactive"
+
+    @property
+    def standing(self) -> str:
+        partners = ", ".join(str(index + 1) for index in self.mixes_with)
+        return f"mixes with {partners}" if partners else self.status
 
 
 @dataclass
+class Answers:
+    """Did it train, which latents can be trusted, and what to run next.
+
+    Attributes:
+        trained: yes, poorly or no.
+        problems: Any of collapse, worse_than_pca, overfitting and unlike_data.
+        training: The first answer in words, as `trust` is the second.
+        advice: Commands, each with its entry in `reasons`.
+    """
+
+    trained: str
+    problems: list[str]
+    training: str
+    trust: str = ""
+    advice: list[str] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+
+
+@dataclass(repr=False)
 class Check:
-    """Print it for the table. `check[key]` gives one `Line`. `data` names what the scores were taken on."""
+    """Print it for the table. `check[key]` gives one `Line`.
+
+    Attributes:
+        data: Names what the scores were taken on.
+        summary: None in a check that format 1 stored.
+        disjoint: Whether the latents' `reproduces` comes from runs that share no training rows.
+    """
 
     conclusion: str = ""
     fingerprint: str = ""
@@ -61,89 +122,78 @@ class Check:
     factors: list[FactorMatch] = field(default_factory=list)
     singular_values: dict[str, list[float]] = field(default_factory=dict)
     correlations: dict[str, list[list[float]]] = field(default_factory=dict)
+    summary: Answers | None = None
+    disjoint: bool = False
 
     def __getitem__(self, key: str) -> Line:
         return {line.key: line for line in self.lines}[key]
 
     def name_latents(self, matches: Iterable[FactorMatch]) -> None:
-        """A strong match names its latent, unless that has a name already."""
+        """A match names its latent, unless that has a name already."""
         for match in matches:
-            if abs(match.correlation) >= STRONG and all(known.latent != match.latent for known in self.factors):
+            if all(known.latent != match.latent for known in self.factors):
                 self.factors.append(match)
 
+    def with_status(self, *statuses: str) -> list[int]:
+        return [latent.index for latent in self.latents if latent.status in statuses]
+
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        content = asdict(self)
+        return {"summary": content.pop("summary"), **content}
 
     @staticmethod
     def from_dict(content: dict[str, Any]) -> "Check":
         records = {"lines": Line, "latents": Latent, "factors": FactorMatch}
-        return Check(**{**content, **{name: [kind(**row) for row in content[name]] for name, kind in records.items()}})
+        typed: dict[str, Any] = {name: [kind(**row) for row in content[name]] for name, kind in records.items()}
+        typed["summary"] = Answers(**content["summary"]) if content.get("summary") else None
+        return Check(**{**content, **typed})
 
     def sections(self) -> dict[str, list[Line]]:
         return {line.section: [other for other in self.lines if other.section == line.section] for line in self.lines}
 
+    def __repr__(self) -> str:
+        counts = [f"{len(found)} {status}" for status in STATUSES if (found := self.with_status(status))]
+        return f"<Check: {f'trained: {self.summary.trained}; ' if self.summary else ''}{', '.join(counts)}>"
+
+    def _repr_html_(self) -> str:
+        first, rest = (html.escape("\n\n".join(filter(None, parts))) for parts in self._parts())
+        return f"<pre>{first}</pre><details><summary>All the checks</summary><pre>{rest}</pre></details>"
+
     def __str__(self) -> str:
-        header = ["", "model", "PCA", "untrained", "verdict"]
-        rows = [header, *(line.cells() for line in self.lines)]
-        widths = [max(len(row[i]) for row in rows) for i in range(4)]
-        widths[0] = max(widths[0], *(len(section) - 2 for section in self.sections()))
+        (answers, latents), (tables, conclusion) = self._parts()
+        return "\n\n".join(filter(None, [answers, tables, conclusion, latents]))
 
-        def aligned(cells: list[str], indent: str) -> str:
-            numbers = "  ".join(cell.rjust(width) for cell, width in zip(cells[1:4], widths[1:]))
-            return f"{(indent + cells[0]).ljust(widths[0] + 2)}  {numbers}  {cells[4]}"
+    def _parts(self) -> tuple[tuple[str, str], tuple[str, str]]:
+        return (self._answers(), self._latent_table()), (self._tables(), wrapped(self.conclusion))
 
-        text = ["", f"Scores are on the held-out items of {self.data}."] if self.data else []
+    def _answers(self) -> str:
+        if self.summary is None:
+            return ""
+        text = ["Did it train?", wrapped(self.summary.training, 2)]
+        text += ["Which latents can be trusted?", wrapped(self.summary.trust, 2), "What to run next?"]
+        for reason, command in zip(self.summary.reasons, self.summary.advice):
+            text += [wrapped(reason, 2), f"    {command}"]
+        return "\n".join(text)
+
+    def _tables(self) -> str:
+        text = [f"Scores are on the held-out items of {self.data}."] if self.data else []
         for section, lines in self.sections().items():
-            text += ["", aligned([section, *header[1:]], "")]
-            for line in lines:
-                text += [
-                    aligned(line.cells(), "  "),
-                    *textwrap.wrap(line.note, 100, initial_indent=" " * 6, subsequent_indent=" " * 6),
-                ]
-        return "\n".join([*text[1:], "", *self._latent_table(), "", *textwrap.wrap(self.conclusion, 100)])
+            rows = [[f"  {line.name}", *line.cells().values(), line.verdict] for line in lines]
+            header, *body = aligned([[section, *lines[0].cells(), "verdict"], *rows])
+            text += ["", header]
+            for row, line in zip(body, lines):
+                text += filter(None, [row, wrapped(line.note, 6)])
+        return "\n".join(text).lstrip("\n")
 
-    def _latent_table(self) -> list[str]:
-        shown = [latent for latent in self.latents if latent.informative]
+    def _latent_table(self) -> str:
+        shown = [latent for latent in self.latents if latent.informative or latent.pinned or latent.name]
         ranked = sorted(shown, key=lambda latent: -latent.information)
-        names = {match.latent: f"{match.factor} ({match.correlation:+.2f})" for match in self.factors}
-        rows = [
-            [
-                "Informative latent",
-                "spread",
-                "information (nats)",
-                "its rank",
-                "reproduces",
-                "recovers z",
-                "follows",
-            ]
-        ]
+        follows = {match.latent: f"{match.factor} ({match.correlation:+.2f})" for match in self.factors}
+        rows = [["Latent and status", "spread", "information (nats)", "its rank", "reproduces", "recovers z", "name"]]
         for latent in shown:
-            scores = map(
-                _number,
-                (
-                    latent.spread,
-                    latent.information,
-                    ranked.index(latent) + 1,
-                    latent.reproduces,
-                    latent.recovers,
-                ),
-            )
+            scores = (latent.spread, latent.information, ranked.index(latent) + 1, latent.reproduces, latent.recovers)
+            names = [latent.name, latent.pinned and f"pinned to {latent.pinned}", follows.get(latent.index)]
             rows.append(
-                [
-                    str(latent.index + 1),
-                    *scores,
-                    ", ".join(filter(None, [latent.pinned and f"pinned to {latent.pinned}", names.get(latent.index)])),
-                ]
+                [f"{latent.index + 1:4} {latent.standing}", *map(number, scores), ", ".join(filter(None, names))]
             )
-        return [
-            "  ".join(cell.rjust(len(title)) for cell, title in zip(row[:-1], rows[0])) + f"  {row[-1]}".rstrip()
-            for row in rows
-        ]
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, int):
-        return str(value)
-    return f"{value:.3f}" if 0.01 <= abs(value) < 1000 else f"{value:.3g}"
+        return "\n".join(aligned(rows)) if shown else ""

@@ -39,12 +39,12 @@ def mutual_information(
 
     A delivered latent mixes the prior's, so its conditional is taken as the Gaussian with its mean and variance.
     """
-    prior, axes, size = representation.prior, representation.axes, representation.model.latents
+    prior, axes = representation.prior, representation.axes
     fitted = [prior(chunk) for chunk in condition.split(64)]
     mean, variance = torch.cat([part.mean for part in fitted]), torch.cat([part.variance for part in fitted])
 
     def delivered(z: Tensor) -> Tensor:
-        return axes(torch.nn.functional.pad(prior.to_raw(z), (0, size - prior.size)))[:, latents]
+        return representation.from_prior_axes(z)[:, latents]
 
     mixing = delivered(torch.eye(prior.size)) - delivered(torch.zeros(1, prior.size))
     loc, scale = delivered(mean), (variance @ mixing**2).sqrt()

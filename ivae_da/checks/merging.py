@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ivae_da.checks.findings import AGAINST, Check, Line
+from ivae_da.checks.findings import AGAINST, REPEAT, Check, Line
 
 
 def keep_earlier(check: Check, earlier: Check) -> None:
@@ -14,12 +14,17 @@ def keep_earlier(check: Check, earlier: Check) -> None:
         check.correlations |= {
             title: matrix for title, matrix in earlier.correlations.items() if title.rpartition(", ")[0] == section
         }
-    if not compared:
-        reproduces = {latent.index: latent.reproduces for latent in earlier.latents}
+    is_compared = any(latent.reproduces is not None for latent in check.latents)
+    if not is_compared or (earlier.disjoint and not check.disjoint):
+        check.disjoint, before = earlier.disjoint, {latent.index: latent for latent in earlier.latents}
         for latent in check.latents:
-            latent.reproduces = reproduces.get(latent.index)
+            if latent.index in before:
+                latent.reproduces = before[latent.index].reproduces
+                latent.mixes_with = latent.mixes_with or before[latent.index].mixes_with
 
     keys = {line.key for line in check.lines}
+    if f"{REPEAT}.shared" not in keys:  # the halves' weights may have been deleted
+        check.lines += [line for line in earlier.lines if line.key.startswith(f"{REPEAT}.")]
     measured = [line for line in earlier.lines if line.key.startswith("measured.") and line.key not in keys]
     check.lines += measured
     # The user's names come before those of the image measurements, and the newer of them first.

@@ -17,7 +17,7 @@ class Outcome:
     """Held-out mean squared errors through `count` latents, and through as many principal components.
 
     Attributes:
-        steps: How many were trained.
+        steps: How many were trained, in `seconds`, on `items` training items.
         kept_step: The step whose weights were kept as the best, on a small set.
         collapsed: Whether training was stopped because every item got the same picture.
     """
@@ -26,6 +26,8 @@ class Outcome:
     pca_error: float
     count: int
     steps: int = 0
+    seconds: float | None = None
+    items: int | None = None
     kept_step: int | None = None
     collapsed: bool = False
 
@@ -50,4 +52,4 @@ def measure_outcome(representation: Representation, data: Dataset, latents: int,
     items, count = data.items(data.pick("test", representation.row_budget(SCORED))), len(pca.stds)
     ours, theirs = representation.reconstruct(items, count).flatten(1), pca.decode(pca.encode(items))
     error, pca_error = (float((each - items.flatten(1)).square().mean()) for each in (ours, theirs))
-    return Outcome(error=error, pca_error=pca_error, count=count)
+    return Outcome(error=error, pca_error=pca_error, count=count, items=len(data.train))

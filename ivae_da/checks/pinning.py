@@ -3,13 +3,16 @@
 import torch
 from torch import Tensor
 
+from ivae_da.checks import intervals
 from ivae_da.checks.findings import Check, Line
 from ivae_da.checks.subject import Inquiry, Subject
 from ivae_da.identify.disentanglement import leakage
 
 SECTION = "Pinning, from a held-out item to its view"
 ITEMS = 2000
+FOLLOWS = "follows it"
 SLOPES, MAX_LEAKAGE = (0.8, 1.2), 0.1
+MAX_STRAY = 0.25  # of the change's mean square
 AGREEING = 1 / 12  # of a half turn
 
 
@@ -34,14 +37,21 @@ def add(inquiry: Inquiry, check: Check) -> None:
             name: (after[:, i] - before[:, i], (space.compose(theta, before) - before)[:, i])
             for name, (before, after) in poses.items()
         }
-        check.lines.append(_angle_line(found) if term == "rotate" and space.is_circular else _slope_line(term, found))
+        line = _angle_line(found) if term == "rotate" and space.is_circular else _slope_line(term, found)
+        check.lines.append(line)
+        for latent in check.latents:
+            if latent.pinned == term and line.verdict == FOLLOWS and (check.summary and check.summary.trained) != "no":
+                latent.status = "identified"
     check.lines.append(_leakage_line(subject, clean, views))
 
 
 def _slope_line(term: str, found: dict[str, tuple[Tensor, Tensor]]) -> Line:
     slopes = {name: float(change @ due / (due @ due).clamp_min(1e-12)) for name, (change, due) in found.items()}
-    verdict = "follows it" if SLOPES[0] <= slopes["value"] <= SLOPES[1] else "does not follow it"
-    return Line.scored(f"pinned.{term}", SECTION, f"{term}: slope on its parameter", verdict, slopes)
+    change, due = found["value"]
+    is_close = (change - due).square().mean() <= MAX_STRAY * due.square().mean()
+    verdict = FOLLOWS if SLOPES[0] <= slopes["value"] <= SLOPES[1] and is_close else "does not follow it"
+    rest = {"items": len(due), "interval": intervals.of_ratio(change * due, due * due)}
+    return Line.scored(f"pinned.{term}", SECTION, f"{term}: slope on its parameter", verdict, slopes, **rest)
 
 
 def _angle_line(found: dict[str, tuple[Tensor, Tensor]]) -> Line:
@@ -49,9 +59,11 @@ def _angle_line(found: dict[str, tuple[Tensor, Tensor]]) -> Line:
         name: float((((change - due + 1) % 2 - 1).abs() < AGREEING).float().mean())
         for name, (change, due) in found.items()
     }
-    verdict = "follows it" if shares["value"] >= SLOPES[0] else "follows it in some items"
+    verdict = FOLLOWS if shares["value"] >= SLOPES[0] else "follows it in some items"
     note = "A symmetric item has several right angles, and counts only when it keeps the same one."
-    return Line.scored("pinned.rotate", SECTION, "rotate: share within 15 degrees", verdict, shares, note)
+    count = len(found["value"][0])
+    rest = {"note": note, "items": count, "interval": intervals.of_share(shares["value"], count)}
+    return Line.scored("pinned.rotate", SECTION, "rotate: share within 15 degrees", verdict, shares, **rest)
 
 
 def _leakage_line(subject: Subject, clean: Tensor, views: Tensor) -> Line:
@@ -64,6 +76,7 @@ def _leakage_line(subject: Subject, clean: Tensor, views: Tensor) -> Line:
         for name, encode in subject.encoders().items()
     }
     verdict = "invariant" if scores["value"] <= MAX_LEAKAGE else "they move with the policy"
-    return Line.scored(
-        "leakage", SECTION, "leakage into the free latents", verdict, scores, "0 is invariant, and 1 is unrelated."
-    )
+    before, after = (free(subject.trained.encode(each), "value") for each in (clean, views))
+    interval = intervals.of_ratio((after - before).square().sum(1), 2 * (before - before.mean(0)).square().sum(1))
+    rest = {"note": "0 is invariant, and 1 is unrelated.", "items": len(clean), "interval": interval}
+    return Line.scored("leakage", SECTION, "leakage into the free latents", verdict, scores, **rest)

@@ -1,5 +1,6 @@
 """The held-out error, beside PCA's with as many components."""
 
+from ivae_da.checks import intervals
 from ivae_da.checks.findings import Check, Line
 from ivae_da.checks.subject import Inquiry
 
@@ -18,7 +19,8 @@ def add(inquiry: Inquiry, check: Check) -> None:
         "pca": subject.pca.decode(subject.pca.encode(items)),
         "untrained": subject.untrained.reconstruct(items, count),
     }
-    errors = {name: float((each.flatten(1) - items.flatten(1)).square().mean()) for name, each in rebuilt.items()}
+    squares = {name: (each.flatten(1) - items.flatten(1)).square().mean(1) for name, each in rebuilt.items()}
+    errors = {name: float(each.mean()) for name, each in squares.items()}
     verdict = "better than PCA" if errors["value"] < errors["pca"] else "no better than PCA"
     note = f"Through the top {count} latents or components."
     if count == size:
@@ -27,6 +29,7 @@ def add(inquiry: Inquiry, check: Check) -> None:
         note += " With all its latents a flow inverts exactly."
     if subject.training is None:
         note += " The run's own data was not found, so the baselines are fitted on this data's training rows."
+    rest = {"note": note, "items": len(items), "interval": intervals.of_mean(squares["value"])}
     check.lines.append(
-        Line.scored("reconstruction", "Reconstruction", "held-out mean squared error", verdict, errors, note)
+        Line.scored("reconstruction", "Reconstruction", "held-out mean squared error", verdict, errors, **rest)
     )

@@ -12,6 +12,7 @@ from ivae_da.augment.pairs import Pairs
 from ivae_da.checks.ranks import informative_in_prior_axes
 from ivae_da.checks.summary import ROWS, TOP, Summary, held_out_rows
 from ivae_da.data import Dataset
+from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.identify.pca import PCA
 from ivae_da.models.representation import Representation
 from ivae_da.settings.models import Settings
@@ -29,6 +30,8 @@ class Subject:
         condition: What the prior sees: the `data` point, its `label`, or `none`.
         pairs: Of the data that is being checked, read as this model reads it.
         training: The data that the model was trained on, for the baselines; None if it cannot be found.
+        digest: Of the weights; `ancestors` are those of the weights that it was fine-tuned from.
+        split: The training data's fingerprint and the seed of its parts.
     """
 
     name: str
@@ -38,6 +41,10 @@ class Subject:
     untrained: Representation
     pairs: Pairs
     training: Dataset | None
+    preprocessing: Preprocessing
+    digest: str
+    ancestors: list[str]
+    split: tuple[str, int]
 
     @property
     def data(self) -> Dataset:
@@ -70,12 +77,16 @@ class Subject:
 
 @dataclass
 class Inquiry:
-    """`measured` holds the user's own factors, with a value for every row of the data."""
+    """`measured` holds the user's own factors, with a value for every row of the data.
+
+    `halves` are two runs like the subject, on disjoint halves of its training rows, or none.
+    """
 
     subject: Subject
     summary: Summary
     others: Sequence[Subject]
     measured: Mapping[str, np.ndarray]
+    halves: Sequence[Subject] = ()
 
     @cached_property
     def rows(self) -> Tensor:

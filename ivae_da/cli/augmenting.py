@@ -72,6 +72,7 @@ def moments(arguments: Namespace) -> None:
 
 def regress(arguments: Namespace) -> None:
     data, policy = _data_and_policy(arguments)
+    data = data.labelled()
     if data.y is None or not len(data.test):
         raise UserError(f"{data.origin} has no labels to fit; add y, a label column, or class subfolders")
     size = arguments.size or len(data.train)

@@ -6,6 +6,7 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from ivae_da import api
@@ -21,7 +22,8 @@ from ivae_da.data import Dataset, load_data
 from ivae_da.data.conforming import conform
 from ivae_da.data.loading import reading
 from ivae_da.errors import UserError
-from ivae_da.figures import canvas, examples
+from ivae_da.figures import canvas
+from ivae_da.figures.examples import RECONSTRUCTED, reconstructions_figure
 from ivae_da.run import Run
 from ivae_da.settings import DEFAULT_DATA
 from ivae_da.settings.choices import data_fields, split_choices
@@ -30,22 +32,48 @@ MAX_DRAWN = 600  # Matplotlib's pictures end at 2^16 pixels
 
 
 def traverse(arguments: Namespace) -> None:
-    traversal = api.load(arguments.run).traverse(arguments.top, latents=arguments.latents, image=arguments.image)
+    choices = given(arguments, ("latents", "image", "range", "spread", "rows"))
+    traversal = api.load(arguments.run).traverse(arguments.top, **choices)
     folder = Path(arguments.run, "figures", "chosen" if arguments.latents or arguments.image else "")
     print(*traversal.save(arguments.out or folder, arguments.format), sep="\n")
+
+
+def examples(arguments: Namespace) -> None:
+    run = api.load(arguments.run)
+    folder = arguments.out or Path(arguments.run, "figures")
+    data = run.read(arguments.data, groups=None, **given(arguments, data_fields().keys() - {"groups"}))
+    print(*run.draw_examples(folder, data, top=arguments.top, latents=arguments.latents), sep="\n")
+
+
+def name(arguments: Namespace) -> None:
+    run = api.load(arguments.run)
+    if arguments.names:
+        run.name(dict(arguments.names))
+    for number, each in enumerate(run.names, 1):
+        if each != f"z{number}":
+            print(f"{number}={each}")
 
 
 def encode(arguments: Namespace) -> None:
     run = api.load(arguments.run)
     outputs.require_output(arguments.out, (".npy", ".csv"), *outputs.inputs_of(arguments, run))
-    data = _read_split(run, arguments)
-    z = run.encode(data, split=arguments.split, raw=arguments.raw, pose=arguments.pose)
+    if arguments.uncertainty and (arguments.raw or arguments.pose):
+        raise UserError("--uncertainty is that of the delivered latents; drop --raw and --pose")
+    data, split = _read_split(run, arguments), arguments.split
+    raw_names = [f"z{i + 1}" for i in range(len(run.names) - len(run.pinned))] + run.pinned
+    names = run.pinned if arguments.pose else raw_names if arguments.raw else run.names
+    columns = [run.encode(data, split=split, raw=arguments.raw, pose=arguments.pose)]
+    if arguments.uncertainty:
+        columns.append(run.uncertainty(data, split=split))
+        names += [f"sd_{each}" for each in run.names]
+    if arguments.log_likelihood:
+        columns.append(run.log_likelihood(data, split=split)[:, None])
+        names.append("log_likelihood")
+    table = columns[0] if len(columns) == 1 else np.hstack(columns)
     if arguments.out.suffix.lower() == ".csv":
-        raw_names = [f"z{i + 1}" for i in range(len(run.names) - len(run.pinned))] + run.pinned
-        names = run.pinned if arguments.pose else raw_names if arguments.raw else run.names
-        outputs.write_latents_csv(arguments.out, z, names, data, data.rows(arguments.split).tolist())
+        outputs.write_latents_csv(arguments.out, table, names, data, data.rows(split).tolist())
     else:
-        outputs.write_array(arguments.out, z)
+        outputs.write_array(arguments.out, table)
     print(arguments.out)
 
 
@@ -56,6 +84,39 @@ def canonical(arguments: Namespace) -> None:
     print(arguments.out)
 
 
+def reconstruct(arguments: Namespace) -> None:
+    run = api.load(arguments.run)
+    outputs.require_output(arguments.out, (".npy", *outputs.PICTURES), *outputs.inputs_of(arguments, run))
+    data = _read_split(run, arguments)
+    if arguments.out.suffix.lower() == ".npy":
+        outputs.write_array(arguments.out, run.reconstruct(data, split=arguments.split))
+    else:
+        first = data.only(data.rows(arguments.split)[:RECONSTRUCTED])
+        figure = reconstructions_figure(first.items(slice(None)), torch.from_numpy(run.reconstruct(first)), "given")
+        canvas.save(figure, arguments.out)
+    print(arguments.out)
+
+
+def interpolate(arguments: Namespace) -> None:
+    run, out = api.load(arguments.run), arguments.out or Path(arguments.run, "figures", "interpolation.png")
+    _require_drawable(out, arguments.steps, "--steps", outputs.inputs_of(arguments, run))
+    ends = [arguments.a, arguments.b]
+    if any(map(str.isdecimal, ends)):
+        data = run.read(arguments.data, **given(arguments, data_fields()))
+        if any(end.isdecimal() and int(end) >= len(data) for end in ends):
+            raise UserError(f"{data.origin} has only the rows 0 to {len(data) - 1}")
+        ends = [data.only(torch.tensor([int(end)])) if end.isdecimal() else end for end in ends]
+    way = run.interpolate(ends[0], ends[1], arguments.steps)
+    outputs.write_items(out, way if out.suffix.lower() == ".npy" else way[None], [""], "From one item to another")
+    print(out)
+
+
+def _require_drawable(out: Path, count: int, flag: str, inputs: list) -> None:
+    outputs.require_output(out, (*outputs.PICTURES, ".npy"), *inputs)
+    if out.suffix.lower() != ".npy" and count > MAX_DRAWN:
+        raise UserError(f"a picture holds at most {MAX_DRAWN} items in a row; lower {flag}, or write a .npy file")
+
+
 def _read_split(run: Run, arguments: Namespace) -> Dataset:
     options = {"groups": None} if arguments.split == "all" else {}
     return run.read(arguments.data, **(options | given(arguments, data_fields())))
@@ -64,7 +125,7 @@ def _read_split(run: Run, arguments: Namespace) -> Dataset:
 def decode(arguments: Namespace) -> None:
     run = api.load(arguments.run)
     outputs.require_output(arguments.out, (".npy",), *outputs.inputs_of(arguments, run))
-    z = outputs.read_latents(arguments.latents)
+    z = outputs.read_latents(arguments.latents, len(run.names))
     with reading(arguments.latents):
         items = run.decode(z, raw=arguments.raw)
     outputs.write_array(arguments.out, items)
@@ -74,22 +135,15 @@ def decode(arguments: Namespace) -> None:
 def sample(arguments: Namespace) -> None:
     out = arguments.out or Path(arguments.run, "figures", "samples.png")
     run = api.load(arguments.run)
-    outputs.require_output(out, (*outputs.PICTURES, ".npy"), *outputs.inputs_of(arguments, run))
-    if out.suffix.lower() != ".npy" and arguments.count > MAX_DRAWN:
-        raise UserError(f"a picture holds at most {MAX_DRAWN} views of each image; lower --count, or write a .npy file")
+    _require_drawable(out, arguments.count, "--count", outputs.inputs_of(arguments, run))
     views = run.sample(arguments.image, arguments.count, seed=arguments.seed, label=arguments.label)
-    if out.suffix.lower() == ".npy":
-        outputs.write_array(out, views)
-    else:
-        canvas.save(
-            examples.rows_figure(list(torch.from_numpy(views)), [""] * len(views), "Views drawn from the model"),
-            out,
-        )
+    outputs.write_items(out, views, [""] * len(views), "Views drawn from the model")
     print(out)
 
 
 def _check(run: Run, data: Dataset, arguments: Namespace) -> Check:
-    return run.check([api.load(path) for path in arguments.against], data=data, factors=arguments.factors)
+    others = [api.load(path) for path in arguments.against]
+    return run.check(others, data=data, factors=arguments.factors, repeat=arguments.repeat)
 
 
 def check(arguments: Namespace) -> None:
@@ -102,17 +156,16 @@ def report(arguments: Namespace) -> None:
     run = api.load(arguments.run)
     if arguments.out:
         outputs.require_output(arguments.out, (".html", ".htm"))
-    compares = arguments.against or arguments.factors
-    if compares or arguments.data or run.last_check is None:
+    compares = arguments.against or arguments.factors or arguments.repeat
+    if compares or arguments.data or run.last_check is None or run.last_check.summary is None:
         try:
             data = run.read(arguments.data, **given(arguments, data_fields()))
         except UserError as error:
             if compares or arguments.data:
                 raise
-            print(f"ivae-da: the report goes without checks: {error}", file=sys.stderr)
+            print(f"ivae-da: the report goes without a new check: {error}", file=sys.stderr)
         else:
-            if compares or run.last_check is None or run.last_check.fingerprint != data.fingerprint:
-                _check(run, data, arguments)
+            _check(run, data, arguments)
     print(run.report(arguments.out))
 
 

@@ -11,14 +11,15 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 
 from ivae_da.data import Dataset
 from ivae_da.data.loading import reading
-from ivae_da.data.readers import images
+from ivae_da.data.readers import images, pictures
 from ivae_da.data.readers.npy import read_array
 from ivae_da.data.readers.table import read_table
 from ivae_da.errors import UserError
-from ivae_da.figures import canvas
+from ivae_da.figures import canvas, examples
 from ivae_da.files import atomic_write
 from ivae_da.run import Run
 
@@ -29,7 +30,7 @@ RUNS = Path("runs")
 def inputs_of(arguments: Namespace, run: Run | None = None) -> list[Any]:
     """Every file or folder that the command, or the run, reads its data from."""
     stored = [run.settings[name] for name in ("data", "groups")] if run else []
-    return [*stored, *(getattr(arguments, name, None) for name in ("data", "groups", "image", "latents"))]
+    return [*stored, *(getattr(arguments, name, None) for name in ("data", "groups", "image", "latents", "a", "b"))]
 
 
 def require_output(path: Path, suffixes: tuple[str, ...], *inputs: str | Path | None) -> None:
@@ -45,7 +46,7 @@ def require_output(path: Path, suffixes: tuple[str, ...], *inputs: str | Path | 
 def _files_read(source: Path, suffix: str) -> list[Path]:
     """The source itself, or for a folder its images with that suffix."""
     source = source.expanduser()
-    if source.is_dir() and suffix.lower() in images.SUFFIXES:
+    if source.is_dir() and suffix.lower() in pictures.SUFFIXES:
         files = [source / name for name in images.walk(source) if name.lower().endswith(suffix.lower())]
     else:
         files = [source]
@@ -75,6 +76,14 @@ def write_array(path: Path, array: np.ndarray) -> None:
         np.lib.format.write_array(SimpleNamespace(write=file.write), array)  # type: ignore[arg-type]
 
 
+def write_items(path: Path, rows: np.ndarray, names: list[str], title: str) -> None:
+    """Rows of items as a picture, or as an array."""
+    if path.suffix.lower() == ".npy":
+        write_array(path, rows)
+    else:
+        canvas.save(examples.rows_figure(list(torch.from_numpy(rows)), names, title), path)
+
+
 def as_text(cell: str) -> str:
     """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
@@ -83,21 +92,24 @@ def as_text(cell: str) -> str:
 def write_latents_csv(path: Path, z: np.ndarray, names: list[str], data: Dataset, rows: list[int]) -> None:
     with atomic_write(path) as file:
         # The byte order mark makes Excel read names that are not ASCII correctly; plain files go without.
-        is_ascii = all(name.isascii() for name in [*(data.file_names or []), *data.classes])
+        is_ascii = all(name.isascii() for name in [*(data.file_names or []), *data.classes, *names])
         text = io.TextIOWrapper(file, "utf-8" if is_ascii else "utf-8-sig", "replace", newline="")
         writer = csv.writer(text)
-        labels = None if data.y is None else data.y.tolist()
+        labels = data.label_names(torch.tensor(rows))
         leading = ["file" if data.file_names else "index", *(["label"] if labels else [])]
-        writer.writerow(leading + names)
-        for row, values in zip(rows, z):
-            label = [as_text(data.classes[labels[row]])] if labels else []
+        writer.writerow(leading + list(map(as_text, names)))
+        for place, (row, values) in enumerate(zip(rows, z)):
+            label = [as_text(labels[place])] if labels else []
             writer.writerow([as_text(data.file_names[row]) if data.file_names else row, *label, *map(str, values)])
         text.detach()
 
 
-def read_latents(path: Path) -> np.ndarray:
+def read_latents(path: Path, count: int) -> np.ndarray:
+    """Without the further columns that `encode` may have added to a CSV file."""
     with reading(path):
         if path.suffix.lower() == ".csv":
-            return read_table(path, ("file", "index", "label")).numbers
+            table = read_table(path, ("file", "index", "label"))
+            are_added = all(name.startswith("sd_") or name == "log_likelihood" for name in table.names[count:])
+            return table.numbers[:, :count] if are_added else table.numbers
         with path.open("rb") as file:
             return read_array(file)

@@ -36,6 +36,15 @@ def latent_numbers(text: str) -> list[int]:
     return [positive(number) - 1 for number in text.split(",")]
 
 
+def row_choice(text: str) -> int | list[str]:
+    return positive(text) if text.isdecimal() else [name for name in text.split(",") if name]
+
+
+def latent_name(text: str) -> tuple[int, str]:
+    number, name = text.split("=", 1)
+    return positive(number) - 1, name
+
+
 def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     """The flags among `names` that the user gave."""
     return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
@@ -70,23 +79,50 @@ def build_parser() -> Parser:
     train = command("train", "train a model and draw its figures", data=DEFAULT_DATA)
     train.add_argument("--out", help="the run folder (default: a new one in runs/)")
     train.add_argument("--config", type=Path, help="a TOML or JSON file of settings; flags override it")
-    train.add_argument("--resume", action="store_true", help="go on with the run in --out")
+    train.add_argument("--resume", action="store_true", help="go on with the run in --out; more --steps extend it")
+    train.add_argument("--init", metavar="RUN", help="fine-tune: start from this run's weights")
     _add_settings(train, model_fields(), "model and training (unset ones are chosen to suit the data)")
 
     traverse = command("traverse", "draw the latents' traversals", run=True)
     traverse.add_argument("--top", type=positive, default=20, help="how many latents (default: 20)")
-    traverse.add_argument("--latents", type=latent_numbers, help="these latents instead, as in 1,2,7")
+    traverse.add_argument("--range", type=float, default=2.0, help="standard deviations to each side (default: 2)")
+    traverse.add_argument(
+        "--spread", choices=("data", "class"), help="whose standard deviations (default: class, or data without labels)"
+    )
+    traverse.add_argument("--rows", type=row_choice, help="how many, or names with a comma (default: a page of them)")
     traverse.add_argument("--image", help="start from your own image, or a folder of a few")
     traverse.add_argument("--format", choices=("png", "pdf", "gif"), default="png", help="default: png")
     traverse.add_argument("--out", type=Path, help="a folder (default: RUN/figures, or RUN/figures/chosen)")
 
+    examples = command("examples", "draw real items along each latent, and the worst explained", True, "the run's own")
+    examples.add_argument("--top", type=positive, default=10, help="how many latents (default: 10)")
+    examples.add_argument("--out", type=Path, help="a folder (default: RUN/figures)")
+    for sub in (traverse, examples):
+        sub.add_argument("--latents", type=latent_numbers, help="these latents in place of the top ones, as in 1,2,7")
+
+    name = command("name", "name latents, or list their names", run=True)
+    name.add_argument("names", nargs="*", type=latent_name, metavar="N=NAME", help="as in 2=smile; 2= takes it away")
+
     encode = command("encode", "write the latents of data", run=True, data="the run's own")
     encode.add_argument("--out", type=Path, required=True, help="a .npy file, or a .csv with file names")
     encode.add_argument("--pose", action="store_true", help="only the pinned latents, in degrees, pixels and factors")
+    encode.add_argument("--uncertainty", action="store_true", help="add each latent's standard deviation, as sd_NAME")
+    encode.add_argument(
+        "--log-likelihood", action="store_true", help="add a last column: the ELBO, or a flow's exact one"
+    )
+
+    reconstruct = command("reconstruct", "draw items again from their latents", run=True, data="the run's own")
+    reconstruct.add_argument("--out", type=Path, required=True, help="a .npy file, or a picture of the first items")
+
+    interpolate = command("interpolate", "draw the way from one item to another", run=True, data="the run's own")
+    for end in ("a", "b"):
+        interpolate.add_argument(end, metavar=end.upper(), help="a file of one item, or a row of the data, from 0")
+    interpolate.add_argument("--steps", type=positive, default=9, help="with both ends (default: 9)")
+    interpolate.add_argument("--out", type=Path, help="a picture or .npy file (default: RUN/figures/interpolation.png)")
 
     canonical = command("canonical", "write images with their pose undone", run=True, data="the run's own")
     canonical.add_argument("--out", type=Path, required=True, help="a .npy file")
-    for sub in (encode, canonical):
+    for sub in (encode, reconstruct, canonical):
         sub.add_argument("--split", choices=SPLITS, default="all", help="which rows (default: all)")
 
     decode = command("decode", "write the items that latents stand for", run=True)
@@ -109,6 +145,7 @@ def build_parser() -> Parser:
             "--against", nargs="+", action="extend", default=[], metavar="RUN", help="runs to compare with"
         )
         sub.add_argument("--factors", type=Path, help="a CSV of your own measurements, a row for each item")
+        sub.add_argument("--repeat", action="store_true", help="train two runs on halves, and keep them in the run")
 
     compare = command("compare", "train several models for the same time, and write their table", data=DEFAULT_DATA)
     compare.add_argument("--models", default=COMPARED, help=f"any models, and pca (default: {COMPARED})")

@@ -1,5 +1,6 @@
 """The `train` command."""
 
+import math
 import os
 import warnings
 from argparse import Namespace
@@ -13,6 +14,7 @@ from ivae_da.cli import outputs
 from ivae_da.cli.parser import given
 from ivae_da.errors import TrainingFailed
 from ivae_da.run import Run
+from ivae_da.runs.folder import RunFolder
 from ivae_da.runs.settings_file import read_settings
 from ivae_da.settings import DEFAULT_DATA
 from ivae_da.settings.choices import data_fields, model_fields
@@ -33,12 +35,19 @@ def train(arguments: Namespace) -> None:
     with ExitStack() as stack:
         if out is None and not arguments.resume and leads:
             out = stack.enter_context(outputs.new_run_folder(Path(data or DEFAULT_DATA).resolve().stem))
+        written = _written_at(out)
         with _failures_held_back() as failures:
-            run = api.fit(data, out=out, resume=arguments.resume, **(settings | flags))
-    if leads:
+            run = api.fit(data, out=out, resume=arguments.resume, init=arguments.init, **(settings | flags))
+    if leads and _written_at(out) != written:
         _print_results(run, out)
         for failure in failures:
             warnings.warn(failure, stacklevel=1)
+
+
+def _written_at(out: str | Path | None) -> tuple[int, int] | None:
+    """Tells one writing of the run's weights from another."""
+    weights = RunFolder(out or "").weights
+    return (weights.stat().st_ino, weights.stat().st_mtime_ns) if weights.is_file() else None
 
 
 @contextmanager
@@ -63,6 +72,6 @@ def _print_results(run: Run, out: str | Path) -> None:
     print(f"Spectrum: {figures / 'spectrum.png'}\nReconstructions: {figures / 'reconstructions.png'}")
     print(f"Traversals: {figures}, starting with {figures / 'sheet-1.png'}")
     print(f"Trained {out}: {informative} informative latents of {len(run.spectrum)}")
-    if informative >= NEARLY_ALL * latents and latents < run.read().x[0].numel():
+    if informative >= NEARLY_ALL * latents and latents < math.prod(run.read().shape):
         print(f"That is nearly all of --latents {latents}, so this setting is the limit, and not the data")
     print(run.outcome, flush=True)

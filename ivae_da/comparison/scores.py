@@ -39,7 +39,12 @@ class Scorer:
             pca = Coder.pca(self.training, coder.count)
             self.pca_errors[coder.count] = self._error(pca, pca.latents(self.items))
         scores = {"error over PCA's": self._error(coder, z) / max(self.pca_errors[coder.count], 1e-30)}
-        if self.labels is not None and self.data.is_images and picture_kind(self.training) == "strokes":
+        if (
+            self.labels is not None
+            and self.labels.min() >= 0
+            and self.data.is_images
+            and picture_kind(self.training) == "strokes"
+        ):
             scores |= self._of_strokes(coder, z, self.labels)
         if self.data.z is not None and len(self.rows) >= MIN_ITEMS:
             seen = z if self.data.a is None else coder.latents(as_float(self.data.a[self.rows, 0]))
@@ -51,7 +56,7 @@ class Scorer:
         if self.training.y is None or self.training.classes != self.data.classes:
             return None
         with torch.enable_grad():
-            return trained_judge(self.training, self.training.y, self.folder)
+            return trained_judge(self.training.labelled(), self.training.y, self.folder)
 
     def _error(self, coder: Coder, z: Tensor) -> float:
         z = z[:2000].clone()

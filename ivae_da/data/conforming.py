@@ -10,12 +10,13 @@ from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.data.limits import chunk_rows
 from ivae_da.data.pixels import grey
 from ivae_da.data.preprocessing import Preprocessing
+from ivae_da.data.stored import StoredItems
 from ivae_da.errors import UserError
 
 
 def conform(data: Dataset, fitted: Preprocessing) -> Dataset:
     """Match the columns and the channels, and refuse any other difference of shape."""
-    if data.is_images and fitted.is_images and data.shape[0] != fitted.shape[0]:
+    if data.is_images and fitted.is_images and {data.shape[0], fitted.shape[0]} == {1, 3}:
         data = _mapped(data, _to_grey if fitted.shape[0] == 1 else lambda images: images.expand(-1, 3, -1, -1))
     if fitted.columns and data.columns and fitted.columns != data.columns:
         if missing := [name for name in fitted.columns if name not in data.columns]:
@@ -23,7 +24,9 @@ def conform(data: Dataset, fitted: Preprocessing) -> Dataset:
                 f"{data.origin} has no column {missing[0]!r}, which the run was trained on; add or rename it"
             )
         order = [data.columns.index(name) for name in fitted.columns]
-        data = replace(data, x=data.x[:, order], columns=fitted.columns)
+        if unused := [name for name in data.columns if name not in fitted.columns]:
+            data = replace(data, notes=[*data.notes, f"ignored the columns {unused}, which the run does not have"])
+        data = replace(_mapped(data, lambda vectors: vectors[:, order]), columns=fitted.columns)
     if data.shape != fitted.shape:
         raise UserError(f"{data.origin}: items have shape {data.shape}, but the run was trained on {fitted.shape}")
     return data
@@ -43,7 +46,7 @@ def in_fitted_range(data: Dataset, fitted: Preprocessing) -> Dataset:
 
 def _mapped(data: Dataset, change: Callable[[Tensor], Tensor]) -> Dataset:
     a = None if data.a is None else change(data.a.flatten(0, 1)).unflatten(0, data.a.shape[:2])
-    return replace(data, x=change(data.x), a=a)
+    return replace(data, x=data.x.mapped(change) if isinstance(data.x, StoredItems) else change(data.x), a=a)
 
 
 def _to_grey(images: Tensor) -> Tensor:

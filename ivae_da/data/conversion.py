@@ -1,26 +1,38 @@
 """A reader's arrays become tensors: fitting the preprocessing to them, or following a run's."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
+import torch
 from torch import Tensor
 
-from ivae_da.data import pixels
+from ivae_da.data import limits, pixels
 from ivae_da.data.pixels import Range
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.data.records import Records
+from ivae_da.data.stored import Items, OnDisk, StoredItems
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
+
+Convert = Callable[[np.ndarray], Tensor]
+
+EXAMINED = 256
 
 
 def convert(
     records: Records, options: DataOptions, fitted: Preprocessing | None, origin: str
-) -> tuple[Tensor, Tensor | None, dict[str, Range]]:
+) -> tuple[Items, Tensor | None, dict[str, Range]]:
     """The items, their views (N, K, ...) if there are any, and the pixel ranges that were used."""
-    pixels.check_item_shape(records.x.shape, options)
-    arrays = [records.x] if records.a is None else [records.x, _flat_views(records.a, records.x.shape)]
+    stored = records.x
+    shape = _item_shape(records, options, fitted)
+    pixels.check_item_shape((*stored.shape[:1], *shape), options)
+    arrays = [(stored.sample() if isinstance(stored, OnDisk) else stored).reshape(-1, *shape)]
+    if records.a is not None:
+        arrays.append(_flat_views(records.a, stored.shape).reshape(-1, *shape))
     ranges: dict[str, Range] = {}
-    if records.x.ndim == 2:
-        x, *views = map(pixels.to_vectors, arrays)
-    else:
+    converters: list[Convert] = [pixels.to_vectors] * len(arrays)
+    if len(shape) > 1:
         ranges = _ranges(arrays, options, fitted, origin)
         used = [ranges[pixels.number_type(array)] for array in arrays]
         notes = [
@@ -28,10 +40,86 @@ def convert(
             for a, (black, white) in zip(arrays, used)
         ]
         records.notes[:0] = dict.fromkeys(notes)
-        if records.transposed if options.transpose is None else options.transpose:
-            arrays = [pixels.transposed(array) for array in arrays]
-        x, *views = (pixels.to_images(*pair, options, records.backgrounds) for pair in zip(arrays, used))
-    return x, views[0].unflatten(0, (len(x), -1)) if views else None, ranges
+        layout = _layout(records, arrays[0], used[0], options, fitted)
+        converters = [_image_converter(shape, layout, each, options, records) for each in used]
+    x = _from_disk(stored, converters[0], records.notes) if isinstance(stored, OnDisk) else converters[0](arrays[0])
+    return x, converters[1](arrays[1]).unflatten(0, (len(x), -1)) if records.a is not None else None, ranges
+
+
+def _item_shape(records: Records, options: DataOptions, fitted: Preprocessing | None) -> tuple[int, ...]:
+    """Flat rows are images where the user or the run gives a size that suits them."""
+    shape, size = records.x.shape[1:], options.size or (fitted.shape[1:] if fitted else None)
+    if len(shape) != 1 or options.vectors or not size:
+        return shape
+    side = math.isqrt(shape[0])
+    for image in ((1, *size), (3, *size), fitted and fitted.shape, options.size and (1, side, side)):
+        if image and math.prod(image) == shape[0]:
+            planes = "" if image[0] == 1 else f", one whole channel of {image[0]} after another"
+            records.notes.append(
+                f"rows are read as {image[1]}x{image[2]} images{planes}; pass --vectors if they are not"
+            )
+            return tuple(image)
+    if options.size:
+        records.notes.append(f"--image-size is ignored, since rows of {shape[0]} values make no such image")
+    return shape
+
+
+def _layout(
+    records: Records, images: np.ndarray, pixel_range: Range, options: DataOptions, fitted: Preprocessing | None
+) -> pixels.Layout:
+    """Every channel is data, unless the user, the run or the look of the last of 2 or 4 says that it is transparency."""
+    expected = fitted.shape if fitted else None
+    is_first = images.ndim == 3 or records.channels_first or pixels.channels_first(images.shape, expected)
+    channels, has_alpha = 1 if images.ndim == 3 else images.shape[1 if is_first else 3], False
+    if channels in (2, 4) and not records.channels_first:
+        has_alpha = not is_first and _looks_transparent(images[:EXAMINED], pixel_range)
+        has_alpha = expected[0] != channels if expected else has_alpha
+        has_alpha = options.background != "none" if options.background else has_alpha
+        records.notes.append(
+            f"the last of the {channels} channels is taken as transparency; if it is data, pass --background none"
+            if has_alpha
+            else f"all {channels} channels are data; if the last is transparency, pass --background white or black"
+        )
+    elif channels > 4 and not records.channels_first:
+        records.notes.append(f"the {channels} channels are read from axis {1 if is_first else 3}")
+    transposed = records.transposed if options.transpose is None else options.transpose
+    return pixels.Layout(channels_first=is_first, has_alpha=has_alpha, transposed=transposed)
+
+
+def _looks_transparent(images: np.ndarray, pixel_range: Range) -> bool:
+    """For (N, H, W, C): ink of one colour, or a last channel that is nearly all fully on or fully off."""
+    on, off = (images[..., -1] >= pixel_range[1]).mean(), (images[..., -1] <= pixel_range[0]).mean()
+    return bool((images[..., :-1] == images[0, 0, 0, :-1]).all() or (on >= 0.05 and on + off >= 0.8))
+
+
+def _image_converter(
+    shape: tuple[int, ...], layout: pixels.Layout, pixel_range: Range, options: DataOptions, records: Records
+) -> Convert:
+    backgrounds = records.backgrounds
+    # Masks of 0 and 1 become floats, unless there are too many for that.
+    compact = pixel_range == (0, 1) and 4 * math.prod(records.x.shape) > limits.MAX_BYTES
+
+    def to_images(array: np.ndarray) -> Tensor:
+        if compact and array.dtype.kind in "bui":
+            return pixels.to_images(
+                (array > 0).view(np.uint8).reshape(-1, *shape) * 255, layout, (0, 255), options, backgrounds
+            )
+        return pixels.to_images(array.reshape(-1, *shape), layout, pixel_range, options, backgrounds)
+
+    return to_images
+
+
+def _from_disk(source: OnDisk, convert: Convert, notes: list[str]) -> Items:
+    """They stay there, unless they are small once they are converted."""
+    items = StoredItems(source, lambda array: convert(pixels.finite(array)))
+    size = len(items) * items[:1].nbytes
+    if size > (limits.MAX_BYTES if source.nbytes <= limits.MAX_BYTES else limits.MAX_BYTES // 4):
+        notes.append("it is read in place; its range and its fingerprint come from a sample of its rows")
+        return items
+    whole, step = torch.empty(items.shape, dtype=items[:1].dtype), limits.chunk_rows(source.shape[1:])
+    for start in range(0, len(items), step):
+        whole[start : start + step] = items[start : start + step]
+    return whole
 
 
 def _ranges(

@@ -8,10 +8,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ivae_da.data.labels import UNLABELLED
 from ivae_da.data.limits import chunk_rows
 from ivae_da.data.pixels import Range
 from ivae_da.data.preprocessing import APPEARANCE_ITEMS, Preprocessing, measure_appearance, padding_for
-from ivae_da.data.splits import part_of
+from ivae_da.data.splits import held_out_mask, part_of
+from ivae_da.data.stored import Items, StoredItems
 from ivae_da.errors import require_choice
 from ivae_da.files import readable
 from ivae_da.settings.data import DataOptions
@@ -22,16 +24,17 @@ def as_float(items: Tensor) -> Tensor:
     return items / 255 if items.dtype == torch.uint8 else items
 
 
-@dataclass
+@dataclass(repr=False)
 class Dataset:
     """Images (N, C, H, W), as uint8 or as floats in [0, 1], or float vectors (N, D).
 
     `a` holds the user's own views (N, K, ...), and `z` the true latents (N, K, n), named by `z_names`.
+    `y` is -1 for an item without a label, and `x` stays on the disk if it is very large.
     `train` and `test` are row numbers. `location` is the name or absolute path under which it can be read
     again, and `options`, `pixel_ranges` and `background` say how it was read.
     """
 
-    x: Tensor
+    x: Items
     train: Tensor
     test: Tensor
     y: Tensor | None = None
@@ -52,6 +55,9 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.x)
 
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name}: {len(self):,} items of shape {self.shape}, {len(self.classes)} classes>"
+
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.x.shape[1:])
@@ -67,14 +73,39 @@ class Dataset:
 
     def take(self, rows: Tensor) -> Tensor:
         """The rows as they are stored, which for most images is bytes."""
-        return self.x.index_select(0, rows)
+        return self.x[rows] if isinstance(self.x, StoredItems) else self.x.index_select(0, rows)
+
+    def subset(self, rows: Tensor) -> Items:
+        """The same, but those on the disk stay there."""
+        return self.x.subset(rows) if isinstance(self.x, StoredItems) else self.take(rows)
+
+    def only(self, rows: Tensor) -> "Dataset":
+        """These items alone, as data that has been read already."""
+        return Dataset(self.take(rows), torch.arange(len(rows)), torch.arange(0), origin=self.origin)
+
+    def label_names(self, rows: Tensor) -> list[str] | None:
+        """With "" where an item has no label."""
+        return None if self.y is None else [["", *self.classes][label + 1] for label in self.y[rows].tolist()]
+
+    def labelled(self) -> "Dataset":
+        """With only the rows that have a label left in its splits. If none of those is held out, a tenth are."""
+        if self.y is None or (self.y != UNLABELLED).all():
+            return self
+        train, test = (rows[self.y[rows] != UNLABELLED] for rows in (self.train, self.test))
+        if len(test) < 2:
+            groups = None if self.groups is None else self.groups[train].numpy()
+            held_out = torch.from_numpy(held_out_mask(len(train), 0, groups, self.options))
+            train, test = train[~held_out], train[held_out]
+        subset = replace(self, train=train, test=test)
+        subset.fingerprint = self.fingerprint
+        return subset
 
     def items(self, rows: Tensor | slice) -> Tensor:
         return as_float(self.x[rows])
 
     def rows(self, split: str = "all") -> Tensor:
         require_choice("split", split, ("all", "train", "test"))
-        return {"all": torch.arange(len(self)), "train": self.train, "test": self.test}[split]
+        return torch.arange(len(self)) if split == "all" else getattr(self, split)
 
     def pick(self, split: str, count: int) -> Tensor:
         """At most `count` row numbers of a split, shuffled the same way every time."""
@@ -108,14 +139,18 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(tuple(self.x.shape)).encode())
-        for tensor in (self.x, self.y, self.a, self.test):
+        for tensor in (self._in_memory, self.y, self.a, self.test):
             if tensor is not None:
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
 
+    @property
+    def _in_memory(self) -> Tensor:
+        return self.x.sample if isinstance(self.x, StoredItems) else self.x
+
     def describe(self) -> str:
         kind = "images" if self.is_images else "vectors"
-        low, high = as_float(self.x.min()), as_float(self.x.max())
+        low, high = as_float(self._in_memory.min()), as_float(self._in_memory.max())
         classes = ", ".join(self.classes[:12]) + (", ..." if len(self.classes) > 12 else "")
         lines = [
             f"{self.origin}: {len(self.x):,} {kind} of shape {self.shape}, values {low:.3g} to {high:.3g}",

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ivae_da.errors import UserError
 from ivae_da.memory import GIB
 
 MAX_BYTES = 4 * GIB
 MIN_SIDE, MAX_SIDE = 8, 128
+MAX_CHANNELS = 16
 MAX_VECTOR_SIZE = 4096
 MAX_FILE_PIXELS = 80_000_000
 CHUNK_VALUES = 1 << 22
@@ -18,8 +21,14 @@ def check_bytes(shape: Sequence[int], item_bytes: int) -> None:
     if size > MAX_BYTES:
         raise UserError(
             f"an array of shape {tuple(shape)} needs {size / GIB:.1f} GiB, over the limit of "
-            f"{MAX_BYTES / GIB:g} GiB; use fewer or smaller items"
+            f"{MAX_BYTES / GIB:g} GiB; use fewer or smaller items, or an .npy or HDF5 file, which is read in place"
         )
+
+
+def is_large(shape: Sequence[int], dtype: np.dtype) -> bool:
+    """Whether an array of numbers is over the limit, or may be once it is converted."""
+    converted = dtype.itemsize if dtype == np.uint8 else max(4, dtype.itemsize)
+    return dtype.kind in "buif" and math.prod(shape) * converted > MAX_BYTES
 
 
 def check_sides(height: int, width: int) -> None:

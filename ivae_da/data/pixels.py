@@ -1,25 +1,35 @@
 """Arrays in any common layout and range become (N, C, H, W) images or (N, D) vectors."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from ivae_da.data.limits import MAX_VECTOR_SIZE, check_bytes, check_sides, chunk_rows
+from ivae_da.data.limits import MAX_CHANNELS, MAX_VECTOR_SIZE, check_bytes, check_sides, chunk_rows
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
 
 Range = tuple[float, float]
 
 LUMA = (0.299, 0.587, 0.114)
-CHANNELS = (1, 2, 3, 4)  # 2 and 4 end in transparency
+FEW_CHANNELS = 4
 FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 INTEGER_RANGES = ((0.0, 1.0), (0.0, 255.0), (0.0, 4095.0), (0.0, 65535.0))
 USUAL_RANGES = {"8-bit": (0.0, 255.0), "integer": (0.0, 65535.0), "float": (0.0, 1.0)}
 WHITE_INK = 0.95
 OVERSHOOT = 0.01  # resampled floats stray a little outside their range
+
+
+@dataclass(kw_only=True)
+class Layout:
+    """How an array holds its images."""
+
+    channels_first: bool
+    has_alpha: bool
+    transposed: bool
 
 
 def check_item_shape(shape: Sequence[int], options: DataOptions) -> None:
@@ -31,16 +41,28 @@ def check_item_shape(shape: Sequence[int], options: DataOptions) -> None:
     if 0 in shape:
         raise UserError(f"the array is empty (shape {tuple(shape)}); give at least one item")
     if len(shape) > 2:
-        sides = shape[-2:] if len(shape) == 3 or _channels_first(shape) else shape[1:3]
+        sides = shape[-2:] if len(shape) == 3 or channels_first(shape) else shape[1:3]
         check_sides(*(options.size or sides))
     elif shape[1] > MAX_VECTOR_SIZE:
         raise UserError(f"vectors have {shape[1]} values, over the limit of {MAX_VECTOR_SIZE}; reduce them first")
 
 
-def _channels_first(shape: Sequence[int]) -> bool:
-    if shape[1] not in CHANNELS and shape[3] not in CHANNELS:
-        raise UserError(f"no axis of shape {tuple(shape)} can be the channels; images have 1, 3 or 4")
-    return shape[1] in CHANNELS
+def channels_first(shape: Sequence[int], expected: Sequence[int] | None = None) -> bool:
+    """Whether it is (N, C, H, W) and not (N, H, W, C). `expected` is a run's (C, H, W)."""
+    _, first, middle, last = shape
+    if min(first, last) > MAX_CHANNELS:
+        raise UserError(f"no axis of shape {tuple(shape)} can be the channels; images have 1 to {MAX_CHANNELS}")
+    if min(first, last) <= FEW_CHANNELS or max(first, last) > MAX_CHANNELS:
+        return first <= FEW_CHANNELS or FEW_CHANNELS < last > first
+    if expected and tuple(expected) in ((first, middle, last), (last, first, middle)):
+        return tuple(expected) == (first, middle, last)
+    return middle == last or (first != middle and first < last)  # images are more often square than not
+
+
+def finite(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise UserError("the data holds NaN or infinite values; remove or fill them")
+    return array
 
 
 def value_range(array: np.ndarray) -> tuple[float, float]:
@@ -92,25 +114,27 @@ def to_vectors(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.array(array, dtype=np.float32, order="C"))
 
 
-def to_images(array: np.ndarray, limits: Range, options: DataOptions, backgrounds: set[str]) -> Tensor:
+def to_images(array: np.ndarray, layout: Layout, limits: Range, options: DataOptions, backgrounds: set[str]) -> Tensor:
     """Return uint8 where that loses nothing, and float32 in [0, 1] otherwise."""
     if array.ndim == 3:
         array = array[:, None]
-    elif not _channels_first(array.shape):
+    elif not layout.channels_first:
         array = array.transpose(0, 3, 1, 2)
+    if layout.transposed:
+        array = array.swapaxes(2, 3)
     count, channels, height, width = array.shape
     size = options.size or (height, width)
     as_bytes = array.dtype.kind in "ui" and limits == (0, 255)
-    if as_bytes and array.dtype == np.uint8 and channels in (1, 3) and size == (height, width):
+    if as_bytes and array.dtype == np.uint8 and not layout.has_alpha and size == (height, width):
         return torch.from_numpy(np.require(array, requirements=["C", "W"]))
-    shape = (count, 1 if channels < 3 else 3, *size)
+    shape = (count, channels - 1 if layout.has_alpha else channels, *size)
     check_bytes(shape, 1 if as_bytes else 4)
     images = np.empty(shape, np.uint8 if as_bytes else np.float32)
     black, white = limits
     step = chunk_rows(array.shape[1:])
     for start in range(0, count, step):
         chunk = ((array[start : start + step].astype(np.float32) - black) / (white - black)).clip(0, 1)
-        if channels in (2, 4):
+        if layout.has_alpha:
             chunk = np.stack([flatten_alpha(image, options.background, backgrounds) for image in chunk])
         if size != (height, width):
             chunk = np.stack([resize(image, size) for image in chunk])
@@ -136,11 +160,7 @@ def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def grey(images: Tensor) -> Tensor:
-    if images.shape[1] == 1:
-        return images
+    if images.shape[1] != 3:
+        return images if images.shape[1] == 1 else images.mean(1, keepdim=True)
     red, green, blue = images.split(1, 1)
     return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
-
-
-def transposed(images: np.ndarray) -> np.ndarray:
-    return images.swapaxes(-1, -2) if images.ndim == 3 or _channels_first(images.shape) else images.swapaxes(1, 2)

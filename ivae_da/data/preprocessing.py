@@ -65,7 +65,8 @@ class Preprocessing:
             _warn(f"{origin} is not stored like the training data, and is read as {inferred[0]:g} to {inferred[1]:g}")
         return inferred
 
-    def warn_if_unlike(self, items: Tensor, origin: str) -> None:
+    def difference(self, items: Tensor) -> str | None:
+        """The first measurement in which most of these items lie far from all the training items, in words."""
         for name, values in measure_appearance(items).items():
             low, high = self.appearance.get(name, (-np.inf, np.inf))
             slack, typical = max((high - low) / 2, DARK * self.is_images), float(values.median())
@@ -73,12 +74,12 @@ class Preprocessing:
                 remedy = "whether it is inverted, and its --pixel-range" if self.is_images else "its units"
                 if name == "background" and typical > 0.5 > high:
                     remedy = "whether its light background should be inverted"
-                warnings.warn(
-                    f"{origin} looks unlike the training data: its {name} is {typical:.3g}, where that had "
-                    f"{low:.3g} to {high:.3g}. Check {remedy}",
-                    stacklevel=2,
-                )
-                return
+                return f"its {name} is {typical:.3g}, where that had {low:.3g} to {high:.3g}. Check {remedy}"
+        return None
+
+    def warn_if_unlike(self, items: Tensor, origin: str) -> None:
+        if difference := self.difference(items):
+            warnings.warn(f"{origin} looks unlike the training data: {difference}", stacklevel=2)
 
 
 def measure_appearance(items: Tensor) -> dict[str, Tensor]:
@@ -89,10 +90,14 @@ def measure_appearance(items: Tensor) -> dict[str, Tensor]:
     return {"background": border_level(items), "brightness": flat.mean(1), "contrast": flat.std(1)}
 
 
-def border_level(images: Tensor) -> Tensor:
-    """Each image's median brightness along its edges, shaped (N,)."""
+def border_pixels(images: Tensor) -> Tensor:
+    """The brightness along each image's edges."""
     grey = images.mean(1)
-    return torch.cat([grey[:, 0], grey[:, -1], grey[:, :, 0], grey[:, :, -1]], 1).median(1).values
+    return torch.cat([grey[:, 0], grey[:, -1], grey[:, :, 0], grey[:, :, -1]], 1)
+
+
+def border_level(images: Tensor) -> Tensor:
+    return border_pixels(images).median(1).values
 
 
 def padding_for(items: Tensor) -> str:

@@ -21,9 +21,12 @@ BAR_HEIGHT, MAX_BARS = 33, 32
 
 
 def as_tiles(items: np.ndarray) -> np.ndarray:
-    """Images stay as they are. Vectors (N, D) become bar charts of their first values, about the batch's mean."""
-    if items.ndim == 4:
+    """Grey or colour pictures. Other channels go side by side, and vectors become bars about the batch's mean."""
+    if items.ndim == 4 and items.shape[1] in (1, 3):
         return items
+    if items.ndim == 4:
+        spaced = np.pad(items, [(0, 0)] * 3 + [(0, 1)], constant_values=0.12 * items.max())
+        return np.concatenate(spaced.transpose(1, 0, 2, 3), 2)[:, None, :, :-1]
     values = (items - items.mean(0))[:, :MAX_BARS]
     heights = values / max(np.abs(values).max(), 1e-12)
     levels = np.linspace(1, -1, BAR_HEIGHT)[:, None]
@@ -64,7 +67,8 @@ def set_title(axes: Axes, title: str, fontsize: float, most: int = 80) -> None:
 
 def tile_figure(tiles: np.ndarray, row_names: list[str], title: str, column_names: list[str] | None = None) -> Figure:
     rows, columns, _, height, width = tiles.shape
-    left, wide, tall = MARGIN + label_width(row_names), TILE * columns, TILE * rows * min(height / width, 3)
+    side = TILE * min(max(1, width / height), 4) ** 0.8
+    left, wide, tall = MARGIN + label_width(row_names), side * columns, side * rows * min(height / width, 3)
     size = (max(4.5, left + wide + MARGIN), tall + 4 * MARGIN)
     figure = Figure(figsize=size)
     left += (size[0] - left - wide - MARGIN) / 2
@@ -81,24 +85,31 @@ def render(figure: Figure, kind: str = "png") -> bytes:
     return buffer.getvalue()
 
 
-def with_each(figure: Figure, panels: Iterable[tuple[np.ndarray, str]], most: int) -> list[Image.Image]:
-    """A figure of one mosaic, with each picture and title in turn. Its labels are drawn once, which saves seconds."""
+def with_each(figure: Figure, panels: Iterable[tuple[np.ndarray, str, str]], most: int) -> list[Image.Image]:
+    """A figure of one mosaic, with each picture, title and caption in turn. The rest is drawn once, to save seconds."""
     canvas, axes, pictures = FigureCanvasAgg(figure), figure.axes[0], []
     axes.set_title("", y=1)
+    axes.xaxis.label.set_text("")
     axes.images[0].set_visible(False)
     canvas.draw()
     blank = canvas.copy_from_bbox(figure.bbox)
     left, bottom, right, top = map(round, axes.bbox.extents)
-    for picture, title in panels:
+    for picture, title, caption in panels:
         canvas.restore_region(blank)
         set_title(axes, title, fontsize=11, most=most)
+        axes.xaxis.label.set_text(caption)
         axes.draw_artist(axes.title)
+        axes.draw_artist(axes.xaxis.label)
         page = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
         page.paste(
             as_image(picture).resize((right - left, top - bottom), Image.Resampling.NEAREST), (left, page.height - top)
         )
         pictures.append(page)
     return pictures
+
+
+def drawn(figure: Figure) -> Image.Image:
+    return Image.open(io.BytesIO(render(figure))).convert("RGB")
 
 
 def tiled(pictures: list[Image.Image], columns: int) -> Image.Image:

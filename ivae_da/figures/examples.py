@@ -14,20 +14,21 @@ from ivae_da.seeding import require_seed
 
 COLUMNS = 10
 MAX_ROWS = 12
-RECONSTRUCTED = 3 * COLUMNS
+RECONSTRUCTED, SCATTERED, WORST = 3 * COLUMNS, 300, 12
+PERCENTILES = (0, 1, 5, 15, 30, 50, 70, 85, 95, 99, 100)
 
 
-def rows_figure(rows: list[Tensor], names: list[str], title: str) -> Figure:
+def rows_figure(rows: list[Tensor], names: list[str], title: str, columns: list[str] | None = None) -> Figure:
     """Rows of images or vectors. A short row is left blank at its end."""
     tiles = np.split(as_tiles(torch.cat(rows).numpy()), np.cumsum([len(row) for row in rows])[:-1])
     grid = np.full((len(rows), max(map(len, rows)), *tiles[0].shape[1:]), 0.25)
     for line, row in zip(grid, tiles):
         line[: len(row)] = row
-    return tile_figure(grid, names, title)
+    return tile_figure(grid, names, title, columns)
 
 
 def preview_figure(data: Dataset) -> Figure:
-    order = data.pick("all", len(data.x))
+    order = data.pick("all", len(data))
     if data.y is None:
         rows = list(order[: 4 * COLUMNS].split(COLUMNS))
     else:
@@ -37,9 +38,21 @@ def preview_figure(data: Dataset) -> Figure:
     )
 
 
-def reconstructions_figure(items: Tensor, rebuilt: Tensor) -> Figure:
+def reconstructions_figure(items: Tensor, rebuilt: Tensor, kind: str = "held out") -> Figure:
     rows = [row for pair in zip(items.split(COLUMNS), rebuilt.split(COLUMNS)) for row in pair]
-    return rows_figure(rows, ["held out", "rebuilt"] * (len(rows) // 2), "Held-out items above their reconstructions")
+    return rows_figure(rows, [kind, "rebuilt"] * (len(rows) // 2), "Items above their reconstructions")
+
+
+def along_figure(rows: list[Tensor], titles: list[str]) -> Figure:
+    names = [title.removeprefix("Latent ").partition(" (r = ")[0] for title in titles]
+    return rows_figure(rows, names, "Real items along each latent, by percentile", list(map(str, PERCENTILES)))
+
+
+def worst_figure(items: Tensor, rebuilt: Tensor, names: list[str], ratios: Tensor) -> Figure:
+    """`ratios` are the errors over the median one. A long name keeps its end."""
+    labels = [f"{name if len(name) < 17 else '...' + name[-13:]} ({ratio:.3g}x)" for name, ratio in zip(names, ratios)]
+    rows = list(torch.stack([items, rebuilt], 1))
+    return rows_figure(rows, labels, "Worst explained (times the median error)", ["item", "rebuilt"])
 
 
 def augmentation_figure(items: Tensor, policy: Policy, seed: int = 0) -> Figure:
@@ -59,6 +72,10 @@ def moments_figure(
     images: Tensor, mean: Tensor, variance: Tensor, eigen_images: list[Tensor], policy: Policy
 ) -> Figure:
     """A row for each image. Variances and eigen-images are each scaled to their own peak; red is positive."""
+
+    images, mean, variance, *eigen_images = (
+        torch.from_numpy(as_tiles(each.numpy())) for each in (images, mean, variance, *eigen_images)
+    )
 
     def coloured(values: Tensor, signed: bool) -> np.ndarray:
         level = (values / values.abs().max().clamp_min(1e-12)).numpy()

@@ -1,15 +1,19 @@
 """Charts: the spectrum (Fig. 4) and the checks' singular values and correlations."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, ScalarFormatter
+from torch import Tensor
 
 from ivae_da.checks.findings import Check
 from ivae_da.figures.canvas import set_title
-from ivae_da.identify.ranks import EFFECTIVE
+from ivae_da.figures.text import MAX_LABEL, fonts_for, plain
+from ivae_da.identify.ranks import EFFECTIVE, NUMERICAL
 
+MAX_PANELS = 12
 RANK_TITLES = {
     "jacobian": r"Jacobian of $\lambda$",
     "tangent": "along the data's tangents",
@@ -59,6 +63,36 @@ def spectrum_figure(
     return figure
 
 
+def draw_curves(axes: Axes, steps: np.ndarray, curves: Sequence[tuple[str, np.ndarray]]) -> None:
+    """How named columns change along a latent."""
+    lines = [axes.plot(steps, changes)[0] for _, changes in curves]
+    labels = [plain(name, 18) for name, _ in curves]
+    font = {"family": fonts_for("".join(labels)), "size": 8}
+    axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, prop=font, handlelength=1)
+    axes.set_ylabel("change, in standard deviations", fontsize=8)
+    axes.set_ylim(*np.array([-1.05, 1.05]) * max(1, *(abs(changes).max() for _, changes in curves)))
+    axes.tick_params(labelsize=8)
+    axes.grid(alpha=0.3)
+
+
+def columns_figure(items: Tensor, rebuilt: Tensor, names: list[str]) -> Figure:
+    """The reconstructions of vectors: a panel for each of the first columns."""
+    count = min(len(names), MAX_PANELS)
+    wide, tall = min(count, 4), -(-count // 4)
+    figure = Figure(figsize=(max(4.5, 2.1 * wide), 2 * tall + 0.6), layout="constrained")
+    for column, name in enumerate(names[:count]):
+        axes = figure.add_subplot(tall, wide, column + 1)
+        axes.plot(items[:, column], rebuilt[:, column], ".", markersize=3)
+        axes.axline((float(items[0, column]),) * 2, slope=1, color="grey", linewidth=0.8)  # type: ignore[arg-type]
+        axes.tick_params(labelsize=7)
+        set_title(axes, name, fontsize=9, most=MAX_LABEL)
+    figure.supxlabel(
+        "held out" + (f" (the first {count} of {len(names)} columns)" if count < len(names) else ""), size=10
+    )
+    figure.supylabel("rebuilt", size=10)
+    return figure
+
+
 def check_figures(check: Check) -> dict[str, Figure]:
     figures = {"singular-values": _singular_values(check.singular_values)}
     if check.correlations:
@@ -74,7 +108,8 @@ def _singular_values(spectra: dict[str, list[float]]) -> Figure:
         trained, untrained = (np.maximum(spectra[key], 1e-12) for key in (name, f"{name}, untrained"))
         axes.plot(range(1, len(trained) + 1), trained, ".-", label="trained")
         axes.plot(range(1, len(untrained) + 1), untrained, "--", color="grey", label="untrained")
-        axes.axhline(EFFECTIVE * max(1, spectra[name][0]), color="black", linestyle=":", label="floor (trained)")
+        floor = NUMERICAL * trained[0] if name == "jacobian" else EFFECTIVE * max(1, trained[0])
+        axes.axhline(floor, color="black", linestyle=":", label="floor (trained)")
         axes.set(yscale="log", title=RANK_TITLES[name], xlabel="index")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     figure.axes[0].set_ylabel("singular value")

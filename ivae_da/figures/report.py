@@ -1,61 +1,94 @@
-"""One self-contained HTML page about a run."""
+"""One self-contained HTML page about a run. Its markup, style and script are in `page`."""
 
 import base64
 import io
 from collections.abc import Mapping
-from importlib import resources
+from dataclasses import dataclass
 from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
 from PIL import Image
 
-from ivae_da.checks.findings import Check
-from ivae_da.checks.summary import Summary
+from ivae_da.checks.findings import STATUSES, Check, Latent
 from ivae_da.figures.canvas import as_image, mosaic, render
-from ivae_da.figures.plots import check_figures, spectrum_figure
-from ivae_da.figures.traversals import REACH, Traversal
+from ivae_da.figures.plots import check_figures
+from ivae_da.figures.traversals import Traversal
 
-SPRITE_BYTES = 8_000_000  # for all latents; a third more in base64, so the page stays under 15 MB
+# For all latents. Each is a third more in base64, so the page stays under 15 MB.
+SPRITE_BYTES, PICTURE_BYTES = 5_000_000, 4_000_000
+
+
+@dataclass(kw_only=True)
+class Heading:
+    """What the page says of the run in words. `differences` are those between `command` and the run."""
+
+    name: str
+    about: str
+    examples_note: str
+    settings: Mapping[str, Any]
+    command: str
+    differences: list[str]
 
 
 def report_page(
-    name: str,
+    run: Heading,
     traversal: Traversal,
-    summary: Summary,
+    pictured: Traversal,
+    latents: list[Latent],
     check: Check | None,
-    settings: Mapping[str, Any],
-    command: str,
-    pinned: Mapping[str, int],
+    spectrum: Figure,
+    reconstructions: Figure | None,
 ) -> str:
-    reproduces = {latent.index: latent.reproduces for latent in check.latents} if check else {}
-    latents = [
+    """`traversal` is for the sliders, and `pictured` has fewer steps, for saving and printing."""
+    sliders = [
         {
+            "number": latent.index + 1,
             "title": title,
-            "sprite": _sprite(traversal, position),
-            "spread": float(summary.spectrum[latent]),
-            "informative": bool(summary.informative[latent]),
-            "reproduces": reproduces.get(latent),
+            "latent": latent,
+            "sprite": None if traversal.is_vectors else _sprite(traversal, position),
+            "columns": [(name, each.round(2).tolist()) for name, each in traversal.column_changes(position)],
+            **_picture(picture, PICTURE_BYTES // len(latents)),
         }
-        for position, (latent, title) in enumerate(zip(traversal.latents, traversal.titles))
+        for position, (latent, title, picture) in enumerate(
+            zip(latents, traversal.titles, pictured.on_one_page().pictures())
+        )
     ]
     _, steps, _, height, width = traversal.tiles(0).shape
-    template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    return environment.from_string(template).render(
-        name=name,
-        latents=latents,
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    return environment.get_template("report.html").render(
+        run=run,
+        check=check,
+        statuses=STATUSES,
+        sliders=sliders,
+        is_vectors=traversal.is_vectors,
         row_names=traversal.row_names,
         steps=steps,
-        reach=REACH,
+        reach=traversal.reach,
         aspect=width / height,
-        spectrum=_data_uri(render(spectrum_figure(*summary.curves(), pinned)), "png"),
-        check=check,
-        charts={title: _data_uri(render(figure), "png") for title, figure in check_figures(check).items()}
-        if check
-        else {},
-        settings=settings,
-        command=command,
+        spectrum=_chart(spectrum),
+        reconstructions=reconstructions and _chart(reconstructions),
+        charts={title: _chart(figure) for title, figure in check_figures(check).items()} if check else {},
     )
+
+
+def _chart(figure: Figure) -> str:
+    return _data_uri(render(figure), "png")
+
+
+def _picture(picture: Image.Image, most_bytes: int) -> dict[str, str]:
+    """A PNG if that fits, and else a JPEG."""
+    for suffix, quality in (("png", 100), ("jpeg", 90), ("jpeg", 60)):
+        buffer = io.BytesIO()
+        picture.save(buffer, suffix, quality=quality)
+        if buffer.tell() <= most_bytes:
+            break
+    return {"picture": _data_uri(buffer.getvalue(), suffix), "suffix": suffix}
 
 
 def _sprite(traversal: Traversal, position: int) -> str:

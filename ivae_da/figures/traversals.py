@@ -1,150 +1,190 @@
-"""Latent traversals, as in the paper's Figs. 5-10."""
+"""Latent traversals, as in the paper's Figs. 5-10. Those of vectors are curves, one for each column."""
 
-import io
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 from torch import Tensor
 
 from ivae_da.errors import require_choice
-from ivae_da.figures.canvas import (
-    DPI,
-    as_image,
-    as_tiles,
-    mosaic,
-    png_bytes,
-    render,
-    set_title,
-    show_mosaic,
-    tiled,
-    with_each,
-)
+from ivae_da.figures import canvas
+from ivae_da.figures.animation import animation
+from ivae_da.figures.plots import draw_curves
 from ivae_da.figures.text import label_width, save_key
 from ivae_da.files import write_bytes
-from ivae_da.identify.factors import STRONG, FactorMatch
 
 STEPS = 9
 REACH = 2.0
 PER_SHEET = 4
 PANEL, RIGHT, ABOVE, BELOW = 4.0, 0.15, 0.36, 0.52  # a panel's width and margins, in inches
+TALLEST = 1.1  # times its width, for two panels above each other to fit a page
+CURVES, LEGEND = 8, 1.6
 MAX_TITLE = 48
-GIF_WIDTH = 1200
+FAINTEST = 0.05  # a smaller difference is not scaled up to full brightness
 
 
-@dataclass
+@dataclass(repr=False)
 class Traversal:
-    """`items` is shaped (latents, rows, steps, ...), with steps from -2 to +2 standard deviations.
+    """`items` is shaped (latents, rows, steps, ...), with steps from -`reach` to +`reach` standard deviations.
 
     `latents` count from 0; titles and file names count from 1.
+
+    Attributes:
+        columns: For vectors, each column's name and standard deviation.
+        rows_chosen: Whether the user chose the rows, so that sheets show them all.
+        rows_left_out: How many more the whole traversal has.
     """
 
     items: np.ndarray
     latents: list[int]
     titles: list[str]
     row_names: list[str]
+    _: KW_ONLY
+    reach: float = REACH
+    columns: list[tuple[str, float]] = field(default_factory=list)
+    rows_chosen: bool = False
+    rows_left_out: int = 0
+
+    def __repr__(self) -> str:
+        return "<Traversal: {} latents, {} rows, {} steps>".format(*self.items.shape)
+
+    def _repr_png_(self) -> bytes:
+        return canvas.png_bytes(canvas.tiled(self.on_one_page().pictures(), 2))
+
+    @property
+    def is_vectors(self) -> bool:
+        return self.items.ndim == 4
+
+    @property
+    def steps(self) -> np.ndarray:
+        return np.linspace(-self.reach, self.reach, self.items.shape[2])
 
     def tiles(self, position: int) -> np.ndarray:
         """One latent's pictures, shaped (rows, steps, C, H, W)."""
         items = self.items[position]
-        tiles = as_tiles(items.reshape(-1, *items.shape[2:]))
+        tiles = canvas.as_tiles(items.reshape(-1, *items.shape[2:]))
         return tiles.reshape(*items.shape[:2], *tiles.shape[1:])
 
-    def grid(self, position: int) -> np.ndarray:
-        """One latent's RGB picture, whose last column is the absolute difference between -1 and +1."""
+    def difference(self, position: int) -> np.ndarray:
+        """The absolute difference (rows, H, W) between the steps that lie halfway to either end."""
         tiles = self.tiles(position)
         quarter = (tiles.shape[1] - 1) // 4
-        heat = colormaps["inferno"](np.abs(tiles[:, quarter] - tiles[:, -1 - quarter]).mean(1))
-        colour = tiles.repeat(3 // tiles.shape[2], 2)
-        return mosaic(np.concatenate([colour, heat[..., :3].transpose(0, 3, 1, 2)[:, None]], 1, dtype=tiles.dtype))
+        return np.abs(tiles[:, quarter] - tiles[:, -1 - quarter]).mean(1)
+
+    def grid(self, position: int) -> np.ndarray:
+        """One latent's RGB picture, whose last column is the difference, scaled to its peak."""
+        tiles, difference = self.tiles(position), self.difference(position)
+        heat = colormaps["inferno"](difference / max(difference.max(), FAINTEST))[..., :3].transpose(0, 3, 1, 2)
+        return canvas.mosaic(
+            np.concatenate([tiles.repeat(3 // tiles.shape[2], 2), heat[:, None]], 1, dtype=tiles.dtype)
+        )
+
+    def column_changes(self, position: int) -> list[tuple[str, np.ndarray]]:
+        """The columns that move most, each with its mean change at every step, in its own standard deviations."""
+        if not self.columns:
+            return []
+        (names, stds), items = zip(*self.columns), self.items[position]
+        changes = (items - items[:, items.shape[1] // 2, None]).mean(0) / np.where(np.array(stds) > 0, stds, np.inf)
+        return [(names[i], changes[:, i]) for i in np.argsort(-np.ptp(changes, axis=0), kind="stable")[:CURVES]]
+
+    def on_one_page(self) -> "Traversal":
+        """With as many rows, evenly spaced, as fit a sheet of one page."""
+        rows, steps, _, height, width = self.tiles(0).shape
+        fitting = max(1, int(TALLEST * (steps + 1) * (width + 1) / (height + 1)))
+        if self.rows_chosen or self.is_vectors or rows <= fitting:
+            return self
+        kept = evenly_spaced(rows, fitting)
+        names = [self.row_names[row] for row in kept]
+        return replace(self, items=self.items[:, kept], row_names=names, rows_left_out=rows - fitting)
 
     def figure(self, positions: range) -> Figure:
         """The panels are placed by hand, since Matplotlib's layout engines take most of a second a sheet."""
-        steps = np.linspace(-REACH, REACH, self.items.shape[2])
-        names = [f"{step:+g}".replace("+0", "0") if step % 1 == 0 else "" for step in steps] + ["diff."]
-        grids = [self.grid(position) for position in positions]
-        left = RIGHT + label_width(self.row_names)
-        tall = PANEL * min(grids[0].shape[0] / grids[0].shape[1], 8)
-        columns, rows = min(2, len(grids)), math.ceil(len(grids) / 2)
-        width, height = left + PANEL + RIGHT, BELOW + tall + ABOVE
-        figure = Figure(figsize=(width * columns, height * rows), dpi=DPI)
-        for place, (position, grid) in enumerate(zip(positions, grids)):
-            x, y = place % 2 * width + left, (rows - 1 - place // 2) * height + BELOW
-            axes = figure.add_axes(
-                (x / width / columns, y / height / rows, PANEL / width / columns, tall / height / rows)
-            )
-            show_mosaic(axes, grid, self.row_names, names)
-            set_title(axes, self.titles[position], fontsize=11, most=MAX_TITLE)
-            axes.set_xlabel("standard deviations from the row's start", fontsize=9)
+        height, width, _ = self.grid(positions[0]).shape
+        left, right, tall = RIGHT + label_width(self.row_names), RIGHT, PANEL * min(height / width, 8)
+        if self.columns:
+            left, right, tall = 4 * RIGHT, LEGEND, 0.6 * PANEL
+        columns, rows = min(2, len(positions)), math.ceil(len(positions) / 2)
+        cell = np.array([left + PANEL + right, BELOW + tall + ABOVE])
+        size = cell * (columns, rows)
+        figure = Figure(figsize=tuple(size), dpi=canvas.DPI)
+        labels = [f"{step:+g}".replace("+0", "0") if self._is_labelled(i) else "" for i, step in enumerate(self.steps)]
+        for place, position in enumerate(positions):
+            corner = cell * (place % 2, rows - 1 - place // 2) + (left, BELOW)
+            axes = figure.add_axes((*(corner / size), PANEL / size[0], tall / size[1]))
+            if self.columns:
+                draw_curves(axes, self.steps, self.column_changes(position))
+            else:
+                canvas.show_mosaic(axes, self.grid(position), self.row_names, [*labels, "diff."])
+            canvas.set_title(axes, self.titles[position], fontsize=11, most=MAX_TITLE)
+            axes.set_xlabel(self._caption(position), fontsize=8)
         return figure
+
+    def _is_labelled(self, step: int) -> bool:
+        return step % ((len(self.steps) - 1) // 4) == 0
+
+    def _caption(self, position: int) -> str:
+        if self.is_vectors:
+            return "the latent, in standard deviations from its start"
+        rows = len(self.row_names)
+        return f"standard deviations from the start; diff. peaks at {self.difference(position).max():.2f}" + (
+            f"; {rows} of {rows + self.rows_left_out} rows" if self.rows_left_out else ""
+        )
+
+    def pictures(self) -> list[Image.Image]:
+        """A labelled picture of each latent."""
+        positions = range(len(self.latents))
+        if self.columns:
+            return [canvas.drawn(self.figure(range(position, position + 1))) for position in positions]
+        panels = ((self.grid(position), self.titles[position], self._caption(position)) for position in positions)
+        return canvas.with_each(self.figure(range(1)), panels, MAX_TITLE)
 
     def save(self, folder: str | Path, kind: str = "png") -> list[Path]:
         """Write a file for each latent and sheets of four (`png`, `pdf`), or one animation (`gif`)."""
         require_choice("format", kind, ("png", "pdf", "gif"))
-        folder, count = Path(folder), len(self.latents)
+        folder, count, page = Path(folder), len(self.latents), self.on_one_page()
         if kind == "gif":
-            write_bytes(folder / "traversals.gif", self._animation())
+            write_bytes(
+                folder / "traversals.gif", animation(np.stack(list(map(self.tiles, range(count)))), self.titles)
+            )
             return [folder / "traversals.gif"]
         sheets = [range(start, min(start + PER_SHEET, count)) for start in range(0, count, PER_SHEET)]
-        panels = [range(position, position + 1) for position in range(count)]
         if kind == "pdf":
-            contents = [render(self.figure(positions), kind) for positions in sheets + panels]
-        else:  # each panel is drawn once
-            pictures = with_each(self.figure(panels[0]), zip(map(self.grid, range(count)), self.titles), MAX_TITLE)
-            contents = [png_bytes(tiled([pictures[i] for i in positions], 2)) for positions in sheets + panels]
+            figures = [*map(page.figure, sheets), *(self.figure(range(i, i + 1)) for i in range(count))]
+            contents = [canvas.render(figure, kind) for figure in figures]
+        else:
+            whole = self.pictures()
+            short = whole if page is self else page.pictures()
+            pictures = [*(canvas.tiled(short[sheet.start : sheet.stop], 2) for sheet in sheets), *whole]
+            contents = list(map(canvas.png_bytes, pictures))
         names = [f"sheet-{i + 1}" for i in range(len(sheets))] + [f"latent-{i + 1:02d}" for i in self.latents]
         paths = [folder / f"{name}.{kind}" for name in names]
         for path, content in zip(paths, contents):
             write_bytes(path, content)
         return paths + save_key(self.row_names, folder)
 
-    def _animation(self) -> bytes:
-        """A line for each latent and a column for each row name, sweeping there and back."""
-        tiles = np.stack([self.tiles(position) for position in range(len(self.latents))])
-        font, margin = ImageFont.load_default(14), 240
-        frames = []
-        for step in range(tiles.shape[2]):
-            picture = as_image(mosaic(tiles[:, :, step]))
-            zoom = min(max(1, 56 // tiles.shape[-2]), GIF_WIDTH / picture.width)
-            picture = picture.resize(
-                (round(picture.width * zoom), round(picture.height * zoom)), Image.Resampling.NEAREST
-            )
-            frame = Image.new("RGB", (picture.width + margin, picture.height), "white")
-            frame.paste(picture, (margin, 0))
-            for line, title in enumerate(self.titles):
-                middle = (line + 0.5) * picture.height / len(self.titles)
-                ImageDraw.Draw(frame).text((6, middle), " ".join(title.split())[:34], "black", font, anchor="lm")
-            frames.append(frame)
-        buffer = io.BytesIO()
-        frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:] + frames[-2:0:-1], duration=110, loop=0)
-        return buffer.getvalue()
+
+def evenly_spaced(count: int, wanted: int) -> list[int]:
+    return np.linspace(0, count - 1, min(count, wanted)).round().astype(int).tolist()
 
 
-def traverse(
+def sweep(
     decode: Callable[[Tensor], Tensor],
     starts: Tensor,
     stds: Tensor,
     latents: Sequence[int],
-    row_names: Sequence[str] = (),
-    factors: Sequence[FactorMatch] = (),
     steps: int = STEPS,
-    pinned: Mapping[str, int] | None = None,
-) -> Traversal:
-    """Move each latent in turn away from `starts` (rows, n), in units of `stds` (rows, n)."""
+    reach: float = REACH,
+) -> np.ndarray:
+    """A traversal's items: each latent in turn moves away from `starts` (rows, n), in units of `stds` (rows, n)."""
     items = np.empty((len(latents), len(starts), steps, *decode(starts[:1]).shape[1:]), np.float32)
     for grid, latent in zip(items, latents):
         z = starts[:, None].repeat(1, steps, 1)
-        z[:, :, latent] += stds[:, latent, None] * torch.linspace(-REACH, REACH, steps)
+        z[:, :, latent] += stds[:, latent, None] * torch.linspace(-reach, reach, steps)
         grid[:] = decode(z.flatten(0, 1)).view(grid.shape).numpy()
-    strong = [match for match in factors if abs(match.correlation) >= STRONG]
-    names = [(place, name) for name, place in (pinned or {}).items()]
-    names += [(match.latent, f"{match.factor} (r = {match.correlation:+.2f})") for match in strong]
-    about = {latent: ", ".join(name for place, name in names if place == latent) for latent in latents}
-    titles = [f"Latent {latent + 1}" + (f": {about[latent]}" if about[latent] else "") for latent in latents]
-    return Traversal(items, list(latents), titles, list(row_names) or [""] * len(starts))
+    return items

@@ -1,12 +1,24 @@
 """What the training loop and every tool downstream need from a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from ivae_da.augment.pose import Pose
 from ivae_da.priors.conditional import Prior
+
+LogPrior = Callable[[Tensor, int], Tensor]  # the log-density of the first so many of the raw latents
+
+DRAWS = 8
+
+
+def fixed_noise(*shape: int) -> Tensor:
+    """Standard normal draws (DRAWS, ...) in opposite pairs. Every item gets the same, whatever is read with it."""
+    noise = torch.randn(DRAWS // 2, *shape, generator=torch.Generator().manual_seed(0))
+    noise = noise / noise.square().mean(0).sqrt()
+    return torch.cat([noise, -noise])
 
 
 class Batch(NamedTuple):
@@ -61,6 +73,14 @@ class Model(nn.Module):
     def draw(self, z: Tensor) -> Tensor:
         """The item before its pinned latents act on it."""
         return self.decode(z)
+
+    def log_density(self, items: Tensor, log_prior: LogPrior) -> Tensor:
+        """log p(item) under another prior, or a lower bound on it."""
+        raise NotImplementedError
+
+    def uncertainty(self, items: Tensor, matrix: Tensor) -> Tensor:
+        """Each item's standard deviation in each latent, with the code times `matrix`."""
+        raise NotImplementedError
 
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
         """The standard deviation that each latent would show if it carried nothing, with the code times `matrix`."""

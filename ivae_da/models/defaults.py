@@ -11,7 +11,7 @@ MIN_STEPS = 500
 IMAGE_PASSES, VECTOR_PASSES = 500, 150  # over a small set, beyond which more steps only memorise it
 EXAMINED = 256
 EDGE = 0.02  # this near to black or white, a pixel is saturated
-MIN_SATURATED = {1: 0.4, 3: 0.9}  # by channels: a coloured object on a plain background is still a photograph
+MIN_SATURATED, MIN_SATURATED_COLOURS = 0.4, 0.9  # a coloured object on a plain background is still a photograph
 MIN_CONTRAST, MIN_OVERLAP = 0.5, 0.4
 
 IMAGES: dict[str, Any] = {"latents": 24, "policy": "paper", "width": 256, "depth": 3, "batch_size": 128}
@@ -54,7 +54,8 @@ def picture_kind(data: Dataset) -> str:
     """
     images = data.items(data.pick("train", EXAMINED))
     contrast = (images.amax((1, 2, 3)) - images.amin((1, 2, 3))).median()
-    if saturated_share(data) < MIN_SATURATED[data.shape[0]] or contrast < MIN_CONTRAST:
+    needed = MIN_SATURATED if data.shape[0] == 1 else MIN_SATURATED_COLOURS
+    if saturated_share(data) < needed or contrast < MIN_CONTRAST:
         return "photographs"
     median_image = images.median(0).values
     is_small_and_grey = data.shape == coarse_shape(data.shape) and data.shape[0] == 1

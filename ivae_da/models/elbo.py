@@ -1,16 +1,20 @@
 """Models that are written as a Pyro model and guide. Their parameters live in the module, not in Pyro's store."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import pyro
+import torch
 from pyro import poutine
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import kl_divergence
 
-from ivae_da.models.base import Batch, Model
+from ivae_da.models.base import Batch, LogPrior, Model, fixed_noise
+from ivae_da.models.noise import Noise
+from ivae_da.models.posterior import Posterior
 
 
 class PyroModel(Model):
@@ -19,6 +23,7 @@ class PyroModel(Model):
     A site's term is logged under its entry in `term_names`, or else under its own name.
     """
 
+    noise: Noise
     term_names: ClassVar[dict[str, str]] = {}
 
     def model(self, batch: Batch) -> None:
@@ -26,6 +31,24 @@ class PyroModel(Model):
 
     def guide(self, batch: Batch) -> None:
         raise NotImplementedError
+
+    def posterior(self, items: Tensor) -> Posterior:
+        """q(z | item), in raw axes."""
+        raise NotImplementedError
+
+    def log_density(self, items: Tensor, log_prior: LogPrior) -> Tensor:
+        """The ELBO, with no weight on any term."""
+        posterior, terms = self.posterior(items), []
+        for noise in fixed_noise(self.latents):
+            z = posterior.loc + posterior.full_root() @ noise
+            terms.append(self.noise(self.decode(z).flatten(1)).log_prob(items.flatten(1)) + log_prior(z, self.latents))
+        return torch.stack(terms).mean(0) + posterior.log_volume + self.latents * math.log(2 * math.pi * math.e) / 2
+
+    def uncertainty(self, items: Tensor, matrix: Tensor) -> Tensor:
+        return self.posterior(items).times(matrix, 0.0).stddev
+
+    def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
+        return self.uncertainty(items, matrix).square().mean(0).sqrt()
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         # Pyro's ELBO classes return one number and wait for the device, so read the traces directly.

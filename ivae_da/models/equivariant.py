@@ -20,7 +20,7 @@ from ivae_da.models.builder import Builder
 from ivae_da.models.defaults import data_defaults, picture_kind, saturated_share
 from ivae_da.models.elbo import PyroModel, view_plates
 from ivae_da.models.noise import Noise
-from ivae_da.models.posterior import posterior_from
+from ivae_da.models.posterior import Posterior, posterior_from
 from ivae_da.models.vae import autoencoder
 from ivae_da.networks.layers import Network
 from ivae_da.networks.pose import Compass, Standardise, direction_log_prob, pose_network
@@ -32,6 +32,7 @@ from ivae_da.settings.models import EquivariantSettings
 POSE_WEIGHT = 3.0
 CENTRING = 10.0
 MAX_PARTIAL_TURN = 180.0
+ANGLE_STRAY = 0.02  # half turns
 BINARY = 0.95
 
 
@@ -125,11 +126,12 @@ class EquivariantVAE(PyroModel):
         # Training's bilinear warp matches the blur that the views have, and clean images do not.
         return self.space.apply_to(self.draw(z), z[:, self.free :], "bilinear" if z.is_mps else "bicubic")
 
-    def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
-        """A pinned latent's is how far it strays from its parameter."""
-        stds = posterior_from(self.encoder(items).content, self.free).stddev.square().mean(0).sqrt()
-        strays = torch.where(self.is_on_line, self.prior.scale[self.free :], 0.02)
-        return (torch.cat([stds, strays])[:, None] * matrix).norm(dim=0)
+    def posterior(self, items: Tensor) -> Posterior:
+        """The pose is read as a point. Its spread is how far it strays from its parameter, alike for all items."""
+        reading = self.encoder(items)
+        strays = torch.where(self.is_on_line, self.prior.scale[self.free :], ANGLE_STRAY).expand(len(items), -1)
+        stds = torch.cat([posterior_from(reading.content, self.free).stddev, strays], 1)
+        return Posterior(reading.latents, stds, stds.log().sum(1))
 
 
 class EquivariantBuilder(Builder[EquivariantSettings]):
@@ -151,7 +153,7 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
                 "latents": 32,
                 "batch_size": 128,
                 "learning_rate": 3e-3,
-                "steps": min(5000, values["steps"]),
+                "steps": min(3500, values["steps"]),
             }
         if is_binary:  # a learned noise would shrink until the free latents spelled out the jagged edges
             return values | {

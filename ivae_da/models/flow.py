@@ -10,7 +10,7 @@ from torch.distributions import Transform, constraints
 
 from ivae_da.data import Dataset
 from ivae_da.errors import UserError
-from ivae_da.models.base import Batch, Model
+from ivae_da.models.base import Batch, LogPrior, Model, fixed_noise
 from ivae_da.models.builder import MAX_LATENTS
 from ivae_da.models.conditional import ConditionalBuilder
 from ivae_da.models.noise import START_NOISE, Noise, first_scale
@@ -69,6 +69,16 @@ class Flow(Model):
     def transform(self) -> Transform:
         """f, from latents to data, as a transform that torch's and Pyro's distributions accept."""
         return _AsTransform(self)
+
+    def log_density(self, items: Tensor, log_prior: LogPrior) -> Tensor:
+        """Exact, since the flow keeps volumes."""
+        z, count = self.encode(items), self.prior.size
+        return log_prior(z, count) + (0 if self.rest is None else self.rest(self.rest_centre).log_prob(z[:, count:]))
+
+    def uncertainty(self, items: Tensor, matrix: Tensor) -> Tensor:
+        """What the noise that training added to each item does to its latents."""
+        z = torch.stack([self.encode(items + self.noise * noise) for noise in fixed_noise(*self.noise_shape)])
+        return torch.cat([z[..., : len(matrix)] @ matrix, z[..., len(matrix) :]], 2).std(0, correction=0)
 
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
         """The widest latent beyond the code, or without any the median on images; at least the added noise."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ivae_da.augment.pose import Pose
 from ivae_da.data import as_float
 from ivae_da.data.scaling import Scaling
+from ivae_da.data.stored import Items
 from ivae_da.errors import UserError
 from ivae_da.models.base import Model
 from ivae_da.priors.conditional import Prior, RefittedPrior
@@ -63,14 +64,18 @@ class Representation(nn.Module):
             raise UserError("this run has no pinned latents; train one with --model equivariant")
         return self.model.space
 
-    def canonical(self, items: Tensor) -> Tensor:
+    def canonical(self, items: Items) -> Tensor:
         """The items themselves, with their pose undone."""
 
         def undo(chunk: Tensor) -> Tensor:
             images = self.prepare(chunk)
             return self.pose.undo(images, self.model.encode(images)[:, self.model.free :]).clamp(0, 1)
 
-        return self._in_chunks(undo, items)
+        return self.in_chunks(undo, items)
+
+    def from_prior_axes(self, z: Tensor) -> Tensor:
+        """The delivered latents of values in the prior's axes, with zero for any that the prior leaves out."""
+        return self.axes(nn.functional.pad(self.prior.to_raw(z), (0, self.model.latents - self.prior.size)))
 
     def row_budget(self, most: int) -> int:
         """How many items to hold as floats at once."""
@@ -80,9 +85,9 @@ class Representation(nn.Module):
         """Stored items as the model takes them."""
         return self.scaling(as_float(items).to(self.axes.matrix))
 
-    def encode(self, items: Tensor, raw: bool = False) -> Tensor:
+    def encode(self, items: Items, raw: bool = False) -> Tensor:
         axes: Callable[[Tensor], Tensor] = nn.Identity() if raw else self.axes
-        return self._in_chunks(lambda chunk: axes(self.model.encode(self.prepare(chunk))), items)
+        return self.in_chunks(lambda chunk: axes(self.model.encode(self.prepare(chunk))), items)
 
     def decode(self, z: Tensor, raw: bool = False) -> Tensor:
         def decode_chunk(chunk: Tensor) -> Tensor:
@@ -90,16 +95,16 @@ class Representation(nn.Module):
             decoded = self.scaling.undo(self.model.decode(chunk if raw else self.axes.undo(chunk)))
             return decoded.clamp(0, 1) if len(self.shape) == 3 else decoded
 
-        return self._in_chunks(decode_chunk, z)
+        return self.in_chunks(decode_chunk, z)
 
     def reconstruct(self, items: Tensor, count: int) -> Tensor:
-        """Through the `count` most significant latents, with the others at their mean."""
+        """Through the `count` most significant latents, with the others at their mean over these items."""
         z = self.encode(items)
         z[:, count:] = z[:, count:].mean(0)
         return self.decode(z)
 
     @torch.no_grad()
-    def _in_chunks(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    def in_chunks(self, function: Callable[[Tensor], Tensor], rows: Items) -> Tensor:
         step = max(1, min(4096, VALUES_AT_ONCE // torch.Size(self.shape).numel()))
         first = function(rows[:step])
         result = torch.empty(len(rows), *first.shape[1:], dtype=first.dtype)

@@ -66,8 +66,8 @@ class VAE(PyroModel):
     def decode(self, z: Tensor) -> Tensor:
         return self.decoder(z).reshape(-1, *self.shape)
 
-    def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
-        return posterior_from(self.encoder(items), self.latents).times(matrix, 0.0).stddev.square().mean(0).sqrt()
+    def posterior(self, items: Tensor) -> Posterior:
+        return posterior_from(self.encoder(items), self.latents)
 
 
 def autoencoder(builder: Builder, networks: Networks, extra_outputs: int = 0) -> tuple[Network, Network, Noise]:

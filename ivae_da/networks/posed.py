@@ -29,9 +29,12 @@ class PosedEncoder(nn.Module):
     def forward(self, images: Tensor) -> Reading:
         pose, directions = self.pose(images), None
         if self.compass is not None:
-            columns, values = dict(zip(self.space.names, pose.unbind(1))), self.space.values(pose.detach())
+            columns, values = dict(zip(self.space.names, pose.unbind(1))), self.space.values(self._given(pose))
             shift = torch.stack([values.get(name, 0 * values["rotate"]) for name in SHIFTS], 1)
             directions = self.compass(images, shift)
             pose = torch.stack(list({**columns, "rotate": peak(directions)}.values()), 1)
-        # The pose is learned from the picture and the pairs, and not from what suits this encoder.
-        return Reading(self.content(self.space.undo(images, pose.detach())), pose, directions)
+        return Reading(self.content(self.space.undo(images, self._given(pose))), pose, directions)
+
+    def _given(self, pose: Tensor) -> Tensor:
+        """The pose is learned from the picture and the pairs, and not from what suits the networks after it."""
+        return pose.detach() if self.training else pose

@@ -39,9 +39,15 @@ class RunFolder:
         self.weights = self.path / "weights.safetensors"
         self.checkpoint = self.path / "resume.pt"
         self.check = self.path / "check.json"
+        self.names = self.path / "names.json"
+        self.halves = self.path / "halves"
+        self.earlier = self.path / "earlier"
         self.lock = self.path / ".lock"
         self.figures = self.path / "figures"
         self.events = self.path / "tensorboard"
+
+    def half(self, number: int) -> "RunFolder":
+        return RunFolder(self.halves / str(number))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -148,6 +154,14 @@ class RunFolder:
                 factors=[FactorMatch(**match) for match in about["factors"]],
                 outcome=Outcome(**about["outcome"]) if about.get("outcome") else None,
             )
+
+    def write_names(self, names: dict[int, str]) -> None:
+        write_json(self.names, {str(latent): name for latent, name in names.items()})
+
+    def read_names(self) -> dict[int, str]:
+        with self._reading(self.names):
+            stored = json.loads(self.names.read_bytes()) if self.names.exists() else {}
+            return {int(latent): str(name) for latent, name in stored.items()}
 
     def check_file(self, fingerprint: str, record: RunRecord) -> Path:
         """A check on other data than the run's own gets a file of its own."""

@@ -33,7 +33,12 @@ def read_as_run(record: RunRecord, source: Source | None = None, **changes: Any)
         require_read_with(source, split_data_choices(changes))
         return conform(in_fitted_range(source, fitted), fitted)
     options = replace(record.options, **{**changes, **split_data_choices(changes)})
-    data = conform(load_data(source, options, fitted), fitted)
+    try:
+        data = conform(load_data(source, options, fitted), fitted)
+    except UserError:
+        if is_own or not options.keys or "keys" in changes:
+            raise
+        data = conform(load_data(source, replace(options, keys=None), fitted), fitted)  # other data, other keys
     if not is_own:
         fitted.warn_if_unlike(data.items(data.pick("all", COMPARED_ITEMS)), data.origin)
     return data

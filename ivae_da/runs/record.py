@@ -1,7 +1,6 @@
 """What a run's config.json says: its settings, its data and how that was read."""
 
-import shlex
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from torch import nn
@@ -26,6 +25,8 @@ class RunRecord:
         chosen: The settings that the user gave; the others are the model's defaults for this data.
         data: A name or a path, or None for arrays.
         own: The user's own parts, whose code is not stored.
+        init: The folder of the run whose weights it started from.
+        ancestors: The digests of those weights, and of any that they started from.
     """
 
     config: Settings
@@ -36,6 +37,8 @@ class RunRecord:
     preprocessing: Preprocessing
     classes: list[str]
     own: list[str]
+    init: str | None = None
+    ancestors: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}
@@ -70,19 +73,8 @@ class RunRecord:
         if condition == "label" and data.classes != self.classes:
             raise UserError(f"{data.origin} must have the same classes as the data that this run was conditioned on")
         data = data.part(self.config.part, self.options.split_seed) if self.config.part else data
+        data = data.labelled() if condition == "label" else data
         return Pairs(data, Policy(self.config.policy, self.preprocessing.padding), condition == "label", augment)
 
     def settings(self) -> dict[str, Any]:
         return {"data": self.data, **asdict(self.options), **asdict(self.config)}
-
-    def command(self) -> str:
-        """The command line that repeats the run."""
-        words = ["ivae-da", "train", f"--data={self.data or 'YOUR_DATA'}"]
-        for settings in (self.options, self.config):
-            for spec in fields(settings):
-                flag, value = spec.name.replace("_", "-"), getattr(settings, spec.name)
-                if isinstance(value, bool) and value != spec.default:
-                    words.append(f"--{flag}" if value else f"--no-{flag}")
-                elif value != spec.default:
-                    words.append(f"--{flag}={value}")
-        return shlex.join(words) + (f"  # but in Python, with your own {' and '.join(self.own)}" if self.own else "")

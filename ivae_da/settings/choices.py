@@ -63,4 +63,6 @@ def _plain(name: str, value: Any) -> Any:
         return str(value)
     if name in ("image_size", "pixel_range") and isinstance(value, tuple | list):
         return ("x" if name == "image_size" else ":").join(map(str, value))
+    if name == "keys" and isinstance(value, Mapping):
+        return ",".join(f"{role}={key or ''}" for role, key in value.items())
     return value.item() if getattr(value, "ndim", None) == 0 else value

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from ivae_da.errors import UserError
 from ivae_da.settings.fields import Record, setting
 
+ROLES = ("x", "y", "a", "z", "z_names")
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions(Record):
@@ -16,21 +18,33 @@ class DataOptions(Record):
     image_size: str | None = setting("resize images to SIDE, or to HEIGHTxWIDTH", None)
     pixel_range: str | None = setting("the values that are black and white, as LOW:HIGH (default: inferred)", None)
     background: str | None = setting(
-        "what shows through transparency (default: white, but black behind white ink)",
+        "what shows through transparency, or none to keep it as a channel (default: white, but black behind white ink)",
         None,
-        choices=("white", "black"),
+        choices=("white", "black", "none"),
     )
     transpose: bool | None = setting("swap the images' rows and columns (default: only official EMNIST files)", None)
-    vectors: bool = setting("read a CSV as vectors even if it looks like images", False)
-    label_column: str | None = setting("the CSV column that holds the labels", None)
+    vectors: bool = setting("read rows as vectors even if they look like images", False)
+    keys: str | None = setting("which of a container's arrays are which, as in x=imgs,y=labels", None)
+    label_column: str | None = setting("the table's column that holds the labels", None)
     groups: str | None = setting(
-        "hold out whole groups: an .npz key, a CSV column, a file, or a file name (pattern)", None
+        "hold out whole groups: an array's key, a table's column, a file, or a file name (pattern)", None
     )
     split_seed: int = setting("seed of the held-out split and of --part", 0, least=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _ = self.size, self.black_and_white
+        _ = self.size, self.black_and_white, self.chosen_keys
+
+    @property
+    def chosen_keys(self) -> dict[str, str]:
+        """By role. An empty key leaves the role unused."""
+        pairs = [[word.strip() for word in part.split("=", 1)] for part in self.keys.split(",")] if self.keys else []
+        keys = {pair[0]: pair[1].strip("/") for pair in pairs if len(pair) == 2 and pair[0] in ROLES}
+        if len(keys) < len(pairs) or keys.get("x") == "":
+            raise UserError(
+                f"keys {self.keys!r} is not valid; write x=imgs,y=labels, with roles among {', '.join(ROLES)}"
+            )
+        return keys
 
     @property
     def size(self) -> tuple[int, int] | None:

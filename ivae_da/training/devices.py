@@ -7,6 +7,7 @@ import warnings
 import torch
 
 from ivae_da.augment.pairs import Pairs
+from ivae_da.data.stored import StoredItems
 from ivae_da.errors import UserError
 from ivae_da.memory import require_memory
 from ivae_da.settings.models import Settings
@@ -82,7 +83,7 @@ def _require_compiler(device: torch.device) -> None:
 
 def placed(pairs: Pairs, device: torch.device) -> Pairs:
     """The data goes to the device, unless it is too large, or the user's `augment` expects CPU tensors."""
-    if pairs.augment is not None:
+    if pairs.augment is not None or isinstance(pairs.data.x, StoredItems):
         return pairs
     size = sum(tensor.nbytes for tensor in (pairs.data.x, pairs.data.a) if tensor is not None)
     if device.type == "cuda" and size > MAX_DATA_SHARE * torch.cuda.mem_get_info(device)[0]:

@@ -20,8 +20,10 @@ from ivae_da.figures.examples import preview_figure
 from ivae_da.figures.text import save_key
 from ivae_da.models.builder import Builder
 from ivae_da.models.representation import Representation
+from ivae_da.runs import earlier
 from ivae_da.runs.folder import RunFolder
 from ivae_da.runs.record import RunRecord
+from ivae_da.runs.trained import Trained
 from ivae_da.seeding import seeded
 from ivae_da.settings.models import Settings
 from ivae_da.training.devices import describe, prepare_device
@@ -43,13 +45,16 @@ def train(
     folder: RunFolder | None,
     resume: bool,
     quiet: bool,
+    start: Trained | None = None,
 ) -> tuple[Representation, Summary]:
-    """Only the group's leader has a `folder`."""
+    """Only the group's leader has a `folder`. `start` gives the first weights."""
     config, data = record.config, pairs.data
     device = prepare_device(config, data.shape, group)
     with ExitStack() as stack:
         representation = builder.build(data)
         initial_spectrum = _initial_spectrum(representation, pairs, config)
+        if start:
+            _take_weights(representation, start, record.classes)
         trainer = Trainer(representation, pairs, config, group, device)
         watch = Watch(trainer, data)
         with seeded(0, trainer.device):
@@ -75,9 +80,15 @@ def train(
             summary = summarise(representation, data, initial_spectrum)
             outcome = measure_outcome(representation, data, config.latents, int(summary.informative.sum()))
             summary.outcome = replace(
-                outcome, steps=trainer.step, kept_step=kept_step, collapsed=watch.findings.collapsed
+                outcome,
+                steps=trainer.step,
+                seconds=trainer.seconds,
+                kept_step=kept_step,
+                collapsed=watch.findings.collapsed,
             )
             if folder:
+                if (kept := earlier.retire(folder)) and not quiet:
+                    print(f"The run as it was, with its checks, names and figures: {kept}", file=sys.stderr)
                 folder.write_weights(representation, summary)
                 _project(folder, representation, pairs)
         except OSError as error:
@@ -90,6 +101,15 @@ def train(
     if group.leads:
         _warn_of_failure(summary.outcome, builder, data)
     return representation, summary
+
+
+def _take_weights(representation: Representation, start: Trained, classes: list[str]) -> None:
+    """A prior for other classes than these starts afresh."""
+    weights = start.representation.model.state_dict()
+    if start.builder.condition == "label" and start.record.classes != classes:
+        weights |= representation.model.prior.state_dict(prefix="prior.")
+    representation.model.load_state_dict(weights)
+    representation.scaling.load_state_dict(start.representation.scaling.state_dict())
 
 
 def _initial_spectrum(representation: Representation, pairs: Pairs, settings: Settings) -> Tensor:
@@ -124,18 +144,29 @@ def _claim(
         with folder.reading_checkpoint() as state:
             trainer.restore(state)
     elif folder.weights.exists():
-        raise UserError(f"{folder.path} is finished and has no {folder.checkpoint.name}; there is nothing to resume")
+        raise UserError(
+            f"{folder.path} is finished and has no {folder.checkpoint.name}, so there is nothing to resume; "
+            f"to train on from its weights, use --init {folder.path}"
+        )
     stored = folder.read_record()
-    if (stored.data, stored.options) != (record.data, record.options):  # the data has moved
-        folder.write_record(replace(record, config=stored.config))
+    budget = {"steps": record.config.steps, "minutes": record.config.minutes}
+    config = replace(stored.config, **budget)
+    if config != stored.config:
+        if state and earlier.is_spent(state, config):
+            raise UserError(f"{folder.path} has already trained for {trainer.step:,} steps; ask for more, or for none")
+        earlier.keep_copy(folder, trainer.step)
+        kept = {name for name in stored.chosen if name not in budget}
+        record.chosen = sorted(kept | {name for name, value in budget.items() if value is not None})
+    if replace(record, config=config) != stored:  # or the data has moved
+        folder.write_record(replace(record, config=config))
     return state
 
 
 def _project(folder: RunFolder, representation: Representation, pairs: Pairs) -> None:
     data = pairs.data
     rows = held_out_rows(representation, data, PROJECTED)
-    names = data.file_names or range(len(data.x))
-    labels = [str(names[row]) if data.y is None else data.classes[data.y[row]] for row in rows.tolist()]
+    names = data.file_names or range(len(data))
+    labels = data.label_names(rows) or [str(names[row]) for row in rows.tolist()]
     write_projector(
         folder.events, representation.encode(data.take(rows))[:, :TOP].numpy(), data.items(rows).numpy(), labels
     )

@@ -15,7 +15,7 @@ from ivae_da.checks.summary import TOP, summarise
 from ivae_da.data import as_float
 from ivae_da.figures.canvas import as_tiles, mosaic, render
 from ivae_da.figures.plots import spectrum_figure
-from ivae_da.figures.traversals import traverse
+from ivae_da.figures.traversals import Traversal, sweep
 from ivae_da.identify.agreement import MIN_ROWS, mcc
 from ivae_da.models.builder import Builder
 from ivae_da.models.representation import Representation
@@ -62,7 +62,10 @@ class Monitor:
             items, views = data.items(rows), self.pairs.draw(rows, 1, as_float).views[:, 0]
         tags = {i: f"latent_{i + 1}" for i in range(min(TRAVERSED, len(summary.spectrum)))}
         tags |= {place: name for name, place in model.pinned.items()}
-        traversal = traverse(model.decode, summary.centres, summary.stds, list(tags))
+        items_along = sweep(
+            model.decode, summary.centres, summary.steps("class" if data.classes else "data"), list(tags)
+        )
+        traversal = Traversal(items_along, list(tags), list(tags.values()), summary.row_names)
         pictures = {f"traversals/{tag}": as_png(traversal.grid(position)) for position, tag in enumerate(tags.values())}
         pictures["data/augmented_pairs"] = as_png(_above(items, views))
         pictures["data/reconstructions"] = as_png(

@@ -90,10 +90,13 @@ class Trainer:
             "step": self.step,
             "seconds": self.seconds,
             "model": self.model.state_dict(),
+            "scaling": self.representation.scaling.state_dict(),
             "optimiser": self.optimiser.state_dict(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
+        if "scaling" in state:  # a fine-tuned run's does not follow from its data
+            self.representation.scaling.load_state_dict(state["scaling"])
         self.optimiser.load_state_dict(state["optimiser"])
         self.step, self.seconds = int(state["step"]), float(state["seconds"])

@@ -45,7 +45,7 @@ def test_own_measurements_name_latents_in_the_titles(square, tmp_path):
     (tmp_path / "table.csv").write_text(
         "age;luck\n" + "".join(f"{-v:.5f};{i % 7}\n".replace(".", ",") for i, v in enumerate(z[:, 1]))
     )
-    assert run.check(factors=tmp_path / "table.csv")["measured.luck"].verdict == "latent 1, weakly"
+    assert run.check(factors=tmp_path / "table.csv")["measured.luck"].verdict == "unrelated"
     assert run.traverse().titles == ["Latent 1", "Latent 2: age (r = -1.00)"]
     with pytest.raises(ivae_da.UserError, match="4000 rows"):
         run.check(factors={"age": arrays["x"][:9, 0]})

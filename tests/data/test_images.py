@@ -64,7 +64,7 @@ def test_a_rotated_colour_jpeg_loads_upright(tmp_path):
 
 def test_mixed_sizes_name_a_file_and_the_remedy(folder):
     Image.new("L", (300, 200)).save(folder / "a" / "big.png")
-    with pytest.raises(UserError, match=r"a/big.png is 200x300.*--image-size"):
+    with pytest.raises(UserError, match=r"a/big.png.* 200x300.*--image-size"):
         load_data(folder)
     assert load_data(folder, image_size=16).shape == (1, 16, 16)
 

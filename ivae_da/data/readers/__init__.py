@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from ivae_da.data.readers import idx, images, npy, npz, tabular
+from ivae_da.data.readers import frames, hdf5, idx, images, matlab, npy, npz, pictures, tabular
 from ivae_da.data.records import Records
 from ivae_da.settings.data import DataOptions
 
@@ -12,8 +12,12 @@ Reader = Callable[[Path, DataOptions], Records]
 FILE_READERS: dict[str, Reader] = {
     ".npy": npy.read,
     ".npz": npz.read,
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), hdf5.read),
+    ".mat": matlab.read,
+    **dict.fromkeys((".parquet", ".pq"), frames.read_parquet),
+    ".h5ad": frames.read_h5ad,
     **dict.fromkeys((".csv", ".tsv", ".txt"), tabular.read_csv),
-    **dict.fromkeys(images.SUFFIXES, images.read_image_file),
+    **dict.fromkeys(pictures.SUFFIXES, images.read_image_file),
 }
 
 

@@ -1,18 +1,23 @@
-"""Arrays in memory, and the keys by which any container names its arrays."""
+"""Any container of named arrays, in memory or in a file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
+from ivae_da.data.labels import as_text
 from ivae_da.data.limits import check_bytes
+from ivae_da.data.readers.keys import Roles, Shapes, assign_roles
 from ivae_da.data.records import Records
+from ivae_da.data.stored import OnDisk
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
 
-KEYS = ("x", "y", "a", "z", "z_names")
-SPLITS = ("", "_train", "_test")
+DSPRITES_FACTORS = ["colour", "shape", "scale", "orientation", "pos_x", "pos_y"]
+SPLIT_ORDER = ("", "train", "val", "test")
+
+Fetch = Callable[[str, str], Any]  # from a key and its role, to an array or `OnDisk`
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -26,56 +31,65 @@ def as_array(values: Any) -> np.ndarray:
 
 
 def read_mapping(arrays: Mapping[str, Any], options: DataOptions) -> Records:
-    keys = standard_keys(list(arrays), options.groups)
-    return join_splits({key: as_array(arrays[stored]) for key, stored in keys.items()}, options.groups)
+    shapes = {str(key): tuple(getattr(value, "shape", ())) for key, value in arrays.items()}
+    return read_container(shapes, lambda key, _: as_array(arrays[key]), options)
 
 
-def standard_keys(stored: list[str], groups: str | None) -> dict[str, str]:
-    """Map the keys we use to the keys as stored."""
-    names = (*KEYS, groups) if groups else KEYS
-    wanted = {(name + split).lower(): name + split for name in names for split in SPLITS}
-    keys = {wanted[key.lower()]: key for key in stored if key.lower() in wanted}
-    if "x" in keys or "x_train" in keys:
-        return keys
-    if len(stored) == 1:
-        return {"x": stored[0]}
-    raise UserError(f"it has the keys {stored}; name the items x, or x_train and x_test")
+def read_container(shapes: Shapes, fetch: Fetch, options: DataOptions) -> Records:
+    """Only the arrays that have a role are fetched. Validation and test rows are held out."""
+    roles = assign_roles(shapes, options)
+    splits = sorted(roles["x"], key=SPLIT_ORDER.index)
+    items = {split: fetch(roles["x"][split], "x") for split in splits}
+    used = set(roles["x"].values())
+
+    def joined(role: str) -> Any:
+        keys = _keys_for(roles, role, splits)
+        used.update(keys)
+        parts = [fetch(key, role) for key in keys]
+        for key, part, split in zip(keys, parts, splits) if len(keys) > 1 else []:
+            if part.shape[:1] != items[split].shape[:1]:
+                raise UserError(f"{key} has shape {part.shape}, but {roles['x'][split]} has {items[split].shape}")
+        return _concatenated(dict(zip(keys, parts))) if parts else None
+
+    x = _concatenated({roles["x"][split]: part for split, part in items.items()})
+    records = Records(x, joined("y"), a=joined("a"), z=joined("z"), groups=joined("groups"))
+    if splits[0] in ("", "train"):
+        records.test_rows = sum(len(items[split]) for split in splits[1:])
+    if (names := joined("z_names")) is not None:
+        records.z_names = as_text(names.ravel()).tolist()
+    elif "latents_values" in used and records.z is not None and records.z.shape[1:] == (len(DSPRITES_FACTORS),):
+        first = int(np.ptp(records.z[:, 0]) == 0)  # the colour is always white
+        records.z, records.z_names = records.z[:, first:], DSPRITES_FACTORS[first:]
+    chosen = [f"{role} from {', '.join(keys.values())}" for role, keys in roles.items() if set(keys.values()) <= used]
+    records.notes.append(f"read {'; '.join(chosen)}")
+    if unused := [key for key in shapes if key not in used]:
+        records.notes.append(f"unused keys: {', '.join(unused)}; give one a role with --keys")
+    return records
 
 
-def join_splits(arrays: dict[str, np.ndarray], groups: str | None) -> Records:
-    splits = [""] if "x" in arrays else [split for split in SPLITS[1:] if "x" + split in arrays]
+def _keys_for(roles: Roles, role: str, splits: list[str]) -> list[str]:
+    """One for each split of the items, or one for them all, or none."""
+    keys = roles.get(role, {})
+    if all(split in keys for split in splits):
+        return [keys[split] for split in splits]
+    if "" in keys and ("" not in splits or role == "z_names"):
+        return [keys[""]]
+    if lacking := [split for split in splits if split not in keys and keys.keys() & set(splits)]:
+        name = role if role != "groups" else next(iter(keys.values()))
+        raise UserError(f"{name}_{lacking[0] or 'train'} is missing; give {name} for every split or for none")
+    return []
 
-    def joined(name: str) -> np.ndarray | None:
-        if not any(name + split in arrays for split in splits):
-            return arrays.get(name)
-        for split in splits:
-            if name + split not in arrays:
-                raise UserError(f"{name}{split} is missing; give {name} for both splits or for neither")
-            part, items = arrays[name + split], arrays["x" + split]
-            if part.ndim == 0 or part.shape[:1] != items.shape[:1]:
-                raise UserError(f"{name}{split} has shape {part.shape}, but x{split} has {items.shape}")
-        first, *rest = (arrays[name + split] for split in splits)
-        if not rest:
-            return first
-        if first.shape[1:] != rest[0].shape[1:]:
-            raise UserError(f"{name}_train has shape {first.shape}, but {name}_test has {rest[0].shape}")
-        if name == "x" and (first.dtype.kind == "f") != (rest[0].dtype.kind == "f"):
-            raise UserError(f"x_train is {first.dtype}, but x_test is {rest[0].dtype}; save both alike")
-        check_bytes((len(first) + len(rest[0]), *first.shape[1:]), first.itemsize)
-        return np.concatenate([first, *rest])
 
-    x = joined("x")
-    assert x is not None
-    test_rows = len(arrays["x_test"]) if "_test" in splits else 0
-    names = arrays.get("z_names")
-    return Records(
-        x,
-        joined("y"),
-        a=joined("a"),
-        z=joined("z"),
-        z_names=None
-        if names is None
-        else [name.decode() if isinstance(name, bytes) else str(name) for name in names.ravel().tolist()],
-        groups=joined(groups) if groups else None,
-        test_rows=test_rows,
-    )
+def _concatenated(parts: dict[str, Any]) -> Any:
+    (first_key, first), *rest = parts.items()
+    for key, part in rest:
+        if not part.ndim or first.shape[1:] != part.shape[1:]:
+            raise UserError(f"{first_key} has shape {first.shape}, but {key} has {part.shape}")
+        if part.ndim > 1 and (first.dtype.kind == "f") != (part.dtype.kind == "f"):
+            raise UserError(f"{first_key} is {first.dtype}, but {key} is {part.dtype}; save both alike")
+    if not rest:
+        return first
+    if any(isinstance(part, OnDisk) for part in parts.values()):
+        return OnDisk([each for part in parts.values() for each in getattr(part, "parts", [part])])
+    check_bytes((sum(map(len, parts.values())), *first.shape[1:]), first.itemsize)
+    return np.concatenate(list(parts.values()))

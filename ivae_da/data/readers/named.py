@@ -29,6 +29,8 @@ FASHION_CLASSES = (
     "Bag",
     "Boot",
 )
+# The two sets' files have the same names. These are the first of their training labels.
+FIRST_LABELS = {"mnist": [5, 0, 4, 1, 9, 2, 1, 3, 1, 4], "fashion-mnist": [9, 0, 0, 3, 0, 2, 7, 2, 5, 5]}
 
 
 def read_named(name: str, options: DataOptions) -> Records:
@@ -50,6 +52,9 @@ def read_named(name: str, options: DataOptions) -> Records:
             _fetch(name, root, root / family)
         files = find_images(root / family)[prefix]
     records = read_idx_set(files, options)
+    for other, labels in FIRST_LABELS.items():
+        if name in FIRST_LABELS and other != name and records.y is not None and records.y[:10].tolist() == labels:
+            raise UserError(f"{files['train'].parent} holds {other}; choose another --data-dir, or --data {other}")
     if name == "fashion-mnist":
         records.label_names = dict(enumerate(FASHION_CLASSES))
     return records

@@ -1,27 +1,23 @@
 """CSV as people and spreadsheets save it, parsed into columns of numbers and of text."""
 
-import csv
 import itertools
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from ivae_da.data.limits import MAX_BYTES, check_bytes
+from ivae_da.data.readers.delimited import MISSING, find_delimiter, is_number, plain, read_rows, usual_width
+from ivae_da.data.readers.header import Layout, find_layout
 from ivae_da.errors import UserError
 from ivae_da.files import text_encoding
 from ivae_da.memory import GIB
 
 MAX_FILE_BYTES = MAX_BYTES // 2  # a cell takes at least 2 bytes in the file, and 4 in memory
 PREVIEW_LINES = 200
-DELIMITERS = ("\t", ";", "|", ",", " ")
-MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-", "?"}
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a thousand or a fraction
-
-Row = tuple[int, list[str]]  # a line number and its cells
 
 
 @dataclass
@@ -30,111 +26,70 @@ class Table:
     names: list[str]  # of the columns in `numbers`
     numbers: np.ndarray
     text: dict[str, np.ndarray]
+    notes: list[str] = field(default_factory=list)
 
 
-def read_table(path: Path, text_columns: Collection[str] = ()) -> Table:
-    """Columns named in `text_columns` (in any case), and columns of words, are kept as text."""
+def read_table(path: Path, text_columns: Collection[str] = (), gaps: bool = False) -> Table:
+    """Columns named in `text_columns` (in any case), and columns of words, are kept as text.
+
+    With `gaps`, a missing number is NaN, and the table may be all text.
+    """
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"it is over the limit of {MAX_FILE_BYTES / GIB:g} GiB for CSV; save it as .npy")
-    encoding = text_encoding(path)
-    delimiter = _find_delimiter(path, encoding)
-    rows = _rows(path, encoding, delimiter)
-    preview = list(itertools.islice(rows, PREVIEW_LINES))
-    header, body = _split_header(preview)
-    width = max(len(header or []), _usual_width(body))
-    names = [name or f"column {i + 1}" for i, name in enumerate(_padded(header or [], width))]
-    columns = list(zip(*(_padded(cells, width) for _, cells in body)))
-    if header and (not header[0] or header[0] == "Unnamed: 0") and all(map(str.isdigit, columns[0])):
-        names[0] = "index"
-    wanted = {name.lower() for name in text_columns}
+    encoding, wanted = text_encoding(path), {name.lower() for name in text_columns}
+    delimiter = find_delimiter(path, encoding)
+    rows = read_rows(path, encoding, delimiter)
+    preview = list(itertools.islice(rows, None if gaps else PREVIEW_LINES))
+    starts_with_header = gaps and len(preview) > 1 and len(preview[0].cells) >= usual_width(preview)
+    if starts_with_header and not any(map(is_number, preview[0].cells)):
+        layout = Layout(preview[0].cells, preview[1:])
+    else:
+        layout = find_layout(preview, wanted)
+    header, body = layout.header, layout.body
+    width = max(len(header or []), usual_width(body))
+    columns = list(zip(*(row.padded(width) for row in body)))
+    names = _names(header, columns)
     is_text = [name.lower() in wanted or _is_words(column) for name, column in zip(names, columns)]
     numeric = [i for i in range(width) if not is_text[i]]
-    if not numeric:
+    if not numeric and not gaps:
         raise UserError("it has no column of numbers; check the delimiter, and remove units and symbols")
     decimal_comma = _has_decimal_commas([columns[i] for i in numeric], delimiter)
 
-    values = []
+    values, repeated = [], 0
     words: dict[int, list[str]] = {i: [] for i in range(width) if is_text[i]}
-    for line, cells in itertools.chain(body, rows):
-        if cells == header:  # files joined end to end
+    may_repeat = header and not all(is_number(header[i]) for i in numeric if i < len(header))
+    for row in itertools.chain(body, rows):
+        if may_repeat and row.cells == header:  # files joined end to end
+            repeated += 1
             continue
-        if len(cells) > width or len(cells) <= numeric[-1]:
+        if len(row.cells) > width or (not gaps and len(row.cells) <= numeric[-1]):
             raise UserError(
-                f"line {line} has {len(cells)} values, but the table has {width} columns; mend or remove it"
+                f"line {row.line} has {len(row.cells)} values, but the table has {width} columns; mend or remove it"
             )
-        cells = _padded(cells, width)
-        values.append(_numbers([cells[i] for i in numeric], line, decimal_comma))
+        cells = row.padded(width)
+        values.append((_with_gaps if gaps else _numbers)([cells[i] for i in numeric], row.line, decimal_comma))
         for i, column in words.items():
             column.append(cells[i])
     check_bytes((len(values), len(numeric)), 4)
     text = {names[i]: np.array(column) for i, column in words.items()}
-    return Table(header is not None, [names[i] for i in numeric], np.stack(values), text)
+    notes = layout.notes + ([f"skipped {repeated} repeats of the header"] if repeated else [])
+    return Table(header is not None, [names[i] for i in numeric], np.stack(values), text, notes)
 
 
-def _rows(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
-    with path.open(encoding=encoding, newline="") as file:
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-        for row in reader:
-            cells = list(map(str.strip, row))
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield reader.line_num, cells
-
-
-def _padded(cells: list[str], width: int) -> list[str]:
-    return cells + [""] * (width - len(cells))
-
-
-def _usual_width(rows: list[Row]) -> int:
-    counts = Counter(len(cells) for _, cells in rows)
-    return max(counts, key=lambda width: (counts[width], width), default=0)
-
-
-def _find_delimiter(path: Path, encoding: str) -> str:
-    """Commas come late, since they may be decimal marks."""
-    for delimiter in DELIMITERS:
-        try:
-            if _usual_width(list(itertools.islice(_rows(path, encoding, delimiter), 20))) > 1:
-                return delimiter
-        except csv.Error:  # a long line taken as one cell
-            continue
-    return ","
-
-
-def _plain(cell: str) -> str:
-    return cell.replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", "")
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        float(_plain(cell).replace(",", "."))
-    except ValueError:
-        return False
-    return "_" not in cell
+def _names(header: list[str] | None, columns: list[tuple[str, ...]]) -> list[str]:
+    """A first column without a name is the index that pandas and R write."""
+    names = [name or f"column {i + 1}" for i, (name, _) in enumerate(itertools.zip_longest(header or [], columns))]
+    first = columns[0]
+    is_index = all(map(str.isdigit, first)) or (_is_words(first) and len(set(first)) == len(first))
+    if header and header[0] in ("", "Unnamed: 0") and is_index:
+        names[0] = "index"
+    return names
 
 
 def _is_words(column: tuple[str, ...]) -> bool:
     # Amounts such as "5%" or "$1,200.50" are mistyped numbers, to be refused and not dropped.
     amount = re.compile(r"[^\w]*\d[\d.,' ]*[^\w]*")
-    return not any(_is_number(cell) or amount.fullmatch(cell) for cell in column)
-
-
-def _split_header(rows: list[Row]) -> tuple[list[str] | None, list[Row]]:
-    """Drop title lines, and take the line above the first row of numbers as the header."""
-    width = _usual_width(rows)
-    counts = [sum(_is_number(cell) or cell.lower() in MISSING for cell in cells) for _, cells in rows[:20]]
-    with_numbers = [i for i, (_, cells) in enumerate(rows[:20]) if any(map(_is_number, cells))]
-    start = next((i for i in with_numbers if 2 * counts[i] > max(counts)), None)
-    if start is None:
-        raise UserError("it holds no rows of numbers; check that it is a table and not empty")
-    first = rows[start][1]
-    counted = [cell for cell in first if _is_number(cell)]
-    # pandas names columns 0, 1, 2, ... by default.
-    if len(counted) > 2 and counted == [str(i) for i in range(len(counted))] and start + 1 < len(rows):
-        return first, rows[start + 1 :]
-    above = rows[start - 1][1] if start else []
-    return (above if len(above) >= width else None), rows[start:]
+    return not any(is_number(cell) or amount.fullmatch(cell) for cell in column)
 
 
 def _has_decimal_commas(columns: list[tuple[str, ...]], delimiter: str) -> bool:
@@ -147,8 +102,16 @@ def _has_decimal_commas(columns: list[tuple[str, ...]], delimiter: str) -> bool:
     return bool(commas) or (delimiter == ";" and not any("." in cell for cell in cells))
 
 
+def _with_gaps(cells: list[str], line: int, decimal_comma: bool) -> np.ndarray:
+    present = [i for i, cell in enumerate(cells) if cell.lower() not in MISSING]
+    values = np.full(len(cells), np.nan, np.float32)
+    if present:
+        values[present] = _numbers([cells[i] for i in present], line, decimal_comma)
+    return values
+
+
 def _numbers(cells: list[str], line: int, decimal_comma: bool) -> np.ndarray:
-    joined = _plain("\n".join(cells))
+    joined = plain("\n".join(cells))
     wrong_mark = "." if decimal_comma else ","
     try:
         if wrong_mark not in joined:
@@ -158,7 +121,7 @@ def _numbers(cells: list[str], line: int, decimal_comma: bool) -> np.ndarray:
     except ValueError:
         pass
     for cell in cells:
-        if not _is_number(cell) or wrong_mark in cell or not abs(float(_plain(cell).replace(",", "."))) < 1e38:
+        if not is_number(cell) or wrong_mark in cell or not abs(float(plain(cell).replace(",", "."))) < 1e38:
             break
     mark = "comma" if decimal_comma else "point"
     raise UserError(f"line {line} has {cell!r} where a plain finite number (decimal {mark}) belongs; mend or remove it")

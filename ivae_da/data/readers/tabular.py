@@ -1,69 +1,104 @@
-"""What a CSV's columns mean: images in the Kaggle layout, or plain vectors."""
+"""What a table's columns mean: labels, names and groups, beside vectors or images in the Kaggle layout."""
 
 import math
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ivae_da.data.limits import MIN_SIDE
 from ivae_da.data.readers.idx import emnist_classes
-from ivae_da.data.readers.table import read_table
+from ivae_da.data.readers.table import Table, read_table
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
 
 LABEL_COLUMNS = ("label", "labels", "class", "target")
 NAME_COLUMNS = ("file", "filename", "path", "name", "id", "index")
+SUMMARY_ROW = re.compile(r"(grand |sub)?(totals?|sum|mean|average|median|std|sd)\W*", re.IGNORECASE)
+PIXEL = re.compile(r"(?:pixel|pix|px)[ _.]?(\d+)|(\d+)x(\d+)", re.IGNORECASE)
+MIN_NAMED = 8  # in fewer rows, words that are all different may still be classes
+SMOOTH = 0.2
+
+
+def text_columns(options: DataOptions) -> list[str]:
+    return [*LABEL_COLUMNS, *NAME_COLUMNS, *filter(None, (_label_column(options), options.groups))]
+
+
+def _label_column(options: DataOptions) -> str | None:
+    return options.label_column or options.chosen_keys.get("y")
 
 
 def read_csv(path: Path, options: DataOptions) -> Records:
-    chosen = [name for name in (options.label_column, options.groups) if name]
-    table = read_table(path, [*LABEL_COLUMNS, *NAME_COLUMNS, *chosen])
-    text = {name.lower(): column for name, column in table.text.items()}
-    groups = text.pop((options.groups or "").lower(), None)
-    if options.label_column and options.label_column.lower() not in text:
-        raise UserError(f"it has no column {options.label_column!r}; it has {[*table.text, *table.names][:12]}")
-    unnamed = [name for name in text if name not in NAME_COLUMNS]
-    label = (options.label_column or "").lower() or next((name for name in LABEL_COLUMNS if name in text), None)
-    label = label or (unnamed[0] if len(unnamed) == 1 else None)
-    records = Records(table.numbers, text.pop(label or "", None), groups=groups)
+    return from_table(read_table(path, text_columns(options)), options, path.name)
+
+
+def from_table(table: Table, options: DataOptions, file_name: str) -> Records:
+    table = _without_summary_rows(table)
+    records = Records(table.numbers, notes=table.notes)
     if table.has_header and len(set(table.names)) == len(table.names):
         records.columns = table.names
-    if label:
-        records.notes.append(f"labels come from {label!r}")
-    if name := next((name for name in NAME_COLUMNS if name in text), None):
-        records.file_names = text.pop(name).tolist()
-    if text:
-        records.notes.append(f"ignored the columns {list(text)}; choose labels with --label-column")
+    add_text(records, table.text, options, table.names)
     if not options.vectors:
-        _as_kaggle_images(records, path.name, table.has_header)
+        _as_kaggle_images(records, table, file_name)
     return records
 
 
-def read_factors(path: Path, file_names: list[str] | None) -> dict[str, np.ndarray]:
-    """A CSV's columns of numbers by name. Rows follow the data's order, or its file names if both have them."""
-    table = read_table(path, NAME_COLUMNS)
-    numbers = table.numbers
-    named = [column for name, column in table.text.items() if name.lower() in NAME_COLUMNS[:3]]
-    if file_names and named:
-        rows = {name: row for row, name in enumerate(named[0].tolist())}
-        found = [rows.get(name, rows.get(Path(name).name)) for name in file_names]
-        if None in found:
-            raise UserError(f"it has no row for {file_names[found.index(None)]}; add one")
-        numbers = numbers[np.array(found)]
-    if len(set(table.names)) < len(table.names):
-        raise UserError("two columns have the same name; rename one")
-    return dict(zip(table.names, numbers.T))
+def add_text(
+    records: Records, columns: dict[str, np.ndarray], options: DataOptions, others: list[str] | None = None
+) -> None:
+    """Take the groups, the labels and the items' names from the columns of text."""
+    text, chosen = {name.lower(): column for name, column in columns.items()}, _label_column(options)
+    if chosen and chosen.lower() not in text:
+        raise UserError(f"it has no column {chosen!r}; it has {[*columns, *(others or [])][:12]}")
+    records.groups = text.get((options.groups or "").lower())
+    spare = [name for name in text if name not in (*NAME_COLUMNS, (options.groups or "").lower())]
+    distinct = [name for name in spare if len(set(text[name])) == len(text[name]) >= MIN_NAMED]
+    categories = [name for name in spare if name not in distinct]
+    label = next((name for name in LABEL_COLUMNS if name in text), categories[0] if len(categories) == 1 else None)
+    label = label if chosen is None else chosen.lower()
+    if label:
+        records.y = text.pop(label)
+        records.notes.append(f"labels come from {label!r}")
+    if name := next((name for name in (*NAME_COLUMNS, *distinct) if name in text), None):
+        records.file_names = text.pop(name).tolist()
+        records.notes.append(f"the rows' names come from {name!r}")
+    if ignored := [name for name in text if name != (options.groups or "").lower()]:
+        records.notes.append(f"ignored the columns {ignored}; choose labels with --label-column")
 
 
-def _as_kaggle_images(records: Records, file_name: str, has_header: bool) -> None:
+def _without_summary_rows(table: Table) -> Table:
+    """A last row that alone is called Total or Mean, or that is the sum of all the others, is no item."""
+    count, numbers = len(table.numbers), table.numbers
+    while count > 3:
+        words = [
+            str(column[count - 1]) for column in table.text.values() if column[count - 1] not in column[: count - 1]
+        ]
+        if not any(map(SUMMARY_ROW.fullmatch, words)):
+            break
+        count -= 1
+    if count > MIN_NAMED and np.count_nonzero(numbers[count - 1]) > 1:
+        count -= bool(np.allclose(numbers[: count - 1].sum(0, np.float64), numbers[count - 1], 1e-4, 0))
+    if count == len(numbers):
+        return table
+    note = f"left out the last {len(numbers) - count} rows, which are totals or averages of the others"
+    text = {name: column[:count] for name, column in table.text.items()}
+    return replace(table, numbers=numbers[:count], text=text, notes=[*table.notes, note])
+
+
+def _as_kaggle_images(records: Records, table: Table, file_name: str) -> None:
     """Rows of a label and a square number of pixels become images."""
-    width = records.x.shape[1]
+    width = table.numbers.shape[1]
     side = math.isqrt(width)
     extra = width - side * side
     if side < MIN_SIDE or extra > (records.y is None):
         return
-    labels, pixels = records.x[:, 0], records.x[:, extra:]
+    places = [PIXEL.fullmatch(name) for name in table.names]
+    named = sorted((tuple(int(n) for n in place.groups() if n), i) for i, place in enumerate(places) if place)
+    order = [i for _, i in named] if len(named) == side * side else list(range(extra, width))
+    labels = table.numbers[:, min(set(range(width)) - set(order), default=0)]
+    pixels = table.numbers[:, extra:] if order == list(range(extra, width)) else table.numbers[:, order]
     if pixels.min() < 0 or pixels.max() > 255 or (extra and (labels % 1).any()):
         return
     as_bytes = pixels.astype(np.uint8)
@@ -71,13 +106,29 @@ def _as_kaggle_images(records: Records, file_name: str, has_header: bool) -> Non
         pixels = as_bytes
     elif pixels.max() > 1:
         return
+    images = pixels.reshape(-1, side, side)
+    has_own_names = table.has_header and len(named) < side * side and not all(map(str.isdigit, table.names))
+    if has_own_names and not _is_smooth(images):
+        records.notes.append(f"rows are read as vectors; if they are images, pass --image-size {side}")
+        return
     if extra:
-        if not has_header and not labels.any() and len(np.unique(pixels[:, -1])) > 1:
+        if not table.has_header and not labels.any() and len(np.unique(pixels[:, -1])) > 1:
             raise UserError("the labels seem to be in the last column; put them first, or name it `label`")
         records.y = labels
-    records.x = pixels.reshape(-1, side, side)
-    records.label_names = emnist_classes(file_name)
+        records.notes.append("labels come from the one column that is not a pixel")
+    if order != sorted(order):
+        records.notes.append("the pixels are put in the order of their columns' names")
+    records.x, records.label_names = images, emnist_classes(file_name)
     records.transposed = records.label_names is not None
     records.notes.append(f"rows are read as {side}x{side} images; pass --vectors if they are not")
-    if not records.transposed and not has_header:
+    if not records.transposed and not table.has_header:
         records.notes.append("if the preview lies on its side, as Kaggle's EMNIST does, pass --transpose")
+
+
+def _is_smooth(images: np.ndarray) -> bool:
+    """Whether a value is more like the one below it than like one far away, as in a picture and not in counts."""
+    values = images[:256].astype(np.float32)
+    values -= values.mean(0)
+    near = np.square(values[:, 1:] - values[:, :-1]).mean()
+    far = np.square(values - np.roll(values, (len(values[0]) // 2, len(values[0]) // 3), (1, 2))).mean()
+    return bool(near < (1 - SMOOTH) * far)

@@ -1,0 +1,108 @@
+"""Pictures from many files become one array, with one size, depth and number of channels."""
+
+import struct
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+from tqdm import tqdm
+
+from ivae_da.data.limits import MAX_CHANNELS, MAX_FILE_PIXELS, check_bytes, check_sides
+from ivae_da.data.pixels import flatten_alpha, resize
+from ivae_da.data.readers.pictures import Picture
+from ivae_da.data.records import Records
+from ivae_da.errors import UserError
+from ivae_da.settings.data import DataOptions
+
+Opener = Callable[[], Iterable[Picture]]
+
+BYTE_WHITE, DEEP_WHITE = 255, 65535
+PAGE = "#"
+
+
+def stack_pictures(files: Sequence[tuple[str, Opener]], options: DataOptions, white: int = BYTE_WHITE) -> Records:
+    """Each page of a file is an item, named FILE#PAGE. `sources` gives each item's place among the files."""
+    images: list[np.ndarray] = []
+    records, names, sources, notes = Records(np.empty(0), channels_first=True), [], [], {}
+    for place, (name, opener) in enumerate(tqdm(files, "reading images", unit=" files", delay=1, leave=False)):
+        with _decoding(name):
+            pages = [
+                (_converted(each, white, options, records.backgrounds), each.has_alpha, each.note) for each in opener()
+            ]
+        for page, (image, has_alpha, note) in enumerate(pages, 1):
+            images.append(image)
+            names.append(name if len(pages) == 1 else f"{name}{PAGE}{page}")
+            sources.append(place)
+            if has_alpha and options.background is None:
+                notes["transparency shows white, or black behind white ink; choose with --background"] = None
+            notes[note] = None
+        check_bytes((max(len(files), len(images)), *images[-1].shape), images[-1].itemsize)
+    kinds = {image.dtype for image in images}
+    if np.dtype(np.float32) in kinds and len(kinds) > 1:
+        odd = next(name for name, image in zip(names, images) if image.dtype == np.float32)
+        raise UserError(f"{odd} holds floats and other files do not; save them all alike")
+    if len(kinds) > 1:
+        records = stack_pictures(files, options, DEEP_WHITE)
+        records.notes.append("8-bit files are scaled up to the 16 bits of the others")
+        return records
+    if len(images) > len(files):
+        notes[f"each page is an item, which makes {len(images):,} from {len(files):,} files"] = None
+    records.x, records.file_names, records.sources = _stacked(images, names), names, sources
+    if records.x.shape[1] == 3 and all((image == image[:1]).all() for image in records.x):
+        records.x = records.x[:, :1]
+        notes["the three colours are equal everywhere, so the images are read as grey"] = None
+    records.notes += filter(None, notes)
+    return records
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from error
+    except Image.DecompressionBombError as error:
+        raise UserError(f"{name} is over the limit of {MAX_FILE_PIXELS:,} pixels; shrink it first") from error
+    except UnidentifiedImageError as error:
+        raise UserError(f"{name} cannot be read as an image; remove or replace it") from error
+    except (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, zlib.error) as error:
+        raise UserError(f"{name} cannot be read as an image ({error}); remove or replace it") from error
+
+
+def _converted(picture: Picture, white: int, options: DataOptions, backgrounds: set[str]) -> np.ndarray:
+    """Without transparency and at the wanted size: as float32, as bytes, or as int32 from more than 8 bits."""
+    pixels, has_alpha = picture.pixels, picture.has_alpha and options.background != "none"
+    size, is_bytes, is_float = options.size or pixels.shape[1:], pixels.dtype == np.uint8, pixels.dtype.kind == "f"
+    check_sides(*size)
+    if len(pixels) - has_alpha > MAX_CHANNELS:
+        raise UserError(f"it has {len(pixels)} channels, over the limit of {MAX_CHANNELS}")
+    if is_bytes and white == BYTE_WHITE and not has_alpha and size == pixels.shape[1:]:
+        return pixels
+    values = pixels.astype(np.float32)
+    if not np.isfinite(values).all():
+        raise UserError("it holds NaN or infinite pixels; remove or replace it")
+    if is_bytes or has_alpha:
+        full = BYTE_WHITE if is_bytes else 1 if is_float else DEEP_WHITE
+        values = flatten_alpha(values / full, options.background, backgrounds) if has_alpha else values / full
+        values *= white if is_bytes else full
+    values = values if size == pixels.shape[1:] else resize(values, size)
+    return values if is_float else np.rint(values).astype(np.uint8 if is_bytes and white == BYTE_WHITE else np.int32)
+
+
+def _stacked(images: list[np.ndarray], names: list[str]) -> np.ndarray:
+    """Grey pictures among colour ones become colour."""
+    for what, values, remedy in (
+        ("size", ["{}x{}".format(*image.shape[1:]) for image in images], "resize them with --image-size"),
+        ("channels", [len(image) for image in images], "save them all alike"),
+    ):
+        (usual, _), *others = Counter(values).most_common()
+        if others and set(values) != {1, 3}:
+            odd, typical = (names[values.index(value)] for value in (others[0][0], usual))  # type: ignore[attr-defined]
+            raise UserError(f"the images differ in {what}: {odd} is {others[0][0]}, but {typical} is {usual}; {remedy}")
+    stack = np.empty((len(images), max(map(len, images)), *images[0].shape[1:]), images[0].dtype)
+    for row, image in enumerate(images):
+        stack[row] = image
+    return stack

@@ -1,0 +1,101 @@
+"""Items that stay on the disk, and are read and converted a few rows at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SAMPLE_BYTES = 1 << 26
+
+
+@dataclass
+class OnDisk:
+    """Memory-mapped arrays or HDF5 datasets, as one array joined along the first axis."""
+
+    parts: Sequence[Any]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self.parts[0].shape[1:])
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*(part.dtype for part in self.parts))
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """HDF5 wants each row once and in order, and a disk prefers that too."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        blocks, start = [np.empty((0, *self.shape[1:]), self.dtype)], 0
+        for part in self.parts:
+            own = distinct[(distinct >= start) & (distinct < start + len(part))] - start
+            if len(own):
+                blocks.append(part[own[0] : own[-1] + 1] if own[-1] - own[0] < len(own) else _scattered(part, own))
+            start += len(part)
+        return np.concatenate(blocks)[places]
+
+    def sample(self) -> np.ndarray:
+        """Rows spread evenly from the first to the last, which stand for the whole where a full pass would be slow."""
+        count = max(2, SAMPLE_BYTES * len(self) // self.nbytes)
+        return self.take(np.unique(np.linspace(0, len(self) - 1, min(count, 4096)).round().astype(np.int64)))
+
+
+def _scattered(part: Any, rows: np.ndarray) -> np.ndarray:
+    # h5py's own indexing by a list visits every chunk between the first row and the last.
+    return part[rows] if isinstance(part, np.ndarray) else np.stack([part[row] for row in rows.tolist()])
+
+
+@dataclass
+class StoredItems:
+    """It can be indexed along its rows like the tensor that `convert` would make of the whole `source`."""
+
+    source: OnDisk
+    convert: Callable[[np.ndarray], Tensor]
+    rows: Tensor | None = None
+
+    device = torch.device("cpu")
+
+    def __len__(self) -> int:
+        return len(self.source) if self.rows is None else len(self.rows)
+
+    @cached_property
+    def shape(self) -> torch.Size:
+        return torch.Size([len(self), *self[:1].shape[1:]])
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, index: Tensor | slice | int) -> Tensor:
+        if isinstance(index, int):
+            return self[torch.tensor([range(len(self))[index]])][0]
+        rows = torch.arange(*index.indices(len(self))) if isinstance(index, slice) else index
+        return self.convert(self.source.take((rows if self.rows is None else self.rows[rows]).numpy()))
+
+    def subset(self, rows: Tensor) -> "StoredItems":
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "StoredItems":
+        return replace(self, convert=lambda array: change(self.convert(array)))
+
+    @cached_property
+    def sample(self) -> Tensor:
+        return self.convert(self.source.sample())
+
+
+Items = Tensor | StoredItems
