@@ -57,8 +57,9 @@ class Checking:
         subjects = [other.subject(read_again(other.record, data, record)) for other in others]
         distinct = list({subject.name: subject for subject in subjects}.values())
         halves = [half.subject(data) for half in self._halves(data if repeat else None)]
-        inquiry = Inquiry(trained.subject(data), trained.summary, distinct, measured, halves)
-        check = run_checks(inquiry, self.checks.get(data.fingerprint))
+        earlier = self.checks.get(data.fingerprint)
+        inquiry = Inquiry(trained.subject(data), trained.summary, distinct, measured, halves, earlier)
+        check = run_checks(inquiry)
         self._adviser(data).advise(check)
         self.checks.pop(check.fingerprint, None)
         self.checks[check.fingerprint], self.data = check, data

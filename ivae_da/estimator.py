@@ -1,6 +1,7 @@
 """`fit` as a scikit-learn transformer."""
 
 import warnings
+from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
@@ -14,37 +15,31 @@ from ivae_da.data.loading import with_labels
 from ivae_da.errors import require_choice
 from ivae_da.settings.choices import data_fields, model_fields, settings_of, with_preset
 
-PARTS = ("augment", "encoder", "decoder", "init", "quiet")
+PARAMETERS = [*model_fields(), *data_fields(), "augment", "encoder", "decoder", "init", "quiet"]
 
 
 class Estimator(TransformerMixin, BaseEstimator):
-    """Its parameters are the keywords of `fit`, but for `out` and `resume`. After fitting, `run_` is the `Run`.
+    """Its parameters are the keywords of `fit`, but for `out` and `resume`. None is a default.
 
-    `y` reaches training only with condition="label".
+    After fitting, `run_` is the `Run`. `y` reaches training only with condition="label".
     """
 
     def __init__(self, **settings: Any) -> None:
-        self.set_params(**settings)
+        for name in settings:
+            require_choice("setting", name, PARAMETERS)
+        vars(self).update(dict.fromkeys(PARAMETERS), **settings)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Those that have been set. The others follow from the data."""
-        return {name: value for name, value in vars(self).items() if name in _parameters()}
-
-    def set_params(self, **settings: Any) -> "Estimator":
-        for name, value in settings.items():
-            require_choice("setting", name, _parameters())
-            setattr(self, name, value)
-        return self
-
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        return f"Estimator({', '.join(f'{name}={value!r}' for name, value in self.get_params().items())})"
-
-    def _get_params_html(self, deep: bool = True, doc_link: str = "") -> dict[str, Any]:
-        """scikit-learn's table in a notebook reads defaults from the signature, which has none."""
-        return {}
+    # scikit-learn finds an estimator's parameters in its signature.
+    __init__.__signature__ = Signature(  # type: ignore[attr-defined]
+        [Parameter("self", Parameter.POSITIONAL_ONLY)]
+        + [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in PARAMETERS]
+    )
 
     def fit(self, X: Source, y: ArrayLike | None = None) -> "Estimator":
-        settings = {"quiet": True, **{name: value for name, value in self.get_params().items() if value is not None}}
+        settings = {
+            "quiet": True,
+            **{name: value for name, value in self.get_params(deep=False).items() if value is not None},
+        }
         data = X
         if "init" not in settings:
             data = api.load_data(X, **{name: settings[name] for name in data_fields() if name in settings})
@@ -82,7 +77,3 @@ class Estimator(TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         check_is_fitted(self)
         return np.array(self.run_.names[: self.run_.settings["latents"]], object)
-
-
-def _parameters() -> list[str]:
-    return [*model_fields(), *data_fields(), *PARTS]

@@ -21,7 +21,7 @@ def warp_steps(parameters: Parameters) -> list[Step]:
 def source_places(steps: list[Step], height: int, width: int, unit: tuple[float, float] = (1.0, 1.0)) -> Tensor:
     """The x and y that each pixel reads, shaped (B, 2, H W), in pixels from the centre times `unit`."""
     first = steps[0][1][0]
-    x, y, one = torch.eye(3, dtype=first.dtype, device=first.device)[:, None].expand(3, len(first), 3)
+    x, y, one = torch.eye(3, dtype=first.dtype, device=first.device)[:, None].expand(3, first.shape[0], 3)
     places, by_pixel = Places(x, y, one, height, width), False
     for term, values in steps:
         if not term.affine and not by_pixel:

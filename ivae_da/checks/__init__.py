@@ -35,7 +35,7 @@ CHECKS = [
 ]
 
 
-def run_checks(inquiry: Inquiry, earlier: Check | None = None) -> Check:
+def run_checks(inquiry: Inquiry) -> Check:
     data = inquiry.subject.data
     check = Check(fingerprint=data.fingerprint, data=data.name)
     with seeded(0), warnings.catch_warnings():
@@ -45,7 +45,7 @@ def run_checks(inquiry: Inquiry, earlier: Check | None = None) -> Check:
                 module.add(inquiry, check)
     if len(inquiry.rows) < MIN_ROWS:
         check.conclusion += " Too few items are held out to compare latents."
-    if earlier:
-        keep_earlier(check, earlier)
+    if inquiry.earlier:
+        keep_earlier(check, inquiry.earlier)
     settle(check)
     return check

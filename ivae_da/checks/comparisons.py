@@ -10,7 +10,6 @@ from ivae_da.checks.subject import MAX_LISTED, Inquiry, Subject
 from ivae_da.checks.summary import TOP
 from ivae_da.identify.agreement import MIN_ROWS, Agreement, correlations, mcc
 
-HALVES = "Half 1 against half 2 of the training rows"
 BLENDS = 0.3
 
 
@@ -25,7 +24,10 @@ def add(inquiry: Inquiry, check: Check) -> None:
         for number, other in enumerate(inquiry.others, 1)
     ]
     if inquiry.halves:
-        _compare(check, REPEAT, HALVES, inquiry.halves[0], inquiry.halves[1], rows)
+        first, second = inquiry.halves
+        section = f"Between halves [{first.digest[:3]}{second.digest[:3]}]"
+        if not inquiry.earlier or section not in inquiry.earlier.sections():  # else it is kept, which saves seconds
+            _compare(check, REPEAT, section, first, second, rows)
     check.conclusion += " Agreement between runs shows stability and nothing more: compare it with PCA's."
     if not can_match(len(rows), subject.settings.latents):
         return

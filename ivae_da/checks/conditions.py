@@ -5,7 +5,7 @@ import torch
 from ivae_da.augment.pairs import Pairs
 from ivae_da.checks import intervals
 from ivae_da.checks.findings import Check, Line
-from ivae_da.checks.ranks import Ranks, measure_ranks
+from ivae_da.checks.ranks import Ranks, data_tangents, measure_ranks
 from ivae_da.checks.subject import Inquiry
 from ivae_da.checks.summary import held_out_rows
 from ivae_da.identify.ranks import EFFECTIVE, NUMERICAL
@@ -28,8 +28,9 @@ def applies(inquiry: Inquiry) -> bool:
 
 def add(inquiry: Inquiry, check: Check) -> None:
     subject = inquiry.subject
+    tangents = data_tangents(subject.trained, subject.pairs) if subject.condition == "data" else None
     trained, untrained = (
-        measure_ranks(model, subject.pairs, subject.checked, subject.condition)
+        measure_ranks(model, subject.pairs, subject.checked, subject.condition, tangents)
         for model in (subject.trained, subject.untrained)
     )
     check.lines += condition_lines(trained, untrained, subject.trained, subject.condition, len(subject.data.classes))

@@ -40,5 +40,5 @@ def of_ratio(above: ArrayLike, below: ArrayLike) -> list[float]:
 
 def of_fit(r_squared: float, items: int) -> list[float]:
     """For a held-out R squared, whose unexplained share is a ratio of two variances."""
-    spread = Z * math.sqrt(4 * min(1, max(r_squared, 0.25)) / items)
+    spread = Z * math.sqrt(4 * min(1, max(r_squared, 0.25)) / max(1, items - 4))
     return [1 - (1 - r_squared) * math.exp(side * spread) for side in (1, -1)]

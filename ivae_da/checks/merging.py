@@ -9,11 +9,13 @@ def keep_earlier(check: Check, earlier: Check) -> None:
     """Add to `check` what only `earlier` has. Earlier comparisons are numbered after the new ones."""
     compared = _comparisons(check)
     older = {section: lines for section, lines in _comparisons(earlier).items() if section not in compared}
-    for number, (section, lines) in enumerate(older.items(), len(compared) + 1):
+    for number, lines in enumerate(older.values(), len(compared) + 1):
         check.lines += [replace(line, key=f"{AGAINST}{number}.{line.key.partition('.')[2]}") for line in lines]
-        check.correlations |= {
-            title: matrix for title, matrix in earlier.correlations.items() if title.rpartition(", ")[0] == section
-        }
+    if all(line.key != f"{REPEAT}.shared" for line in check.lines):
+        check.lines += [line for line in earlier.lines if line.key.startswith(f"{REPEAT}.")]
+    sections = check.sections()
+    kept_charts = {title: each for title, each in earlier.correlations.items() if title.rpartition(", ")[0] in sections}
+    check.correlations |= {title: each for title, each in kept_charts.items() if title not in check.correlations}
     is_compared = any(latent.reproduces is not None for latent in check.latents)
     if not is_compared or (earlier.disjoint and not check.disjoint):
         check.disjoint, before = earlier.disjoint, {latent.index: latent for latent in earlier.latents}
@@ -23,8 +25,6 @@ def keep_earlier(check: Check, earlier: Check) -> None:
                 latent.mixes_with = latent.mixes_with or before[latent.index].mixes_with
 
     keys = {line.key for line in check.lines}
-    if f"{REPEAT}.shared" not in keys:  # the halves' weights may have been deleted
-        check.lines += [line for line in earlier.lines if line.key.startswith(f"{REPEAT}.")]
     measured = [line for line in earlier.lines if line.key.startswith("measured.") and line.key not in keys]
     check.lines += measured
     # The user's names come before those of the image measurements, and the newer of them first.

@@ -37,13 +37,21 @@ def informative_in_prior_axes(representation: Representation, pairs: Pairs) -> T
     return clearance.argsort(descending=True, stable=True)[:count]
 
 
+def data_tangents(representation: Representation, pairs: Pairs, points: int = POINTS) -> list[Tensor]:
+    """At the points that `measure_ranks` tries."""
+    data = pairs.data
+    at = representation.prepare(data.take(held_out_rows(representation, data, points))).double()
+    return local_tangents(representation.prepare(data.take(data.pick("train", representation.row_budget(20_000)))), at)
+
+
 def measure_ranks(
-    representation: Representation, pairs: Pairs, checked: Tensor, condition: str, points: int = POINTS
+    representation: Representation, pairs: Pairs, checked: Tensor, condition: str, tangents: list[Tensor] | None = None
 ) -> Ranks:
+    """At as many points as there are `tangents`."""
     data = pairs.data
     precise = copy.deepcopy(representation).double().requires_grad_(False)
     prior = precise.prior
-    conditions = 2000
+    conditions, points = 2000, POINTS if tangents is None else len(tangents)
     if prior.slow:
         points, conditions = min(points, 2), 200
     items = precise.prepare(data.take(held_out_rows(representation, data, conditions)))
@@ -60,9 +68,9 @@ def measure_ranks(
     at = items[:points]
     if condition == "data":
         metrics = torch.stack([torch.block_diag(*roots) for roots in fisher_roots(at)])
-        neighbours = representation.prepare(data.take(data.pick("train", representation.row_budget(20_000))))
+        tangents = tangents or data_tangents(representation, pairs, points)
         ranks.jacobian = jacobian_rank(natural, at, metrics=metrics)
-        ranks.tangent = jacobian_rank(natural, at, local_tangents(neighbours, at), metrics)
+        ranks.tangent = jacobian_rank(natural, at, tangents[:points], metrics)
     if not precise.model.invertible:
         z = prior.factorised(precise.model.encode(items))
         others = z.mean(0).index_fill(0, checked, 0)

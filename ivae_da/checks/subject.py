@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment.pairs import Pairs
+from ivae_da.checks.findings import Check
 from ivae_da.checks.ranks import informative_in_prior_axes
 from ivae_da.checks.summary import ROWS, TOP, Summary, held_out_rows
 from ivae_da.data import Dataset
@@ -38,7 +39,7 @@ class Subject:
     settings: Settings
     condition: str
     trained: Representation
-    untrained: Representation
+    build_untrained: Callable[[], Representation]
     pairs: Pairs
     training: Dataset | None
     preprocessing: Preprocessing
@@ -49,6 +50,10 @@ class Subject:
     @property
     def data(self) -> Dataset:
         return self.pairs.data
+
+    @cached_property
+    def untrained(self) -> Representation:
+        return self.build_untrained()
 
     @cached_property
     def checked(self) -> Tensor:
@@ -80,6 +85,7 @@ class Inquiry:
     """`measured` holds the user's own factors, with a value for every row of the data.
 
     `halves` are two runs like the subject, on disjoint halves of its training rows, or none.
+    `earlier` is the last check on the same data.
     """
 
     subject: Subject
@@ -87,6 +93,7 @@ class Inquiry:
     others: Sequence[Subject]
     measured: Mapping[str, np.ndarray]
     halves: Sequence[Subject] = ()
+    earlier: Check | None = None
 
     @cached_property
     def rows(self) -> Tensor:

@@ -42,6 +42,9 @@ def convert(
         records.notes[:0] = dict.fromkeys(notes)
         layout = _layout(records, arrays[0], used[0], options, fitted)
         converters = [_image_converter(shape, layout, each, options, records) for each in used]
+    for array, converter in zip(arrays, converters):
+        first = converter(array[:1])
+        limits.check_bytes((len(array), *first.shape[1:]), first.element_size())
     x = _from_disk(stored, converters[0], records.notes) if isinstance(stored, OnDisk) else converters[0](arrays[0])
     return x, converters[1](arrays[1]).unflatten(0, (len(x), -1)) if records.a is not None else None, ranges
 
@@ -67,7 +70,7 @@ def _item_shape(records: Records, options: DataOptions, fitted: Preprocessing | 
 def _layout(
     records: Records, images: np.ndarray, pixel_range: Range, options: DataOptions, fitted: Preprocessing | None
 ) -> pixels.Layout:
-    """Every channel is data, unless the user, the run or the look of the last of 2 or 4 says that it is transparency."""
+    """Every channel is data, unless the user, the run or its look says that the last of 2 or 4 is transparency."""
     expected = fitted.shape if fitted else None
     is_first = images.ndim == 3 or records.channels_first or pixels.channels_first(images.shape, expected)
     channels, has_alpha = 1 if images.ndim == 3 else images.shape[1 if is_first else 3], False

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ivae_da.data.limits import MAX_CHANNELS, MAX_VECTOR_SIZE, check_bytes, check_sides, chunk_rows
+from ivae_da.data.limits import MAX_CHANNELS, MAX_VECTOR_SIZE, check_sides, chunk_rows
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
 
@@ -110,7 +110,6 @@ def infer_range(arrays: Sequence[np.ndarray]) -> Range:
 
 def to_vectors(array: np.ndarray) -> Tensor:
     value_range(array)
-    check_bytes(array.shape, 4)
     return torch.from_numpy(np.array(array, dtype=np.float32, order="C"))
 
 
@@ -128,7 +127,6 @@ def to_images(array: np.ndarray, layout: Layout, limits: Range, options: DataOpt
     if as_bytes and array.dtype == np.uint8 and not layout.has_alpha and size == (height, width):
         return torch.from_numpy(np.require(array, requirements=["C", "W"]))
     shape = (count, channels - 1 if layout.has_alpha else channels, *size)
-    check_bytes(shape, 1 if as_bytes else 4)
     images = np.empty(shape, np.uint8 if as_bytes else np.float32)
     black, white = limits
     step = chunk_rows(array.shape[1:])

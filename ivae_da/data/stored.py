@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-SAMPLE_BYTES = 1 << 26
+from ivae_da.data import limits
+
+SAMPLE_BYTES, SAMPLE_ROWS = 1 << 26, 4096
 
 
 @dataclass
@@ -51,8 +53,8 @@ class OnDisk:
 
     def sample(self) -> np.ndarray:
         """Rows spread evenly from the first to the last, which stand for the whole where a full pass would be slow."""
-        count = max(2, SAMPLE_BYTES * len(self) // self.nbytes)
-        return self.take(np.unique(np.linspace(0, len(self) - 1, min(count, 4096)).round().astype(np.int64)))
+        count = max(2, min(SAMPLE_BYTES, limits.MAX_BYTES // 4) * len(self) // self.nbytes)
+        return self.take(np.unique(np.linspace(0, len(self) - 1, min(count, SAMPLE_ROWS)).round().astype(np.int64)))
 
 
 def _scattered(part: Any, rows: np.ndarray) -> np.ndarray:

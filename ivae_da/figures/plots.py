@@ -102,7 +102,8 @@ def check_figures(check: Check) -> dict[str, Figure]:
 
 def _singular_values(spectra: dict[str, list[float]]) -> Figure:
     names = [name for name in RANK_TITLES if name in spectra]
-    figure = Figure(figsize=(3.1 * len(names) + 0.5, 3), layout="constrained")
+    figure = Figure(figsize=(3.1 * len(names) + 0.5, 3))
+    figure.subplots_adjust(0.8 / figure.get_figwidth(), 0.16, 0.98, 0.89, wspace=0.28)
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names):
         # Their lengths can differ: each model has its own best point, with its own number of tangents.
         trained, untrained = (np.maximum(spectra[key], 1e-12) for key in (name, f"{name}, untrained"))
@@ -112,6 +113,8 @@ def _singular_values(spectra: dict[str, list[float]]) -> Figure:
         axes.axhline(floor, color="black", linestyle=":", label="floor (trained)")
         axes.set(yscale="log", title=RANK_TITLES[name], xlabel="index")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_locator(NullLocator())
     figure.axes[0].set_ylabel("singular value")
     figure.axes[0].legend(fontsize=8)
     return figure

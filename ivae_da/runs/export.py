@@ -19,6 +19,8 @@ class Encoder(nn.Module):
         super().__init__()
         own = copy.deepcopy(representation)
         self.scaling, self.model, self.axes = own.scaling, own.model, own.axes
+        for tensor in self.state_dict(keep_vars=True).values():  # torch.export wants each in plain memory of its own
+            tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
         self.eval()
 
     def train(self, mode: bool = True) -> "Encoder":

@@ -127,14 +127,18 @@ class Trained:
         """For a check on `data`. Its baselines are fitted on the training data, if that can be found."""
         own, config = self.training_data(data), self.record.config
         fitted_on = self.pairs(data if own is None else own)
-        untrained = self.builder.afresh().build(fitted_on.data)
-        fit_axes(untrained, fitted_on, replace(config, steps=min(self.steps or 0, BASELINE_STEPS), minutes=None))
+
+        def build_untrained() -> Representation:
+            untrained = self.builder.afresh().build(fitted_on.data)
+            fit_axes(untrained, fitted_on, replace(config, steps=min(self.steps or 0, BASELINE_STEPS), minutes=None))
+            return untrained
+
         return Subject(
             name=f"{self.name} [{self.digest[:6]}]",  # folders often share a name
             settings=config,
             condition=self.builder.condition,
             trained=self.representation,
-            untrained=untrained,
+            build_untrained=build_untrained,
             pairs=self.pairs(data),
             training=None if own is None else fitted_on.data,
             preprocessing=self.record.preprocessing,

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ivae_da.augment.pairs import Pairs
 from ivae_da.axes import fit_axes
-from ivae_da.checks.ranks import informative_in_prior_axes, measure_ranks
+from ivae_da.checks.ranks import data_tangents, informative_in_prior_axes, measure_ranks
 from ivae_da.checks.summary import TOP, summarise
 from ivae_da.data import as_float
 from ivae_da.figures.canvas import as_tiles, mosaic, render
@@ -48,9 +48,8 @@ class Monitor:
         with seeded(0):
             fit_axes(model, self.pairs, replace(self.builder.settings, steps=AXES_STEPS, minutes=None))
             summary = summarise(model, data, self.initial_spectrum)
-            ranks = measure_ranks(
-                model, self.pairs, informative_in_prior_axes(model, self.pairs), self.builder.condition, 1
-            )
+            checked, tangents = informative_in_prior_axes(model, self.pairs), data_tangents(model, self.pairs, 1)
+            ranks = measure_ranks(model, self.pairs, checked, self.builder.condition, tangents)
             values = {f"rank/{name}": float(rank.effective) for name, rank in vars(ranks).items() if rank}
             values |= {
                 "rank/needed": ranks.variability.needed,

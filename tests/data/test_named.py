@@ -128,6 +128,12 @@ def test_dsprites_downloads_with_its_factors_and_leaves_its_pickle_shut(served, 
     assert data.z_names[0] == "shape" and np.allclose(data.z[:, 0], factors[:, 1:])
 
 
+def test_mnists_files_are_not_read_as_fashion(tmp_path):
+    write(tmp_path, idx_files("", np.tile(X, (3, 1, 1)), np.resize([5, 0, 4, 1, 9, 2, 1, 3, 1, 4], 3 * len(X)), "t10k"))
+    with pytest.raises(UserError, match="holds mnist"):
+        load_data("fashion-mnist", data_dir=tmp_path)
+
+
 def test_local_files_work_offline_by_name_and_as_a_folder(served, tmp_path):
     write(tmp_path, idx_files("", X, np.arange(len(X)) % 10, "t10k"))
     assert load_data("mnist", data_dir=tmp_path).fingerprint == load_data(tmp_path).fingerprint

@@ -126,9 +126,9 @@ def _as_kaggle_images(records: Records, table: Table, file_name: str) -> None:
 
 
 def _is_smooth(images: np.ndarray) -> bool:
-    """Whether a value is more like the one below it than like one far away, as in a picture and not in counts."""
+    """Whether a value is more like its neighbours than like any other, as in a picture and not in counts."""
     values = images[:256].astype(np.float32)
     values -= values.mean(0)
-    near = np.square(values[:, 1:] - values[:, :-1]).mean()
-    far = np.square(values - np.roll(values, (len(values[0]) // 2, len(values[0]) // 3), (1, 2))).mean()
+    near = np.mean([np.square(np.diff(values, axis=axis)).mean() for axis in (1, 2)])
+    far = np.square(np.diff(np.random.default_rng(0).permutation(values.reshape(len(values), -1), axis=1))).mean()
     return bool(near < (1 - SMOOTH) * far)

@@ -1,0 +1,101 @@
+import unicodedata
+
+import numpy as np
+import pytest
+
+from ivae_da import UserError, load_data
+from ivae_da.data.readers.measurements import read_factors
+from tests.helpers import strokes
+
+V = np.random.default_rng(0).normal(size=(12, 3)).round(3).astype(np.float32)
+LINES = [",".join(map(str, row)) for row in V]
+KINDS = [f"{line},{'uv'[i % 2]}" for i, line in enumerate(LINES)]
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(*lines):
+        (tmp_path / "t.csv").write_text("\n".join(lines) + "\n", "utf-8")
+        return tmp_path / "t.csv"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        (["a,b,c,label", *(f"{i + 1},{line}" for i, line in enumerate(KINDS))], "names come from 'index'"),
+        ([",a,b,c", *(f"AAC{i}-1,{line}" for i, line in enumerate(LINES))], "no labels"),
+        (["cell,a,b,c", *(f"AAC{i}-1,{line}" for i, line in enumerate(LINES))], "no labels"),
+        (["a,b,c,label", "mm,mm,s,", *KINDS], "line 2 is taken as units"),
+        (["a,b,c", "[m],[s],[kg]", *LINES], "line 2 is taken as units"),
+        (["Made by,the,lab", "a,b,c", *LINES], "1 title lines"),
+        (["# a,b,c", *LINES], "12 vectors"),
+        (["# a b c", *(line.replace(",", " ") for line in LINES)], "12 vectors"),
+        (["a,b,c,label", *KINDS, "1,2,3,Total", "1,2,3,Mean:"], "left out the last 2"),
+        (["a,b,c", *LINES, ",".join(f"{total:.3f}" for total in V.sum(0))], "left out the last 1"),
+        (["a,b,c", *LINES[:5], "a,b,c", *LINES[5:]], "1 repeats of the header"),
+        (["a,b,c,note", *(f'{line},"two, or\nthree lines"' for line in LINES)], "12 vectors"),
+    ],
+)
+def test_what_is_not_data_is_left_out_and_said(lines, said, table):
+    data = load_data(table(*lines))
+    assert np.array_equal(data.x, V) and data.columns == ["a", "b", "c"] and said in data.describe()
+
+
+@pytest.mark.parametrize(
+    ("lines", "line"),
+    [
+        (["a,b,c,label", "0.5,<LOD,<LOD,u", *KINDS], 2),
+        (["a,b,c,label", "<LOD,<LOD,<LOD,u", *KINDS], 2),
+        (["0.5,<LOD,<LOD", *LINES], 1),
+        (["a,b,c,label", *KINDS[:4], '1,2,3,"u', *KINDS], 6),
+        (["a,b,c,label", *KINDS[:4], '1,2,3,"u', *KINDS[:3], '1,2,3,v"', *KINDS], 6),
+    ],
+)
+def test_a_faulty_row_is_refused_with_its_line(lines, line, table):
+    with pytest.raises(UserError, match=f"line {line} "):
+        load_data(table(*lines))
+
+
+def test_rows_like_a_header_of_numbers_are_kept(table):
+    assert load_data(table("0,1,2", "2,1,1", "0,1,2", "1,0,0")).x.tolist() == [[2, 1, 1], [0, 1, 2], [1, 0, 0]]
+    assert load_data(table("name,400,410,420", *(f"s{i},{line}" for i, line in enumerate(LINES)))).columns[0] == "400"
+
+
+def test_missing_labels_are_no_class_and_two_spellings_are_one(table):
+    names = ["", "NA", "none", "é", unicodedata.normalize("NFD", "é"), "nan"] * 2
+    data = load_data(table("a,b,c,label", *map(",".join, zip(LINES, names))))
+    assert (data.classes, data.y[:6].tolist()) == (["none", "é"], [-1, -1, 0, 1, 1, -1])
+
+
+def test_pixels_go_by_their_names_and_counts_are_no_pixels(table):
+    random, x = np.random.default_rng(0), strokes(12, 8, 8)["x"]
+
+    def read(names, rows):
+        return load_data(table(",".join(names), *(",".join(map(str, row)) for row in rows)))
+
+    order = random.permutation(64)
+    assert np.array_equal(read([f"pixel{i}" for i in order], x.reshape(12, -1)[:, order]).x[:, 0], x)
+    assert np.array_equal(read([f"v{i}" for i in range(64)], x.reshape(12, -1)).x[:, 0], x)
+    assert read([f"gene{i}" for i in range(64)], random.poisson(2, (40, 64))).shape == (64,)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_measurements_find_their_files_however_those_are_written(seed, table):
+    random, files = np.random.default_rng(seed), [f"{'ab'[i % 2]}/{i}.png" for i in range(6)]
+    spell = [str, lambda name: name[2:], lambda name: name[2:-4], lambda name: "C:\\my\\" + name.replace("/", "\\")][
+        seed % 4
+    ]
+    lines = [f"{spell(files[i])},{['', 'NA', 'x', 'y', 'x', 'y'][i]},{i or ''}" for i in random.permutation(6)]
+    found = read_factors(table(f"{['file', 'name', 'id'][seed % 3]},site,size", *lines), files)
+    np.testing.assert_array_equal(found["size"], [np.nan, 1, 2, 3, 4, 5])
+    assert found["site"][2:].tolist() == list("xyxy")
+
+
+def test_files_of_one_name_are_told_apart_or_refused(table):
+    files = ["a/0.png", "b/0.png"]
+    assert read_factors(table("file,class,v", "0.png,b,2", "0.png,a,1"), files)["v"].tolist() == [1, 2]
+    for lines in (["0.png,2", "0.png,1"], ["0.png,2"], ["a/0.png,1", "c/0.png,2"]):
+        with pytest.raises(UserError, match="no row for"):
+            read_factors(table("file,v", *lines), files)

@@ -1,0 +1,173 @@
+"""What can be done with a trained run."""
+
+import csv
+import json
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+import ivae_da
+from ivae_da.figures import examples
+from tests.helpers import TINY, fit, strokes, vectors, write_pictures
+
+X = strokes(60, seed=1)["x"]
+KINDS = {
+    "vae": (strokes(60), {}),
+    "flow": (strokes(60), {"model": "flow"}),
+    "equivariant": (strokes(60), {"model": "equivariant", "latents": 8}),
+    "compass": (strokes(60), {"model": "equivariant", "policy": "rotate=180,translate=0.1", "latents": 5}),
+    "vectors": (vectors(), {}),
+}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def any_run(request):
+    data, settings = KINDS[request.param]
+    return fit(data, **{"steps": 30, **settings})
+
+
+def test_an_items_results_do_not_depend_on_what_is_read_with_it(any_run):
+    data = any_run.read()
+    for method in (any_run.reconstruct, any_run.log_likelihood, any_run.uncertainty):
+        np.testing.assert_allclose(method(data.only(torch.tensor([3]))), method()[3:4], rtol=2e-3, atol=1e-3)
+    assert any_run.uncertainty().shape == any_run.encode().shape
+    way = any_run.interpolate(data.x[0], data.x[1], 5)
+    np.testing.assert_allclose(way[[0, -1]], any_run.decode(any_run.encode()[:2]), atol=2e-3, rtol=1e-4)
+
+
+def test_the_module_is_encode_with_its_true_gradient(any_run):
+    module, items = any_run.module().train(), any_run.read().items(slice(4))
+    np.testing.assert_allclose(module(items).detach(), any_run.encode()[:4], atol=1e-4, rtol=1e-4)
+    module, items = module.double(), items.double().requires_grad_()
+    step = 1e-6 * torch.randn_like(items)
+    (gradient,) = torch.autograd.grad(module(items).sum(), items)
+    change = (module(items + step) - module(items - step)).sum().item() / 2
+    assert float((gradient * step).sum()) == pytest.approx(change, rel=1e-3)
+    assert any_run.encode().dtype == np.float32
+
+
+def test_an_export_loads_without_the_package(tmp_path):
+    for name, (data, settings) in KINDS.items():
+        run = fit(data, **settings)
+        run.export(tmp_path / f"{name}.pt2")
+        torch.save((run.read().items(slice(5)), torch.from_numpy(run.encode()[:5])), tmp_path / f"{name}.pt")
+    script = f"""
+import sys, torch
+sys.modules["ivae_da"] = sys.modules["pyro"] = None
+for name in {list(KINDS)}:
+    module, (x, z) = torch.export.load(name + ".pt2").module(), torch.load(name + ".pt")
+    for count in (1, 5):
+        torch.testing.assert_close(module(x[:count]), z[:count], atol=1e-4, rtol=1e-4)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("model", ["flow", "vae"])
+def test_the_likelihood_is_a_density_in_the_datas_units(model):
+    """A flow's integrates to 1, and a lower bound's to a little less."""
+    x = np.random.default_rng(0).normal(size=(600, 2)) @ [[3, 0.1], [1, -0.2]] + [100, 0]
+    run = fit(
+        x, model=model, condition="none", latents=2, steps=300, axes="principal", noise=0.3 if model == "vae" else None
+    )
+    sides = np.linspace(80, 120, 150), np.linspace(-1.5, 1.5, 150)
+    grid = np.stack(np.meshgrid(*sides), -1).reshape(-1, 2)
+    mass = np.exp(run.log_likelihood(grid)).sum() * math.prod(side[1] - side[0] for side in sides)
+    assert (0.99 if model == "flow" else 0.8) < mass < 1.01
+
+
+def test_a_vaes_uncertainty_is_the_spread_of_its_posteriors_draws():
+    run = fit(vectors(), steps=50)
+    model = run._representation
+    draws = model.model.posterior(run.prepare(vectors()["x"][:1])).rsample((20_000,))[:, 0]
+    np.testing.assert_allclose(run.uncertainty()[0], model.axes(draws).std(0).detach(), rtol=0.03)
+
+
+def test_strangers_are_unlikely_and_explained_worst(trained, tmp_path, monkeypatch):
+    run, mixed, drawn = ivae_da.load(trained), X.copy(), {}
+    mixed[[7, 30]] = np.roll(mixed[[7, 30]], 4, (1, 2))
+    assert set(run.log_likelihood(mixed).argsort()[:2]) == {7, 30}
+    original = examples.rows_figure
+    monkeypatch.setattr(examples, "rows_figure", lambda *given: drawn.update({given[2][:5]: given}) or original(*given))
+    assert all(path.exists() for path in run.draw_examples(tmp_path, mixed, latents=[1]))
+    assert {name.split()[1] for name in drawn["Worst"][1][:2]} == {"7", "30"}
+    along = run.encode(drawn["Real "][0][0])[:, 1]
+    np.testing.assert_allclose(
+        along, np.percentile(run.encode(mixed)[:, 1], examples.PERCENTILES, method="nearest"), atol=1e-3
+    )
+
+
+def test_the_commands(trained, strokes_file, tmp_path, cli, refused):
+    run = ivae_da.load(trained)
+    cli("encode", trained, "--uncertainty", "--log-likelihood", "--split", "test", "--out", tmp_path / "z.csv")
+    rows = list(csv.DictReader((tmp_path / "z.csv").open()))
+    np.testing.assert_allclose(
+        [float(row["log_likelihood"]) for row in rows], run.log_likelihood(split="test"), rtol=1e-5
+    )
+    np.testing.assert_allclose([float(row["sd_z2"]) for row in rows], run.uncertainty(split="test")[:, 1], rtol=1e-5)
+    cli("decode", trained, "--latents", tmp_path / "z.csv", "--out", tmp_path / "x.npy")
+    write_pictures(tmp_path, X[:1])
+    for out in ("x.png", "x.npy"):
+        cli("reconstruct", trained, "--out", tmp_path / out)
+    assert np.array_equal(np.load(tmp_path / "x.npy"), run.reconstruct())
+    for out in ("x.png", "x.npy"):
+        cli("interpolate", trained, tmp_path / "00.png", 5, "--steps", 4, "--out", tmp_path / out)
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), run.interpolate(X[0], run.read().x[5], 4), atol=1e-5)
+    assert "rows 0 to 299" in refused("interpolate", trained, 0, 300)
+    assert "input" in refused("interpolate", trained, tmp_path / "00.png", 5, "--out", tmp_path / "00.png")
+    assert len(cli("examples", trained, "--out", tmp_path).split()) == 2
+
+
+def test_the_estimator_works_in_a_search_over_a_pipeline():
+    data = strokes(90)
+    settings = {**TINY, "steps": 60, "image_size": 12}
+    pipeline = make_pipeline(ivae_da.Estimator(**settings), LogisticRegression())
+    search = GridSearchCV(pipeline, {"estimator__latents": [1, 4]}, cv=2, error_score="raise")
+    search.fit(data["x"].reshape(90, -1), data["y"])
+    best = search.best_estimator_[0]
+    assert search.best_score_ > 0.9 and best.run_.read().y is None
+    assert clone(best).get_params().items() >= {**settings, "latents": best.latents}.items()
+    assert best.inverse_transform(best.transform(X)).shape == (60, 1, 12, 12)
+    assert "Estimator" in search._repr_html_()
+    with pytest.raises(NotFittedError):
+        clone(best).transform(X)
+    with pytest.raises(ValueError, match="unknown setting"):
+        ivae_da.Estimator(latent=3)
+
+
+def test_the_estimator_keeps_feature_names():
+    frame = pd.DataFrame(vectors()["x"], columns=list("abcd"), index=np.arange(200) + 7)
+    estimator = ivae_da.Estimator(**TINY, condition="label").set_output(transform="pandas").fit(frame, vectors()["y"])
+    estimator.run_.name({1: "size"})
+    z = estimator.transform(frame[list("dcba")])
+    assert (list(z.columns), list(estimator.feature_names_in_), z.index[0]) == (["z1", "size", "z3"], list("abcd"), 7)
+    np.testing.assert_allclose(z, estimator.run_.encode())
+    assert estimator.score(frame) > estimator.score(frame.assign(a=frame["a"] + 4))
+
+
+def test_results_draw_themselves_and_have_short_reprs(trained):
+    run = ivae_da.load(trained)
+    run._checking.folder = None  # the fixture is shared
+    traversal, check = run.traverse(2), run.check(factors={"<b>": np.arange(300)})
+    assert traversal._repr_png_().startswith(b"\x89PNG") and "&lt;b&gt;" in check._repr_html_()
+    assert max(len(repr(each)) for each in (run, traversal, check, run.read())) < 100
+
+
+def test_the_notebook_goes_from_a_folder_to_named_latents(tmp_path, monkeypatch, no_figures):
+    cells = json.loads((Path(__file__).parents[2] / "examples" / "folder-to-latents.ipynb").read_text())["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    monkeypatch.chdir(tmp_path)
+    exec(code.replace("STEPS = 1000", "STEPS = 20"), scope := {})
+    assert "my factor" in ivae_da.load(scope["folder"]).names
+    assert Image.open(next(Path("digits").rglob("*.png"))).size == (28, 28)
