@@ -15,7 +15,7 @@ def main() -> None:
     parser = arguments(__doc__, "scaling")
     parser.add_argument("--data", default="sample", help="repeated to reach each count")
     args = parser.parse_args()
-    images, rows = ivae_da.load_data(args.data).x.numpy(), []
+    images, rows = ivae_da.load_data(args.data).x[:].numpy(), []
     for count in COUNTS:
         with tempfile.TemporaryDirectory() as name:
             path, run = Path(name, "digits.npy"), Path(name, "run")

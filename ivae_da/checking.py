@@ -84,7 +84,7 @@ class Checking:
     def _adviser(self, data: Dataset | None) -> Adviser:
         record = self.trained.record
         checked = (reachable_data(record), record.options) if data is None else (data.location, data.options)
-        return Adviser(self.trained, self.folder and self.folder.path, *checked)
+        return Adviser(self.trained, self.folder.path if self.folder else None, *checked)
 
     def _halves(self, data: Dataset | None) -> list[Trained]:
         """Both or none. With `data`, missing ones are trained: on the run's own data, or on this if that is gone."""

@@ -141,7 +141,7 @@ class Drawing:
             for i in traversal.latents
         ]
         data, note = self._shown_data(data)
-        items = summary.outcome and summary.outcome.items
+        items = summary.outcome.items if summary.outcome else None
         command, differences = repeat_command(trained.record, trained.steps, items)
         heading = Heading(
             name=trained.name,

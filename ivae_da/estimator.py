@@ -27,7 +27,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     def __init__(self, **settings: Any) -> None:
         for name in settings:
             require_choice("setting", name, PARAMETERS)
-        vars(self).update(dict.fromkeys(PARAMETERS), **settings)
+        self.__dict__.update(dict.fromkeys(PARAMETERS), **settings)
 
     # scikit-learn finds an estimator's parameters in its signature.
     __init__.__signature__ = Signature(  # type: ignore[attr-defined]
@@ -55,7 +55,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         self.run_ = api.fit(data, **settings)
         read = self.run_.read()
         self.n_features_in_ = int(np.prod(read.shape))
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if read.columns:
             self.feature_names_in_ = np.array(read.columns, object)
         return self

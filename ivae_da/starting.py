@@ -1,7 +1,6 @@
 """The three ways in which training starts: afresh, from a run's checkpoint, or from another run's weights."""
 
 from dataclasses import asdict, fields, replace
-from pathlib import Path
 from typing import Any
 
 from ivae_da.data import Dataset, Source, load_data
@@ -100,6 +99,6 @@ def fine_tuning_record(start: Trained, data: Dataset, chosen: Choices, own: dict
     return replace(
         record,
         config=replace(record.config, **exact),
-        init=start.folder and locate(Path(start.folder.path)),
+        init=locate(start.folder.path) if start.folder else None,
         ancestors=[*start.record.ancestors, start.digest],
     )

@@ -46,7 +46,7 @@ class Line:
     def cells(self) -> dict[str, str]:
         return {
             "model": number(self.value) + ("" if self.needed is None else f" of {self.needed}"),
-            "95% interval": " to ".join(map(number, self.interval or [None])),
+            "95% interval": " to ".join(map(number, self.interval)) if self.interval else "-",
             "items": number(self.items),
             "PCA": number(self.pca),
             "untrained": number(self.untrained),

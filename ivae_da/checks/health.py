@@ -47,8 +47,8 @@ def add(inquiry: Inquiry, check: Check) -> None:
             latent.status = "inactive"
         return
     problems = _shortcomings(errors, subject.data.is_images)
-    words = ["Poorly." if problems else "Yes.", _in_words(errors), *problems.values()]
-    check.summary = Answers("poorly" if problems else "yes", list(problems), " ".join(words))
+    sentences = ["Poorly." if problems else "Yes.", _in_words(errors), *problems.values()]
+    check.summary = Answers("poorly" if problems else "yes", list(problems), " ".join(sentences))
     if unlike:
         check.summary.problems.append("unlike_data")
         check.summary.training += f" But {check.data} is unlike the training data: {unlike}."

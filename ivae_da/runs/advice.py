@@ -32,6 +32,7 @@ class Adviser:
 
     def _steps(self, check: Check, problems: list[str]) -> Iterator[tuple[str, str]]:
         config = self.trained.record.config
+        changes: dict[str, Any]
         if "unlike_data" in problems:
             yield "Train on this data itself:", self._train({}, on_checked=True)
         if "overfitting" in problems:

@@ -149,7 +149,7 @@ def _claim(
             f"to train on from its weights, use --init {folder.path}"
         )
     stored = folder.read_record()
-    budget = {"steps": record.config.steps, "minutes": record.config.minutes}
+    budget: dict[str, Any] = {"steps": record.config.steps, "minutes": record.config.minutes}
     config = replace(stored.config, **budget)
     if config != stored.config:
         if state and earlier.is_spent(state, config):

@@ -70,14 +70,14 @@ def test_missing_labels_are_no_class_and_two_spellings_are_one(table):
 
 
 def test_pixels_go_by_their_names_and_counts_are_no_pixels(table):
-    random, x = np.random.default_rng(0), strokes(12, 8, 8)["x"]
+    random, x = np.random.default_rng(0), strokes(12, 16, 16)["x"]
 
     def read(names, rows):
         return load_data(table(",".join(names), *(",".join(map(str, row)) for row in rows)))
 
-    order = random.permutation(64)
+    order = random.permutation(256)
     assert np.array_equal(read([f"pixel{i}" for i in order], x.reshape(12, -1)[:, order]).x[:, 0], x)
-    assert np.array_equal(read([f"v{i}" for i in range(64)], x.reshape(12, -1)).x[:, 0], x)
+    assert np.array_equal(read([f"v{i}" for i in range(256)], x.reshape(12, -1)).x[:, 0], x)
     assert read([f"gene{i}" for i in range(64)], random.poisson(2, (40, 64))).shape == (64,)
 
 

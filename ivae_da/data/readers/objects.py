@@ -31,7 +31,7 @@ def read_dataset(dataset: Any, options: DataOptions) -> Records:
     """Each entry is an item, an (item, label) pair, or a mapping with the usual keys. It is read once, whole."""
     is_indexed = hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__")
     entries: Iterable[Any] = (dataset[i] for i in range(len(dataset))) if is_indexed else dataset
-    items, labels, notes = [], [], {}
+    items, labels, notes = [], [], set()
     for entry in entries:
         if isinstance(entry, Mapping) and not is_item(entry):
             roles = assign_roles({key: np.shape(value) for key, value in entry.items()}, options)
@@ -41,7 +41,7 @@ def read_dataset(dataset: Any, options: DataOptions) -> Records:
         if rest and np.size(as_array(rest[0])) == 1:
             labels.append(as_array(rest.pop(0)).item())
         if rest:
-            notes["each entry's parts other than its item and one label are ignored"] = None
+            notes.add("each entry's parts other than its item and one label are ignored")
         items.append(item)
         if hasattr(item, "nbytes"):
             check_bytes((len(items),), item.nbytes)
@@ -57,7 +57,7 @@ def read_items(items: list[Any], options: DataOptions) -> Records:
     if not items:
         raise UserError("it is empty; give at least one item")
     if not isinstance(items[0], Image.Image | Mapping | str | os.PathLike):
-        arrays = [as_array(item.tolist() if getattr(item, "dtype", None) == object else item) for item in items]  # noqa: E721
+        arrays = [as_array(item.tolist() if getattr(item, "dtype", None) == object else item) for item in items]
         return Records(as_array(arrays))
     records = stack_pictures([_opener(item, number) for number, item in enumerate(items)], options)
     if not all(isinstance(item, str | os.PathLike) for item in items):

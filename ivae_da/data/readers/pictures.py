@@ -56,7 +56,8 @@ def from_pillow(image: Image.Image) -> Picture:
         return Picture(np.asarray(image)[None])
     has_alpha = image.has_transparency_data
     mode = ("L" if image.mode in GREY_MODES else "RGB") + ("A" if has_alpha else "")
-    return Picture(np.atleast_3d(image if image.mode == mode else image.convert(mode)).transpose(2, 0, 1), has_alpha)
+    pixels = np.asarray(image if image.mode == mode else image.convert(mode))
+    return Picture(np.atleast_3d(pixels).transpose(2, 0, 1), has_alpha)
 
 
 def _require_small(pixels: int) -> None:

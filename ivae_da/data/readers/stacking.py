@@ -26,7 +26,7 @@ PAGE = "#"
 def stack_pictures(files: Sequence[tuple[str, Opener]], options: DataOptions, white: int = BYTE_WHITE) -> Records:
     """Each page of a file is an item, named FILE#PAGE. `sources` gives each item's place among the files."""
     images: list[np.ndarray] = []
-    records, names, sources, notes = Records(np.empty(0), channels_first=True), [], [], {}
+    records, names, sources, notes = Records(np.empty(0), channels_first=True), [], [], set()
     for place, (name, opener) in enumerate(tqdm(files, "reading images", unit=" files", delay=1, leave=False)):
         with _decoding(name):
             pages = [
@@ -37,8 +37,8 @@ def stack_pictures(files: Sequence[tuple[str, Opener]], options: DataOptions, wh
             names.append(name if len(pages) == 1 else f"{name}{PAGE}{page}")
             sources.append(place)
             if has_alpha and options.background is None:
-                notes["transparency shows white, or black behind white ink; choose with --background"] = None
-            notes[note] = None
+                notes.add("transparency shows white, or black behind white ink; choose with --background")
+            notes.add(note)
         check_bytes((max(len(files), len(images)), *images[-1].shape), images[-1].itemsize)
     kinds = {image.dtype for image in images}
     if np.dtype(np.float32) in kinds and len(kinds) > 1:
@@ -49,12 +49,12 @@ def stack_pictures(files: Sequence[tuple[str, Opener]], options: DataOptions, wh
         records.notes.append("8-bit files are scaled up to the 16 bits of the others")
         return records
     if len(images) > len(files):
-        notes[f"each page is an item, which makes {len(images):,} from {len(files):,} files"] = None
+        notes.add(f"each page is an item, which makes {len(images):,} from {len(files):,} files")
     records.x, records.file_names, records.sources = _stacked(images, names), names, sources
     if records.x.shape[1] == 3 and all((image == image[:1]).all() for image in records.x):
         records.x = records.x[:, :1]
-        notes["the three colours are equal everywhere, so the images are read as grey"] = None
-    records.notes += filter(None, notes)
+        notes.add("the three colours are equal everywhere, so the images are read as grey")
+    records.notes += sorted(notes - {""})
     return records
 
 
@@ -81,7 +81,7 @@ def _converted(picture: Picture, white: int, options: DataOptions, backgrounds: 
         raise UserError(f"it has {len(pixels)} channels, over the limit of {MAX_CHANNELS}")
     if is_bytes and white == BYTE_WHITE and not has_alpha and size == pixels.shape[1:]:
         return pixels
-    values = pixels.astype(np.float32)
+    values: np.ndarray = pixels.astype(np.float32)
     if not np.isfinite(values).all():
         raise UserError("it holds NaN or infinite pixels; remove or replace it")
     if is_bytes or has_alpha:
@@ -96,11 +96,11 @@ def _stacked(images: list[np.ndarray], names: list[str]) -> np.ndarray:
     """Grey pictures among colour ones become colour."""
     for what, values, remedy in (
         ("size", ["{}x{}".format(*image.shape[1:]) for image in images], "resize them with --image-size"),
-        ("channels", [len(image) for image in images], "save them all alike"),
+        ("channels", [str(len(image)) for image in images], "save them all alike"),
     ):
         (usual, _), *others = Counter(values).most_common()
-        if others and set(values) != {1, 3}:
-            odd, typical = (names[values.index(value)] for value in (others[0][0], usual))  # type: ignore[attr-defined]
+        if others and set(values) != {"1", "3"}:
+            odd, typical = (names[values.index(value)] for value in (others[0][0], usual))
             raise UserError(f"the images differ in {what}: {odd} is {others[0][0]}, but {typical} is {usual}; {remedy}")
     stack = np.empty((len(images), max(map(len, images)), *images[0].shape[1:]), images[0].dtype)
     for row, image in enumerate(images):
