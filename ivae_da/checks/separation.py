@@ -20,7 +20,7 @@ OUTLIER = 3.0
 def applies(inquiry: Inquiry) -> bool:
     subject = inquiry.subject
     prior = subject.trained.prior
-    return prior.family.has_scale and prior.size > 1 and subject.condition != "none" and len(inquiry.rows) >= MIN_PAIRS
+    return prior.family.has_scale and prior.size > 1 and subject.condition != "none"
 
 
 @torch.no_grad()
@@ -28,6 +28,10 @@ def add(inquiry: Inquiry, check: Check) -> None:
     axes = _prior_axes(inquiry.subject, inquiry.items[:PAIRS], check.latents)
     active = [latent for latent in check.latents if latent.status != "inactive"]
     if not any(latent.index in axes for latent in active):
+        return
+    if len(inquiry.rows) < MIN_PAIRS:
+        verdict = f"too few held-out items: {len(inquiry.rows)}, where it takes {MIN_PAIRS}"
+        check.lines.append(Line("separation", SECTION, "least gain in nats", verdict))
         return
     residuals, scales, locations = _residuals(inquiry.subject, inquiry.rows)
     # A lone latent has to be told from something.

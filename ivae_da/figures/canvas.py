@@ -17,6 +17,7 @@ from ivae_da.files import write_bytes
 DPI = 150
 TILE, MARGIN = 0.7, 0.2  # inches
 FORMATS = ("png", "pdf", "svg", "jpg")
+MAX_ACROSS = 4
 BAR_HEIGHT, MAX_BARS = 33, 32
 
 
@@ -25,13 +26,27 @@ def as_tiles(items: np.ndarray) -> np.ndarray:
     if items.ndim == 4 and items.shape[1] in (1, 3):
         return items
     if items.ndim == 4:
-        spaced = np.pad(items, [(0, 0)] * 3 + [(0, 1)], constant_values=0.12 * items.max())
-        return np.concatenate(spaced.transpose(1, 0, 2, 3), 2)[:, None, :, :-1]
+        return _side_by_side(items)
     values = (items - items.mean(0))[:, :MAX_BARS]
     heights = values / max(np.abs(values).max(), 1e-12)
     levels = np.linspace(1, -1, BAR_HEIGHT)[:, None]
     filled = (levels * heights[:, None] >= 0) & (np.abs(levels) <= np.abs(heights[:, None]))
     return filled.repeat(max(1, MAX_BARS // values.shape[1]), 2)[:, None].astype(np.float32)
+
+
+def _side_by_side(images: np.ndarray) -> np.ndarray:
+    """The channels as one grey picture, in lines of at most four, with a light edge that keeps items apart."""
+    count, channels, height, width = images.shape
+    down = -(-channels // MAX_ACROSS)
+    across, peak = -(-channels // down), images.max()
+    padded = np.pad(images, [(0, 0), (0, down * across - channels), (0, 1), (0, 1)], constant_values=0.25 * peak)
+    picture = (
+        padded.reshape(count, down, across, height + 1, width + 1)
+        .swapaxes(2, 3)
+        .reshape(count, 1, down * (height + 1), -1)
+    )
+    picture[..., -1, :] = picture[..., -1] = peak
+    return picture
 
 
 def mosaic(tiles: np.ndarray, gap: int = 1) -> np.ndarray:

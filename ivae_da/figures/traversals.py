@@ -23,7 +23,7 @@ STEPS = 9
 REACH = 2.0
 PER_SHEET = 4
 PANEL, RIGHT, ABOVE, BELOW = 4.0, 0.15, 0.36, 0.52  # a panel's width and margins, in inches
-TALLEST = 1.1  # times its width, for two panels above each other to fit a page
+PAGE = 10.6  # inches high
 CURVES, LEGEND = 8, 1.6
 MAX_TITLE = 48
 FAINTEST = 0.05  # a smaller difference is not scaled up to full brightness
@@ -55,11 +55,20 @@ class Traversal:
         return "<Traversal: {} latents, {} rows, {} steps>".format(*self.items.shape)
 
     def _repr_png_(self) -> bytes:
-        return canvas.png_bytes(canvas.tiled(self.on_one_page().pictures(), 2))
+        return canvas.png_bytes(canvas.tiled(self.on_one_page().pictures(), self._across))
 
     @property
     def is_vectors(self) -> bool:
         return self.items.ndim == 4
+
+    @property
+    def _across(self) -> int:
+        """Panels in a sheet's line. Channels that stand side by side need all of its width."""
+        return 2 if self.is_vectors or self.items.shape[3] in (1, 3) else 1
+
+    @property
+    def _panel_width(self) -> float:
+        return 2 * PANEL / self._across
 
     @property
     def steps(self) -> np.ndarray:
@@ -96,7 +105,8 @@ class Traversal:
     def on_one_page(self) -> "Traversal":
         """With as many rows, evenly spaced, as fit a sheet of one page."""
         rows, steps, _, height, width = self.tiles(0).shape
-        fitting = max(1, int(TALLEST * (steps + 1) * (width + 1) / (height + 1)))
+        tallest = PAGE * self._across / PER_SHEET - ABOVE - BELOW
+        fitting = max(1, int(tallest / self._panel_width * (steps + 1) * (width + 1) / (height + 1)))
         if self.rows_chosen or self.is_vectors or rows <= fitting:
             return self
         kept = evenly_spaced(rows, fitting)
@@ -106,17 +116,18 @@ class Traversal:
     def figure(self, positions: range) -> Figure:
         """The panels are placed by hand, since Matplotlib's layout engines take most of a second a sheet."""
         height, width, _ = self.grid(positions[0]).shape
-        left, right, tall = RIGHT + label_width(self.row_names), RIGHT, PANEL * min(height / width, 8)
+        across, wide = self._across, self._panel_width
+        left, right, tall = RIGHT + label_width(self.row_names), RIGHT, wide * min(height / width, 8)
         if self.columns:
             left, right, tall = 4 * RIGHT, LEGEND, 0.6 * PANEL
-        columns, rows = min(2, len(positions)), math.ceil(len(positions) / 2)
-        cell = np.array([left + PANEL + right, BELOW + tall + ABOVE])
+        columns, rows = min(across, len(positions)), math.ceil(len(positions) / across)
+        cell = np.array([left + wide + right, BELOW + tall + ABOVE])
         size = cell * (columns, rows)
         figure = Figure(figsize=tuple(size), dpi=canvas.DPI)
         labels = [f"{step:+g}".replace("+0", "0") if self._is_labelled(i) else "" for i, step in enumerate(self.steps)]
         for place, position in enumerate(positions):
-            corner = cell * (place % 2, rows - 1 - place // 2) + (left, BELOW)
-            axes = figure.add_axes((*(corner / size), PANEL / size[0], tall / size[1]))
+            corner = cell * (place % across, rows - 1 - place // across) + (left, BELOW)
+            axes = figure.add_axes((*(corner / size), wide / size[0], tall / size[1]))
             if self.columns:
                 draw_curves(axes, self.steps, self.column_changes(position))
             else:
@@ -160,7 +171,7 @@ class Traversal:
         else:
             whole = self.pictures()
             short = whole if page is self else page.pictures()
-            pictures = [*(canvas.tiled(short[sheet.start : sheet.stop], 2) for sheet in sheets), *whole]
+            pictures = [*(canvas.tiled(short[sheet.start : sheet.stop], self._across) for sheet in sheets), *whole]
             contents = list(map(canvas.png_bytes, pictures))
         names = [f"sheet-{i + 1}" for i in range(len(sheets))] + [f"latent-{i + 1:02d}" for i in self.latents]
         paths = [folder / f"{name}.{kind}" for name in names]

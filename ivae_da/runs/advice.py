@@ -44,7 +44,7 @@ class Adviser:
             return
         is_testable = not any(line.key.endswith(".strong") and line.value is None for line in check.lines)
         if check.with_status("untested", "mixes") and not check.disjoint and is_testable:
-            yield "Train two runs on halves, to see which of the other latents repeat:", self._repeat()
+            yield "Train two runs on halves, to see which latents repeat:", self._repeat()
         trusted = check.with_status("identified", "reproduces")
         if trusted:
             yield "Look at the latents that can be trusted:", self._traverse(trusted[:SHOWN])

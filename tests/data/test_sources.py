@@ -164,7 +164,7 @@ def test_five_channels_work_with_the_commands(model, tmp_path, cli, refused):
     data = ["--data", tmp_path / "x.npy"]
     cli("train", *data, "--out", tmp_path / "run", "--steps", 5, *TINY_FLAGS, "--latents", 6, "--model", model)
     cli("report", tmp_path / "run")
-    assert ivae_da.load(tmp_path / "run").traverse(1).tiles(0).shape[2:] == (1, 12, 5 * 13 - 1)
+    assert ivae_da.load(tmp_path / "run").traverse(1).tiles(0).shape[2:] == (1, 2 * 13, 3 * 13)
     cli("moments", *data, "--size", 1, "--out", tmp_path / "m.npz")
     assert "5 channels" in refused("train", *data, "--policy", "hue=0.1", "--out", tmp_path / "other")
 
