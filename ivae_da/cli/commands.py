@@ -41,6 +41,8 @@ def traverse(arguments: Namespace) -> None:
 def examples(arguments: Namespace) -> None:
     run = api.load(arguments.run)
     folder = arguments.out or Path(arguments.run, "figures")
+    for picture in ("examples.png", "worst-explained.png"):
+        outputs.require_output(folder / picture, (".png",), arguments.data, run.settings["data"])
     data = run.read(arguments.data, groups=None, **given(arguments, data_fields().keys() - {"groups"}))
     print(*run.draw_examples(folder, data, top=arguments.top, latents=arguments.latents), sep="\n")
 

@@ -7,13 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ivae_da.axes.fitted import ROWS
 from ivae_da.data import Dataset
+from ivae_da.data.limits import row_budget
 from ivae_da.identify.geometry import principal_axes
 from ivae_da.identify.pca import PCA
 from ivae_da.run import Run
-
-ROWS = 20_000
-VALUES_FITTED = 1 << 25
 
 
 @dataclass
@@ -60,4 +59,4 @@ class Coder:
 
 
 def training_items(data: Dataset) -> Tensor:
-    return data.items(data.pick("train", min(ROWS, max(256, VALUES_FITTED // data.x[0].numel()))))
+    return data.items(data.pick("train", row_budget(data.shape, ROWS)))

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ivae_da.checks.summary import TOP
-from ivae_da.comparison.coders import VALUES_FITTED, Coder
+from ivae_da.comparison.coders import Coder
 from ivae_da.comparison.judge import trained_judge
 from ivae_da.data import Dataset, as_float
+from ivae_da.data.limits import row_budget
 from ivae_da.identify import disentanglement
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
 from ivae_da.models.defaults import picture_kind
@@ -26,7 +27,7 @@ class Scorer:
 
     def __init__(self, data: Dataset, folder: Path, scored: Dataset | None = None) -> None:
         self.training, self.folder, self.data = data, folder, data if scored is None else scored
-        most = min(MAX_ITEMS, max(2000, VALUES_FITTED // data.x[0].numel()))
+        most = max(2000, row_budget(data.shape, MAX_ITEMS))
         self.rows = self.data.pick("test" if scored is None else "all", most)
         self.items = self.data.items(self.rows)
         self.labels = None if self.data.y is None else self.data.y[self.rows]

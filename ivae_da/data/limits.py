@@ -13,7 +13,7 @@ MIN_SIDE, MAX_SIDE = 8, 128
 MAX_CHANNELS = 16
 MAX_VECTOR_SIZE = 4096
 MAX_FILE_PIXELS = 80_000_000
-CHUNK_VALUES = 1 << 22
+CHUNK_VALUES, BUDGET_VALUES = 1 << 22, 1 << 25
 
 
 def check_bytes(shape: Sequence[int], item_bytes: int) -> None:
@@ -37,6 +37,11 @@ def check_sides(height: int, width: int) -> None:
             f"images are {height}x{width}, and the limits are {MIN_SIDE} to {MAX_SIDE} pixels a side; "
             "resize them with --image-size"
         )
+
+
+def row_budget(item_shape: Sequence[int], most: int) -> int:
+    """How many items to hold as floats at once."""
+    return min(most, max(256, BUDGET_VALUES // math.prod(item_shape)))
 
 
 def chunk_rows(item_shape: Sequence[int]) -> int:

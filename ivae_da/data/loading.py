@@ -106,7 +106,7 @@ def _read_object(source: Any, options: DataOptions) -> Records:
         return Records(arrays.as_array(source))
     if not hasattr(source, "__iter__") and not (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
         raise UserError(f"a {type(source).__name__} is no data; give a path, an array, images or a table")
-    return objects.read_dataset(source, options)
+    return objects.read_items(source, options)
 
 
 def with_labels(data: Dataset, y: ArrayLike) -> Dataset:

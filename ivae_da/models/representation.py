@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ivae_da.augment.pose import Pose
 from ivae_da.data import as_float
+from ivae_da.data.limits import row_budget
 from ivae_da.data.scaling import Scaling
 from ivae_da.data.stored import Items
 from ivae_da.errors import UserError
@@ -14,7 +15,6 @@ from ivae_da.models.base import Model
 from ivae_da.priors.conditional import Prior, RefittedPrior
 
 VALUES_AT_ONCE = 1 << 20
-VALUES_BUDGET = 1 << 25
 
 
 class Axes(nn.Module):
@@ -78,8 +78,7 @@ class Representation(nn.Module):
         return self.axes(nn.functional.pad(self.prior.to_raw(z), (0, self.model.latents - self.prior.size)))
 
     def row_budget(self, most: int) -> int:
-        """How many items to hold as floats at once."""
-        return min(most, max(256, VALUES_BUDGET // torch.Size(self.shape).numel()))
+        return row_budget(self.shape, most)
 
     def prepare(self, items: Tensor) -> Tensor:
         """Stored items as the model takes them."""

@@ -77,6 +77,11 @@ def test_splits_are_read_under_their_usual_names(keys, tmp_path):
     assert np.array_equal(data.x[:, 0], X) and np.array_equal(data.y, Y) and data.test.tolist() == list(range(30, 40))
 
 
+def test_a_split_may_lack_labels_and_an_alias_may_mean_something_else():
+    assert load_data({"x": X[:30], "y": Y[:30], "x_test": X[30:]}).y[28:32].tolist() == [0, 1, -1, -1]
+    assert "unused keys: labels, target" in load_data({"x": X, "labels": ["up", "down"], "target": X}).describe()
+
+
 def test_dsprites_own_file_gives_its_factors_and_keeps_its_pickle_shut(tmp_path):
     factors = np.column_stack([np.ones(40), np.random.default_rng(0).random((40, 5))])
     np.savez(tmp_path / "d.npz", imgs=(X > 99).view(np.uint8), latents_values=factors, metadata=np.array({"a": 1}))

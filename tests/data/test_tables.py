@@ -28,6 +28,7 @@ def table(tmp_path):
         ([",a,b,c", *(f"AAC{i}-1,{line}" for i, line in enumerate(LINES))], "no labels"),
         (["cell,a,b,c", *(f"AAC{i}-1,{line}" for i, line in enumerate(LINES))], "no labels"),
         (["a,b,c,label", "mm,mm,s,", *KINDS], "line 2 is taken as units"),
+        (["a,b,c,label", "-,kg,-,-", *KINDS], "line 2 is taken as units"),
         (["a,b,c", "[m],[s],[kg]", *LINES], "line 2 is taken as units"),
         (["Made by,the,lab", "a,b,c", *LINES], "1 title lines"),
         (["# a,b,c", *LINES], "12 vectors"),

@@ -1,6 +1,6 @@
 """Any container of named arrays, in memory or in a file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 
 from ivae_da.data.labels import as_text
 from ivae_da.data.limits import check_bytes
-from ivae_da.data.readers.keys import Roles, Shapes, assign_roles
+from ivae_da.data.readers.keys import Shapes, assign_roles
 from ivae_da.data.records import Records
 from ivae_da.data.stored import OnDisk
 from ivae_da.errors import UserError
@@ -31,7 +31,10 @@ def as_array(values: Any) -> np.ndarray:
 
 
 def read_mapping(arrays: Mapping[str, Any], options: DataOptions) -> Records:
-    shapes = {str(key): tuple(getattr(value, "shape", ())) for key, value in arrays.items()}
+    shapes = {
+        str(key): tuple(getattr(value, "shape", [len(value)] if isinstance(value, Sized) else []))
+        for key, value in arrays.items()
+    }
     return read_container(shapes, lambda key, _: as_array(arrays[key]), options)
 
 
@@ -43,13 +46,23 @@ def read_container(shapes: Shapes, fetch: Fetch, options: DataOptions) -> Record
     used = set(roles["x"].values())
 
     def joined(role: str) -> Any:
-        keys = _keys_for(roles, role, splits)
-        used.update(keys)
-        parts = [fetch(key, role) for key in keys]
-        for key, part, split in zip(keys, parts, splits) if len(keys) > 1 else []:
+        keys = roles.get(role, {})
+        if "" in keys and ("" not in splits or role == "z_names"):  # one for all the splits
+            used.add(keys[""])
+            return fetch(keys[""], role)
+        parts = {split: fetch(keys[split], role) for split in splits if split in keys}
+        used.update(keys[split] for split in parts)
+        for split in splits if parts and len(splits) > 1 else []:
+            part, items_key = parts.get(split), roles["x"][split]
+            if part is None and role == "y" and all(each.size == len(each) for each in parts.values()):
+                continue
+            if part is None:
+                raise UserError(f"{items_key} has no {role}; give one for every split, or choose arrays with --keys")
             if part.shape[:1] != items[split].shape[:1]:
-                raise UserError(f"{key} has shape {part.shape}, but {roles['x'][split]} has {items[split].shape}")
-        return _concatenated(dict(zip(keys, parts))) if parts else None
+                raise UserError(f"{keys[split]} has shape {part.shape}, but {items_key} has {items[split].shape}")
+        if 0 < len(parts) < len(splits):  # a split without labels
+            return np.concatenate([parts.get(split, np.full(len(items[split]), None)).ravel() for split in splits])
+        return _concatenated({keys[split]: part for split, part in parts.items()}) if parts else None
 
     x = _concatenated({roles["x"][split]: part for split, part in items.items()})
     records = Records(x, joined("y"), a=joined("a"), z=joined("z"), groups=joined("groups"))
@@ -65,19 +78,6 @@ def read_container(shapes: Shapes, fetch: Fetch, options: DataOptions) -> Record
     if unused := [key for key in shapes if key not in used]:
         records.notes.append(f"unused keys: {', '.join(unused)}; give one a role with --keys")
     return records
-
-
-def _keys_for(roles: Roles, role: str, splits: list[str]) -> list[str]:
-    """One for each split of the items, or one for them all, or none."""
-    keys = roles.get(role, {})
-    if all(split in keys for split in splits):
-        return [keys[split] for split in splits]
-    if "" in keys and ("" not in splits or role == "z_names"):
-        return [keys[""]]
-    if lacking := [split for split in splits if split not in keys and keys.keys() & set(splits)]:
-        name = role if role != "groups" else next(iter(keys.values()))
-        raise UserError(f"{name}_{lacking[0] or 'train'} is missing; give {name} for every split or for none")
-    return []
 
 
 def _concatenated(parts: dict[str, Any]) -> Any:

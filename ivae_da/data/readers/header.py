@@ -56,7 +56,7 @@ def _is_header_of_numbers(cells: list[str], known: Collection[str]) -> bool:
 
 def _is_faulty_data(cells: list[str]) -> bool:
     """Such a row stays in the table, to be refused with its line."""
-    is_blank = 2 * sum(cell.lower() in MISSING - {""} for cell in cells) > len(cells)
+    is_blank = 2 * sum(cell.lower() in MISSING - {"", "-"} for cell in cells) > len(cells)
     has_fraction = any(is_number(cell) and not cell.isdigit() for cell in cells) and len(cells) > 2
     return is_blank or has_fraction or sum(cell.startswith(("<", ">")) for cell in cells) > len(cells) / 2
 

@@ -21,8 +21,8 @@ SPLITS = {"train": "train|training", "val": "val|valid|validation", "test": "tes
 DOMINANCE = 4  # the one large array has this many times the values of any other
 
 
-def assign_roles(shapes: Shapes, options: DataOptions) -> Roles:
-    """By --keys, else by the usual names, else by one array being much the largest."""
+def assign_roles(shapes: Shapes, options: DataOptions, per_item: bool = False) -> Roles:
+    """By --keys, else by the usual names, else by size. With `per_item`, the shapes are those of one item."""
     given = options.chosen_keys
     wanted = {**ALIASES, **({"groups": (options.groups,)} if options.groups else {})}
     roles: Roles = {}
@@ -36,8 +36,21 @@ def assign_roles(shapes: Shapes, options: DataOptions) -> Roles:
             raise UserError(f"it has no key {given[role]!r}; it has {_listed(shapes)}")
     if not roles.get("x"):
         roles["x"] = {"": _largest(shapes)}
-    taken = set(roles["x"].values())
-    return {role: keys for role, keys in roles.items() if keys and (role == "x" or not taken & set(keys.values()))}
+    items = roles["x"].values()
+    lengths = {side for key in items for side in (*shapes[key][:1], *shapes[key][-1:])}
+
+    def fits(role: str, key: str) -> bool:
+        """A key that is only an alias may mean something else, such as the names of the classes."""
+        is_alias = role not in given and any(alias in key.lower() for alias in ALIASES.get(role, ())[1:])
+        return key not in items and (
+            per_item or not is_alias or (len(shapes[key]) <= 2 and bool(lengths & set(shapes[key])))
+        )
+
+    return {
+        role: keys
+        for role, keys in roles.items()
+        if role == "x" or (keys and all(fits(role, key) for key in keys.values()))
+    }
 
 
 def _in_splits(shapes: Shapes, name: str) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from ivae_da.data.limits import check_bytes
 from ivae_da.data.readers import pictures
 from ivae_da.data.readers.arrays import as_array
 from ivae_da.data.readers.keys import assign_roles
-from ivae_da.data.readers.stacking import Opener, stack_pictures
+from ivae_da.data.readers.stacking import stack_pictures
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.files import readable
@@ -27,49 +28,63 @@ def is_item(value: Any) -> bool:
     return is_file or isinstance(value, Image.Image | np.ndarray | Tensor)
 
 
-def read_dataset(dataset: Any, options: DataOptions) -> Records:
-    """Each entry is an item, an (item, label) pair, or a mapping with the usual keys. It is read once, whole."""
-    is_indexed = hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__")
-    entries: Iterable[Any] = (dataset[i] for i in range(len(dataset))) if is_indexed else dataset
-    items, labels, notes = [], [], set()
-    for entry in entries:
+class _Entries:
+    """The items of a set whose entries are items, (item, label) pairs or mappings. It notes each label on the way."""
+
+    def __init__(self, dataset: Any, options: DataOptions) -> None:
+        self.entries, self.options = list(dataset) if hasattr(dataset, "__iter__") else dataset, options
+        self.labels: dict[int, Any] = {}
+        self.has_more = False
+
+    def item(self, place: int) -> Any:
+        entry = self.entries[place]
         if isinstance(entry, Mapping) and not is_item(entry):
-            roles = assign_roles({key: np.shape(value) for key, value in entry.items()}, options)
+            roles = assign_roles({key: np.shape(value) for key, value in entry.items()}, self.options, per_item=True)
+            self.has_more |= len(entry) > len(roles.keys() & {"x", "y"})
             entry = tuple(entry[roles[role][""]] for role in ("x", "y") if role in roles)
-        is_pair = isinstance(entry, tuple | list) and bool(entry) and (is_item(entry[0]) or isinstance(entry[0], str))
+        is_pair = isinstance(entry, tuple | list) and bool(entry) and (is_item(entry[0]) or _is_path(entry[0]))
         item, *rest = entry if is_pair else [entry]
-        if rest and np.size(as_array(rest[0])) == 1:
-            labels.append(as_array(rest.pop(0)).item())
-        if rest:
-            notes.add("each entry's parts other than its item and one label are ignored")
-        items.append(item)
-        if hasattr(item, "nbytes"):
-            check_bytes((len(items),), item.nbytes)
-    records = read_items(items, options)
-    records.y = np.array(labels) if len(labels) == len(items) else None
+        if rest and as_array(rest[0]).size == 1:
+            self.labels[place] = as_array(rest.pop(0)).item()
+        self.has_more |= bool(rest)
+        return item
+
+
+def read_items(dataset: Any, options: DataOptions) -> Records:
+    """Each image is brought to its size as it comes, so large ones are never all in memory."""
+    entries = _Entries(dataset, options)
+    if not (places := range(len(entries.entries))):
+        raise UserError("it is empty; give at least one item")
+    first = entries.item(0)
+    if _is_path(first):
+        paths = [readable(str(entries.item(place))) for place in places]
+        records = stack_pictures([(path, partial(_pictures, entries, i)) for i, path in enumerate(paths)], options)
+    elif isinstance(first, Image.Image | Mapping):
+        records = stack_pictures([(f"item {i}", partial(_pictures, entries, i)) for i in places], options)
+        records.file_names = None
+    else:
+        check_bytes((len(places),), as_array(first).nbytes)
+        arrays = (as_array(entries.item(place)) for place in places)
+        records = Records(as_array([array.tolist() if array.dtype == object else array for array in arrays]))
+    if len(entries.labels) == len(places):
+        records.y = np.array([entries.labels[place] for place in records.sources or places])
     if isinstance(classes := getattr(dataset, "classes", None), list):  # as torchvision's sets have
         records.label_names = dict(enumerate(map(str, classes)))
-    records.notes += notes
+    if entries.has_more:
+        records.notes.append("each entry's parts other than its item and one label are ignored")
     return records
 
 
-def read_items(items: list[Any], options: DataOptions) -> Records:
-    if not items:
-        raise UserError("it is empty; give at least one item")
-    if not isinstance(items[0], Image.Image | Mapping | str | os.PathLike):
-        arrays = [as_array(item.tolist() if getattr(item, "dtype", None) == object else item) for item in items]
-        return Records(as_array(arrays))
-    records = stack_pictures([_opener(item, number) for number, item in enumerate(items)], options)
-    if not all(isinstance(item, str | os.PathLike) for item in items):
-        records.file_names = None
-    return records
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
 
 
-def _opener(item: Any, number: int) -> tuple[str, Opener]:
-    if isinstance(item, str | os.PathLike):
-        return readable(os.fspath(item)), lambda: pictures.from_path(Path(item).expanduser())
+def _pictures(entries: _Entries, place: int) -> Iterable[pictures.Picture]:
+    item = entries.item(place)
+    if _is_path(item):
+        return pictures.from_path(Path(item).expanduser())
     if isinstance(item, Image.Image):
-        return f"image {number}", lambda: [pictures.from_pillow(item)]
+        return [pictures.from_pillow(item)]
     if is_item(item) and isinstance(item, Mapping):
-        return f"image {number}", lambda: pictures.from_file(io.BytesIO(item["bytes"]))
-    raise UserError(f"item {number} is a {type(item).__name__}, among images or paths; give items of one kind")
+        return pictures.from_file(io.BytesIO(item["bytes"]))
+    raise UserError(f"it is a {type(item).__name__}, among images or paths; give items of one kind")
