@@ -131,12 +131,12 @@ def _finished(trained: Trained, record: RunRecord, data: Source | None, quiet: b
     assert trained.folder is not None
     folder, stored = trained.folder, trained.record
     lacks_figures = not (folder.figures / "sheet-1.png").exists()
-    if data is not None or record.options != stored.options or lacks_figures:
-        trained.data = starting.resumed_data(record, data)
-        trained.record = replace(record, config=stored.config)
+    with folder.locked():
+        if data is not None or record.options != stored.options or lacks_figures:
+            trained.data = starting.resumed_data(record, data)
+            trained.record = replace(record, config=stored.config)
         if trained.record != stored:
-            with folder.locked():
-                folder.write_record(trained.record)
+            folder.write_record(trained.record)
     run = Run(trained)
     if lacks_figures:
         run.draw_figures(folder.figures)

@@ -7,7 +7,7 @@ import pickle
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ class RunFolder:
         self.weights = self.path / "weights.safetensors"
         self.checkpoint = self.path / "resume.pt"
         self.check = self.path / "check.json"
+        self.timing = self.path / "timing.json"  # apart from the weights, which repeat bit for bit
         self.names = self.path / "names.json"
         self.halves = self.path / "halves"
         self.earlier = self.path / "earlier"
@@ -125,9 +126,11 @@ class RunFolder:
         about = {
             "row_names": summary.row_names,
             "factors": list(map(asdict, summary.factors)),
-            "outcome": summary.outcome and asdict(summary.outcome),
+            "outcome": summary.outcome and asdict(replace(summary.outcome, seconds=None)),
             "sha256": digest(tensors),
         }
+        if summary.outcome and summary.outcome.seconds is not None:
+            write_json(self.timing, {"seconds": summary.outcome.seconds})
         write_bytes(self.weights, safetensors.torch.save(tensors, {"about": json.dumps(about)}))
 
     def read_weights(self, representation: Representation) -> Summary:
@@ -148,12 +151,16 @@ class RunFolder:
             for name, stored in STORED_AS.items():
                 kept[name] = kept.pop(stored)
             representation.load_state_dict(tensors)
-            return Summary(
+            summary = Summary(
                 **kept,
                 row_names=about["row_names"],
                 factors=[FactorMatch(**match) for match in about["factors"]],
                 outcome=Outcome(**about["outcome"]) if about.get("outcome") else None,
             )
+        if summary.outcome and self.timing.exists():
+            with self._reading(self.timing):
+                summary.outcome.seconds = float(json.loads(self.timing.read_bytes())["seconds"])
+        return summary
 
     def write_names(self, names: dict[int, str]) -> None:
         write_json(self.names, {str(latent): name for latent, name in names.items()})

@@ -66,7 +66,7 @@ def with_nan():
         ({"x": X, "y": np.arange(3)}, r"y has shape \(3,\)"),
         ({"x": X, "a": X[:, :8]}, "a has shape"),
         ({"x_train": X, "x_test": X[:, :8]}, "x_test has"),
-        ({"x_train": X, "x_test": X, "y_train": np.arange(40)}, "y_test is missing"),
+        ({"x_train": X, "x_test": X, "a_train": X}, "x_test has no a"),
         ({"pictures": X, "more": X}, "name the items x"),
     ],
 )
