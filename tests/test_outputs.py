@@ -61,7 +61,7 @@ def test_later_checks_lose_nothing_and_name_their_data(cli):
     for name, seed in (("own", 0), ("other", 1)):
         np.save(f"{name}.npy", strokes(100, seed=seed)["x"])
     for seed, folder in enumerate(["run", "first/peer", "second/peer"]):
-        fit("own.npy", seed=seed).save(folder)
+        fit("own.npy", seed=seed, steps=200, width=64).save(folder)
     np.savetxt("age.csv", ivae_da.load("run").encode()[:, 1], header="age", comments="")
     first = json.loads(cli("check", "run", "--against", "first/peer", "--json"))
     cli("check", "run", "--factors", "age.csv")
