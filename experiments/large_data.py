@@ -1,5 +1,6 @@
 """On Linux: private memory and speed on a generated file that is read in place, and on many small files."""
 
+import os
 import re
 import subprocess
 import sys
@@ -83,6 +84,7 @@ def main() -> None:
     for name, count in counts.items() if args.files else []:
         with tempfile.TemporaryDirectory(dir=args.out) as folder:
             write(Path(folder, name), block, count, chunked=name.startswith("chunked"))
+            os.sync()  # or the writing would compete with the training
             rows.append(row(Path(folder, name), commands=name in args.files))
     print_table(["Data", "views a second", "train", "resume", "check", "encode"], rows)
     with tempfile.TemporaryDirectory(dir=args.out) as folder:
