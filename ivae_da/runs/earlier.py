@@ -37,7 +37,13 @@ def retire(folder: RunFolder) -> Path | None:
     """Move all that describes the present weights to their copy, before new weights replace them."""
     if (copy := kept_copy(folder)) is None:
         return None
-    for path in (*folder.path.glob("check*.json"), folder.names, folder.timing, folder.halves, folder.path / "report.html"):
+    for path in (
+        *folder.path.glob("check*.json"),
+        folder.names,
+        folder.timing,
+        folder.halves,
+        folder.path / "report.html",
+    ):
         if path.exists():
             shutil.rmtree(copy.path / path.name, ignore_errors=True)
             path.replace(copy.path / path.name)
