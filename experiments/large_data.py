@@ -6,17 +6,23 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import h5py
 import numpy as np
+import torch
 from PIL import Image
 
 import ivae_da
 from experiments.common import arguments, print_table
+from ivae_da.augment.pairs import Pairs
+from ivae_da.models.resolving import resolve
+from ivae_da.training.processes import ProcessGroup
+from ivae_da.training.trainer import Trainer
 
 BLOCK = 20_000
-STEPS = 400
+STEPS, ROUNDS, ROUND_STEPS = 400, 10, 20
 
 
 def measured(*words: object) -> tuple[float, float]:
@@ -44,19 +50,26 @@ def write(path: Path, block: np.ndarray, count: int, chunked: bool) -> None:
         array[start : start + BLOCK] = block[: count - start]
 
 
-def row(path: Path, commands: bool) -> list[object]:
+def rates(path: Path, block: np.ndarray) -> list[float]:
+    """Views a second from the file and from memory, as medians of rounds that take turns."""
+    trainers = []
+    for data in map(ivae_da.load_data, (path, np.tile(block, (10, 1, 1, 1)))):
+        builder = resolve({}, data)
+        pairs = Pairs(data, builder.policy)
+        trainers.append(Trainer(builder.build(data), pairs, builder.settings, ProcessGroup(), torch.device("cpu")))
+    seconds = [[timeit.timeit(trainer.advance, number=ROUND_STEPS) for trainer in trainers] for _ in range(ROUNDS)]
+    return (ROUND_STEPS * builder.settings.batch_size / np.median(seconds, 0)).tolist()
+
+
+def usages(path: Path) -> list[str]:
     run = path.with_suffix(".run")
-    usages = [measured("train", "--data", path, "--steps", STEPS, "--out", run)]
-    trained = ivae_da.load(run)
-    assert trained.outcome and trained.outcome.seconds
-    rate = STEPS * trained.settings["batch_size"] / trained.outcome.seconds
-    if commands:
-        usages.append(measured("train", "--out", run, "--resume", "--steps", STEPS + 50))
-        usages.append(measured("check", run))
-        usages.append(measured("encode", run, "--out", run / "z.npy"))
-    path.unlink()
-    cells = [f"{seconds:.0f} s, {size:.2f} GB" for seconds, size in usages]
-    return [path.name, round(rate), *cells, *["-"] * (4 - len(cells))]
+    found = [
+        measured("train", "--data", path, "--steps", STEPS, "--out", run),
+        measured("train", "--out", run, "--resume", "--steps", STEPS + 50),
+        measured("check", run),
+        measured("encode", run, "--out", run / "z.npy"),
+    ]
+    return [f"{seconds:.0f} s, {size:.2f} GB" for seconds, size in found]
 
 
 def folder_seconds(folder: Path, block: np.ndarray, counts: list[int]) -> list[list[object]]:
@@ -74,19 +87,19 @@ def main() -> None:
     parser = arguments(__doc__, "large-data")
     parser.add_argument("--gigabytes", type=float, default=8)
     parser.add_argument("--side", type=int, default=64)
-    parser.add_argument("--files", nargs="*", default=["large.npy", "large.h5", "chunked.h5"])
+    parser.add_argument("--files", nargs="*", default=["large.npy", "chunked.h5"])
     parser.add_argument("--pngs", nargs="*", type=int, default=[25_000, 100_000])
     args = parser.parse_args()
     block = np.resize(ivae_da.load_data("sample", image_size=args.side).x[:].numpy(), (BLOCK, 1, args.side, args.side))
     args.out.mkdir(parents=True, exist_ok=True)
-    counts = {"in-memory.npy": 10 * BLOCK, **dict.fromkeys(args.files, int(args.gigabytes * 1e9) // args.side**2)}
     rows = []
-    for name, count in counts.items() if args.files else []:
+    for name in args.files:
         with tempfile.TemporaryDirectory(dir=args.out) as folder:
-            write(Path(folder, name), block, count, chunked=name.startswith("chunked"))
+            path = Path(folder, name)
+            write(path, block, int(args.gigabytes * 1e9) // args.side**2, chunked=name.startswith("chunked"))
             os.sync()  # or the writing would compete with the training
-            rows.append(row(Path(folder, name), commands=name in args.files))
-    print_table(["Data", "views a second", "train", "resume", "check", "encode"], rows)
+            rows.append([name, *map(round, rates(path, block)), *usages(path)])
+    print_table(["Data", "views a second", "from memory", "train", "resume", "check", "encode"], rows)
     with tempfile.TemporaryDirectory(dir=args.out) as folder:
         print_table(
             ["PNG files", "seconds"], folder_seconds(Path(folder), ivae_da.load_data("sample").x[:].numpy(), args.pngs)
