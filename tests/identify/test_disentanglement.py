@@ -73,7 +73,11 @@ def test_arrays_that_cannot_be_scored_are_refused(name, factors):
 
 def test_check_reports_them_under_the_datas_names():
     data = strokes(1000)
-    run = fit({**data, "z": np.column_stack([data["y"], np.arange(1000) % 3]), "z_names": ["lying", "luck"]}, steps=100)
+    run = fit(
+        {**data, "z": np.column_stack([data["y"], np.arange(1000) % 3]), "z_names": ["lying", "luck"]},
+        steps=200,
+        width=64,
+    )
     check = run.check()
     assert check["mig"].value == identify.mig(run.encode(split="test"), run.read().z[run.read().test, 0])
     assert all(check[key].pca is not None for key in ("dci", "sap", "factor_vae_score", "rank_mcc"))
