@@ -53,10 +53,13 @@ def write(path: Path, block: np.ndarray, count: int, chunked: bool) -> None:
 def rates(path: Path, block: np.ndarray) -> list[float]:
     """Views a second from the file and from memory, as medians of rounds that take turns."""
     trainers = []
-    for data in map(ivae_da.load_data, (path, np.tile(block, (10, 1, 1, 1)))):
+    for data in (ivae_da.load_data(path), ivae_da.load_data(np.tile(block, (10, 1, 1, 1)))):
         builder = resolve({}, data)
         pairs = Pairs(data, builder.policy)
         trainers.append(Trainer(builder.build(data), pairs, builder.settings, ProcessGroup(), torch.device("cpu")))
+    with path.open("rb") as file:  # the system may have dropped some of it from the cache by now
+        while file.read(1 << 24):
+            pass
     seconds = [[timeit.timeit(trainer.advance, number=ROUND_STEPS) for trainer in trainers] for _ in range(ROUNDS)]
     return (ROUND_STEPS * builder.settings.batch_size / np.median(seconds, 0)).tolist()
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ivae_da.data import limits
+from ivae_da.errors import UserError
 
 SAMPLE_BYTES, SAMPLE_ROWS = 1 << 26, 4096
 
@@ -58,8 +60,18 @@ class OnDisk:
 
 
 def _scattered(part: Any, rows: np.ndarray) -> np.ndarray:
-    # h5py's own indexing by a list visits every chunk between the first row and the last.
-    return part[rows] if isinstance(part, np.ndarray) else np.stack([part[row] for row in rows.tolist()])
+    if not isinstance(part, np.ndarray):  # h5py's own indexing by a list visits every chunk between the rows
+        return np.stack([part[row] for row in rows.tolist()])
+    if not isinstance(part, np.memmap) or not part.flags.c_contiguous:
+        return part[rows]
+    # Through the map, each row would cost a page fault, and one that is not cached would fetch its neighbours too.
+    items = np.empty((len(rows), *part.shape[1:]), part.dtype)
+    with Path(str(part.filename)).open("rb", buffering=0) as file:
+        for row, item in zip(rows.tolist(), items.reshape(len(rows), -1).view(np.uint8)):
+            file.seek(part.offset + row * item.size)
+            if file.readinto(item.data) != item.size:
+                raise UserError(f"{part.filename} has been cut short since it was opened; restore it")
+    return items
 
 
 @dataclass

@@ -17,7 +17,8 @@ from ivae_da.settings.data import DataOptions
 def open_datasets(path: Path) -> dict[str, Any]:
     """The file stays open for as long as any of them is kept."""
     h5py, found = library("h5py", "hdf5"), {}
-    h5py.File(path, "r", locking=False).visititems(lambda key, node: found.update({key: node}))
+    # Batches are random, so a cache of chunks would only make each read larger.
+    h5py.File(path, "r", locking=False, rdcc_nbytes=0).visititems(lambda key, node: found.update({key: node}))
     return {key: node for key, node in found.items() if isinstance(node, h5py.Dataset) and node.shape is not None}
 
 
