@@ -81,6 +81,6 @@ def _through_halves(ours: Tensor, first: Tensor, second: Tensor) -> Agreement:
 
 
 def _blended(agreement: Agreement, place: int) -> list[int]:
-    """The latents that, more than in this run itself, go with this one's match in the other."""
+    """This run's latents that correlate with this one's match in the other run."""
     match = agreement.matches[place]
     return [] if match < 0 else np.flatnonzero(abs(agreement.correlation[:, match]) >= BLENDS).tolist()

@@ -85,7 +85,9 @@ class Dataset:
 
     def label_names(self, rows: Tensor) -> list[str] | None:
         """With "" where an item has no label."""
-        return None if self.y is None else [["", *self.classes][label + 1] for label in self.y[rows].tolist()]
+        if self.y is None:
+            return None
+        return ["" if label == UNLABELLED else self.classes[label] for label in self.y[rows].tolist()]
 
     def labelled(self) -> "Dataset":
         """With only the rows that have a label left in its splits. If none of those is held out, a tenth are."""
