@@ -20,9 +20,12 @@ FIXTURES = ROOT / "tests" / "fixtures"
 RELEASES = pytest.mark.parametrize(
     "release", [pytest.param(json.loads(path.read_text()), id=path.stem) for path in FIXTURES.glob("released-*.json")]
 )
-RUNS = pytest.mark.parametrize(
-    "fixture", sorted(FIXTURES.glob("format-*/*/")), ids=lambda path: f"{path.parent.name}-{path.name}"
-)
+def runs_with(file):
+    folders = sorted(path.parent for path in FIXTURES.glob(f"format-*/*/{file}"))
+    return pytest.mark.parametrize("fixture", folders, ids=lambda path: f"{path.parent.name}-{path.name}")
+
+
+RUNS = runs_with("weights.safetensors")
 
 
 @RELEASES
@@ -58,6 +61,18 @@ def test_released_settings_and_check_keys_remain(release):
     for part, found in (("fields", check), ("line", check["lines"][0]), ("latent", check["latents"][0])):
         assert set(expected[part].split()) <= found.keys()
 
+def test_what_447e537_added_to_checks_and_results_remains():
+    release = json.loads((FIXTURES / "released-447e537.json").read_text())
+    data, expected = {**strokes(1000), "z": np.random.default_rng(0).random((1000, 2))}, release["equivariant"]
+    run = fit(data, model="equivariant", latents=8)
+    check = run.check([run], factors={"mine": data["z"][:, 0]}, repeat=True)
+    assert set(expected["settings"].split()) <= run.settings.keys()
+    assert set(expected["summary"].split()) <= check.to_dict()["summary"].keys()
+    assert set(expected["keys"]) <= {line.key for line in check.lines}
+    results = {"data": run.read(), "traversal": run.traverse(1), "check": check, "outcome": run.outcome}
+    for name, result in {**results, "prior": run.prior}.items():
+        assert [each for each in release["attributes"][name].split() if not hasattr(result, each)] == []
+
 
 def data_of(fixture):
     return (vectors if "vector" in fixture.name else coloured_strokes if "conv" in fixture.name else strokes)(60)
@@ -84,6 +99,13 @@ def test_runs_of_every_released_format_resume_to_the_same_weights(fixture, tmp_p
         return sum(float((weights[name] - finished[name]).abs().sum()) for name in finished)
 
     assert distance(resumed) < 0.01 * distance(stopped)
+
+
+def test_an_unfinished_run_ends_as_its_release_would_have_ended_it(tmp_path, no_figures):
+    folder = shutil.copytree(FIXTURES / "format-2" / "equivariant-unfinished", tmp_path / "run")
+    run, expected = ivae_da.fit(strokes(60), out=folder, resume=True, quiet=True), np.load(folder / "expected.npz")
+    np.testing.assert_allclose(run.encode()[:4], expected["z"], atol=2e-3)
+    np.testing.assert_allclose(run.decode(expected["z"]), expected["x"], atol=2e-3)
 
 
 @RUNS
