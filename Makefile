@@ -8,10 +8,11 @@ demo: $(INSTALLED)
 	$(BIN)/ivae-da train --data sample --model equivariant --minutes 1 --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 $(INSTALLED): setup.cfg

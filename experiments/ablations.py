@@ -11,7 +11,7 @@ from ivae_da.augment.pose import Pose
 from ivae_da.cli import main
 from ivae_da.models.base import Batch
 from ivae_da.models.equivariant import EquivariantBuilder, EquivariantVAE
-from ivae_da.networks.base import Networks
+from ivae_da.models.networks.layers import Networks
 from ivae_da.settings.models import MODELS, EquivariantSettings, ModelEntry
 
 PAIR_TERMS = ("divergence", "pose", "orientation")

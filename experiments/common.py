@@ -15,15 +15,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import ivae_da
-from ivae_da.cli import keep_freed_memory
 from ivae_da.figures.canvas import save
-from ivae_da.files import write_json
+from ivae_da.system.files import write_json
 
 SOURCES = [Path(ivae_da.__file__).parent, Path(__file__).parent]
 
 
 def arguments(about: str | None, name: str) -> argparse.ArgumentParser:
-    keep_freed_memory()
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--out", type=Path, default=Path("results", name), help="finished parts here are reused")
     return parser

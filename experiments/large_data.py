@@ -17,7 +17,7 @@ from PIL import Image
 import ivae_da
 from experiments.common import arguments, print_table
 from ivae_da.augment.pairs import Pairs
-from ivae_da.models.resolving import resolve
+from ivae_da.models.builder import resolve
 from ivae_da.training.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
 

@@ -7,8 +7,8 @@ from FrEIA import framework, modules
 from torch import Tensor, nn
 
 from ivae_da.data import Dataset
-from ivae_da.networks.gin import conv_subnet
-from ivae_da.networks.layers import zero_last_layer
+from ivae_da.models.networks.gin import conv_subnet
+from ivae_da.models.networks.layers import zero_last_layer
 
 BATCH, LEARNING_RATE, NOISE, CLAMP = 240, 3e-4, 0.01, 2.0
 

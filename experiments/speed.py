@@ -20,8 +20,8 @@ from experiments.common import arguments, print_table
 from ivae_da.augment.pairs import Pairs
 from ivae_da.data import Dataset
 from ivae_da.models.base import Batch
+from ivae_da.models.builder import resolve
 from ivae_da.models.posterior import posterior_from
-from ivae_da.models.resolving import resolve
 from ivae_da.models.vae import VAE
 from ivae_da.training.devices import choose_device
 from ivae_da.training.processes import ProcessGroup

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ivae_da.errors import TrainingStopped, UserError
-from ivae_da.threads import wait_politely
+from ivae_da.system.threads import wait_politely
 
 if TYPE_CHECKING:
     from ivae_da.api import fit, load, load_data

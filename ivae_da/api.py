@@ -1,36 +1,30 @@
 """`fit` and `load`, which both return a `Run`."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from ivae_da import data as datasets
-from ivae_da import starting
 from ivae_da.augment import Policy
 from ivae_da.augment.pairs import Augment
 from ivae_da.data import Dataset, Source
-from ivae_da.data.loading import locate
+from ivae_da.errors import UserError
 from ivae_da.run import Run
 from ivae_da.runs.folder import RunFolder
-from ivae_da.runs.reading import require_read_with
-from ivae_da.runs.record import RunRecord
+from ivae_da.runs.reading import located, read_new
+from ivae_da.runs.record import Own
 from ivae_da.runs.trained import Trained
-from ivae_da.settings import DEFAULT_DATA
-from ivae_da.settings.choices import Choices, split_choices, split_data_choices
-from ivae_da.settings.data import DataOptions
+from ivae_da.settings.choices import split_choices, split_data_choices
 from ivae_da.training.job import train
 from ivae_da.training.processes import joined_group
+from ivae_da.training.resuming import plan_resumed
+from ivae_da.training.starting import Plan, Request, plan_new
 
 
 def load_data(data: Source, **options: Any) -> Dataset:
     """Read anything that `fit` takes as its data, with the same data options."""
-    chosen = _located(split_data_choices(options))
-    if isinstance(data, Dataset):
-        require_read_with(data, chosen)
-    return datasets.load_data(data, DataOptions(**chosen))
+    return read_new(data, located(split_data_choices(options)))
 
 
 def fit(
@@ -62,46 +56,20 @@ def fit(
     if isinstance(policy := settings.get("policy"), Policy):
         settings["policy"] = policy.text
     chosen, options = split_choices(settings)
-    folder, modules = None if out is None else RunFolder(out), {"encoder": encoder, "decoder": decoder}
-    own, start = {"augment": augment, **modules}, None
+    own, folder = Own(augment, encoder, decoder), None if out is None else RunFolder(out)
+    request = Request(data=data, chosen=chosen, options=located(options), own=own, folder=folder)
     with joined_group() as group:
-        if resume:
-            record = group.as_leader(lambda: starting.stored_record(folder, chosen, _located(options)))
-            record.require_own(augment=augment)
-            if group.size == 1 and folder and starting.is_finished(folder, record):
-                return _finished(Trained.open(folder, encoder, decoder, augment), record, data, quiet)
-            dataset = starting.resumed_data(record, data)
-            if record.init and group.as_leader(lambda: folder is not None and not folder.checkpoint.exists()):
-                start = _opened(record.init, modules)
-        else:
-            if folder:
-                group.as_leader(folder.require_unused)
-            Policy(chosen.get("policy", "none"))  # a mistyped policy should not wait for a download
-            if init is None:
-                dataset = load_data(DEFAULT_DATA if data is None else data, **options)
-                record = starting.new_record(dataset, chosen, own)
-            else:
-                start = _opened(init, modules)
-                dataset = starting.fine_tuning_data(start, data, _located(options))
-                record = starting.fine_tuning_record(start, dataset, chosen, own)
-        folder, quiet = (folder, quiet) if group.leads else (None, True)
-        builder = record.builder(**modules)
-        pairs = record.pairs(dataset, builder.condition, augment)
-        representation, summary = train(record, builder, pairs, group, folder, resume, quiet, start)
-    builder, representation = builder.detached(representation)
-    run = Run(
-        Trained(
-            record=record,
-            builder=builder,
-            representation=representation,
-            summary=summary,
-            data=dataset,
-            augment=augment,
-            folder=folder,
-        )
-    )
-    if folder:
-        run.draw_figures(folder.figures)
+        plan = plan_resumed(request, group) if resume else plan_new(request, _opened(init, own), group)
+        if init is not None and not plan.record.ancestors:
+            raise UserError("--resume goes on with a run that started from no other; drop --init")
+        trained = train(plan, group, quiet) if isinstance(plan, Plan) else plan
+    run, was_finished = Run(trained), trained is plan
+    if trained.folder and not (was_finished and trained.folder.has_figures):
+        run.draw_figures(trained.folder.figures)
+    if was_finished and not quiet:
+        collapsed = run.outcome and run.outcome.collapsed
+        remedy = "it collapsed" if collapsed else "a larger --steps or --minutes goes on from there"
+        print(f"Nothing left to do: {out} ended at step {trained.steps:,}, and {remedy}", file=sys.stderr)
     return run
 
 
@@ -116,42 +84,11 @@ def load(
 
     Only `check` uses `augment`; without it, clean items stand in for your views.
     """
-    return Run(Trained.open(RunFolder(run), encoder, decoder, augment))
+    return Run(Trained.open(RunFolder(run), Own(augment, encoder, decoder)))
 
 
-def _opened(run: str | Path | Run, modules: dict[str, Any]) -> Trained:
+def _opened(run: str | Path | Run | None, own: Own) -> Trained | None:
     if isinstance(run, Run):
-        run._trained.record.require_own(**modules)
+        run._trained.record.require_own(encoder=own.encoder, decoder=own.decoder)
         return run._trained
-    return Trained.open(RunFolder(run), **modules)
-
-
-def _finished(trained: Trained, record: RunRecord, data: Source | None, quiet: bool) -> Run:
-    """The run as it is. The data is read only to store its new place, or to draw figures that a kill cut short."""
-    assert trained.folder is not None
-    folder, stored = trained.folder, trained.record
-    lacks_figures = not (folder.figures / "sheet-1.png").exists()
-    with folder.locked():
-        if data is not None or record.options != stored.options or lacks_figures:
-            trained.data = starting.resumed_data(record, data)
-            trained.record = replace(record, config=stored.config)
-        if trained.record != stored:
-            folder.write_record(trained.record)
-    run = Run(trained)
-    if lacks_figures:
-        run.draw_figures(folder.figures)
-    if not quiet:
-        outcome = trained.summary.outcome
-        remedy = "it collapsed" if outcome and outcome.collapsed else "a larger --steps or --minutes goes on from there"
-        print(f"Nothing left to do: {folder.path} ended at step {trained.steps:,}, and {remedy}", file=sys.stderr)
-    return run
-
-
-def _located(options: Choices) -> dict[str, Any]:
-    """With absolute paths, which let a run find its data from any working folder."""
-    located = dict(options)
-    if "data_dir" in options:
-        located["data_dir"] = locate(Path(options["data_dir"]))
-    if "groups" in options and Path(options["groups"]).is_file():
-        located["groups"] = locate(Path(options["groups"]))
-    return located
+    return None if run is None else Trained.open(RunFolder(run), own)

@@ -1,6 +1,7 @@
 """The object that users hold: a trained model and what can be done with it."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,36 +9,49 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from ivae_da.checking import Checking
+from ivae_da.checks import check_run
 from ivae_da.checks.findings import Check
-from ivae_da.checks.outcome import Outcome
-from ivae_da.checks.summary import TOP
+from ivae_da.checks.keeping import halves_of, show_names, store_check, stored_checks
 from ivae_da.data import Dataset, Source
 from ivae_da.data.pixels import to_vectors
 from ivae_da.data.readers.arrays import as_array
 from ivae_da.data.stored import Items
-from ivae_da.drawing import Drawing
 from ivae_da.errors import UserError
 from ivae_da.figures import canvas
 from ivae_da.figures.traversals import REACH, STEPS, Traversal
-from ivae_da.files import write_bytes
-from ivae_da.inputs import Measurements, read_examples
-from ivae_da.memory import require_memory
-from ivae_da.priors.conditional import Prior
+from ivae_da.models.priors.conditional import Prior
+from ivae_da.report import report_page
 from ivae_da.runs import export, generating, likelihood
+from ivae_da.runs.drawing import (
+    chosen_latents,
+    examples_of,
+    latent_titles,
+    reconstructions_of,
+    spectrum_of,
+    traversal_of,
+)
 from ivae_da.runs.folder import RunFolder
+from ivae_da.runs.inputs import Measurements, read_examples
 from ivae_da.runs.names import renamed
 from ivae_da.runs.reading import has_changed, read_as_run
+from ivae_da.runs.summary import TOP, Outcome
 from ivae_da.runs.trained import Trained
 from ivae_da.settings.choices import split_choices
+from ivae_da.system.files import write_bytes
+from ivae_da.system.memory import require_memory
 
 
 class Run:
     """A trained model, from `fit` or `load`. Results are float32 NumPy arrays, and latents count from 0."""
 
     def __init__(self, trained: Trained) -> None:
-        self._trained, self._folder, self._checking = trained, trained.folder, Checking(trained)
-        self._record, self._representation, self._summary = trained.record, trained.representation, trained.summary
+        self._trained, self._record = trained, trained.record
+        self._representation, self._summary = trained.representation, trained.summary
+        self._checked_data: Dataset | None = None
+
+    @cached_property
+    def _checks(self) -> dict[str, Check]:
+        return stored_checks(self._trained)
 
     def __repr__(self) -> str:
         counts = f"{self.informative.sum()} informative latents of {len(self.spectrum)}"
@@ -51,7 +65,7 @@ class Run:
 
     @property
     def spectrum(self) -> np.ndarray:
-        """Each latent's standard deviation over clean held-out items, largest first."""
+        """Each latent's standard deviation over clean training items, largest first."""
         return self._summary.spectrum.numpy().copy()
 
     @property
@@ -67,10 +81,10 @@ class Run:
     def name(self, names: Mapping[int, str | None]) -> None:
         """Name latents, for titles, the report and CSV files. None takes a name away. The run keeps them."""
         given = renamed(self._trained.given_names, names, self._trained.default_names)
-        if self._folder:
-            self._folder.write_names(given)
+        if self._trained.folder:
+            self._trained.folder.write_names(given)
         self._trained.given_names = given
-        self._checking.show_names()
+        show_names(self._checks.values(), self._trained)
 
     @property
     def pinned(self) -> list[str]:
@@ -79,7 +93,7 @@ class Run:
 
     @property
     def outcome(self) -> Outcome | None:
-        """The held-out `error` and `pca_error` at the end of training. A run of format 1 has none."""
+        """The held-out `error` and `pca_error` at the end of training."""
         return self._summary.outcome
 
     @property
@@ -88,8 +102,8 @@ class Run:
         return self._representation.prior
 
     @property
-    def _drawing(self) -> Drawing:
-        return Drawing(self._trained, self.last_check)
+    def _titles(self) -> list[str]:
+        return latent_titles(self._trained, self.last_check.factors if self.last_check else self._summary.factors)
 
     def read(self, data: Source | None = None, **options: Any) -> Dataset:
         """The run's own data, or other data read as that was. `options` override the stored data options."""
@@ -131,8 +145,8 @@ class Run:
         return likelihood.log_likelihood(self._representation, self._summary, self._stored_items(data, split)).numpy()
 
     def uncertainty(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
-        """The standard deviation (N, n) of each latent that `encode` gives, under q(z | item)."""
-        return likelihood.uncertainty(self._representation, self._stored_items(data, split)).numpy()
+        """The standard deviation (N, n) of each latent: under q(z | item), or if pinned, of its error on views."""
+        return likelihood.uncertainty(self._representation, self._summary, self._stored_items(data, split)).numpy()
 
     def _few_items(self, data: Source | None, split: str) -> Items:
         items = self._stored_items(data, split)
@@ -174,7 +188,9 @@ class Run:
             spread: Whose standard deviations: each `class`'s, or all the `data`'s, the default without labels.
             rows: How many rows, or their names.
         """
-        return self._drawing.traverse(self._drawing.chosen(top, latents), image, steps, range, spread, rows)
+        return traversal_of(
+            self._trained, self._titles, chosen_latents(self._trained, top, latents), image, steps, range, spread, rows
+        )
 
     def interpolate(self, a: Source, b: Source, steps: int = STEPS) -> np.ndarray:
         """Items (steps, ...) along the straight line from the latents of one item to those of another."""
@@ -210,13 +226,21 @@ class Run:
             factors: Your own measurements, as a CSV file or by name, with a value for each row of the data.
             repeat: Train two runs on halves of the training rows, unless the run has them already.
         """
-        others = [against] if isinstance(against, Run) else against
-        return self._checking.check(self.read(data), [other._trained for other in others], factors, repeat)
+        others, dataset = (
+            [other._trained for other in ([against] if isinstance(against, Run) else against)],
+            self.read(data),
+        )
+        check = check_run(self._trained, dataset, others, factors, repeat, self._checks.get(dataset.fingerprint))
+        self._checks.pop(check.fingerprint, None)
+        self._checks[check.fingerprint], self._checked_data = check, dataset
+        show_names([check], self._trained)
+        store_check(check, self._trained)
+        return check
 
     @property
     def last_check(self) -> Check | None:
         """The latest check. In a run that has just been opened, the one on its own data comes first."""
-        return self._checking.last
+        return next(reversed(self._checks.values()), None)
 
     def refit_axes(self, axes: str | None = None, *, blur: float | None = None, data: Source | None = None) -> "Run":
         """A new run with the same model in other axes. It has no folder until you `save` it.
@@ -231,17 +255,18 @@ class Run:
 
     def report(self, path: str | Path | None = None) -> Path:
         """Write one HTML page that works offline, with the last check if there is one."""
-        if path is None and self._folder is None:
+        if path is None and self._trained.folder is None:
             raise UserError("this run has no folder; give the report a path")
-        target = Path(path) if path is not None else self._folder.path / "report.html"  # type: ignore[union-attr]
-        write_bytes(target, self._drawing.report(self._checking.data).encode(errors="replace"))
+        target = Path(path) if path is not None else self._trained.folder.path / "report.html"  # type: ignore[union-attr]
+        page = report_page(self._trained, self._titles, self.last_check, self._checked_data)
+        write_bytes(target, page.encode(errors="replace"))
         return target
 
     def draw_figures(self, folder: str | Path) -> list[Path]:
         """Write the spectrum and the top latents' traversals; with the data at hand, held-out reconstructions too."""
-        figures = {"spectrum": self._drawing.spectrum()}
+        figures = {"spectrum": spectrum_of(self._trained)}
         if self._trained.data is not None:
-            figures["reconstructions"] = self._drawing.reconstructions(self._trained.data)
+            figures["reconstructions"] = reconstructions_of(self._trained, self._trained.data)
         paths = [canvas.save(figure, Path(folder) / f"{name}.png") for name, figure in figures.items()]
         return [paths[0], *self.traverse().save(folder), *paths[1:]]
 
@@ -249,16 +274,19 @@ class Run:
         self, folder: str | Path, data: Source | None = None, *, top: int = 10, latents: Sequence[int] | None = None
     ) -> list[Path]:
         """Write a picture of real items along each latent, and one of the items that are explained worst."""
-        chosen = self._drawing.chosen(top, latents)
-        figures = self._drawing.examples(self.read(data), chosen)
+        chosen = chosen_latents(self._trained, top, latents)
+        figures = examples_of(self._trained, self._titles, self.read(data), chosen)
         return [canvas.save(figure, Path(folder) / f"{name}.png") for name, figure in figures.items()]
 
     def save(self, path: str | Path) -> Path:
         """Write the settings, the weights, the names, the checks and the runs on halves to a new run folder."""
         folder = RunFolder(path)
-        if self._folder and self._folder.path.resolve() == folder.path.resolve():
+        if self._trained.folder and self._trained.folder.path.resolve() == folder.path.resolve():
             return folder.path
         folder.require_unused()
-        self._checking.save(folder)
+        for check in self._checks.values():
+            folder.write_check(check.to_dict(), self._record)
+        for number, half in enumerate(halves_of(self._trained), 1):
+            half.write(folder.half(number))
         self._trained.write(folder)
         return folder.path

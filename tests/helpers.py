@@ -5,14 +5,14 @@ import sys
 import numpy as np
 import torch
 from PIL import Image
-from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import ivae_da
 from ivae_da.augment.pairs import Pairs
 from ivae_da.data import load_data
 from ivae_da.models.base import Batch
-from ivae_da.models.resolving import resolve
-from ivae_da.seeding import seeded
+from ivae_da.models.builder import resolve
+from ivae_da.system.seeding import seeded
 
 TINY = {"steps": 10, "latents": 3, "width": 16, "batch_size": 32}
 TINY_FLAGS = ["--latents", "3", "--width", "16", "--batch-size", "32"]
@@ -103,10 +103,6 @@ def idx_files(prefix, x, y, test="test"):
 
 
 def logged_steps(run):
-    """Each tag's steps as they stand in the files, without TensorBoard's own clean-up."""
-    steps = {}
-    for path in sorted((run / "tensorboard").glob("*tfevents*")):
-        for event in LegacyEventFileLoader(str(path)).Load():
-            for value in event.summary.value:
-                steps.setdefault(value.tag, []).append(event.step)
-    return steps
+    """Each tag's steps, as TensorBoard reads them."""
+    board = EventAccumulator(str(run / "tensorboard"), tensor_size_guidance={"scalars": 0, "images": 0}).Reload()
+    return {tag: [event.step for event in board.Tensors(tag)] for tag in board.Tags()["tensors"]}

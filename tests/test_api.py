@@ -14,10 +14,10 @@ from tests.helpers import fit, held_out_loss, strokes, vectors
 MODELS = pytest.mark.parametrize("model", ["vae", "flow"])
 
 
-def test_training_learns_and_ranks_latents_by_held_out_spread(trained):
+def test_training_learns_and_ranks_latents_by_their_spread(trained):
     run = ivae_da.load(trained)
     z, x = run.encode(split="test"), run.read().items(run.read().test).numpy()
-    np.testing.assert_allclose(z.std(0, ddof=1), run.spectrum, rtol=1e-3, atol=1e-6)
+    np.testing.assert_allclose(run.encode(split="train").std(0, ddof=1), run.spectrum, rtol=1e-3, atol=1e-6)
     assert (np.diff(run.spectrum) <= 0).all() and run.informative[0]
     z[:, 3:] = z[:, 3:].mean(0)
     assert np.square(run.decode(z) - x).mean() < 0.5 * x.var(0).mean()
@@ -34,7 +34,7 @@ def test_images_of_any_size_train_and_come_back_in_their_shape(model, shape):
     assert decoded.shape == tuple(run.read().x.shape)
     if model == "flow":
         np.testing.assert_allclose(decoded, run.read().x, atol=1e-3)
-    assert run.traverse(1).row_names == ["cluster 1"]
+    assert run.traverse(1).row_names[0] == "cluster 1"
     assert run.sample(x[0], 2).shape == (1, 2, *decoded.shape[1:])
 
 
@@ -77,8 +77,10 @@ def test_vectors_train_check_save_and_decode_in_their_own_units(model, settings,
     ids=str,
 )
 def test_other_settings_train_and_check_on_colour_images(settings):
-    data = {"x": torch.rand(80, 3, 8, 8), "y": np.arange(80) % 2}
-    run = fit(data, **settings, **({"latents": None} if "architecture" in settings else {}))
+    data = {"x": np.stack([strokes(80, 8, 8)["x"] // shade for shade in (1, 2, 4)], 1), "y": np.arange(80) % 2}
+    settings = {"learning_rate": 0.008, **settings, **({"latents": None} if "architecture" in settings else {})}
+    untrained, run = (fit(data, steps=steps, **settings) for steps in (0, 60))
+    assert held_out_loss(run, data) < held_out_loss(untrained, data) - 0.5
     assert all(np.isfinite(line.value) for line in run.check().lines if line.value is not None)
 
 

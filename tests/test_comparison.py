@@ -8,7 +8,7 @@ import torch
 import ivae_da
 from experiments import ablations
 from ivae_da.cli import main
-from ivae_da.comparison import judge
+from ivae_da.comparison import scores
 from ivae_da.comparison.coders import Coder
 from ivae_da.comparison.scores import Scorer
 from ivae_da.comparison.tables import Table
@@ -20,7 +20,7 @@ from tests.helpers import fit, strokes
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, no_figures):
-    monkeypatch.setattr(judge, "STEPS", 40)
+    monkeypatch.setattr(scores, "JUDGE_STEPS", 40)
 
 
 def test_the_scores_have_their_known_values_for_codes_with_known_faults(tmp_path):

@@ -1,9 +1,11 @@
 import numpy as np
 import torch
+from sklearn.linear_model import Ridge
 
 import ivae_da
 from experiments import common, regression_tables
 from experiments.common import cached
+from ivae_da.moments.linear import LinearModel
 
 
 def test_a_finished_part_is_computed_again_only_when_the_code_has_changed(tmp_path, monkeypatch):
@@ -18,9 +20,13 @@ def test_a_finished_part_is_computed_again_only_when_the_code_has_changed(tmp_pa
 
 
 def test_nested_table_cells_equal_separate_fits(monkeypatch):
+    """Every view of a flip is the same, so each cell must hold the model that plain least squares gives."""
     monkeypatch.setattr(regression_tables, "SIZES", (10, 30))
     monkeypatch.setattr(regression_tables, "RUNS", 2)
+    monkeypatch.setattr(LinearModel, "accuracy", lambda model, *_: model.weight)
     data = ivae_da.load_data({"x": torch.rand(400, 8, 8), "y": np.arange(400) % 3})
-    cells = regression_tables.measure(data, ivae_da.Policy("hflip=1"), ridge=1.0)
+    cells, rows = regression_tables.measure(data, ivae_da.Policy("hflip=1"), ridge=1.0), data.pick("train", 30)
     for size in (10, 30):
-        assert cells[f"{size},1"] == cells[f"{size},10"] == 2 * cells[f"{size},expectation"]
+        expected = Ridge(1.0).fit(data.items(rows[:size]).flip(3).flatten(1), np.eye(3)[data.y[rows[:size]]]).coef_
+        for column in regression_tables.COLUMNS:
+            np.testing.assert_allclose(cells[f"{size},{column}"][-1], expected, atol=1e-4)

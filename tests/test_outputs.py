@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 import ivae_da
-from ivae_da import memory
 from ivae_da.cli import outputs
-from ivae_da.figures import text
+from ivae_da.system import memory
 from tests.helpers import TINY_FLAGS, fit, strokes, write_pictures
 
 X = strokes(60)["x"]
@@ -92,14 +91,10 @@ def test_names_that_are_not_utf_8_work(name, cli):
 
 
 @pytest.mark.filterwarnings("error:Glyph")  # Matplotlib warns of each box that it draws
-def test_a_name_that_no_font_has_becomes_a_number_with_a_key():
-    names = ["plain", "\U000e0100\U0010fffd"]  # a private character, which no installed font has
+def test_a_name_gets_a_font_that_has_it_and_a_key():
+    names = ["plain", "a\N{MATHEMATICAL SCRIPT CAPITAL A}"]  # which the default font lacks
     fit({"x": X, "y": np.array(names * 30)}, out="run")
-    assert Path("run/figures/row-names.txt").read_text("utf-8") == f"#2: {names[1]}\n"
-
-
-def test_a_name_gets_a_font_that_has_it():
-    assert len(text.fonts_for("a\N{MATHEMATICAL SCRIPT CAPITAL A}")) == 2
+    assert Path("run/figures/row-names.txt").read_text("utf-8") == f"#1: {names[1]}\n"
 
 
 def test_two_commands_never_pick_one_folder():

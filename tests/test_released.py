@@ -20,6 +20,8 @@ FIXTURES = ROOT / "tests" / "fixtures"
 RELEASES = pytest.mark.parametrize(
     "release", [pytest.param(json.loads(path.read_text()), id=path.stem) for path in FIXTURES.glob("released-*.json")]
 )
+
+
 def runs_with(file):
     folders = sorted(path.parent for path in FIXTURES.glob(f"format-*/*/{file}"))
     return pytest.mark.parametrize("fixture", folders, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -60,6 +62,7 @@ def test_released_settings_and_check_keys_remain(release):
     assert set(expected["keys"]) <= {line["key"] for line in check["lines"]}
     for part, found in (("fields", check), ("line", check["lines"][0]), ("latent", check["latents"][0])):
         assert set(expected[part].split()) <= found.keys()
+
 
 def test_what_447e537_added_to_checks_and_results_remains():
     release = json.loads((FIXTURES / "released-447e537.json").read_text())

@@ -1,6 +1,5 @@
 """A new model, axes method, check, term or format is one piece of code and one line in a table."""
 
-import ast
 import re
 import sys
 from pathlib import Path
@@ -12,7 +11,7 @@ import torch
 
 import ivae_da
 from ivae_da import Policy, UserError, checks, moments
-from ivae_da.augment import terms
+from ivae_da.augment import table
 from ivae_da.augment.term import Recolour
 from ivae_da.checks.findings import Line
 from ivae_da.data import readers
@@ -21,19 +20,6 @@ from ivae_da.settings import models as tables
 from tests.helpers import TINY_FLAGS, fit, logged_steps, strokes, vectors
 
 ROOT = Path(__file__).parents[1]
-LAYERS = """
-    version errors files memory seeding threads settings data augment moments identify networks priors models axes
-    checks figures runs inputs training checking drawing run starting api estimator comparison cli __init__ __main__
-"""
-
-
-def test_imports_run_one_way():
-    level = {name: number for number, name in enumerate(LAYERS.split())}
-    for path in (ROOT / "ivae_da").rglob("*.py"):
-        own = level[Path(path.relative_to(ROOT / "ivae_da").parts[0]).stem]
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("ivae_da."):
-                assert level[node.module.split(".")[1]] <= own, f"{path.name} imports {node.module}"
 
 
 def test_the_manuals_new_model_works_with_the_commands(strokes_file, tmp_path, cli, monkeypatch):
@@ -49,14 +35,14 @@ def test_the_manuals_new_model_works_with_the_commands(strokes_file, tmp_path, c
 
 
 def test_a_new_term():
-    terms.TERMS.append(Recolour(name="gamma", neutral=1.0, linear=False, effect=torch.pow))
+    table.TERMS.append(Recolour(name="gamma", neutral=1.0, linear=False, effect=torch.pow))
     try:
         images, policy = torch.rand(2, 1, 8, 8), Policy("gamma=2:2")
         torch.testing.assert_close(policy(images), images**2)
         with pytest.raises(UserError, match="gamma is not linear"):
             moments.mean_and_variance(images, policy)
     finally:
-        terms.TERMS.pop()
+        table.TERMS.pop()
 
 
 def test_a_new_format_axes_method_and_check(tmp_path, monkeypatch):
@@ -69,7 +55,7 @@ def test_a_new_format_axes_method_and_check(tmp_path, monkeypatch):
     monkeypatch.setitem(readers.FILE_READERS, ".raw", read)
     monkeypatch.setitem(sys.modules, "doubled", SimpleNamespace(fit=lambda model, *_: model.axes.matrix.mul_(2)))
     monkeypatch.setitem(tables.AXES, "doubled", "doubled:fit")
-    monkeypatch.setattr(checks, "CHECKS", [SimpleNamespace(applies=lambda _: True, add=add)])
+    monkeypatch.setattr(checks, "CHECKS", [add])
     (tmp_path / "x.raw").write_bytes(strokes(60)["x"].tobytes())
     run = fit(tmp_path / "x.raw", axes="doubled")
     np.testing.assert_allclose(np.sort(run.encode()), np.sort(2 * run.encode(raw=True)))

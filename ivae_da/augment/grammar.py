@@ -4,11 +4,11 @@ import math
 import re
 
 from ivae_da.augment.distributions import Discrete, Distribution, Gaussian, Uniform, support
+from ivae_da.augment.table import SHORTHANDS, TERMS
 from ivae_da.augment.term import Term
-from ivae_da.augment.terms import SHORTHANDS, TERMS
 from ivae_da.errors import UserError
 
-Recipe = dict[str, Distribution]
+Alternative = dict[str, Distribution]
 
 AFFINE = "translate=0.1,stretch=0.8:1.25,shear_x=17"
 PAPER_TERMS = ("translate=0.1", "rotate=0:5", "zoom=0.8:1.25")
@@ -17,7 +17,7 @@ PAPER_TYPES = [
 ]
 
 
-def parse(text: str) -> list[Recipe]:
+def parse(text: str) -> list[Alternative]:
     """The equally likely alternatives of a policy."""
     expanded = "|".join(PAPER_TYPES) if text.strip() == "paper" else re.sub(r"\baffine\b", AFFINE, text)
     try:
@@ -28,8 +28,8 @@ def parse(text: str) -> list[Recipe]:
         ) from None
 
 
-def _recipe(text: str) -> Recipe:
-    recipe: Recipe = {}
+def _recipe(text: str) -> Alternative:
+    recipe: Alternative = {}
     terms = {term.name: term for term in TERMS}
     for written in [] if text == "none" else text.split(","):
         name, _, value = (part.strip() for part in written.partition("="))

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ivae_da.augment.colour import recolour
 from ivae_da.augment.distributions import support
 from ivae_da.augment.grammar import parse
+from ivae_da.augment.table import neutral_values, terms_among
 from ivae_da.augment.term import Parameters, Recolour, Term
-from ivae_da.augment.terms import neutral_values, terms_among
-from ivae_da.augment.warp import warp
+from ivae_da.augment.warp import recolour, warp
 from ivae_da.errors import UserError, require_choice
 
 

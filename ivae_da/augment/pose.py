@@ -5,11 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ivae_da.augment.colour import recolour
 from ivae_da.augment.policy import Policy
+from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import Parameters, Places, Recolour, Term, Warp
-from ivae_da.augment.terms import terms_among
-from ivae_da.augment.warp import resample, warp_steps
+from ivae_da.augment.warp import recolour, resample, warp_steps
 
 SHIFTS = ("translate_x", "translate_y")
 CROPPED = ("zoom", *SHIFTS)  # a crop is these three

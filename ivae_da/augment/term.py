@@ -68,3 +68,8 @@ class Recolour(Term):
     """`effect(images, value)` leaves the geometry alone and does not clip. Values are shaped (B, 1, 1, 1)."""
 
     effect: Callable[[Tensor, Tensor], Tensor]
+
+
+def counting(like: Tensor, count: int) -> Tensor:
+    """0, 1, 2, ... beside `like`. An export would fix the device of `torch.arange` for good."""
+    return like.new_ones(count).cumsum(0) - 1

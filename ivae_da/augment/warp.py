@@ -1,11 +1,11 @@
-"""One bilinear warp for a whole batch, with its own parameters for each image."""
+"""Apply terms to a whole batch, with its own parameters for each image: one bilinear warp, then the colours."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ivae_da.augment.term import Parameters, Places, Warp
-from ivae_da.augment.terms import terms_among
+from ivae_da.augment.table import terms_among
+from ivae_da.augment.term import Parameters, Places, Recolour, Warp, counting
 
 Step = tuple[Warp, list[Tensor]]  # a term and its effect's arguments, each shaped (B,)
 
@@ -21,7 +21,7 @@ def warp_steps(parameters: Parameters) -> list[Step]:
 def source_places(steps: list[Step], height: int, width: int, unit: tuple[float, float] = (1.0, 1.0)) -> Tensor:
     """The x and y that each pixel reads, shaped (B, 2, H W), in pixels from the centre times `unit`."""
     first = steps[0][1][0]
-    x, y, one = torch.eye(3, dtype=first.dtype, device=first.device)[:, None].expand(3, first.shape[0], 3)
+    x, y, one = first.new_ones(3).diag()[:, None].expand(3, first.shape[0], 3)
     places, by_pixel = Places(x, y, one, height, width), False
     for term, values in steps:
         if not term.affine and not by_pixel:
@@ -35,7 +35,7 @@ def source_places(steps: list[Step], height: int, width: int, unit: tuple[float,
 def _at_pixels(coefficients: Tensor, height: int, width: int) -> Tensor:
     """a x + b y + c at each pixel, from (..., 3). A row plus a column is far faster on a CPU than affine_grid."""
     a, b, c = coefficients[..., None].unbind(-2)
-    x, y = (torch.arange(side, dtype=a.dtype, device=a.device) - (side - 1) / 2 for side in (width, height))
+    x, y = (counting(a, side) - (side - 1) / 2 for side in (width, height))
     return ((a * x)[..., None, :] + (b * y + c)[..., None]).flatten(-2)
 
 
@@ -58,3 +58,9 @@ def sample_at(images: Tensor, grid: Tensor, padding: str, mode: str = "bilinear"
 
 def warp(images: Tensor, parameters: Parameters, padding: str = "zeros") -> Tensor:
     return resample(images, warp_steps(parameters), padding)
+
+
+def recolour(images: Tensor, parameters: Parameters) -> Tensor:
+    for term in terms_among(parameters, Recolour):
+        images = term.effect(images, parameters[term.name].to(images.dtype).view(-1, 1, 1, 1))
+    return images

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from ivae_da.checks import intervals
 from ivae_da.checks.findings import Check, Line
 from ivae_da.checks.subject import Codes, Subject
+from ivae_da.identify import intervals
 from ivae_da.identify.agreement import MIN_ROWS, linear_relation, mcc
 
 HIGH, PARTIAL = 0.9, 0.7
@@ -37,7 +37,7 @@ def add_agreement(
     def add(key: str, name: str, scores: Mapping[str, float], needed: int, interval: list[float] | None) -> Line:
         line = Line.scored(f"{prefix}.{key}", section, name, grade(scores), scores, items=scored, interval=interval)
         if len(items) < needed:
-            line = Line(line.key, section, name, f"too few held-out items: {len(items)}, where it takes {needed}")
+            line = Line.unscored(line.key, section, name, len(items), needed)
         check.lines.append(line)
         return line
 

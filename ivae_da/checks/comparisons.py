@@ -3,21 +3,19 @@
 import numpy as np
 from torch import Tensor
 
-from ivae_da.checks.agreement import HIGH, add_agreement, rows_needed
+from ivae_da.checks.agreement import add_agreement, rows_needed
 from ivae_da.checks.findings import AGAINST, REPEAT, Check, Line
-from ivae_da.checks.overlap import DISJOINT, SAME, overlap_line
+from ivae_da.checks.overlap import Overlap, overlap_line
 from ivae_da.checks.subject import MAX_LISTED, Inquiry, Subject
-from ivae_da.checks.summary import TOP
 from ivae_da.identify.agreement import MIN_ROWS, Agreement, correlations, mcc
+from ivae_da.runs.summary import TOP
 
 BLENDS = 0.3
 
 
-def applies(inquiry: Inquiry) -> bool:
-    return bool(inquiry.others or inquiry.halves)
-
-
-def add(inquiry: Inquiry, check: Check) -> None:
+def check_comparisons(inquiry: Inquiry, check: Check) -> None:
+    if not inquiry.others and not inquiry.halves:
+        return
     subject, rows = inquiry.subject, inquiry.rows
     overlaps = [
         _compare(check, f"{AGAINST}{number}", f"Against {other.name}", subject, other, rows)
@@ -25,7 +23,7 @@ def add(inquiry: Inquiry, check: Check) -> None:
     ]
     if inquiry.halves:
         first, second = inquiry.halves
-        section = f"Between halves [{first.digest[:3]}{second.digest[:3]}]"
+        section = f"Between halves [{first.run.digest[:3]}{second.run.digest[:3]}]"
         if not inquiry.earlier or section not in inquiry.earlier.sections():  # else it is kept, which saves seconds
             _compare(check, REPEAT, section, first, second, rows)
     check.conclusion += " Agreement between runs shows stability and nothing more: compare it with PCA's."
@@ -33,28 +31,28 @@ def add(inquiry: Inquiry, check: Check) -> None:
         return
     ours = subject.trained.encode(inquiry.items)[:, [latent.index for latent in check.latents]]
     found = [mcc(ours, _latents(other, rows)) for other in inquiry.others]
-    disjoint = [each for each, overlap in zip(found, overlaps) if overlap == DISJOINT]
+    disjoint = [each for each, overlap in zip(found, overlaps) if overlap is Overlap.DISJOINT]
     if inquiry.halves:
         disjoint.append(_through_halves(ours, *(_latents(half, rows) for half in inquiry.halves)))
     check.disjoint = bool(disjoint)
     for place, latent in enumerate(check.latents):
         latent.reproduces = float(np.mean([each.per_latent[place] for each in disjoint or found]))
-        if disjoint and latent.reproduces < HIGH and latent.status == "untested":
-            partners = {check.latents[other].index for each in disjoint for other in _blended(each, place)}
-            latent.mixes_with = sorted(partners - {latent.index, *check.with_status("inactive", "identified")})
+        inquiry.evidence.blends[latent.index] = {
+            check.latents[i].index for each in disjoint for i in _blended(each, place)
+        }
 
 
 def can_match(rows: int, latents: int) -> bool:
     return rows >= rows_needed(min(TOP, latents))
 
 
-def _compare(check: Check, prefix: str, section: str, first: Subject, second: Subject, rows: Tensor) -> str:
+def _compare(check: Check, prefix: str, section: str, first: Subject, second: Subject, rows: Tensor) -> Overlap:
     """Add a section, and return how the two runs' training rows are related."""
-    overlap, start = overlap_line(f"{prefix}.shared", section, first, second), len(check.lines) + 1
-    check.lines.append(overlap)
+    (shared, overlap), start = overlap_line(f"{prefix}.shared", section, first, second), len(check.lines) + 1
+    check.lines.append(shared)
     if len(rows) < MIN_ROWS:
-        check.lines.append(Line(f"{prefix}.strong", section, "strong MCC", f"too few held-out items: {len(rows)}"))
-        return overlap.verdict
+        check.lines.append(Line.unscored(f"{prefix}.strong", section, "strong MCC", len(rows), MIN_ROWS))
+        return overlap
     items = second.data.items(rows)
     theirs = [second.top_latents(items), second.prior_latents(items)]
     has_baselines = first.training is not None and second.training is not None
@@ -63,9 +61,9 @@ def _compare(check: Check, prefix: str, section: str, first: Subject, second: Su
     add_agreement(check, prefix, section, first, first.data.items(rows), *theirs)
     if not has_baselines:
         check.lines[start].note = "No baselines: the training data of one of the runs was not found."
-    for line in check.lines[start:] if overlap.verdict == SAME else []:
-        line.verdict = SAME
-    return overlap.verdict
+    for line in check.lines[start:] if overlap is Overlap.SAME else []:
+        line.verdict = overlap.value
+    return overlap
 
 
 def _latents(other: Subject, rows: Tensor) -> Tensor:

@@ -3,12 +3,12 @@
 import torch
 
 from ivae_da.augment.pairs import Pairs
-from ivae_da.checks import intervals
 from ivae_da.checks.findings import Check, Line
-from ivae_da.checks.ranks import Ranks, data_tangents, measure_ranks
 from ivae_da.checks.subject import Inquiry
-from ivae_da.checks.summary import held_out_rows
+from ivae_da.identify import intervals
 from ivae_da.identify.ranks import EFFECTIVE, NUMERICAL
+from ivae_da.models.priors.conditional import Prior
+from ivae_da.models.ranks import Ranks, data_tangents, measure_ranks
 from ivae_da.models.representation import Representation
 
 SECTION = "Theorem 1's conditions"
@@ -20,30 +20,39 @@ MEANINGS = {
     "decoder": "Somewhere a direction of the latents changes almost nothing, so it cannot be recovered there.",
     "dependence": "The condition says nothing about its views, or too few items are held out to show that it does.",
 }
+Holds = dict[str, bool | None]  # for each condition; None where it does not apply
 
 
-def applies(inquiry: Inquiry) -> bool:
-    return True
-
-
-def add(inquiry: Inquiry, check: Check) -> None:
+def check_conditions(inquiry: Inquiry, check: Check) -> None:
     subject = inquiry.subject
     tangents = data_tangents(subject.trained, subject.pairs) if subject.condition == "data" else None
     trained, untrained = (
         measure_ranks(model, subject.pairs, subject.checked, subject.condition, tangents)
         for model in (subject.trained, subject.untrained)
     )
-    check.lines += condition_lines(trained, untrained, subject.trained, subject.condition, len(subject.data.classes))
-    check.lines.append(dependence_line(subject.trained, subject.pairs))
-    for line in check.lines:
-        if line.verdict == FAILS:
-            line.note = f"{MEANINGS[line.key]} {_weight(line.key, check, subject.trained)} {line.note}".strip()
-    check.conclusion = conclusion(check.lines, subject.trained)
+    dependence, depends = dependence_line(subject.trained, subject.pairs)
+    holds = {**ranks_hold(trained, subject.condition), "dependence": depends}
+    lines = condition_lines(trained, untrained, holds, subject.trained, subject.condition, len(subject.data.classes))
+    for line in [*lines, dependence]:
+        if holds.get(line.key) is False:
+            line.note = f"{MEANINGS[line.key]} {_weight(line.key, holds, subject.trained)} {line.note}".strip()
+        check.lines.append(line)
+    check.conclusion = conclusion(holds, len(subject.checked), subject.trained.prior)
     for suffix, ranks in (("", trained), (", untrained", untrained)):
         check.singular_values |= {name + suffix: rank.singular_values for name, rank in vars(ranks).items() if rank}
 
 
-def _weight(key: str, check: Check, representation: Representation) -> str:
+def ranks_hold(ranks: Ranks, condition: str) -> Holds:
+    jacobian, tangent, decoder = ranks.jacobian, ranks.tangent, ranks.decoder
+    return {
+        "jacobian": None if condition == "label" else jacobian is not None and jacobian.numerical == jacobian.needed,
+        "tangent": None if tangent is None else tangent.effective == tangent.needed,
+        "variability": ranks.variability.effective == ranks.variability.needed,
+        "decoder": decoder is None or decoder.effective == decoder.needed,
+    }
+
+
+def _weight(key: str, holds: Holds, representation: Representation) -> str:
     """Whether a failing row matters."""
     if key == "dependence":
         return "This matters: without it the pairs identify nothing."
@@ -51,13 +60,13 @@ def _weight(key: str, check: Check, representation: Representation) -> str:
         return "This matters only for the weakest latents."
     if representation.model.pinned:
         return "This does not matter for pinned latents; for the others, go by their status."
-    if key != "variability" and check["variability"].verdict == PASSES and representation.prior.family.has_scale:
+    if key != "variability" and holds["variability"] and representation.prior.family.has_scale:
         return "This does not matter here: variability passes, and is enough."
     return "This matters only for a claim of identifiability; go by each latent's status."
 
 
 def condition_lines(
-    trained: Ranks, untrained: Ranks, representation: Representation, condition: str, classes: int
+    trained: Ranks, untrained: Ranks, holds: Holds, representation: Representation, condition: str, classes: int
 ) -> list[Line]:
     prior, needed = representation.prior, trained.variability.needed
     size, k = torch.Size(representation.shape).numel(), len(prior.family.kinds)
@@ -65,7 +74,7 @@ def condition_lines(
     def line(key: str, name: str, kind: str, note: str) -> Line:
         rank, initial = getattr(trained, key), getattr(untrained, key)
         value = getattr(rank, kind)
-        verdict = PASSES if value == rank.needed else FAILS
+        verdict = PASSES if holds[key] else FAILS
         return Line(
             key, SECTION, name, verdict, value=value, needed=rank.needed, untrained=getattr(initial, kind), note=note
         )
@@ -112,9 +121,9 @@ def condition_lines(
 
 
 @torch.no_grad()
-def dependence_line(representation: Representation, pairs: Pairs) -> Line:
+def dependence_line(representation: Representation, pairs: Pairs) -> tuple[Line, bool]:
     """A network of x has some rank even where x says nothing about a, so test that on held-out pairs."""
-    condition, views, _ = pairs.draw(held_out_rows(representation, pairs.data, 1000), 1, representation.prepare)
+    condition, views, _ = pairs.draw(representation.rows(pairs.data, "test", 1000), 1, representation.prepare)
     prior, gains = representation.prior, []
     for given, seen in zip(condition.split(100), views[:, 0].split(100)):
         z, fitted = prior.factorised(representation.model.encode(seen)), prior(given)
@@ -122,7 +131,7 @@ def dependence_line(representation: Representation, pairs: Pairs) -> Line:
     share, count = float(torch.cat(gains).float().mean()), len(condition)
     needed = 0.5 + 3 * (0.25 / count) ** 0.5
     note = f"How often p(z | x) prefers its own view to another's. Chance is 0.5, and it takes {needed:.2f}."
-    return Line(
+    line = Line(
         "dependence",
         SECTION,
         "x predicts its held-out views",
@@ -132,25 +141,18 @@ def dependence_line(representation: Representation, pairs: Pairs) -> Line:
         items=count,
         interval=intervals.of_share(share, count),
     )
+    return line, share > needed
 
 
-def conclusion(lines: list[Line], representation: Representation) -> str:
-    verdicts = {line.key: line for line in lines}
-    passed = {key for key, line in verdicts.items() if line.verdict in (PASSES, BY_CONSTRUCTION)}
-    if "dependence" not in passed:
+def conclusion(holds: Holds, checked: int, prior: Prior) -> str:
+    if not holds["dependence"]:
         text = (
             "The held-out pairs show no dependence on the condition, so the ranks mean nothing and no theorem applies."
         )
-    elif {"jacobian", "tangent"} <= passed:
+    elif holds["jacobian"] and holds["tangent"]:
         text = "Condition (iii) is not contradicted. No finite test can prove it."
-    elif "variability" in passed:
-        status = (
-            "fails"
-            if verdicts["jacobian"].verdict == FAILS
-            else "fails along the data"
-            if "jacobian" in passed
-            else "does not apply"
-        )
+    elif holds["variability"]:
+        status = {False: "fails", True: "fails along the data", None: "does not apply"}[holds["jacobian"]]
         text = (
             f"Condition (iii) {status}, but it is sufficient and not necessary. The variability condition of "
             "Khemakhem et al. (2020) gives the same conclusion and is not contradicted, so the latents may "
@@ -161,10 +163,9 @@ def conclusion(lines: list[Line], representation: Representation) -> str:
             "The prior does not vary in enough directions, so no theorem here covers all these latents. "
             "Judge them by how well they reproduce."
         )
-    if "decoder" not in passed:
+    if not holds["decoder"]:
         text += " Somewhere the decoder is nearly flat along a latent direction, which both theorems rule out."
-    prior = representation.prior
-    if (checked := (verdicts["variability"].needed or 0) // len(prior.family.kinds)) < prior.size:
+    if checked < prior.size:
         text += f" The ranks cover only {checked} of the prior's {prior.size} latents."
     if not prior.family.has_scale:
         text += " A mean-only prior is identifiable only up to a linear map, whatever its rank."

@@ -23,6 +23,7 @@ class Line:
     """One finding. `key` is stable for programs; `name`, `verdict` and `note` are for people.
 
     `items` is how many were scored, and `interval` the 95% interval of `value` over the choice of them.
+    `too_few` says that there were not enough for a score.
     """
 
     key: str
@@ -37,11 +38,16 @@ class Line:
     note: str = ""
     items: int | None = None
     interval: list[float] | None = None
+    too_few: bool = False
 
     @staticmethod
     def scored(key: str, section: str, name: str, verdict: str, scores: Mapping[str, float], **rest: Any) -> "Line":
         """`scores` holds the model's "value", and the baselines by name."""
         return Line(key, section, name, verdict, **{**scores, **rest})
+
+    @staticmethod
+    def unscored(key: str, section: str, name: str, items: int, needed: int) -> "Line":
+        return Line(key, section, name, f"too few held-out items: {items}, where it takes {needed}", too_few=True)
 
     def cells(self) -> dict[str, str]:
         return {
@@ -75,10 +81,6 @@ class Latent:
     separation: float | None = None
     name: str | None = None
 
-    def __post_init__(self) -> None:
-        if self.status == "untested" and not self.informative:
-            self.status = "inactive"
-
     @property
     def standing(self) -> str:
         partners = ", ".join(str(index + 1) for index in self.mixes_with)
@@ -110,7 +112,8 @@ class Check:
 
     Attributes:
         data: Names what the scores were taken on.
-        summary: None in a check that format 1 stored.
+        left_out: How many of its held-out items were not scored, because the run was trained on them.
+        summary: The three answers, if the check has them.
         disjoint: Whether the latents' `reproduces` comes from runs that share no training rows.
     """
 
@@ -124,9 +127,17 @@ class Check:
     correlations: dict[str, list[list[float]]] = field(default_factory=dict)
     summary: Answers | None = None
     disjoint: bool = False
+    left_out: int = 0
 
     def __getitem__(self, key: str) -> Line:
         return {line.key: line for line in self.lines}[key]
+
+    @property
+    def scope(self) -> str:
+        left_out = (
+            f" {self.left_out:,} others were left out, since the run was trained on them." if self.left_out else ""
+        )
+        return f"Scores are on the held-out items of {self.data}.{left_out}" if self.data else ""
 
     def name_latents(self, matches: Iterable[FactorMatch]) -> None:
         """A match names its latent, unless that has a name already."""
@@ -176,7 +187,7 @@ class Check:
         return "\n".join(text)
 
     def _tables(self) -> str:
-        text = [f"Scores are on the held-out items of {self.data}."] if self.data else []
+        text = [wrapped(self.scope)]
         for section, lines in self.sections().items():
             rows = [[f"  {line.name}", *line.cells().values(), line.verdict] for line in lines]
             header, *body = aligned([[section, *lines[0].cells(), "verdict"], *rows])

@@ -1,21 +1,44 @@
-"""Did it train? It is judged on the run's own data wherever that can be found."""
+"""Did it train? The errors beside PCA's, and what they say."""
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
-from ivae_da.checks.findings import Answers, Check
+from ivae_da.checks.findings import Answers, Check, Line
 from ivae_da.checks.subject import Inquiry, Subject
 from ivae_da.data import Dataset
-from ivae_da.identify.pca import PCA
+from ivae_da.identify import intervals
+from ivae_da.identify.pca import ONE, SCORED, baseline_pca, squared_errors
 
-ITEMS, FITTED = 2000, 10_000
 LEAST_EXPLAINED = 0.02
 VECTOR_SLACK = 0.05  # of the variance; on linear data nothing beats PCA
 MAX_OVERFIT = 3.0
 MAX_STRANGENESS = 3.0
 NEGLIGIBLE = 0.02  # of the variance
+
+
+def check_reconstruction(inquiry: Inquiry, check: Check) -> None:
+    """The held-out error, beside PCA's with as many components."""
+    subject, items = inquiry.subject, inquiry.items[:SCORED]
+    size, count = subject.pca.directions.shape
+    squares = {
+        "value": subject.trained.errors(items, count),
+        "pca": subject.pca.errors(items),
+        "untrained": subject.untrained.errors(items, count),
+    }
+    errors = {name: float(each.mean()) for name, each in squares.items()}
+    verdict = "better than PCA" if errors["value"] < errors["pca"] else "no better than PCA"
+    note = f"Through the top {count} latents or components."
+    if count == size:
+        verdict, note = "no comparison", "With as many components as values, PCA is exact."
+    if subject.trained.model.invertible:
+        note += " With all its latents a flow inverts exactly."
+    if subject.training is None:
+        note += " The run's own data was not found, so the baselines are fitted on this data's training rows."
+    rest = {"note": note, "items": len(items), "interval": intervals.of_mean(squares["value"])}
+    check.lines.append(
+        Line.scored("reconstruction", "Reconstruction", "held-out mean squared error", verdict, errors, **rest)
+    )
 
 
 @dataclass
@@ -28,11 +51,8 @@ class Errors:
     chance: float
 
 
-def applies(inquiry: Inquiry) -> bool:
-    return True
-
-
-def add(inquiry: Inquiry, check: Check) -> None:
+def check_training(inquiry: Inquiry, check: Check) -> None:
+    """It is judged on the run's own data wherever that can be found."""
     subject = inquiry.subject
     unlike = _unlike(inquiry)
     if unlike and subject.training is None:
@@ -43,8 +63,7 @@ def add(inquiry: Inquiry, check: Check) -> None:
     if collapse := _collapse(inquiry, errors):
         check.summary = Answers("no", ["collapse"], f"No. {collapse}")
         check.conclusion = f"The model did not train, so its ranks are an arbitrary network's. {check.conclusion}"
-        for latent in check.latents:
-            latent.status = "inactive"
+        inquiry.evidence.collapsed = True
         return
     problems = _shortcomings(errors, subject.data.is_images)
     sentences = ["Poorly." if problems else "Yes.", _in_words(errors), *problems.values()]
@@ -57,21 +76,14 @@ def add(inquiry: Inquiry, check: Check) -> None:
 def _measure(subject: Subject, data: Dataset) -> Errors:
     """Vectors count each column by its own spread, so that units do not matter."""
     model, size, count = subject.trained, *subject.pca.directions.shape
-    held_out, trained_on = (data.items(data.pick(split, model.row_budget(ITEMS))) for split in ("test", "train"))
-    pca, unit = subject.pca, torch.ones(())
-    if not data.is_images:
-        fitted = data.items(data.pick("train", FITTED))
-        unit = fitted.std(0).where(fitted.std(0) > 0, 1)
-        pca = PCA.fit(fitted / unit, count)
-
-    def error(rebuilt: Tensor, items: Tensor) -> float:
-        return float(((rebuilt.flatten(1) - items.flatten(1)) / unit).square().mean())
-
-    variance = max(error(trained_on.mean(0, keepdim=True), held_out), 1e-30)
+    held_out, trained_on = (data.items(model.rows(data, split, SCORED)) for split in ("test", "train"))
+    unit = ONE if data.is_images else trained_on.std(0).where(trained_on.std(0) > 0, 1)
+    pca = subject.pca if data.is_images else baseline_pca(data, count, unit)
+    variance = max(float(squared_errors(trained_on.mean(0, keepdim=True), held_out, unit).mean()), 1e-30)
     return Errors(
-        held_out=error(model.reconstruct(held_out, count), held_out) / variance,
-        training=error(model.reconstruct(trained_on, count), trained_on) / variance,
-        pca=error(pca.decode(pca.encode(held_out / unit)) * unit, held_out) / variance,
+        held_out=float(model.errors(held_out, count, unit).mean()) / variance,
+        training=float(model.errors(trained_on, count, unit).mean()) / variance,
+        pca=float(pca.errors(held_out / unit).mean()) / variance,
         chance=1 - min(count / size, 0.5) if data.is_images else 1.0,
     )
 
@@ -107,15 +119,15 @@ def _shortcomings(errors: Errors, is_images: bool) -> dict[str, str]:
 
 def _unlike(inquiry: Inquiry) -> str | None:
     """In what way the checked data differs from the run's own, if it plainly does."""
-    subject, outcome, items = inquiry.subject, inquiry.summary.outcome, inquiry.items[:ITEMS]
+    subject, outcome, items = inquiry.subject, inquiry.summary.outcome, inquiry.items[:SCORED]
     if subject.training is not None and subject.training.fingerprint == subject.data.fingerprint:
         return None
-    if difference := subject.preprocessing.difference(items):
+    if difference := subject.run.record.preprocessing.difference(items):
         return difference
     count = outcome.count if outcome else len(subject.pca.stds)
 
     def error(each: Tensor) -> float:
-        return float((subject.trained.reconstruct(each, count) - each).square().mean())
+        return float(subject.trained.errors(each, count).mean())
 
     usual = outcome.error if outcome else None
     if subject.training is not None:

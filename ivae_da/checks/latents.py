@@ -8,15 +8,11 @@ from torch.distributions import Normal
 
 from ivae_da.checks.findings import Check, Latent
 from ivae_da.checks.subject import MAX_LISTED, Inquiry
-from ivae_da.checks.summary import TOP
 from ivae_da.models.representation import Representation
+from ivae_da.runs.summary import TOP
 
 
-def applies(inquiry: Inquiry) -> bool:
-    return True
-
-
-def add(inquiry: Inquiry, check: Check) -> None:
+def list_latents(inquiry: Inquiry, check: Check) -> None:
     subject, summary = inquiry.subject, inquiry.summary
     informative = summary.informative.tolist()
     listed = [i for i in range(len(informative)) if i < TOP or informative[i] or i in subject.trained.pinned.values()][

@@ -3,25 +3,23 @@
 import torch
 from torch import Tensor
 
-from ivae_da.checks import intervals
 from ivae_da.checks.findings import Check, Line
 from ivae_da.checks.subject import Inquiry, Subject
+from ivae_da.identify import intervals
 from ivae_da.identify.disentanglement import leakage
+from ivae_da.identify.pca import SCORED
 
 SECTION = "Pinning, from a held-out item to its view"
-ITEMS = 2000
 FOLLOWS = "follows it"
 SLOPES, MAX_LEAKAGE = (0.8, 1.2), 0.1
 MAX_STRAY = 0.25  # of the change's mean square
 AGREEING = 1 / 12  # of a half turn
 
 
-def applies(inquiry: Inquiry) -> bool:
-    return bool(inquiry.subject.trained.model.pinned)
-
-
-def add(inquiry: Inquiry, check: Check) -> None:
-    subject, items = inquiry.subject, inquiry.items[:ITEMS]
+def check_pinning(inquiry: Inquiry, check: Check) -> None:
+    if not inquiry.subject.trained.pinned:
+        return
+    subject, items = inquiry.subject, inquiry.items[:SCORED]
     policy, space = subject.pairs.policy, subject.trained.pose
     drawn = policy.draw(len(items))
     # Switches have no latent, so both sides of a pair get the same ones.
@@ -37,33 +35,34 @@ def add(inquiry: Inquiry, check: Check) -> None:
             name: (after[:, i] - before[:, i], (space.compose(theta, before) - before)[:, i])
             for name, (before, after) in poses.items()
         }
-        line = _angle_line(found) if term == "rotate" and space.is_circular else _slope_line(term, found)
+        line, follows = _angle_line(found) if term == "rotate" and space.is_circular else _slope_line(term, found)
         check.lines.append(line)
-        for latent in check.latents:
-            if latent.pinned == term and line.verdict == FOLLOWS and (check.summary and check.summary.trained) != "no":
-                latent.status = "identified"
+        if follows:
+            inquiry.evidence.following.add(subject.trained.pinned[term])
     check.lines.append(_leakage_line(subject, clean, views))
 
 
-def _slope_line(term: str, found: dict[str, tuple[Tensor, Tensor]]) -> Line:
+def _slope_line(term: str, found: dict[str, tuple[Tensor, Tensor]]) -> tuple[Line, bool]:
     slopes = {name: float(change @ due / (due @ due).clamp_min(1e-12)) for name, (change, due) in found.items()}
     change, due = found["value"]
     is_close = (change - due).square().mean() <= MAX_STRAY * due.square().mean()
-    verdict = FOLLOWS if SLOPES[0] <= slopes["value"] <= SLOPES[1] and is_close else "does not follow it"
+    follows = SLOPES[0] <= slopes["value"] <= SLOPES[1] and bool(is_close)
+    verdict = FOLLOWS if follows else "does not follow it"
     rest = {"items": len(due), "interval": intervals.of_ratio(change * due, due * due)}
-    return Line.scored(f"pinned.{term}", SECTION, f"{term}: slope on its parameter", verdict, slopes, **rest)
+    return Line.scored(f"pinned.{term}", SECTION, f"{term}: slope on its parameter", verdict, slopes, **rest), follows
 
 
-def _angle_line(found: dict[str, tuple[Tensor, Tensor]]) -> Line:
+def _angle_line(found: dict[str, tuple[Tensor, Tensor]]) -> tuple[Line, bool]:
     shares = {
         name: float((((change - due + 1) % 2 - 1).abs() < AGREEING).float().mean())
         for name, (change, due) in found.items()
     }
-    verdict = FOLLOWS if shares["value"] >= SLOPES[0] else "follows it in some items"
+    follows = shares["value"] >= SLOPES[0]
+    verdict = FOLLOWS if follows else "follows it in some items"
     note = "A symmetric item has several right angles, and counts only when it keeps the same one."
     count = len(found["value"][0])
     rest = {"note": note, "items": count, "interval": intervals.of_share(shares["value"], count)}
-    return Line.scored("pinned.rotate", SECTION, "rotate: share within 15 degrees", verdict, shares, **rest)
+    return Line.scored("pinned.rotate", SECTION, "rotate: share within 15 degrees", verdict, shares, **rest), follows
 
 
 def _leakage_line(subject: Subject, clean: Tensor, views: Tensor) -> Line:

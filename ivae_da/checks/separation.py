@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from ivae_da.checks import intervals
 from ivae_da.checks.findings import Check, Latent, Line
 from ivae_da.checks.subject import Inquiry, Subject
+from ivae_da.identify import intervals
 
 SECTION = "Separation of the latents by held-out pairs"
 PAIRS, SLOW_PAIRS, MIN_PAIRS = 4000, 200, 50
@@ -17,21 +17,16 @@ MAX_COUPLING = 0.2
 OUTLIER = 3.0
 
 
-def applies(inquiry: Inquiry) -> bool:
-    subject = inquiry.subject
-    prior = subject.trained.prior
-    return prior.family.has_scale and prior.size > 1 and subject.condition != "none"
-
-
 @torch.no_grad()
-def add(inquiry: Inquiry, check: Check) -> None:
+def check_separation(inquiry: Inquiry, check: Check) -> None:
+    if not inquiry.subject.has_spreads:
+        return
     axes = _prior_axes(inquiry.subject, inquiry.items[:PAIRS], check.latents)
-    active = [latent for latent in check.latents if latent.status != "inactive"]
+    active = [latent for latent in check.latents if inquiry.evidence.is_active(latent)]
     if not any(latent.index in axes for latent in active):
         return
     if len(inquiry.rows) < MIN_PAIRS:
-        verdict = f"too few held-out items: {len(inquiry.rows)}, where it takes {MIN_PAIRS}"
-        check.lines.append(Line("separation", SECTION, "least gain in nats", verdict))
+        check.lines.append(Line.unscored("separation", SECTION, "least gain in nats", len(inquiry.rows), MIN_PAIRS))
         return
     residuals, scales, locations = _residuals(inquiry.subject, inquiry.rows)
     # A lone latent has to be told from something.
@@ -48,9 +43,8 @@ def add(inquiry: Inquiry, check: Check) -> None:
         ].tolist()
         worst = gains[:, gains.mean(0).argmin()]
         latent.separation = float(worst.mean())
-        latent.mixes_with = sorted(places[other] for other in mixed if other in places)
-        is_sound = check.summary is not None and not check.summary.problems
-        latent.status = "mixes" if mixed else "identified" if is_sound else "untested"
+        inquiry.evidence.separated[latent.index] = not mixed
+        inquiry.evidence.partners[latent.index] = sorted(places[other] for other in mixed if other in places)
         check.lines.append(
             Line(
                 f"separation.{latent.index + 1}",

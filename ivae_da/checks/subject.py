@@ -1,69 +1,72 @@
 """What a check is given: the model under test with its baselines, and what to compare it with."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ivae_da.augment.pairs import Pairs
-from ivae_da.checks.findings import Check
-from ivae_da.checks.ranks import informative_in_prior_axes
-from ivae_da.checks.summary import ROWS, TOP, Summary, held_out_rows
+from ivae_da.checks.findings import Check, Latent
 from ivae_da.data import Dataset
-from ivae_da.data.preprocessing import Preprocessing
-from ivae_da.identify.pca import PCA
+from ivae_da.identify.pca import PCA, baseline_pca
+from ivae_da.models.axes import fit_axes
+from ivae_da.models.ranks import informative_in_prior_axes
 from ivae_da.models.representation import Representation
-from ivae_da.settings.models import Settings
+from ivae_da.runs.summary import TOP, Summary
+from ivae_da.runs.trained import Trained, training_hashes
 
 MAX_LISTED = 64
+BASELINE_STEPS = 300  # the untrained model's axes are fitted as those of so short a run
 
 Codes = dict[str, Tensor]  # keyed as a Line's columns: the model's "value", then the baselines "pca" and "untrained"
 
 
-@dataclass
 class Subject:
-    """A model under test, and its state at initialisation.
+    """A run under test on `data`, with its baselines.
 
     Attributes:
+        trained: Its representation, and `untrained` the same at initialisation.
         condition: What the prior sees: the `data` point, its `label`, or `none`.
-        pairs: Of the data that is being checked, read as this model reads it.
-        training: The data that the model was trained on, for the baselines; None if it cannot be found.
-        digest: Of the weights; `ancestors` are those of the weights that it was fine-tuned from.
-        split: The training data's fingerprint and the seed of its parts.
+        pairs: Of the data that is being checked, read as this run reads it.
+        training: The data that the run was trained on, for the baselines; None if it cannot be found.
     """
 
-    name: str
-    settings: Settings
-    condition: str
-    trained: Representation
-    build_untrained: Callable[[], Representation]
-    pairs: Pairs
-    training: Dataset | None
-    preprocessing: Preprocessing
-    digest: str
-    ancestors: list[str]
-    split: tuple[str, int]
+    def __init__(self, run: Trained, data: Dataset) -> None:
+        self.run, self.trained, self.settings = run, run.representation, run.record.config
+        self.name = f"{run.name} [{run.digest[:6]}]"  # folders often share a name
+        self.condition, self.pairs, own = run.builder.condition, run.pairs(data), run.training_data(data)
+        self.data, self.fitted_on = self.pairs.data, self.pairs if own is None else run.pairs(own)
+        self.training = None if own is None else self.fitted_on.data
 
     @property
-    def data(self) -> Dataset:
-        return self.pairs.data
+    def has_spreads(self) -> bool:
+        """Whether the prior has several latents whose spreads depend on the condition."""
+        return self.trained.prior.family.has_scale and self.trained.prior.size > 1 and self.condition != "none"
+
+    @cached_property
+    def seen(self) -> np.ndarray | None:
+        """The hashes of the items that it was trained on, if they are known."""
+        stored = self.run.seen_hashes()
+        return training_hashes(self.training) if stored is None and self.training is not None else stored
 
     @cached_property
     def untrained(self) -> Representation:
-        return self.build_untrained()
+        untrained, steps = (
+            self.run.builder.afresh().build(self.fitted_on.data),
+            min(self.run.steps or 0, BASELINE_STEPS),
+        )
+        fit_axes(untrained, self.fitted_on, replace(self.settings, steps=steps, minutes=None))
+        return untrained
+
+    @cached_property
+    def pca(self) -> PCA:
+        return baseline_pca(self.fitted_on.data, min(self.settings.latents, MAX_LISTED))
 
     @cached_property
     def checked(self) -> Tensor:
         return informative_in_prior_axes(self.trained, self.pairs)
-
-    @cached_property
-    def pca(self) -> PCA:
-        data = self.data if self.training is None else self.training
-        items = data.items(data.pick("train", self.trained.row_budget(ROWS)))
-        return PCA.fit(items, min(self.settings.latents, MAX_LISTED))
 
     def encoders(self) -> dict[str, Callable[[Tensor], Tensor]]:
         return {"value": self.trained.encode, "pca": self.pca.encode, "untrained": self.untrained.encode}
@@ -81,6 +84,26 @@ class Subject:
 
 
 @dataclass
+class Evidence:
+    """What the checks have found about the latents, by index. Their statuses follow from it.
+
+    Attributes:
+        following: Those that follow their augmentation's parameter.
+        separated: Whether the pairs tell it from all the others, with those that they do not as its `partners`.
+        blends: Those that correlate with its match in a run on disjoint rows.
+    """
+
+    collapsed: bool = False
+    following: set[int] = field(default_factory=set)
+    separated: dict[int, bool] = field(default_factory=dict)
+    partners: dict[int, list[int]] = field(default_factory=dict)
+    blends: dict[int, set[int]] = field(default_factory=dict)
+
+    def is_active(self, latent: Latent) -> bool:
+        return latent.informative and not self.collapsed
+
+
+@dataclass
 class Inquiry:
     """`measured` holds the user's own factors, with a value for every row of the data.
 
@@ -89,15 +112,19 @@ class Inquiry:
     """
 
     subject: Subject
-    summary: Summary
     others: Sequence[Subject]
     measured: Mapping[str, np.ndarray]
     halves: Sequence[Subject] = ()
     earlier: Check | None = None
+    evidence: Evidence = field(default_factory=Evidence)
+
+    @property
+    def summary(self) -> Summary:
+        return self.subject.run.summary
 
     @cached_property
     def rows(self) -> Tensor:
-        return held_out_rows(self.subject.trained, self.subject.data)
+        return self.subject.trained.rows(self.subject.data, "test")
 
     @cached_property
     def items(self) -> Tensor:

@@ -1,6 +1,5 @@
 """The `ivae-da` command: a thin layer over the Python interface."""
 
-import ctypes
 import errno
 import gc
 import io
@@ -13,8 +12,7 @@ from types import ModuleType
 from ivae_da.cli.parser import build_parser
 from ivae_da.errors import TrainingStopped, UserError
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-OUT_OF_MEMORY = ("can't allocate memory", "out of memory")  # torch's words for the CPU and for a GPU
+OUT_OF_MEMORY = "can't allocate memory"  # torch's words; for the CPU it has no class of error
 FAILED_WRITES = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EIO)  # no mistake of the user's, so exit code 1
 
 
@@ -23,7 +21,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to fail
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        keep_freed_memory()
         commands = _import_commands()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"ivae-da: warning: {message}", file=sys.stderr)
@@ -36,7 +33,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = f"{error.filename or 'output'}: {error.strerror or error}; check the path and the free space"
         return _fail(message, 1 if error.errno in FAILED_WRITES else 2)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(words in str(error) for words in OUT_OF_MEMORY):
+        if isinstance(error, RuntimeError) and "out of memory" in str(error):
+            remedy = "use a smaller --batch-size or --width, add --amp, free the GPU, or use --device cpu"
+            return _fail(f"the GPU is out of memory; {remedy}", 2)
+        if isinstance(error, RuntimeError) and OUT_OF_MEMORY not in str(error):
             raise
         return _fail("out of memory; use fewer or smaller items, or a smaller --batch-size or --width", 2)
     except KeyboardInterrupt:
@@ -59,10 +59,3 @@ def _import_commands() -> ModuleType:
 def _fail(message: str, exit_code: int) -> int:
     print(f"ivae-da: {message}", file=sys.stderr)
     return exit_code
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc handing each step's tensors back to the system, only to fault them in again."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(M_TRIM_THRESHOLD, 256 << 20)

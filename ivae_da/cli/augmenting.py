@@ -17,10 +17,10 @@ from ivae_da.data.limits import check_bytes, chunk_rows
 from ivae_da.data.loading import reading
 from ivae_da.errors import UserError
 from ivae_da.figures import canvas, examples
-from ivae_da.files import atomic_write
-from ivae_da.memory import require_memory
 from ivae_da.settings import DEFAULT_DATA
 from ivae_da.settings.choices import data_fields
+from ivae_da.system.files import atomic_write
+from ivae_da.system.memory import require_memory
 
 SHOWN = 5
 

@@ -3,8 +3,10 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,15 +29,22 @@ from ivae_da.figures.examples import RECONSTRUCTED, reconstructions_figure
 from ivae_da.run import Run
 from ivae_da.settings import DEFAULT_DATA
 from ivae_da.settings.choices import data_fields, split_choices
+from ivae_da.system.files import write_array
 
 MAX_DRAWN = 600  # Matplotlib's pictures end at 2^16 pixels
 
 
 def traverse(arguments: Namespace) -> None:
     choices = given(arguments, ("latents", "image", "range", "spread", "rows"))
-    traversal = api.load(arguments.run).traverse(arguments.top, **choices)
+    traversal = api.load(arguments.run).traverse(**_top(arguments), **choices)
     folder = Path(arguments.run, "figures", "chosen" if arguments.latents or arguments.image else "")
     print(*traversal.save(arguments.out or folder, arguments.format), sep="\n")
+
+
+def _top(arguments: Namespace) -> dict[str, Any]:
+    if arguments.latents:
+        _refuse_unused(arguments, ["top"], "beside --latents")
+    return given(arguments, ["top"])
 
 
 def examples(arguments: Namespace) -> None:
@@ -43,8 +52,8 @@ def examples(arguments: Namespace) -> None:
     folder = arguments.out or Path(arguments.run, "figures")
     for picture in ("examples.png", "worst-explained.png"):
         outputs.require_output(folder / picture, (".png",), arguments.data, run.settings["data"])
-    data = run.read(arguments.data, groups=None, **given(arguments, data_fields().keys() - {"groups"}))
-    print(*run.draw_examples(folder, data, top=arguments.top, latents=arguments.latents), sep="\n")
+    data = _read(run, arguments, groups=None)
+    print(*run.draw_examples(folder, data, **_top(arguments), latents=arguments.latents), sep="\n")
 
 
 def name(arguments: Namespace) -> None:
@@ -75,14 +84,14 @@ def encode(arguments: Namespace) -> None:
     if arguments.out.suffix.lower() == ".csv":
         outputs.write_latents_csv(arguments.out, table, names, data, data.rows(split).tolist())
     else:
-        outputs.write_array(arguments.out, table)
+        write_array(arguments.out, table)
     print(arguments.out)
 
 
 def canonical(arguments: Namespace) -> None:
     run = api.load(arguments.run)
     outputs.require_output(arguments.out, (".npy",), *outputs.inputs_of(arguments, run))
-    outputs.write_array(arguments.out, run.canonical(_read_split(run, arguments), split=arguments.split))
+    write_array(arguments.out, run.canonical(_read_split(run, arguments), split=arguments.split))
     print(arguments.out)
 
 
@@ -91,7 +100,7 @@ def reconstruct(arguments: Namespace) -> None:
     outputs.require_output(arguments.out, (".npy", *outputs.PICTURES), *outputs.inputs_of(arguments, run))
     data = _read_split(run, arguments)
     if arguments.out.suffix.lower() == ".npy":
-        outputs.write_array(arguments.out, run.reconstruct(data, split=arguments.split))
+        write_array(arguments.out, run.reconstruct(data, split=arguments.split))
     else:
         first = data.only(data.rows(arguments.split)[:RECONSTRUCTED])
         figure = reconstructions_figure(first.items(slice(None)), torch.from_numpy(run.reconstruct(first)), "given")
@@ -104,10 +113,12 @@ def interpolate(arguments: Namespace) -> None:
     _require_drawable(out, arguments.steps, "--steps", outputs.inputs_of(arguments, run))
     ends = [arguments.a, arguments.b]
     if any(map(str.isdecimal, ends)):
-        data = run.read(arguments.data, **given(arguments, data_fields()))
+        data = _read(run, arguments)
         if any(end.isdecimal() and int(end) >= len(data) for end in ends):
             raise UserError(f"{data.origin} has only the rows 0 to {len(data) - 1}")
         ends = [data.only(torch.tensor([int(end)])) if end.isdecimal() else end for end in ends]
+    else:
+        _refuse_unused(arguments, ["data", *data_fields()], "when both ends are files")
     way = run.interpolate(ends[0], ends[1], arguments.steps)
     outputs.write_items(out, way if out.suffix.lower() == ".npy" else way[None], [""], "From one item to another")
     print(out)
@@ -119,9 +130,21 @@ def _require_drawable(out: Path, count: int, flag: str, inputs: list) -> None:
         raise UserError(f"a picture holds at most {MAX_DRAWN} items in a row; lower {flag}, or write a .npy file")
 
 
+def _read(run: Run, arguments: Namespace, **unless_given: Any) -> Dataset:
+    """Of a table that is new to the run, say which columns were taken."""
+    data = run.read(arguments.data, **(unless_given | given(arguments, data_fields())))
+    if arguments.data and data.columns:
+        print(data.describe(), file=sys.stderr)
+    return data
+
+
 def _read_split(run: Run, arguments: Namespace) -> Dataset:
-    options = {"groups": None} if arguments.split == "all" else {}
-    return run.read(arguments.data, **(options | given(arguments, data_fields())))
+    return _read(run, arguments, **({"groups": None} if arguments.split == "all" else {}))
+
+
+def _refuse_unused(arguments: Namespace, names: Iterable[str], reason: str) -> None:
+    for name in given(arguments, names):
+        raise UserError(f"--{name.replace('_', '-')} does not apply {reason}; drop it")
 
 
 def decode(arguments: Namespace) -> None:
@@ -130,7 +153,7 @@ def decode(arguments: Namespace) -> None:
     z = outputs.read_latents(arguments.latents, len(run.names))
     with reading(arguments.latents):
         items = run.decode(z, raw=arguments.raw)
-    outputs.write_array(arguments.out, items)
+    write_array(arguments.out, items)
     print(arguments.out)
 
 
@@ -150,7 +173,7 @@ def _check(run: Run, data: Dataset, arguments: Namespace) -> Check:
 
 def check(arguments: Namespace) -> None:
     run = api.load(arguments.run)
-    result = _check(run, run.read(arguments.data, **given(arguments, data_fields())), arguments)
+    result = _check(run, _read(run, arguments), arguments)
     print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)
 
 
@@ -159,11 +182,12 @@ def report(arguments: Namespace) -> None:
     if arguments.out:
         outputs.require_output(arguments.out, (".html", ".htm"))
     compares = arguments.against or arguments.factors or arguments.repeat
-    if compares or arguments.data or run.last_check is None or run.last_check.summary is None:
+    is_asked = compares or given(arguments, ["data", *data_fields()])
+    if is_asked or run.last_check is None or run.last_check.summary is None:
         try:
-            data = run.read(arguments.data, **given(arguments, data_fields()))
+            data = _read(run, arguments)
         except UserError as error:
-            if compares or arguments.data:
+            if is_asked:
                 raise
             print(f"ivae-da: the report goes without a new check: {error}", file=sys.stderr)
         else:
@@ -177,7 +201,9 @@ def compare(arguments: Namespace) -> None:
     data, scored = api.load_data(arguments.data or DEFAULT_DATA, **options), None
     if arguments.scored_on:
         fitted = data.preprocessing()
-        scored = conform(load_data(arguments.scored_on, replace(data.options, groups=None), fitted), fitted)
+        scored = conform(
+            load_data(arguments.scored_on, replace(data.options, groups=None, metadata=None), fitted), fitted
+        )
     comparison = Comparison(data, arguments.out, settings.pop("minutes"), settings, scored)
     entrants = {name: comparison.entrant(name) for name in map(str.strip, arguments.models.split(","))}
     table = comparison.run(entrants, arguments.seeds)

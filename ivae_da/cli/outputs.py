@@ -7,7 +7,6 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,13 @@ import torch
 from ivae_da.data import Dataset
 from ivae_da.data.loading import reading
 from ivae_da.data.readers import images, pictures
-from ivae_da.data.readers.npy import read_array
+from ivae_da.data.readers.numpy_files import load_npy
 from ivae_da.data.readers.table import read_table
 from ivae_da.errors import UserError
 from ivae_da.figures import canvas, examples
-from ivae_da.files import atomic_write
 from ivae_da.run import Run
+from ivae_da.settings.data import DataOptions
+from ivae_da.system.files import atomic_write, write_array
 
 PICTURES = tuple(f".{kind}" for kind in canvas.FORMATS)
 RUNS = Path("runs")
@@ -70,12 +70,6 @@ def new_run_folder(stem: str) -> Iterator[Path]:
                 RUNS.rmdir()
 
 
-def write_array(path: Path, array: np.ndarray) -> None:
-    with atomic_write(path) as file:
-        # Given a real file, NumPy writes through C's stdio, and misses an error in the last block.
-        np.lib.format.write_array(SimpleNamespace(write=file.write), array)  # type: ignore[arg-type]
-
-
 def write_items(path: Path, rows: np.ndarray, names: list[str], title: str) -> None:
     """Rows of items as a picture, or as an array."""
     if path.suffix.lower() == ".npy":
@@ -108,8 +102,7 @@ def read_latents(path: Path, count: int) -> np.ndarray:
     """Without the further columns that `encode` may have added to a CSV file."""
     with reading(path):
         if path.suffix.lower() == ".csv":
-            table = read_table(path, ("file", "index", "label"))
+            table = read_table(path, DataOptions())
             are_added = all(name.startswith("sd_") or name == "log_likelihood" for name in table.names[count:])
             return table.numbers[:, :count] if are_added else table.numbers
-        with path.open("rb") as file:
-            return read_array(file)
+        return load_npy(path)

@@ -84,7 +84,7 @@ def build_parser() -> Parser:
     _add_settings(train, model_fields(), "model and training (unset ones are chosen to suit the data)")
 
     traverse = command("traverse", "draw the latents' traversals", run=True)
-    traverse.add_argument("--top", type=positive, default=20, help="how many latents (default: 20)")
+    traverse.add_argument("--top", type=positive, help="how many latents (default: 20)")
     traverse.add_argument("--range", type=float, default=2.0, help="standard deviations to each side (default: 2)")
     traverse.add_argument(
         "--spread", choices=("data", "class"), help="whose standard deviations (default: class, or data without labels)"
@@ -95,7 +95,7 @@ def build_parser() -> Parser:
     traverse.add_argument("--out", type=Path, help="a folder (default: RUN/figures, or RUN/figures/chosen)")
 
     examples = command("examples", "draw real items along each latent, and the worst explained", True, "the run's own")
-    examples.add_argument("--top", type=positive, default=10, help="how many latents (default: 10)")
+    examples.add_argument("--top", type=positive, help="how many latents (default: 10)")
     examples.add_argument("--out", type=Path, help="a folder (default: RUN/figures)")
     for sub in (traverse, examples):
         sub.add_argument("--latents", type=latent_numbers, help="these latents in place of the top ones, as in 1,2,7")

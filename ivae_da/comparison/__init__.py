@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from ivae_da import api
-from ivae_da.checks.summary import TOP
-from ivae_da.comparison.coders import ROWS, Coder
+from ivae_da.comparison.coders import Coder
 from ivae_da.comparison.scores import Scorer, Scores
 from ivae_da.comparison.tables import Table
 from ivae_da.data import Dataset
 from ivae_da.errors import TrainingFailed, TrainingStopped, UserError, require_choice
-from ivae_da.files import write_json
 from ivae_da.identify.agreement import MIN_ROWS, mcc
-from ivae_da.models.builder import builder_class
-from ivae_da.models.defaults import data_defaults
-from ivae_da.models.resolving import resolve
+from ivae_da.models.builder import builder_class, resolve
+from ivae_da.models.recipes import data_defaults
+from ivae_da.models.representation import ROWS
 from ivae_da.runs.folder import RunFolder
+from ivae_da.runs.summary import TOP
 from ivae_da.settings import AXES_BLUR
 from ivae_da.settings.models import MODELS
+from ivae_da.system.files import write_json
 
 PCA = "pca"
 STABILITY_ITEMS = 2000

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ivae_da.axes.fitted import ROWS
 from ivae_da.data import Dataset
 from ivae_da.data.limits import row_budget
 from ivae_da.identify.geometry import principal_axes
-from ivae_da.identify.pca import PCA
+from ivae_da.identify.pca import baseline_pca
+from ivae_da.models.representation import ROWS
 from ivae_da.run import Run
 
 
@@ -41,7 +41,7 @@ class Coder:
 
     @staticmethod
     def pca(data: Dataset, count: int) -> "Coder":
-        pca = PCA.fit(training_items(data), count)
+        pca = baseline_pca(data, count)
         return Coder(pca.encode, lambda z: pca.decode(z).view(-1, *data.shape), len(pca.stds))
 
     def with_our_axes(self, data: Dataset, blur: float, rows: int = ROWS) -> "Coder":

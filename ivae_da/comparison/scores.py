@@ -1,50 +1,60 @@
 """The scores of one model, on held-out items. Which of them apply depends on the data."""
 
-from functools import cached_property
+import warnings
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ivae_da.checks.summary import TOP
 from ivae_da.comparison.coders import Coder
-from ivae_da.comparison.judge import trained_judge
 from ivae_da.data import Dataset, as_float
 from ivae_da.data.limits import row_budget
 from ivae_da.identify import disentanglement
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
-from ivae_da.models.defaults import picture_kind
+from ivae_da.identify.pca import SCORED, baseline_pca, squared_errors
+from ivae_da.models.recipes import suggest
+from ivae_da.runs.summary import TOP
+from ivae_da.runs.trained import training_hashes
+from ivae_da.system.files import write_bytes
+from ivae_da.system.seeding import seeded
 
 MAX_ITEMS = 10_000
 MIN_ITEMS = 100  # for the scores against true factors
 MIN_MEMBERS = 3
 
 Scores = dict[str, float]
+JUDGE_STEPS = 1500
 
 
 class Scorer:
-    """`scored` is other data to score on, all of whose rows count as held out. The judge is kept in `folder`."""
+    """`scored` is other data to score on, but for the training items in it. The judge is kept in `folder`."""
 
     def __init__(self, data: Dataset, folder: Path, scored: Dataset | None = None) -> None:
         self.training, self.folder, self.data = data, folder, data if scored is None else scored
         most = max(2000, row_budget(data.shape, MAX_ITEMS))
-        self.rows = self.data.pick("test" if scored is None else "all", most)
+        if scored is not None:
+            self.data = replace(scored, test=scored.rows()).without(training_hashes(data))
+        if self.data.left_out:
+            warnings.warn(
+                f"left out {self.data.left_out:,} items of {self.data.name} that are trained on", stacklevel=2
+            )
+        self.rows = self.data.pick("test", most)
         self.items = self.data.items(self.rows)
         self.labels = None if self.data.y is None else self.data.y[self.rows]
-        self.pca_errors: dict[int, float] = {}
+        self.pca_error = cache(lambda count: float(baseline_pca(data, count).errors(self.items[:SCORED]).mean()))
 
     @torch.no_grad()
     def __call__(self, coder: Coder) -> Scores:
         z = coder.latents(self.items)
-        if coder.count not in self.pca_errors:
-            pca = Coder.pca(self.training, coder.count)
-            self.pca_errors[coder.count] = self._error(pca, pca.latents(self.items))
-        scores = {"error over PCA's": self._error(coder, z) / max(self.pca_errors[coder.count], 1e-30)}
+        scores = {"error over PCA's": self._error(coder, z) / max(self.pca_error(coder.count), 1e-30)}
         if (
             self.labels is not None
             and self.labels.min() >= 0
             and self.data.is_images
-            and picture_kind(self.training) == "strokes"
+            and suggest(self.training).recipe == "strokes"
         ):
             scores |= self._of_strokes(coder, z, self.labels)
         if self.data.z is not None and len(self.rows) >= MIN_ITEMS:
@@ -60,9 +70,9 @@ class Scorer:
             return trained_judge(self.training.labelled(), self.training.y, self.folder)
 
     def _error(self, coder: Coder, z: Tensor) -> float:
-        z = z[:2000].clone()
+        z = z[:SCORED].clone()
         z[:, coder.count :] = z[:, coder.count :].mean(0)
-        return float((coder.items(z) - self.items[:2000]).square().mean())
+        return float(squared_errors(coder.items(z), self.items[:SCORED]).mean())
 
     def _of_strokes(self, coder: Coder, z: Tensor, labels: Tensor) -> Scores:
         """Named factors, and three scores of the traversals' ends."""
@@ -94,3 +104,25 @@ class Scorer:
 def crispness(images: Tensor) -> float:
     """1 for pure black and white, and less the more grey there is."""
     return float(images.square().sum() / images.sum().clamp_min(1e-9))
+
+
+def trained_judge(data: Dataset, labels: Tensor, folder: Path) -> nn.Module:
+    """A small CNN that reads the class of real images. It is kept in `folder`, so every model meets the same one."""
+    path = folder / f"judge-{data.fingerprint[:12]}.safetensors"
+    with seeded(0):
+        judge = nn.Sequential(
+            *(nn.Conv2d(data.shape[0], 16, 5, 2, 2), nn.ReLU(), nn.Conv2d(16, 32, 3, 1, 1), nn.ReLU()),
+            *(nn.AdaptiveMaxPool2d(7), nn.Flatten(), nn.Linear(32 * 49, 128), nn.ReLU()),
+            nn.Linear(128, len(data.classes)),
+        )
+        if not path.exists():
+            optimiser = torch.optim.Adam(judge.parameters())
+            schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=JUDGE_STEPS)
+            for rows in data.train[torch.randint(len(data.train), (JUDGE_STEPS, 128))]:
+                optimiser.zero_grad()
+                nn.functional.cross_entropy(judge(data.items(rows)), labels[rows]).backward()
+                optimiser.step()
+                schedule.step()
+            write_bytes(path, safetensors.torch.save(judge.state_dict()))
+    judge.load_state_dict(safetensors.torch.load_file(path))
+    return judge.requires_grad_(False)

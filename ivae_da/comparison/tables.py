@@ -1,13 +1,13 @@
 """The table of a comparison: each score's mean and standard deviation over the seeds."""
 
-import csv
-import io
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from ivae_da.comparison.scores import Scores
-from ivae_da.files import write_bytes
+from ivae_da.system.files import write_bytes
 
 
 @dataclass
@@ -36,21 +36,16 @@ class Table:
 
     def latex(self) -> str:
         """It needs the booktabs package."""
-        header, *body = (" & ".join(line) + r" \\" for line in [["Model", *self.columns], *self._cells(r"$\pm$")])
-        begin = rf"\begin{{tabular}}{{l{'c' * len(self.columns)}}}"
-        return "\n".join([begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+        frame = pd.DataFrame(self._cells(r"$\pm$"), columns=["Model", *self.columns])
+        return frame.to_latex(index=False, column_format="l" + "c" * len(self.columns))
 
     def csv(self) -> str:
-        text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(
-            ["model", "seeds", *(f"{column} {part}" for column in self.columns for part in ("mean", "std"))]
-        )
-        for model, runs in self.rows.items():
-            writer.writerow(
-                [model, len(runs), *(value for column in self.columns for value in self.statistics(model, column))]
-            )
-        return text.getvalue()
+        header = ["model", "seeds", *(f"{column} {part}" for column in self.columns for part in ("mean", "std"))]
+        rows = [
+            [model, len(runs), *(value for column in self.columns for value in self.statistics(model, column))]
+            for model, runs in self.rows.items()
+        ]
+        return pd.DataFrame(rows, columns=header).to_csv(index=False)
 
     def save(self, folder: Path) -> list[Path]:
         contents = {

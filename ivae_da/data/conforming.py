@@ -23,7 +23,8 @@ def conform(data: Dataset, fitted: Preprocessing) -> Dataset:
             raise UserError(
                 f"{data.origin} has no column {missing[0]!r}, which the run was trained on; add or rename it"
             )
-        order = [data.columns.index(name) for name in fitted.columns]
+        places = {name: place for place, name in enumerate(data.columns)}
+        order = [places[name] for name in fitted.columns]
         if unused := [name for name in data.columns if name not in fitted.columns]:
             data = replace(data, notes=[*data.notes, f"ignored the columns {unused}, which the run does not have"])
         data = replace(_mapped(data, lambda vectors: vectors[:, order]), columns=fitted.columns)

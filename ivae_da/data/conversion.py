@@ -34,6 +34,8 @@ def convert(
     converters: list[Convert] = [pixels.to_vectors] * len(arrays)
     if len(shape) > 1:
         ranges = _ranges(arrays, options, fitted, origin)
+        if records.white and not options.pixel_range and not (fitted and "integer" in fitted.pixel_ranges):
+            ranges["integer"] = (0.0, float(records.white))
         used = [ranges[pixels.number_type(array)] for array in arrays]
         notes = [
             f"{a.dtype} pixels, with {black:g} as black and {white:g} as white"
@@ -62,8 +64,6 @@ def _item_shape(records: Records, options: DataOptions, fitted: Preprocessing | 
                 f"rows are read as {image[1]}x{image[2]} images{planes}; pass --vectors if they are not"
             )
             return tuple(image)
-    if options.size:
-        records.notes.append(f"--image-size is ignored, since rows of {shape[0]} values make no such image")
     return shape
 
 

@@ -5,19 +5,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ivae_da.data.labels import UNLABELLED
-from ivae_da.data.limits import chunk_rows
+from ivae_da.data.limits import chunk_rows, row_budget
 from ivae_da.data.pixels import Range
 from ivae_da.data.preprocessing import APPEARANCE_ITEMS, Preprocessing, measure_appearance, padding_for
 from ivae_da.data.splits import held_out_mask, part_of
 from ivae_da.data.stored import Items, StoredItems
-from ivae_da.errors import require_choice
-from ivae_da.files import readable
+from ivae_da.errors import UserError, require_choice
 from ivae_da.settings.data import DataOptions
-from ivae_da.settings.training import parse_part
+from ivae_da.settings.models import parse_part
+from ivae_da.system.files import readable
 
 
 def as_float(items: Tensor) -> Tensor:
@@ -45,12 +46,14 @@ class Dataset:
     groups: Tensor | None = None
     file_names: list[str] | None = None
     columns: list[str] | None = None
+    metadata: dict[str, np.ndarray] = field(default_factory=dict)
     origin: str = "the array"
     notes: list[str] = field(default_factory=list)
     location: str | None = None
     options: DataOptions = field(default_factory=DataOptions)
     pixel_ranges: dict[str, Range] = field(default_factory=dict)
     background: str | None = None
+    left_out: int = 0  # of the held-out rows, because a run was trained on them
 
     def __len__(self) -> int:
         return len(self.x)
@@ -70,6 +73,10 @@ class Dataset:
     @property
     def is_images(self) -> bool:
         return self.x.ndim == 4
+
+    @property
+    def is_on_disk(self) -> bool:
+        return isinstance(self.x, StoredItems)
 
     def take(self, rows: Tensor) -> Tensor:
         """The rows as they are stored, which for most images is bytes."""
@@ -119,6 +126,42 @@ class Dataset:
         groups = None if self.groups is None else self.groups.numpy()
         return replace(self, train=torch.from_numpy(part_of(self.train.numpy(), groups, parse_part(part), split_seed)))
 
+    def validated(self) -> "Dataset":
+        """With a tenth of the training rows held out in place of the others, for choices that training makes."""
+        groups = None if self.groups is None else self.groups[self.train].numpy()
+        is_one_group = groups is not None and len(set(groups)) < 2
+        aside = torch.from_numpy(held_out_mask(len(self.train), 0, None if is_one_group else groups, self.options))
+        return replace(self, train=self.train[~aside], test=self.train[aside])
+
+    def require_variety(self, split: str) -> None:
+        items = self.take(self.pick(split, row_budget(self.shape, APPEARANCE_ITEMS)))
+        if (items == items[0]).all():
+            raise UserError(
+                f"{self.origin}: the items are constant, all alike, so there is nothing to learn or to score; "
+                "check the files and --pixel-range"
+            )
+
+    def hashes(self, rows: Tensor) -> np.ndarray:
+        """A number for each row's content, which is the same in any number type and order of columns."""
+        digests = []
+        for chunk in rows.split(chunk_rows(self.shape)):
+            items = self.take(chunk)
+            if items.is_floating_point():
+                items = (255 * items).round().byte() if self.is_images else items.sort(1).values + 0.0
+            digests += [hashlib.blake2b(item.tobytes(), digest_size=8).digest() for item in items.numpy()]
+        return np.frombuffer(b"".join(digests), "<i8")
+
+    def without(self, hashes: np.ndarray) -> "Dataset":
+        """With none of these items held out. If that leaves too few, all the other items are held out."""
+        for split in ("test", "all"):
+            rows = self.rows(split)
+            is_seen = torch.from_numpy(np.isin(self.hashes(rows), hashes))
+            if (~is_seen).sum() >= 2:
+                subset = replace(self, test=rows[~is_seen], left_out=int(is_seen.sum()))
+                subset.fingerprint = self.fingerprint
+                return subset
+        raise UserError(f"{self.origin} holds only items that were trained on, so none can be scored as held out")
+
     @cached_property
     def padding(self) -> str:
         """How a warp should fill what it uncovers: with black only where the background is black."""
@@ -135,6 +178,7 @@ class Dataset:
             columns=self.columns,
             pixel_ranges=self.pixel_ranges,
             background=self.background,
+            minus_one_is_class="-1" in self.classes,
             appearance={name: (float(values.min()), float(values.max())) for name, values in joined.items()},
         )
 

@@ -1,5 +1,6 @@
 """Labels of any kind become class numbers from 0, and `UNLABELLED` where one is missing."""
 
+import re
 import unicodedata
 
 import numpy as np
@@ -31,11 +32,13 @@ def as_text(values: np.ndarray) -> np.ndarray:
 
 def numbered(y: np.ndarray, names: dict[int, str], literal: bool = False) -> tuple[Tensor | None, list[str]]:
     """If `literal`, a word such as NA is a class like any other."""
+    if y.dtype.kind == "O" and all(cell is None or isinstance(cell, int | float) for cell in y):
+        y = y.astype(float)
     if y.dtype.kind in "SUO":
         y = np.array(list(map(nfc, y.tolist()))) if literal else as_text(y)
         present = y != ""
         known = y[present]
-        if known.size and np.char.isdecimal(known).all() and np.char.str_len(known).max() < 16:
+        if known.size and np.char.isdecimal(known[known != "-1"]).all() and np.char.str_len(known).max() < 16:
             known = known.astype(np.int64)  # so that 10 sorts after 9
     else:
         present = np.isfinite(y)
@@ -48,3 +51,13 @@ def numbered(y: np.ndarray, names: dict[int, str], literal: bool = False) -> tup
     numbers = np.full(len(y), UNLABELLED)
     numbers[present] = places
     return torch.from_numpy(numbers), [names.get(value, str(value)) for value in distinct.tolist()]
+
+
+def marks_no_label(classes: list[str]) -> bool:
+    """Whether -1 stands for no label, as in scikit-learn. Beside 1 alone, or other negative numbers, it is a class."""
+    return [name for name in classes if re.fullmatch(r"-\d+", name)] == ["-1"] and set(classes) != {"-1", "1"}
+
+
+def without_class(numbers: Tensor, classes: list[str], name: str) -> tuple[Tensor | None, list[str]]:
+    place, others = classes.index(name), [each for each in classes if each != name]
+    return torch.where(numbers == place, UNLABELLED, numbers - (numbers > place).long()) if others else None, others

@@ -2,15 +2,16 @@
 
 import csv
 import os
-import sys
+import re
 import tokenize
+import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -21,18 +22,29 @@ from torch import Tensor
 from ivae_da.data import labels, pixels, readers, splits
 from ivae_da.data.conversion import convert
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.limits import check_bytes
+from ivae_da.data.metadata import column_named, join, read_columns
 from ivae_da.data.preprocessing import Preprocessing
-from ivae_da.data.readers import arrays, frames, named, objects
-from ivae_da.data.records import Records
+from ivae_da.data.readers import arrays, named
+from ivae_da.data.readers.columns import listed
+from ivae_da.data.readers.numpy_files import load_npy
+from ivae_da.data.records import Records, RunOptions
 from ivae_da.errors import UserError
-from ivae_da.files import readable
 from ivae_da.settings.data import DataOptions
+from ivae_da.system.files import readable, text_encoding
 
 Pictures = Image.Image | Sequence[Any] | torch.utils.data.Dataset
 Source = str | os.PathLike[str] | np.ndarray | Tensor | Mapping[str, Any] | Pictures | Dataset  # or a DataFrame
 
 PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
+FOR_IMAGES = ("image_size", "pixel_range", "background", "transpose")
+NEEDS = {
+    **dict.fromkeys(FOR_IMAGES, "images, or rows of as many values as an image has"),
+    "vectors": "flat rows",
+    "data_dir": "the name of a set that is downloaded",
+    "keys": "a file of named arrays, or a table",
+    "columns": "a table with a header",
+    "label_column": "a table, or --metadata (for an array's key, use --keys y=)",
+}
 
 
 @contextmanager
@@ -48,22 +60,96 @@ def reading(origin: object) -> Iterator[None]:
         raise UserError(f"{origin}: damaged or truncated ({error}); save or fetch it again") from error
 
 
-def load_data(source: Source, options: DataOptions | None = None, fitted: Preprocessing | None = None) -> Dataset:
+def load_data(
+    source: Source, options: DataOptions | None = None, fitted: Preprocessing | None = None, given: Container[str] = ()
+) -> Dataset:
     """Read a named set, a path, or data in memory.
 
-    With `fitted`, nothing that a run's training data settled is inferred again.
+    With `fitted`, nothing that a run's training data settled is inferred again, and the options are the run's:
+    only those that were `given` for this data have to apply to it.
     """
     if isinstance(source, Dataset):
         return source
-    options = options or DataOptions()
+    options = settled = options or DataOptions()
     origin = readable(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the array"
-    settled = options
     if fitted:
         background = options.background or (None if fitted.shape[0] in (2, 4) else fitted.background)
-        settled = replace(options, background=background, vectors=options.vectors or not fitted.is_images)
+        changes: dict[str, Any] = {"background": background, "vectors": options.vectors or not fitted.is_images}
+        settled = RunOptions(**(vars(options) | changes), fitted=fitted)
     with reading(origin):
-        data = _assemble(_read(source, settled), settled, fitted, origin)
+        records = _read(source, settled)
+        _add_metadata(records, settled)
+        data = _assemble(records, settled, fitted, origin)
+        _require_heeded(
+            [name for name, value in vars(options).items() if value and (name in given or not fitted)], records, data
+        )
     return replace(data, location=locate(source), options=options)
+
+
+def _require_heeded(given: list[str], records: Records, data: Dataset) -> None:
+    """An option that did nothing is refused, since the user meant something by it."""
+    heeded = records.heeded | (set(FOR_IMAGES) if data.is_images else {"vectors"})
+    for name in given:
+        if name in NEEDS and name not in heeded:
+            raise UserError(f"--{name.replace('_', '-')} does not apply: it needs {NEEDS[name]}; drop it")
+
+
+def _add_metadata(records: Records, options: DataOptions) -> None:
+    if options.metadata:
+        with reading(options.metadata):
+            columns, mismatches = join(
+                read_columns(Path(options.metadata).expanduser()), records.file_names, len(records.x)
+            )
+        records.metadata |= columns
+        records.notes.append(f"metadata: {listed(list(columns))}")
+        if str(mismatches):
+            warnings.warn(f"{options.metadata}: {mismatches}", stacklevel=2)
+    if options.label_column and (cells := column_named(records.metadata, options.label_column)) is not None:
+        records.y, records.labels_are_names, records.label_names = (
+            cells,
+            False,
+            records.label_names if not options.metadata else None,
+        )
+        records.heeded.add("label_column")
+    elif options.label_column and options.metadata:
+        raise UserError(
+            f"--label-column {options.label_column!r} is not among the columns {listed(list(records.metadata))}"
+        )
+
+
+def _groups(records: Records, groups: str) -> np.ndarray:
+    """`groups` is an array's key, a column, a file, or a pattern for file names."""
+    if records.groups is not None:
+        return records.groups
+    if (cells := column_named(records.metadata, groups)) is not None:
+        return cells
+    if Path(groups).is_file():
+        return _groups_in_file(Path(groups), records)
+    if records.file_names is None or "(" not in groups:
+        raise UserError(f"--groups {groups!r} is no array, column or file, nor a (pattern) for file names")
+    try:
+        matches = [re.search(groups, name) for name in records.file_names]
+    except re.error as error:
+        raise UserError(f"--groups {groups!r} is not a valid pattern ({error})") from error
+    if None in matches:
+        raise UserError(f"--groups {groups!r} does not match {records.file_names[matches.index(None)]}")
+    return np.array([match.group(match.lastindex or 0) for match in matches if match])
+
+
+def _groups_in_file(path: Path, records: Records) -> np.ndarray:
+    """An entry for each item, or a table of file names and groups."""
+    if path.suffix == ".npy":
+        return load_npy(path)
+    lines = [line.strip() for line in path.read_text(text_encoding(path)).splitlines() if line.strip()]
+    if not all(re.search(r"[,;\t]", line) for line in lines):
+        return np.array(lines[1:] if len(lines) == len(records.x) + 1 else lines)
+    with reading(f"--groups {path}"):
+        columns, mismatches = join(read_columns(path), records.file_names, len(records.x))
+        if len(columns) != 1:
+            raise UserError("it has several columns; give it as --metadata, and one of them as --groups")
+        if mismatches.unmatched:
+            raise UserError(f"{mismatches}; give each item one row")
+    return next(iter(columns.values()))
 
 
 def locate(source: Source) -> str | None:
@@ -75,9 +161,9 @@ def locate(source: Source) -> str | None:
 
 def _read(source: Any, options: DataOptions) -> Records:
     if not isinstance(source, str | os.PathLike):
-        return _read_object(source, options)
+        return readers.read_object(source, options)
     if source in named.NAMES:
-        return named.read_named(str(source), options)
+        return replace(named.read_named(str(source), options), heeded=set() if source == "sample" else {"data_dir"})
     path = Path(source).expanduser()
     if path.is_dir() and source != "":
         return readers.read_folder(path, options)
@@ -92,25 +178,8 @@ def _read(source: Any, options: DataOptions) -> Records:
     return readers.FILE_READERS[path.suffix.lower()](path, options)
 
 
-def _read_object(source: Any, options: DataOptions) -> Records:
-    if isinstance(source, Mapping):
-        return arrays.read_mapping(source, options)
-    if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
-        return frames.read_frame(source, options)
-    if isinstance(source, Image.Image):
-        return objects.read_items([source], options)
-    if hasattr(source, "toarray"):  # SciPy's sparse arrays
-        check_bytes(source.shape, 4)
-        return Records(source.toarray())
-    if hasattr(source, "__array__") and getattr(getattr(source, "dtype", None), "kind", "f") not in "OU":
-        return Records(arrays.as_array(source))
-    if not hasattr(source, "__iter__") and not (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
-        raise UserError(f"a {type(source).__name__} is no data; give a path, an array, images or a table")
-    return objects.read_items(source, options)
-
-
 def with_labels(data: Dataset, y: ArrayLike) -> Dataset:
-    numbers, classes = labels.numbered(_column("y", arrays.as_array(y), len(data)), {})
+    numbers, classes = _labels(Records(np.empty(0)), arrays.with_gaps(y), len(data), None)
     return replace(data, y=numbers, classes=classes)
 
 
@@ -119,14 +188,12 @@ def _assemble(records: Records, options: DataOptions, fitted: Preprocessing | No
     count = len(x)
     groups = None
     if options.groups:
-        names, groups = np.unique(
-            _column("groups", splits.find_groups(records, options.groups), count), return_inverse=True
-        )
+        names, groups = np.unique(_column("groups", _groups(records, options.groups), count), return_inverse=True)
         if len(names) < 2:
             raise UserError(f"--groups {options.groups!r} gives one group; holding some out takes two or more")
         records.notes.append(f"{len(names)} groups, each wholly trained on or wholly held out")
     held_out = torch.from_numpy(splits.held_out_mask(count, records.test_rows, groups, options))
-    y, classes = (None, []) if records.y is None else _labels(records, records.y, count)
+    y, classes = (None, []) if records.y is None else _labels(records, records.y, count, fitted)
     z = None if records.z is None else _true_latents(records.z, count, 1 if a is None else a.shape[1])
     if z is not None and records.z_names and not len(records.z_names) == len(set(records.z_names)) == z.shape[2]:
         raise UserError(f"z_names must give each of z's {z.shape[2]} columns a name of its own")
@@ -144,6 +211,7 @@ def _assemble(records: Records, options: DataOptions, fitted: Preprocessing | No
         columns=records.columns if x.ndim == 2 else None,
         origin=origin,
         notes=records.notes,
+        metadata=records.metadata,
         pixel_ranges=pixel_ranges,
         background=next(iter(records.backgrounds)) if len(records.backgrounds) == 1 else None,
     )
@@ -162,13 +230,18 @@ def _column(name: str, values: np.ndarray, count: int) -> np.ndarray:
     return values.reshape(count)
 
 
-def _labels(records: Records, y: np.ndarray, count: int) -> tuple[Tensor | None, list[str]]:
+def _labels(
+    records: Records, y: np.ndarray, count: int, fitted: Preprocessing | None
+) -> tuple[Tensor | None, list[str]]:
     if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         y = y.argmax(1)
     if y.ndim == 2 and y.shape[1] > 1 and len(y) == count:
         records.notes.append(f"the labels are not used, since each item has {y.shape[1]} of them")
         return None, []
     numbers, classes = labels.numbered(_column("y", y, count), records.label_names or {}, records.labels_are_names)
+    if labels.marks_no_label(classes) and not records.labels_are_names and not (fitted and fitted.minus_one_is_class):
+        numbers, classes = labels.without_class(cast(Tensor, numbers), classes, "-1")
+        records.notes.append("a label of -1 is taken as no label")
     if unlabelled := count if numbers is None else int((numbers == labels.UNLABELLED).sum()):
         records.notes.append(f"{unlabelled:,} items have no label")
     return numbers, classes

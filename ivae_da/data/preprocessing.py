@@ -29,6 +29,7 @@ class Preprocessing:
         pixel_ranges: Black and white, for each type of number that the training data had.
         background: What showed through transparency, if that was the same in every image.
         appearance: The least and the greatest of a few measurements of the training items.
+        minus_one_is_class: Whether a label of -1 named a class. It usually says that an item has none.
     """
 
     shape: tuple[int, ...]
@@ -37,6 +38,7 @@ class Preprocessing:
     pixel_ranges: dict[str, Range] = field(default_factory=dict)
     background: str | None = None
     appearance: dict[str, Range] = field(default_factory=dict)
+    minus_one_is_class: bool = False
 
     @property
     def is_images(self) -> bool:

@@ -1,10 +1,30 @@
-"""What a reader returns, before any conversion."""
+"""What a reader is given, and what it returns before any conversion."""
 
 from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
+from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.data.stored import OnDisk
+from ivae_da.errors import UserError
+from ivae_da.settings.data import DataOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(DataOptions):
+    """The options of data that a run is to take, which has settled the features."""
+
+    fitted: Preprocessing
+
+    def __post_init__(self) -> None:
+        """The options that it is made from have been checked."""
+
+    def features_among(self, names: list[str]) -> list[str] | None:
+        if self.fitted.columns is None:
+            return names if (len(names),) == self.fitted.shape else super().features_among(names)
+        if missing := sorted(set(self.fitted.columns) - set(names)):
+            raise UserError(f"it has no column {missing[0]!r}, which the run was trained on; add or rename it")
+        return self.fitted.columns
 
 
 @dataclass
@@ -25,4 +45,7 @@ class Records:
     channels_first: bool = False  # known from the source, with no transparency left among them
     transposed: bool = False
     backgrounds: set[str] = field(default_factory=set)  # those that were put behind transparent images
+    white: int | None = None  # where the files state a depth that no number type has
+    metadata: dict[str, np.ndarray] = field(default_factory=dict)  # a table's columns that are no features, as text
+    heeded: set[str] = field(default_factory=set)  # of the options that only some sources take
     notes: list[str] = field(default_factory=list)

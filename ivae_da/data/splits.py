@@ -1,40 +1,11 @@
 """Which rows are held out, and which belong to each part. Groups are never divided."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 
-from ivae_da.data.readers.npy import read_array
-from ivae_da.data.records import Records
-from ivae_da.errors import UserError
-from ivae_da.files import text_encoding
 from ivae_da.settings.data import DataOptions
 
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT = 10_000
-
-
-def find_groups(records: Records, groups: str) -> np.ndarray:
-    """`groups` is an array's key, a CSV column, a file with one entry a row, or a pattern for file names."""
-    if records.groups is not None:
-        return records.groups
-    path = Path(groups)
-    if path.is_file():
-        if path.suffix == ".npy":
-            with path.open("rb") as file:
-                return read_array(file)
-        lines = [line.strip() for line in path.read_text(text_encoding(path)).splitlines() if line.strip()]
-        return np.array(lines[1:] if len(lines) == len(records.x) + 1 else lines)
-    if records.file_names is None or "(" not in groups:
-        raise UserError(f"--groups {groups!r} is no array, column or file, nor a (pattern) for file names")
-    try:
-        matches = [re.search(groups, name) for name in records.file_names]
-    except re.error as error:
-        raise UserError(f"--groups {groups!r} is not a valid pattern ({error})") from error
-    if None in matches:
-        raise UserError(f"--groups {groups!r} does not match {records.file_names[matches.index(None)]}")
-    return np.array([match.group(match.lastindex or 0) for match in matches if match])
 
 
 def held_out_mask(count: int, test_rows: int, groups: np.ndarray | None, options: DataOptions) -> np.ndarray:

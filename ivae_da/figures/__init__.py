@@ -1,1 +1,1 @@
-"""Arrays in; pictures and the report out."""
+"""Arrays in, pictures out."""

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ivae_da.errors import require_choice
-from ivae_da.figures.text import MAX_LABEL, fonts_for, label_width, plain, row_labels
-from ivae_da.files import write_bytes
+from ivae_da.figures.text import MAX_LABEL, fonts_for, label_width, plain
+from ivae_da.system.files import write_bytes
 
 DPI = 150
 TILE, MARGIN = 0.7, 0.2  # inches
@@ -68,7 +68,7 @@ def show_mosaic(axes: Axes, picture: np.ndarray, row_names: list[str], column_na
         extent=(-0.5, len(column_names) - 0.5, len(row_names) - 0.5, -0.5),
     )
     axes.set_aspect(picture.shape[0] / len(row_names) / (picture.shape[1] / len(column_names)))
-    labels = [plain(label, MAX_LABEL) for label in row_labels(row_names)]
+    labels = [plain(label, MAX_LABEL) for label in row_names]
     axes.set_yticks(range(len(labels)), labels, fontfamily=fonts_for("".join(labels)))
     axes.set_xticks(range(len(column_names)), column_names)
     axes.tick_params(length=0, labelsize=9)

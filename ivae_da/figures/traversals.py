@@ -17,7 +17,7 @@ from ivae_da.figures import canvas
 from ivae_da.figures.animation import animation
 from ivae_da.figures.plots import draw_curves
 from ivae_da.figures.text import label_width, save_key
-from ivae_da.files import write_bytes
+from ivae_da.system.files import write_bytes
 
 STEPS = 9
 REACH = 2.0

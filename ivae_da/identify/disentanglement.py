@@ -3,6 +3,7 @@
 A factor with few distinct values counts as those classes. Any other is cut into 20 classes of equal size.
 """
 
+import math
 import warnings
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from ivae_da.identify.agreement import MIN_ROWS, as_columns, correlations
 BINS = 20
 MAX_CLASSES, MIN_CLASS_SIZE = 256, 4
 TRAINED, TESTED = 10_000, 5000
-VOTE_BATCH = 64
+VOTE_BATCH, FEWEST_VOTERS = 64, 16
 ACTIVE = 0.05  # a latent with a smaller standard deviation gets no vote
 QUICK_ITEMS, QUICK_ROUNDS = 1500, 10
 TITLES = {"mig": "MIG", "dci": "DCI", "sap": "SAP", "factor_vae_score": "FactorVAE score", "rank_mcc": "rank MCC"}
@@ -24,7 +25,7 @@ TITLES = {"mig": "MIG", "dci": "DCI", "sap": "SAP", "factor_vae_score": "FactorV
 
 @dataclass
 class DCI:
-    """`importance` is shaped (n, k)."""
+    """`importance` is shaped (n, k). With one factor `disentanglement` is NaN, since any code would score 1."""
 
     disentanglement: float
     completeness: float
@@ -64,7 +65,8 @@ def dci(latents: ArrayLike, factors: ArrayLike, seed: int = 0, rounds: int = 100
             trees = GradientBoostingClassifier(n_estimators=rounds, random_state=seed).fit(z, _two_or_more(factor))
             importance[:, k] = np.nan_to_num(trees.feature_importances_).clip(0)
         accuracies.append(trees.score(z_test, truth))
-    return DCI(_concentration(importance), _concentration(importance.T), float(np.mean(accuracies)), importance)
+    disentanglement = _concentration(importance) if classes.shape[1] > 1 else math.nan
+    return DCI(disentanglement, _concentration(importance.T), float(np.mean(accuracies)), importance)
 
 
 def sap(latents: ArrayLike, factors: ArrayLike, seed: int = 0) -> float:
@@ -115,20 +117,22 @@ def rank_mcc(latents: ArrayLike, factors: ArrayLike) -> float:
 def leakage(latents: ArrayLike, of_views: ArrayLike) -> float:
     """The mean squared change from an item's latents to its view's, over twice their total variance."""
     clean, seen = as_columns(latents), as_columns(of_views)
-    return float(np.square(seen - clean).sum(1).mean() / max(2 * clean.var(0).sum(), 1e-30))
+    change, variance = np.square(seen - clean).sum(1).mean(), 2 * clean.var(0).sum()
+    return float(change / variance if variance > 1e-12 * change else change > 0)  # constant latents relate to nothing
 
 
 def all_scores(latents: ArrayLike, factors: ArrayLike) -> dict[str, float]:
     """By the keys of `TITLES`. To take seconds, the two that fit classifiers get 1,500 items, and DCI 10 rounds."""
     z, values = _checked(latents, factors)
     few = np.random.default_rng(0).permutation(len(z))[:QUICK_ITEMS]
-    return {
+    scores = {
         "mig": mig(z, values),
         "dci": dci(z[few], values[few], rounds=QUICK_ROUNDS).disentanglement,
         "sap": sap(z[few], values[few]),
         "factor_vae_score": factor_vae_score(z, values),
         "rank_mcc": rank_mcc(z, values),
     }
+    return {key: score for key, score in scores.items() if not math.isnan(score)}
 
 
 def _checked(latents: ArrayLike, factors: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -169,8 +173,11 @@ def _votes(z: np.ndarray, classes: np.ndarray, count: int, random: np.random.Gen
     """How often each latent varied least while each factor was fixed, shaped (k, n)."""
     votes = np.zeros((classes.shape[1], z.shape[1]))
     for k, factor in enumerate(classes.T):
-        for value in np.flatnonzero(np.bincount(factor) > 1):
-            members = z[factor == value]
+        groups = [z[factor == value] for value in np.flatnonzero(np.bincount(factor) > 1)]
+        # In a few items another factor is often fixed by chance, so small classes vote together, each about its mean.
+        small = [members - members.mean(0) for members in groups if len(members) < FEWEST_VOTERS]
+        pools = [members for members in groups if len(members) >= FEWEST_VOTERS]
+        for members in pools + ([np.concatenate(small)] if small else []):
             batches = random.integers(len(members), size=(-(-count * len(members) // classes.size), VOTE_BATCH))
             votes[k] += np.bincount(members[batches].var(1).argmin(1), minlength=z.shape[1])
     return votes

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ivae_da.seeding import seeded
+from ivae_da.data import Dataset
+from ivae_da.data.limits import row_budget
+from ivae_da.system.seeding import seeded
+
+FITTED, SCORED = 10_000, 2000
+ONE = torch.ones(())
 
 
 @dataclass
@@ -32,3 +37,17 @@ class PCA:
     def decode(self, z: Tensor) -> Tensor:
         """Flat items, from the first columns of `encode`."""
         return z @ self.directions[:, : z.shape[1]].T + self.mean
+
+    def errors(self, items: Tensor) -> Tensor:
+        """What every model's error is held against."""
+        return squared_errors(self.decode(self.encode(items)), items)
+
+
+def baseline_pca(data: Dataset, count: int, unit: Tensor = ONE) -> PCA:
+    """Of the training items, divided by `unit`."""
+    return PCA.fit(data.items(data.pick("train", row_budget(data.shape, FITTED))) / unit, count)
+
+
+def squared_errors(rebuilt: Tensor, items: Tensor, unit: Tensor = ONE) -> Tensor:
+    """Each item's mean."""
+    return ((rebuilt.flatten(1) - items.flatten(1)) / unit).square().mean(1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ivae_da.augment.pose import Pose
-from ivae_da.priors.conditional import Prior
+from ivae_da.models.priors.conditional import Prior
 
 LogPrior = Callable[[Tensor, int], Tensor]  # the log-density of the first so many of the raw latents
 
@@ -59,6 +59,19 @@ class Model(nn.Module):
     @property
     def free(self) -> int:
         return self.code - len(self.pinned)
+
+    @property
+    def content(self) -> int:
+        """How many latents, from the first, no warp stands for."""
+        return self.free
+
+    def difference(self, end: Tensor, start: Tensor) -> Tensor:
+        """Between raw latents. An angle takes the shorter way round."""
+        change = end - start
+        if self.pinned and self.space.is_circular:
+            angle = self.free + list(self.pinned).index("rotate")
+            change[:, angle] = (change[:, angle] + 1) % 2 - 1
+        return change
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The named terms of the loss, in nats a view. Training minimises their sum."""

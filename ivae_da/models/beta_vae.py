@@ -1,18 +1,24 @@
-"""beta-VAE (Higgins et al., 2017), as a baseline: a standard prior, no views and raw axes."""
+"""The baselines, beta-VAE (Higgins et al., 2017) and beta-TCVAE (Chen et al., 2018): no views, and raw axes."""
 
+import math
 from typing import Any, ClassVar
 
+import pyro
+import torch
 from pyro import poutine
 from pyro.distributions import TorchDistribution
 from torch import Tensor
 
 from ivae_da.data import Dataset
 from ivae_da.models.builder import Builder
-from ivae_da.models.defaults import data_defaults
+from ivae_da.models.posterior import Posterior
+from ivae_da.models.priors.conditional import StandardPrior
+from ivae_da.models.recipes import data_defaults
 from ivae_da.models.vae import VAE, autoencoder
-from ivae_da.priors.conditional import StandardPrior
 from ivae_da.settings.choices import Choices
 from ivae_da.settings.models import BetaSettings
+
+GROUP = 64  # the estimate's cost is the square of this
 
 
 class WeightedVAE(VAE):
@@ -47,3 +53,26 @@ class BetaVAEBuilder(Builder[BetaSettings]):
     def model(self, data: Dataset | None) -> VAE:
         prior = StandardPrior(self.settings.latents)
         return self.kind(*autoencoder(self, self.networks(data)), prior, self.shape, beta=self.settings.beta)
+
+
+class BetaTCVAE(WeightedVAE):
+    """Of the divergence, only the total correlation counts `beta` times."""
+
+    def regularise(self, posterior: Posterior, z: Tensor) -> None:
+        groups = zip(*(values.split(GROUP, 1) for values in (z, posterior.loc, posterior.stddev)))
+        estimate = torch.cat([total_correlation(*group) for group in groups], 1)
+        pyro.factor("total_correlation", (self.beta - 1) * estimate, has_rsample=True)
+
+
+def total_correlation(z: Tensor, loc: Tensor, scale: Tensor) -> Tensor:
+    """log q(z) - sum_i log q(z_i) at each draw, where q is the mixture of the B posteriors. All are (..., B, n)."""
+    loc, scale = loc[..., None, :, :], scale[..., None, :, :]
+    log_density = -0.5 * ((z[..., None, :] - loc) / scale).square() - scale.log()
+    count, latents = z.shape[-2:]
+    joint, marginals = log_density.sum(-1).logsumexp(-1), log_density.logsumexp(-2).sum(-1)
+    return joint - marginals + (latents - 1) * math.log(count)
+
+
+class BetaTCVAEBuilder(BetaVAEBuilder):
+    kind = BetaTCVAE
+    beta = 6.0

@@ -15,18 +15,20 @@ from ivae_da.data import Dataset
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.errors import UserError
 from ivae_da.models.base import Model
+from ivae_da.models.networks.layers import Negative, Network, Networks
+from ivae_da.models.priors.conditional import RefittedPrior
+from ivae_da.models.recipes import most_steps
 from ivae_da.models.representation import Representation
-from ivae_da.networks.base import Networks
-from ivae_da.networks.layers import Network
-from ivae_da.priors.conditional import RefittedPrior
-from ivae_da.seeding import seeded
-from ivae_da.settings.choices import Choices
+from ivae_da.settings import AXES_BLUR
+from ivae_da.settings.choices import Choices, settings_of, with_preset
 from ivae_da.settings.models import ARCHITECTURES, MODELS, Settings
+from ivae_da.system.seeding import seeded
 
 MAX_LATENTS = 1024
 SCALING_ROWS = 50_000
 
 S = TypeVar("S", bound=Settings)
+MIN_TRAINED = 4
 
 
 @dataclass
@@ -52,8 +54,12 @@ class Builder(ABC, Generic[S]):
         self.policy.require_fits(self.shape)
         if not self.is_images and settings.architecture != "dense":
             raise UserError(f"--architecture {settings.architecture} needs images")
+        if not self.is_images and settings.axes_blur != AXES_BLUR:
+            raise UserError("--axes-blur is for images; drop it")
         if self.is_images and settings.scaling:
             raise UserError("--scaling is for vectors; images are always scaled to [0, 1]")
+        if settings.invert and (not self.is_images or settings.architecture in ("pca", "gin")):
+            raise UserError("--invert is for images, and the dense, coarse or conv networks; drop it")
         self.check_architecture()
         self.check_axes()
 
@@ -83,6 +89,11 @@ class Builder(ABC, Generic[S]):
         return "none"
 
     @property
+    def warps(self) -> bool:
+        """Whether the model learns through a warp."""
+        return False
+
+    @property
     def network_latents(self) -> int:
         """How many latents the encoder gives and the decoder takes."""
         return self.settings.latents
@@ -101,12 +112,12 @@ class Builder(ABC, Generic[S]):
 
     def remedy(self, data: Dataset) -> str:
         """What to try when training has failed: the defaults that were overridden, or else more training."""
-        usual, settings = self.defaults(data, {}), self.settings
+        usual, settings = self.defaults(data, {"recipe": self.settings.recipe}), self.settings
         for name in ("likelihood", "noise", "architecture", "learning_rate"):
             if getattr(settings, name) != usual.get(name):
                 return f"train again without --{name.replace('_', '-')}, or with more --steps"
         if settings.likelihood == "laplace":
-            return "train again with more --steps, or with --likelihood gaussian --architecture pca"
+            return "train again with more --steps, or with --recipe photographs"
         return "train again with more --steps, more items, or a milder --policy; or check figures/preview.png"
 
     def networks(self, data: Dataset | None) -> Networks:
@@ -115,15 +126,18 @@ class Builder(ABC, Generic[S]):
         )
 
     def new_encoder(self, networks: Networks, outputs: int) -> nn.Module:
-        depth = self.settings.depth
-        return networks.encoder(self.settings.width, max(1, depth - 1) if self.is_images else depth, outputs)
+        depth = max(1, self.settings.depth - 1) if self.is_images else self.settings.depth
+        return self.on_ink(networks.encoder(self.settings.width, depth, outputs))
+
+    def on_ink(self, encoder: nn.Module) -> nn.Module:
+        return nn.Sequential(Negative(), encoder) if self.settings.invert else encoder
 
     def new_decoder(self, networks: Networks) -> nn.Module:
         return networks.decoder(self.settings.width, self.settings.depth)
 
     def build(self, data: Dataset | None = None) -> Representation:
         settings = self.settings
-        with seeded(settings.seed):
+        with seeded(settings.weight_seed):
             model = self.model(data)
             representation = Representation(model, self.shape, self.refitted_prior(model, data)).eval()
         if data is not None and settings.scaling:
@@ -143,10 +157,18 @@ class Builder(ABC, Generic[S]):
     def afresh(self) -> "Builder[S]":
         """A copy whose own modules, trained by now, are initialised again."""
         fresh = copy.deepcopy(self)
-        with seeded(self.settings.seed):
-            for module in nn.ModuleList(filter(None, [fresh.encoder, fresh.decoder])).modules():
-                getattr(module, "reset_parameters", lambda: None)()
+        with seeded(self.settings.weight_seed), torch.no_grad():
+            for module in fresh.own_modules.modules():
+                if hasattr(module, "reset_parameters"):
+                    module.reset_parameters()  # type: ignore[operator]
+                    continue
+                for parameter in module.parameters(recurse=False):  # shuffling keeps its scale and nothing learned
+                    parameter.copy_(parameter.flatten()[torch.randperm(parameter.numel())].view_as(parameter))
         return fresh
+
+    @property
+    def own_modules(self) -> nn.ModuleList:
+        return nn.ModuleList(module for module in (self.encoder, self.decoder) if module is not None)
 
     @torch.no_grad()
     def _check_own_modules(self) -> None:
@@ -169,3 +191,34 @@ class Builder(ABC, Generic[S]):
 
 def builder_class(model: str) -> type[Builder]:
     return resolve_name(MODELS[model].builder)
+
+
+def resolve(
+    chosen: Choices,
+    data: Dataset,
+    own_augment: bool = False,
+    encoder: nn.Module | None = None,
+    decoder: nn.Module | None = None,
+) -> Builder:
+    """The model's defaults lie under the preset, and that under the user's choices."""
+    if len(data.train) < MIN_TRAINED or len(data.test) < 2:
+        raise UserError(
+            f"{data.origin}: {len(data.train)} items to train on and {len(data.test)} held out are too few; "
+            f"it takes at least {MIN_TRAINED} and 2"
+        )
+    data.require_variety("train")
+    chosen, own_views = with_preset(chosen), own_augment or data.a is not None
+    model = chosen["model"]
+    if foreign := sorted(chosen.keys() - set(settings_of(model))):
+        raise UserError(f"--model {model} has no setting {foreign[0]}; drop it, or choose another model")
+    if own_views and chosen.setdefault("policy", "none") != "none":
+        raise UserError("the views come from `a` or from your own augment, so a policy has no use; drop one")
+    kind = builder_class(model)
+    values = {**kind.defaults(data, chosen), **chosen}
+    if "minutes" in chosen:
+        values["steps"] = None
+    elif "steps" not in chosen:
+        values["steps"] = min(values["steps"], most_steps(data, values["batch_size"]))
+    builder = kind(MODELS[model].settings(**values), data.preprocessing(), data.classes, encoder, decoder)
+    builder.check(data, own_views)
+    return builder

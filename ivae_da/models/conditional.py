@@ -8,12 +8,10 @@ from ivae_da.data import Dataset
 from ivae_da.errors import UserError
 from ivae_da.models.base import Model
 from ivae_da.models.builder import Builder
-from ivae_da.models.defaults import data_defaults
-from ivae_da.networks.base import Networks
-from ivae_da.networks.layers import Network
-from ivae_da.priors.conditional import NetworkPrior, RefittedPrior
-from ivae_da.priors.conditioners import Table
-from ivae_da.priors.families import FAMILIES
+from ivae_da.models.networks.layers import Network, Networks
+from ivae_da.models.priors.conditional import LabelTable, NetworkPrior, RefittedPrior
+from ivae_da.models.priors.families import FAMILIES
+from ivae_da.models.recipes import data_defaults
 from ivae_da.settings.choices import Choices
 from ivae_da.settings.models import ConditionalSettings
 
@@ -55,8 +53,8 @@ class ConditionalBuilder(Builder[ConditionalSettings]):
 
     def _conditioner(self, networks: Networks, outputs: int) -> nn.Module:
         if self.condition != "data":
-            return Table(len(self.classes) if self.condition == "label" else 1, outputs)
+            return LabelTable(len(self.classes) if self.condition == "label" else 1, outputs)
         width, depth = self.settings.width, self.settings.depth
         if self.is_images:
             width, depth = max(1, width // 2), min(depth, 2)
-        return Network(networks.encoder(width, depth, outputs), self.settings.amp)
+        return Network(self.on_ink(networks.encoder(width, depth, outputs)), self.settings.amp)

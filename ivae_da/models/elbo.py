@@ -36,12 +36,18 @@ class PyroModel(Model):
         """q(z | item), in raw axes."""
         raise NotImplementedError
 
+    def decode_as_trained(self, z: Tensor) -> Tensor:
+        """The likelihood's centre, which `decode` may draw more finely."""
+        return self.decode(z)
+
     def log_density(self, items: Tensor, log_prior: LogPrior) -> Tensor:
         """The ELBO, with no weight on any term."""
         posterior, terms = self.posterior(items), []
         for noise in fixed_noise(self.latents):
             z = posterior.loc + posterior.full_root() @ noise
-            terms.append(self.noise(self.decode(z).flatten(1)).log_prob(items.flatten(1)) + log_prior(z, self.latents))
+            terms.append(
+                self.noise(self.decode_as_trained(z).flatten(1)).log_prob(items.flatten(1)) + log_prior(z, self.latents)
+            )
         return torch.stack(terms).mean(0) + posterior.log_volume + self.latents * math.log(2 * math.pi * math.e) / 2
 
     def uncertainty(self, items: Tensor, matrix: Tensor) -> Tensor:

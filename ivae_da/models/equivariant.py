@@ -11,21 +11,20 @@ from torch.distributions import kl_divergence
 
 from ivae_da.augment import Policy
 from ivae_da.augment.pose import SHIFTS, Pose
+from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import Warp
-from ivae_da.augment.terms import terms_among
 from ivae_da.data import Dataset
 from ivae_da.errors import UserError
 from ivae_da.models.base import Batch
 from ivae_da.models.builder import Builder
-from ivae_da.models.defaults import data_defaults, picture_kind, saturated_share
 from ivae_da.models.elbo import PyroModel, view_plates
+from ivae_da.models.networks.layers import Network
+from ivae_da.models.networks.pose import Compass, PosedEncoder, Reading, Standardise, direction_log_prob, pose_network
 from ivae_da.models.noise import Noise
 from ivae_da.models.posterior import Posterior, posterior_from
+from ivae_da.models.priors.posed import PosedPrior
+from ivae_da.models.recipes import data_defaults
 from ivae_da.models.vae import autoencoder
-from ivae_da.networks.layers import Network
-from ivae_da.networks.pose import Compass, Standardise, direction_log_prob, pose_network
-from ivae_da.networks.posed import PosedEncoder, Reading
-from ivae_da.priors.posed import PosedPrior
 from ivae_da.settings.choices import Choices
 from ivae_da.settings.models import EquivariantSettings
 
@@ -33,7 +32,6 @@ POSE_WEIGHT = 3.0
 CENTRING = 10.0
 MAX_PARTIAL_TURN = 180.0
 ANGLE_STRAY = 0.02  # half turns
-BINARY = 0.95
 
 
 class EquivariantVAE(PyroModel):
@@ -126,6 +124,9 @@ class EquivariantVAE(PyroModel):
         # Training's bilinear warp matches the blur that the views have, and clean images do not.
         return self.space.apply_to(self.draw(z), z[:, self.free :], "bilinear" if z.is_mps else "bicubic")
 
+    def decode_as_trained(self, z: Tensor) -> Tensor:
+        return self.space.apply_to(self.draw(z), z[:, self.free :])
+
     def posterior(self, items: Tensor) -> Posterior:
         """The pose is read as a point. Its spread is how far it strays from its parameter, alike for all items."""
         reading = self.encoder(items)
@@ -141,29 +142,9 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
     def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
         if not data.is_images:
             raise UserError("--model equivariant needs images; for vectors use --model vae")
-        kind, policy = picture_kind(data), Policy(chosen.get("policy", "affine"))
-        is_binary = kind == "masks" and saturated_share(data) > BINARY
-        low, high = policy.reach("rotate")
-        values = data_defaults(data, chosen)
-        values |= {"policy": "affine", "axes": "common", "axes_blur": 2 / 28, "pull": 0.15}
-        # Silhouettes lie at any angle, whatever the policy adds to it.
-        values["compass"] = high - low > MAX_PARTIAL_TURN or (is_binary and high > low and not _directed(policy))
-        if kind == "strokes":
-            return values | {
-                "latents": 32,
-                "batch_size": 128,
-                "learning_rate": 3e-3,
-                "steps": min(3500, values["steps"]),
-            }
-        if is_binary:  # a learned noise would shrink until the free latents spelled out the jagged edges
-            return values | {
-                "noise": 0.2,
-                "pull": 2.0,
-                "axes": "raw",
-                "batch_size": 64,
-                "steps": values["steps"] * 4 // 5,
-            }
-        return values | {"batch_size": 64}
+        low, high = Policy(chosen.get("policy", "affine")).reach("rotate")
+        own = {"policy": "affine", "axes": "common", "axes_blur": 2 / 28, "pull": 0.15}
+        return data_defaults(data, chosen, posed=True) | own | {"compass": high - low > MAX_PARTIAL_TURN}
 
     def check(self, data: Dataset, own_views: bool) -> None:
         super().check(data, own_views)
@@ -180,6 +161,8 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
             raise UserError(
                 f"--latents counts the policy's {len(space.names)} pinned latents too, so give more than that"
             )
+        if self.settings.compass and not space.is_circular:
+            raise UserError("--compass needs a policy that rotates, such as rotate=180")
         if space.is_circular and (directed := _directed(self.policy)):
             raise UserError(
                 f"{directed[0]} has no fixed direction in an image at any angle; drop it, or pass --no-compass"
@@ -188,6 +171,10 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
     @property
     def condition(self) -> str:
         return "data"
+
+    @property
+    def warps(self) -> bool:
+        return True
 
     @property
     def space(self) -> Pose:

@@ -13,14 +13,12 @@ from ivae_da.errors import UserError
 from ivae_da.models.base import Batch, LogPrior, Model, fixed_noise
 from ivae_da.models.builder import MAX_LATENTS
 from ivae_da.models.conditional import ConditionalBuilder
+from ivae_da.models.networks.couplings import Bijection, Bottleneck
+from ivae_da.models.networks.dense import DenseNetworks
+from ivae_da.models.networks.gin import gin_bijection, vector_bijection
+from ivae_da.models.networks.layers import Network, Networks, zero_last_layer
 from ivae_da.models.noise import START_NOISE, Noise, first_scale
-from ivae_da.networks.base import Networks
-from ivae_da.networks.couplings import Bijection, Bottleneck
-from ivae_da.networks.dense import DenseNetworks
-from ivae_da.networks.gin import gin_bijection, vector_bijection
-from ivae_da.networks.layers import Network, zero_last_layer
-from ivae_da.priors.conditional import Prior
-from ivae_da.priors.views import ViewsPrior, encode_fixed_views
+from ivae_da.models.priors.conditional import Prior, ViewsPrior, encode_fixed_views
 from ivae_da.settings.choices import Choices
 
 MAX_GIN_VALUES = 4096

@@ -7,7 +7,7 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor, nn
 
-from ivae_da.networks.base import Networks
+from ivae_da.models.networks.layers import Networks
 
 MIN_SCALE = 3e-3
 START_NOISE = 0.13

@@ -7,8 +7,8 @@ from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 from torch.distributions import Independent, MultivariateNormal, Normal, kl_divergence, register_kl
 
-from ivae_da.networks.layers import soft_clamp
-from ivae_da.priors.conditional import MAX_LOG_SCALE
+from ivae_da.models.networks.layers import soft_clamp
+from ivae_da.models.priors.conditional import MAX_LOG_SCALE
 
 LOG_SCALE_START = -2.0  # a narrow first posterior lets the decoder see the latents from the first step
 

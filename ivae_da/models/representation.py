@@ -6,15 +6,18 @@ import torch
 from torch import Tensor, nn
 
 from ivae_da.augment.pose import Pose
-from ivae_da.data import as_float
+from ivae_da.data import Dataset, as_float
 from ivae_da.data.limits import row_budget
 from ivae_da.data.scaling import Scaling
 from ivae_da.data.stored import Items
 from ivae_da.errors import UserError
+from ivae_da.identify.pca import ONE, squared_errors
 from ivae_da.models.base import Model
-from ivae_da.priors.conditional import Prior, RefittedPrior
+from ivae_da.models.priors.conditional import Prior, RefittedPrior
 
 VALUES_AT_ONCE = 1 << 20
+ROWS, FLOOR_ROWS = 20_000, 2000
+MARGIN = 2.0  # an informative latent's standard deviation is this many times its noise floor
 
 
 class Axes(nn.Module):
@@ -80,6 +83,14 @@ class Representation(nn.Module):
     def row_budget(self, most: int) -> int:
         return row_budget(self.shape, most)
 
+    def rows(self, data: Dataset, split: str, most: int = ROWS) -> Tensor:
+        """As many of a split's rows as can be held at once. What is fitted takes "train", and what is scored "test"."""
+        return data.pick(split, self.row_budget(most))
+
+    def spectrum(self, data: Dataset) -> Tensor:
+        """Each latent's standard deviation over clean training items: its significance."""
+        return self.encode(data.take(self.rows(data, "train"))).std(0)
+
     def prepare(self, items: Tensor) -> Tensor:
         """Stored items as the model takes them."""
         return self.scaling(as_float(items).to(self.axes.matrix))
@@ -101,6 +112,10 @@ class Representation(nn.Module):
         z = self.encode(items)
         z[:, count:] = z[:, count:].mean(0)
         return self.decode(z)
+
+    def errors(self, items: Tensor, count: int, unit: Tensor = ONE) -> Tensor:
+        """Each item's mean squared error through the `count` most significant latents."""
+        return squared_errors(self.reconstruct(items, count), items, unit)
 
     @torch.no_grad()
     def in_chunks(self, function: Callable[[Tensor], Tensor], rows: Items) -> Tensor:

@@ -12,11 +12,10 @@ from ivae_da.models.base import Batch
 from ivae_da.models.builder import Builder
 from ivae_da.models.conditional import ConditionalBuilder
 from ivae_da.models.elbo import PyroModel, view_plates
+from ivae_da.models.networks.layers import Network, Networks
 from ivae_da.models.noise import Noise, first_scale
 from ivae_da.models.posterior import Posterior, posterior_from
-from ivae_da.networks.base import Networks
-from ivae_da.networks.layers import Network
-from ivae_da.priors.conditional import Prior
+from ivae_da.models.priors.conditional import Prior
 
 MAX_FULL_COVARIANCE = 16
 

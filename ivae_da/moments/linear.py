@@ -18,8 +18,8 @@ from ivae_da.moments.statistics import (
     require_images,
     second_moment,
 )
-from ivae_da.seeding import require_seed
 from ivae_da.settings import RIDGE
+from ivae_da.system.seeding import require_seed
 
 
 @dataclass

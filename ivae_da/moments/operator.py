@@ -8,10 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ivae_da.augment import Policy
-from ivae_da.augment.colour import recolour
+from ivae_da.augment.table import neutral_values, terms_among
 from ivae_da.augment.term import Parameters, Recolour, Warp
-from ivae_da.augment.terms import neutral_values, terms_among
-from ivae_da.augment.warp import source_places, warp_steps
+from ivae_da.augment.warp import recolour, source_places, warp_steps
 from ivae_da.errors import require_choice
 from ivae_da.moments.quadrature import quadrature
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ivae_da.augment import Policy
 from ivae_da.augment.distributions import Discrete, Distribution, Gaussian, Uniform, support
-from ivae_da.augment.grammar import Recipe
+from ivae_da.augment.grammar import Alternative
+from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import Term, Warp
-from ivae_da.augment.terms import terms_among
 from ivae_da.errors import UserError
 
 NODES = 1024
@@ -48,7 +48,9 @@ def quadrature(policy: Policy, shape: tuple[int, ...], nodes: int = NODES) -> li
     return result
 
 
-def _recipe_nodes(recipe: Recipe, shape: tuple[int, ...], nodes: int, seed: int) -> tuple[dict[str, Tensor], Tensor]:
+def _recipe_nodes(
+    recipe: Alternative, shape: tuple[int, ...], nodes: int, seed: int
+) -> tuple[dict[str, Tensor], Tensor]:
     on_grid = {term.name for term in terms_among(recipe, Warp)} <= KEEPS_PIXEL_GRID
     rules = {name: rule for name in recipe if (rule := _exact_rule(name, recipe[name], shape, on_grid))}
     if len(rules) < len(recipe) or _grid_size(rules) > MAX_GRID_FACTOR * nodes:

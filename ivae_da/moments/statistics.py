@@ -9,7 +9,7 @@ from ivae_da.augment import Policy
 from ivae_da.errors import UserError
 from ivae_da.moments.operator import by_pixel, operators
 from ivae_da.moments.quadrature import NODES, quadrature
-from ivae_da.seeding import seeded
+from ivae_da.system.seeding import seeded
 
 MAX_DENSE_VALUES = 8192
 MAX_FACTOR_VALUES = 1 << 28

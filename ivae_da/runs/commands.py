@@ -1,6 +1,9 @@
 """Command lines that work when they are pasted."""
 
+import re
 import shlex
+import subprocess
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -17,7 +20,14 @@ def command(*words: object, **settings: Any) -> str:
         flag = name.replace("_", "-")
         if value is not None:
             flags.append(f"--{flag}" if value is True else f"--no-{flag}" if value is False else f"--{flag}={value}")
-    return shlex.join(["ivae-da", *map(str, words), *flags])
+    quote = _quote_for_windows if sys.platform == "win32" else shlex.quote
+    return " ".join(map(quote, ["ivae-da", *map(str, words), *flags]))
+
+
+def _quote_for_windows(word: str) -> str:
+    """Both of its shells take double quotes, and give commas and bars a meaning outside them."""
+    quoted = subprocess.list2cmdline([word])
+    return quoted if quoted.startswith('"') or re.fullmatch(r"[\w./\\:=+-]+", word) else f'"{quoted}"'
 
 
 def unusual(settings: Record) -> dict[str, Any]:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ivae_da.errors import UserError
-from ivae_da.files import write_bytes
 from ivae_da.models.representation import Representation
+from ivae_da.system.files import write_bytes
 
 
 class Encoder(nn.Module):
@@ -38,6 +38,11 @@ def export(representation: Representation, path: Path) -> Path:
         raise UserError(f"{path} must end in .pt2, which is the only name that torch.export.load takes")
     example, batch = torch.zeros(2, *representation.shape), torch.export.Dim.DYNAMIC
     program = torch.export.export(Encoder(representation), (example,), dynamic_shapes=({0: batch},))
+    for node in list(
+        program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default)
+    ):
+        program.graph.erase_node(node)  # it would insist on the CPU
+    program.graph_module.recompile()
     buffer = io.BytesIO()
     torch.export.save(program, buffer)
     write_bytes(path, buffer.getvalue())

@@ -4,12 +4,13 @@ import hashlib
 import io
 import json
 import pickle
+import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 import safetensors
@@ -17,19 +18,19 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ivae_da.checks.findings import Check
-from ivae_da.checks.outcome import Outcome
-from ivae_da.checks.summary import Summary
 from ivae_da.errors import UserError
-from ivae_da.files import write_bytes, write_json
 from ivae_da.identify.factors import FactorMatch
 from ivae_da.models.representation import Representation
-from ivae_da.runs.migrations import FORMAT
-from ivae_da.runs.record import RunRecord
+from ivae_da.runs.commands import command
+from ivae_da.runs.migrations import migrate
+from ivae_da.runs.record import FORMAT, RunRecord
+from ivae_da.runs.summary import Outcome, Summary
+from ivae_da.system.files import read_json, write_bytes, write_json
 
 SUMMARY = "summary."
 STORED_AS = {"stds": "spreads"}
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RuntimeError, EOFError, OSError)
+T = TypeVar("T")
 
 
 class RunFolder:
@@ -41,6 +42,7 @@ class RunFolder:
         self.check = self.path / "check.json"
         self.timing = self.path / "timing.json"  # apart from the weights, which repeat bit for bit
         self.names = self.path / "names.json"
+        self.seen = self.path / "seen.npy"
         self.halves = self.path / "halves"
         self.earlier = self.path / "earlier"
         self.lock = self.path / ".lock"
@@ -49,6 +51,10 @@ class RunFolder:
 
     def half(self, number: int) -> "RunFolder":
         return RunFolder(self.halves / str(number))
+
+    @property
+    def has_figures(self) -> bool:
+        return (self.figures / "sheet-1.png").exists()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -76,12 +82,25 @@ class RunFolder:
             raise UserError(f"{self.path} exists and is not an empty folder; choose another --out")
 
     @contextmanager
-    def _reading(self, file: Path) -> Iterator[None]:
+    def _reading(self, file: Path, remedy: str = "restore it from a copy") -> Iterator[None]:
         try:
             yield
         except (*DAMAGE, safetensors.SafetensorError, zipfile.BadZipFile, pickle.UnpicklingError) as error:
             cause = " ".join(str(error).split())[:160]
-            raise UserError(f"{file} is damaged or does not fit this run ({cause}); restore it from a copy") from error
+            raise UserError(f"{file} is damaged or does not fit this run ({cause}); {remedy}") from error
+
+    def read_extra(self, file: Path, read: Callable[[Path], T]) -> T | None:
+        """A file that the run can do without. None if it is not there, and with a warning if it is damaged."""
+        try:
+            with self._reading(file, "going on without it"):
+                return read(file) if file.exists() else None
+        except UserError as error:
+            warnings.warn(str(error), stacklevel=2)
+            return None
+
+    @property
+    def resume_command(self) -> str:
+        return f"`{command('train', '--out', self.path, '--resume')}`"
 
     def write_record(self, record: RunRecord) -> None:
         write_json(self.config, record.to_dict())
@@ -92,9 +111,9 @@ class RunFolder:
                 f"{self.path} holds no run (no config.json); check the path, or start one with `ivae-da train`"
             )
         with self._reading(self.config):
-            content = json.loads(self.config.read_bytes())
+            content = read_json(self.config)
             if content["format"] <= FORMAT:
-                return RunRecord.from_dict(content)
+                return RunRecord.from_dict(migrate(content))
         raise UserError(
             f"{self.path} has format {content['format']}, and this release reads up to {FORMAT}; upgrade ivae_da"
         )
@@ -116,6 +135,12 @@ class RunFolder:
                 raise ValueError("it holds more than tensors and numbers") from None
             yield state
 
+    def checkpoint_step(self) -> int | None:
+        """None without a whole checkpoint."""
+        with suppress(UserError), self.reading_checkpoint() as state:
+            return int(state["step"])
+        return None
+
     def write_weights(self, representation: Representation, summary: Summary) -> None:
         tensors = representation.state_dict() | {
             SUMMARY + STORED_AS.get(name, name): value
@@ -133,21 +158,27 @@ class RunFolder:
             write_json(self.timing, {"seconds": summary.outcome.seconds})
         write_bytes(self.weights, safetensors.torch.save(tensors, {"about": json.dumps(about)}))
 
-    def read_weights(self, representation: Representation) -> Summary:
+    def read_tensors(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """All that the weights file holds, checked against its checksum."""
         if not self.weights.exists():
-            raise UserError(
-                f"{self.path} has no {self.weights.name} yet; finish it with `ivae-da train --out {self.path} --resume`"
-            )
-        with self._reading(self.weights), safetensors.safe_open(self.weights, "pt") as file:
-            names, about = file.keys(), json.loads(file.metadata()["about"])
-            tensors = {name: file.get_tensor(name) for name in names}
-            if digest(tensors) != about["sha256"]:
-                raise ValueError("wrong checksum")
-            kept = {
-                name.removeprefix(SUMMARY): tensors.pop(name).clone()
-                for name in list(tensors)
-                if name.startswith(SUMMARY)
-            }
+            raise UserError(f"{self.path} has no {self.weights.name} yet; finish it with {self.resume_command}")
+        try:
+            with self._reading(self.weights), safetensors.safe_open(self.weights, "pt") as file:
+                names, about = file.keys(), json.loads(file.metadata()["about"])
+                tensors = {name: file.get_tensor(name).clone() for name in names}
+                if digest(tensors) != about["sha256"]:
+                    raise ValueError("wrong checksum")
+        except UserError as error:
+            if self.checkpoint_step() is None:
+                raise
+            with self._reading(self.weights, f"rebuild it from the checkpoint with {self.resume_command}"):
+                raise error.__cause__ or error from None
+        return tensors, about
+
+    def read_weights(self, representation: Representation) -> Summary:
+        tensors, about = self.read_tensors()
+        with self._reading(self.weights):
+            kept = {name.removeprefix(SUMMARY): tensors.pop(name) for name in list(tensors) if name.startswith(SUMMARY)}
             for name, stored in STORED_AS.items():
                 kept[name] = kept.pop(stored)
             representation.load_state_dict(tensors)
@@ -157,48 +188,44 @@ class RunFolder:
                 factors=[FactorMatch(**match) for match in about["factors"]],
                 outcome=Outcome(**about["outcome"]) if about.get("outcome") else None,
             )
-        if summary.outcome and self.timing.exists():
-            with self._reading(self.timing):
-                summary.outcome.seconds = float(json.loads(self.timing.read_bytes())["seconds"])
+        if summary.outcome:
+            summary.outcome.seconds = self.read_extra(self.timing, lambda file: float(read_json(file)["seconds"]))
         return summary
 
     def write_names(self, names: dict[int, str]) -> None:
+        if self.names.exists():
+            with self._reading(self.names, "mend or delete it, since new names would replace it"):
+                _read_names(self.names)
         write_json(self.names, {str(latent): name for latent, name in names.items()})
 
     def read_names(self) -> dict[int, str]:
-        with self._reading(self.names):
-            stored = json.loads(self.names.read_bytes()) if self.names.exists() else {}
-            return {int(latent): str(name) for latent, name in stored.items()}
+        return self.read_extra(self.names, _read_names) or {}
 
     def check_file(self, fingerprint: str, record: RunRecord) -> Path:
         """A check on other data than the run's own gets a file of its own."""
         return self.check if fingerprint == record.fingerprint else self.path / f"check-{fingerprint[:12]}.json"
 
-    def write_check(self, check: Check, record: RunRecord) -> Path:
-        stored = _read_check(self.check)
-        if stored and stored.fingerprint != record.fingerprint:  # format 1 kept any check in this file
-            self.check.replace(self.check_file(stored.fingerprint, record))
-        path = self.check_file(check.fingerprint, record)
-        write_json(path, check.to_dict())
+    def write_check(self, check: dict[str, Any], record: RunRecord) -> Path:
+        """No check on other data is lost, whichever file it was in."""
+        stored = self.read_extra(self.check, lambda file: str(read_json(file)["fingerprint"]))
+        if stored is not None and stored != record.fingerprint:
+            self.check.replace(self.check_file(stored, record))
+        path = self.check_file(check["fingerprint"], record)
+        write_json(path, check)
         return path
 
-    def read_checks(self) -> list[Check]:
+    def check_files(self) -> list[Path]:
         """Those on other data from the oldest on, and last the one on the run's own."""
         others = sorted(self.path.glob(f"check-{'[0-9a-f]' * 12}.json"), key=lambda path: path.stat().st_mtime_ns)
-        return [check for path in (*others, self.check) if (check := _read_check(path))]
+        return [*others, self.check]
 
 
-def _read_check(path: Path) -> Check | None:
-    if not path.exists():
-        return None
-    try:
-        return Check.from_dict(json.loads(path.read_bytes()))
-    except DAMAGE as error:
-        raise UserError(f"{path} is damaged ({error}); delete it and run `ivae-da check` again") from error
+def _read_names(file: Path) -> dict[int, str]:
+    return {int(latent): str(name) for latent, name in read_json(file).items()}
 
 
 def digest(tensors: dict[str, Tensor]) -> str:
     sha256 = hashlib.sha256()
     for name in sorted(tensors):
-        sha256.update(name.encode() + tensors[name].numpy().tobytes())
+        sha256.update(name.encode() + tensors[name].cpu().numpy().tobytes())
     return sha256.hexdigest()

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from ivae_da.errors import UserError
-from ivae_da.memory import require_memory
 from ivae_da.models.representation import Representation
 from ivae_da.runs.trained import Trained
-from ivae_da.seeding import seeded
+from ivae_da.system.memory import require_memory
+from ivae_da.system.seeding import seeded
 
 
 @torch.no_grad()
@@ -16,6 +16,8 @@ def sample_views(trained: Trained, items: Tensor, count: int, seed: int, label: 
         raise UserError(f"count must be at least 1, not {count}")
     model, classes = trained.representation, trained.record.classes
     require_memory(2 * count * items.numel(), f"{count:,} views of each item", "lower --count")
+    if label is not None and trained.builder.condition != "label":
+        raise UserError("--label does not apply: this run is not conditioned on labels; drop it")
     condition = model.prepare(items)
     if trained.builder.condition == "label":
         if str(label) not in classes:
@@ -36,8 +38,5 @@ def interpolate(representation: Representation, first: Tensor, last: Tensor, ste
         raise UserError(f"give one item for each end, not {len(first)} and {len(last)}")
     require_memory(2 * steps * first.numel(), f"{steps:,} steps", "lower --steps")
     model, (start, end) = representation.model, (representation.encode(item, raw=True) for item in (first, last))
-    change = end - start
-    if model.pinned and model.space.is_circular:
-        angle = model.free + list(model.pinned).index("rotate")
-        change[:, angle] = (change[:, angle] + 1) % 2 - 1
+    change = model.difference(end, start)
     return representation.decode(start + torch.linspace(0, 1, steps)[:, None] * change, raw=True)

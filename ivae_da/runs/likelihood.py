@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Normal
 
-from ivae_da.checks.summary import Summary
 from ivae_da.data.stored import Items
 from ivae_da.models.representation import Representation
+from ivae_da.runs.summary import Summary
 
 
 def log_likelihood(representation: Representation, summary: Summary, items: Items) -> Tensor:
@@ -31,8 +31,9 @@ def log_likelihood(representation: Representation, summary: Summary, items: Item
     return representation.in_chunks(lambda chunk: model.log_density(representation.prepare(chunk), log_prior), items)
 
 
-def uncertainty(representation: Representation, items: Items) -> Tensor:
+def uncertainty(representation: Representation, summary: Summary, items: Items) -> Tensor:
     axes, model = representation.axes, representation.model
-    return representation.in_chunks(
+    stds = representation.in_chunks(
         lambda chunk: model.uncertainty(representation.prepare(chunk), axes.matrix)[:, axes.order], items
     )
+    return stds if summary.strays is None else stds.where(summary.strays == 0, summary.strays)

@@ -1,11 +1,24 @@
-"""Bring the config.json of an older format up to today's, in memory. The weights of every format load as they are."""
+"""Bring a run of an older format up to today's, in memory, as it is opened. No other file knows the older formats.
+
+The weights and checkpoints of every format load as they are.
+"""
 
 from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
-Content = dict[str, Any]
+import torch
 
-FORMAT = 2
+from ivae_da.data.preprocessing import DARK, Preprocessing
+from ivae_da.identify.factors import FactorMatch
+from ivae_da.models.representation import Representation
+from ivae_da.runs.reading import find_training_data
+from ivae_da.runs.record import FORMAT, RunRecord
+from ivae_da.runs.summary import Summary
+
+Content = dict[str, Any]
+STRAY_SCALES = 1.8  # a pinned latent's uncertainty over the scale of its prior, as measured on digits
 
 
 def migrate(content: Content) -> Content:
@@ -15,7 +28,7 @@ def migrate(content: Content) -> Content:
 
 
 def _from_format_1(content: Content) -> Content:
-    """Format 1 kept no pixel range, which `reading` recovers from the data, and no record of what the user chose."""
+    """Format 1 kept no pixel range, which `fill_gaps` recovers from the data, and no record of what the user chose."""
     rest = dict(content)
     preprocessing = {name: rest.pop(name) for name in ("shape", "padding", "columns")}
     usual = _format_1_defaults(content["config"], len(content["shape"]) == 3)
@@ -27,6 +40,19 @@ def _from_format_1(content: Content) -> Content:
         "config": config,
         "chosen": chosen,
         "preprocessing": {**preprocessing, "pixel_ranges": {}, "appearance": {}},
+    }
+
+
+def _from_format_2(content: Content) -> Content:
+    """Format 2 chose the best weights on held-out rows, seeded all parts alike, and took -1 for a class."""
+    has_own_modules = {"encoder", "decoder"} & set(content["own"])
+    return {
+        **content,
+        "format": 3,
+        "config": {"invert": False, "validation": False, **content["config"]},
+        "preprocessing": {**content["preprocessing"], "minus_one_is_class": "-1" in content["classes"]},
+        "beginnings": [f"seed {content['config']['seed']}", *(["unknown modules"] if has_own_modules else [])],
+        "version": None,
     }
 
 
@@ -65,4 +91,47 @@ def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
     }
 
 
-MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_format_1}
+MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_format_1, 2: _from_format_2}
+
+
+def fill_gaps(record: RunRecord, representation: Representation, summary: Summary) -> None:
+    """Add what older releases did not store. A run that was saved again by a later one has the same gaps."""
+    if not record.preprocessing.appearance:
+        record.preprocessing = _recovered_preprocessing(record)
+    if summary.column_stds is None and not record.preprocessing.is_images:  # the scaling comes close
+        summary.column_stds = representation.scaling.undo_matrix.norm(dim=0)
+    if record.version is None:  # any match with ink was stored
+        summary.factors = summary.borne_out(summary.factors, representation.decode)
+    if summary.strays is None and representation.pinned:
+        model, axes = representation.model, representation.axes
+        with torch.no_grad():
+            scales = model.uncertainty(torch.zeros(1, *representation.shape), axes.matrix)[0]
+        summary.strays = (STRAY_SCALES * scales * (torch.arange(len(scales)) >= model.free))[axes.order]
+
+
+def _recovered_preprocessing(record: RunRecord) -> Preprocessing:
+    """The pixel range and the appearance, from the data if that is still on the disk."""
+    fitted = record.preprocessing
+    data = find_training_data(record) if record.data and Path(record.data).exists() else None
+    if data is not None:
+        return replace(data.preprocessing(), padding=fitted.padding)
+    is_on_black = fitted.is_images and fitted.padding == "zeros"
+    return replace(fitted, appearance={"background": (0.0, 6 * DARK)}) if is_on_black else fitted
+
+
+def steps_of(record: RunRecord, summary: Summary, in_checkpoint: Callable[[], int | None]) -> int | None:
+    """How many steps the weights were trained for. Format 1 has no outcome to say so."""
+    if summary.outcome:
+        return summary.outcome.steps
+    return in_checkpoint() if record.config.steps is None else record.config.steps
+
+
+def migrate_check(content: Content, representation: Representation, summary: Summary) -> Content:
+    """Format 2 said only in words that a line had too few items, and format 1 named latents after any match."""
+    lines = [{"too_few": line["verdict"].startswith("too few"), **line} for line in content["lines"]]
+    matches = [FactorMatch(**match) for match in content["factors"]]
+    if not content.get("summary"):
+        given = {line["name"] for line in lines if line["key"].startswith(("measured.", "true."))}
+        inks = summary.borne_out([match for match in matches if match.factor not in given], representation.decode)
+        matches = [match for match in matches if match.factor in given] + inks
+    return {**content, "lines": lines, "factors": list(map(asdict, matches))}

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Mapping
 
-from ivae_da.data.readers.delimited import is_number
+from ivae_da.data.readers.header import is_number
 from ivae_da.errors import UserError
 
 MAX_LENGTH = 80

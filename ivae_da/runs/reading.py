@@ -9,17 +9,20 @@ from typing import Any
 from ivae_da.data import Dataset, Source, load_data
 from ivae_da.data.conforming import conform, in_fitted_range
 from ivae_da.data.loading import locate
-from ivae_da.data.preprocessing import DARK, Preprocessing
 from ivae_da.errors import UserError
 from ivae_da.runs.record import RunRecord
-from ivae_da.settings.choices import split_data_choices
+from ivae_da.settings.choices import Choices, split_data_choices
+from ivae_da.settings.data import DataOptions
 
 COMPARED_ITEMS = 512
 SPLITTING = ("groups", "split_seed")
 
 
-def read_as_run(record: RunRecord, source: Source | None = None, **changes: Any) -> Dataset:
-    """The run's own data, or other data, read with its preprocessing and with its options but for `changes`."""
+def read_as_run(record: RunRecord, source: Source | None = None, own: bool = False, **changes: Any) -> Dataset:
+    """The run's own data, or other data, read with its preprocessing and with its options but for `changes`.
+
+    `own` says that the source is the run's own data, in another place.
+    """
     if source is None:
         if record.data is None:
             raise UserError("this run was trained on arrays in memory; give the data again")
@@ -27,14 +30,15 @@ def read_as_run(record: RunRecord, source: Source | None = None, **changes: Any)
             return read_as_run(record, record.data, **changes)
         except UserError as error:
             raise UserError(f"{error}. If the run's data has moved, give it with --data") from error
-    is_own = record.data is not None and locate(source) == record.data
-    fitted = record.preprocessing if is_own else full_preprocessing(record)
+    is_own = own or (record.data is not None and locate(source) == record.data)
+    fitted = record.preprocessing
     if isinstance(source, Dataset):
         require_read_with(source, split_data_choices(changes))
         return conform(in_fitted_range(source, fitted), fitted)
-    options = replace(record.options, **{**changes, **split_data_choices(changes)})
+    given = located(split_data_choices(changes))
+    options = replace(record.options, **({} if is_own else _without_own_metadata(record.options)) | changes | given)
     try:
-        data = conform(load_data(source, options, fitted), fitted)
+        data = conform(load_data(source, options, fitted, given), fitted)
     except UserError:
         if is_own or not options.keys or "keys" in changes:
             raise
@@ -42,6 +46,11 @@ def read_as_run(record: RunRecord, source: Source | None = None, **changes: Any)
     if not is_own:
         fitted.warn_if_unlike(data.items(data.pick("all", COMPARED_ITEMS)), data.origin)
     return data
+
+
+def _without_own_metadata(options: DataOptions) -> dict[str, Any]:
+    """Other data has no rows in the run's table, and so none of the columns that were named in it."""
+    return dict.fromkeys(("metadata", "label_column", "groups")) if options.metadata else {}
 
 
 def read_again(record: RunRecord, data: Dataset, reader: RunRecord) -> Dataset:
@@ -72,18 +81,25 @@ def has_changed(record: RunRecord, data: Dataset) -> bool:
     return same_source and data.fingerprint != record.fingerprint
 
 
-def full_preprocessing(record: RunRecord) -> Preprocessing:
-    """Format 1 stored no pixel range or appearance. They are recovered, once, where its data is still on disk."""
-    if not record.preprocessing.appearance:
-        data = find_training_data(record) if record.data and Path(record.data).exists() else None
-        if data is not None:
-            record.preprocessing = replace(data.preprocessing(), padding=record.preprocessing.padding)
-        elif record.preprocessing.is_images and record.preprocessing.padding == "zeros":
-            return replace(record.preprocessing, appearance={"background": (0.0, 6 * DARK)})
-    return record.preprocessing
-
-
 def require_read_with(data: Dataset, options: dict[str, Any]) -> None:
     for name, value in options.items():
         if value != getattr(data.options, name):
             raise UserError(f"{name} has no effect on data that is already loaded; give it to load_data")
+
+
+def read_new(source: Source, options: Choices) -> Dataset:
+    """Data on its own terms, for no run yet."""
+    if isinstance(source, Dataset):
+        require_read_with(source, dict(options))
+    return load_data(source, DataOptions(**options))
+
+
+def located(options: Choices) -> dict[str, Any]:
+    """With absolute paths, which let a run find its data from any working folder."""
+    absolute = dict(options)
+    if "data_dir" in options:
+        absolute["data_dir"] = locate(Path(options["data_dir"]))
+    for name in ("groups", "metadata"):
+        if options.get(name) and Path(options[name]).expanduser().is_file():
+            absolute[name] = locate(Path(options[name]))
+    return absolute

@@ -1,7 +1,7 @@
 """What a run's config.json says: its settings, its data and how that was read."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -12,9 +12,19 @@ from ivae_da.data.pixels import check_item_shape
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.errors import UserError
 from ivae_da.models.builder import Builder, builder_class
-from ivae_da.runs.migrations import FORMAT, migrate
 from ivae_da.settings.data import DataOptions
 from ivae_da.settings.models import MODELS, Settings
+from ivae_da.version import VERSION
+
+FORMAT = 3
+
+
+class Own(NamedTuple):
+    """The user's own parts, whose code a run does not store."""
+
+    augment: Augment | None = None
+    encoder: nn.Module | None = None
+    decoder: nn.Module | None = None
 
 
 @dataclass(kw_only=True)
@@ -27,6 +37,8 @@ class RunRecord:
         own: The user's own parts, whose code is not stored.
         init: The folder of the run whose weights it started from.
         ancestors: The digests of those weights, and of any that they started from.
+        beginnings: What its first weights came from: a seed, and the digest of the user's modules.
+        version: Of the release that trained it.
     """
 
     config: Settings
@@ -39,13 +51,15 @@ class RunRecord:
     own: list[str]
     init: str | None = None
     ancestors: list[str] = field(default_factory=list)
+    beginnings: list[str] = field(default_factory=list)
+    version: str | None = VERSION
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}
 
     @staticmethod
     def from_dict(content: dict[str, Any]) -> "RunRecord":
-        rest = {name: value for name, value in migrate(content).items() if name != "format"}
+        rest = {name: value for name, value in content.items() if name != "format"}
         typed = {
             "config": MODELS[rest["config"]["model"]].settings(**rest["config"]),
             "options": DataOptions(**rest["options"]),

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ivae_da.errors import UserError
-from ivae_da.files import text_encoding
-from ivae_da.runs.migrations import FORMAT, migrate
+from ivae_da.runs.migrations import migrate
+from ivae_da.runs.record import FORMAT
 from ivae_da.settings.choices import settings_of, split_choices
+from ivae_da.system.files import text_encoding
 
 
 def read_settings(path: Path, model: str | None = None) -> dict[str, Any]:

@@ -1,78 +1,89 @@
-"""A trained model with all that belongs to it, and the work on it that needs its training data."""
+"""A trained model with all that belongs to it, in memory."""
 
 import copy
+import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import Tensor
 
 from ivae_da.augment.pairs import Augment, Pairs
-from ivae_da.axes import fit_axes
-from ivae_da.checks.subject import Subject
-from ivae_da.checks.summary import Summary, summarise
 from ivae_da.data import Dataset, as_float
+from ivae_da.data.limits import row_budget
 from ivae_da.data.readers.arrays import as_array
 from ivae_da.data.stored import Items
 from ivae_da.errors import UserError
-from ivae_da.files import readable
+from ivae_da.identify.pca import ONE, squared_errors
+from ivae_da.models.axes import fit_axes
 from ivae_da.models.builder import Builder
 from ivae_da.models.representation import Representation
+from ivae_da.runs import migrations
 from ivae_da.runs.folder import RunFolder, digest
 from ivae_da.runs.reading import find_training_data
-from ivae_da.runs.record import RunRecord
+from ivae_da.runs.record import Own, RunRecord
+from ivae_da.runs.summary import Summary, measure_strays, summarise
+from ivae_da.system.files import readable, write_array
 
-BASELINE_STEPS = 300  # the untrained model's axes are fitted as those of so short a run
+HASHED = 1_000_000
 
 
 @dataclass(kw_only=True)
 class Trained:
-    """`data` is the training data, where that is already in memory."""
+    """What training returns and a run folder stores.
+
+    Attributes:
+        steps: How many these weights were trained for, if that is known.
+        data: The training data, where that is already in memory.
+        seen: The hashes of the items that it was trained on, if they are in memory.
+        halves: Two runs like it, on disjoint halves of its training rows, once they have been needed.
+    """
 
     record: RunRecord
     builder: Builder
     representation: Representation
     summary: Summary
-    data: Dataset | None
-    augment: Augment | None
+    steps: int | None
+    data: Dataset | None = None
+    augment: Augment | None = None
     folder: RunFolder | None = None
     given_names: dict[int, str] = field(default_factory=dict)
+    seen: np.ndarray | None = None
+    halves: dict[int, "Trained"] = field(default_factory=dict)
 
     @staticmethod
-    def open(
-        folder: RunFolder,
-        encoder: nn.Module | None = None,
-        decoder: nn.Module | None = None,
-        augment: Augment | None = None,
-    ) -> "Trained":
+    def open(folder: RunFolder, own: Own) -> "Trained":
         record = folder.read_record()
-        builder = record.builder(encoder, decoder)
+        builder = record.builder(own.encoder, own.decoder)
         representation = builder.build()
         summary = folder.read_weights(representation)
         builder, representation = builder.detached(representation)
+        migrations.fill_gaps(record, representation, summary)
         return Trained(
             record=record,
             builder=builder,
             representation=representation,
             summary=summary,
-            data=None,
-            augment=augment,
+            steps=migrations.steps_of(record, summary, folder.checkpoint_step),
+            augment=own.augment,
             folder=folder,
             given_names=folder.read_names(),
         )
 
-    def open_alike(self, folder: RunFolder) -> "Trained":
-        """Another run that has the same modules and views of the user's."""
-        fresh = self.builder.afresh()
-        return replace(Trained.open(folder, fresh.encoder, fresh.decoder, self.augment), data=self.data)
-
     def write(self, folder: RunFolder) -> None:
+        if (seen := self.seen_hashes()) is not None:
+            write_array(folder.seen, seen)
         folder.write_weights(self.representation, self.summary)
         if self.given_names:
             folder.write_names(self.given_names)
         folder.write_record(self.record)
+
+    @property
+    def writable(self) -> RunFolder | None:
+        return self.folder if self.folder and os.access(self.folder.path, os.W_OK) else None
 
     @property
     def name(self) -> str:
@@ -81,16 +92,6 @@ class Trained:
     @cached_property
     def digest(self) -> str:
         return digest(self.representation.state_dict())
-
-    @cached_property
-    def steps(self) -> int | None:
-        """How many these weights were trained for. For a run timed in minutes, format 1 has them in its checkpoint."""
-        if self.summary.outcome:
-            return self.summary.outcome.steps
-        if self.record.config.steps is None and self.folder and self.folder.checkpoint.exists():
-            with self.folder.reading_checkpoint() as state:
-                return int(state["step"])
-        return self.record.config.steps
 
     @property
     def default_names(self) -> list[str]:
@@ -107,12 +108,6 @@ class Trained:
         model, count = self.representation, self.record.config.latents
         return model.in_chunks(lambda chunk: model.decode(self.completed(model.encode(chunk)[:, :count])), items)
 
-    def squared_errors(self, items: Tensor) -> Tensor:
-        """Each item's mean, with vectors free of their units."""
-        stds = self.summary.column_stds
-        difference = (self.reconstruct(items) - as_float(items)).flatten(1)
-        return (difference if stds is None else difference / stds.where(stds > 0, 1)).square().mean(1)
-
     def pairs(self, data: Dataset) -> Pairs:
         return self.record.pairs(data, self.builder.condition, self.augment)
 
@@ -123,28 +118,16 @@ class Trained:
                 return data
         return find_training_data(self.record)
 
-    def subject(self, data: Dataset) -> Subject:
-        """For a check on `data`. Its baselines are fitted on the training data, if that can be found."""
-        own, config = self.training_data(data), self.record.config
-        fitted_on = self.pairs(data if own is None else own)
+    def seen_hashes(self) -> np.ndarray | None:
+        if self.seen is None and self.folder:
+            self.seen = self.folder.read_extra(self.folder.seen, np.load)
+        return self.seen
 
-        def build_untrained() -> Representation:
-            untrained = self.builder.afresh().build(fitted_on.data)
-            fit_axes(untrained, fitted_on, replace(config, steps=min(self.steps or 0, BASELINE_STEPS), minutes=None))
-            return untrained
-
-        return Subject(
-            name=f"{self.name} [{self.digest[:6]}]",  # folders often share a name
-            settings=config,
-            condition=self.builder.condition,
-            trained=self.representation,
-            build_untrained=build_untrained,
-            pairs=self.pairs(data),
-            training=None if own is None else fitted_on.data,
-            preprocessing=self.record.preprocessing,
-            digest=self.digest,
-            ancestors=self.record.ancestors,
-            split=(self.record.fingerprint, self.record.options.split_seed),
+    def item_errors(self, items: Tensor) -> Tensor:
+        """Each item's mean squared error, with vectors free of their units."""
+        stds = self.summary.column_stds
+        return squared_errors(
+            self.reconstruct(items), as_float(items), ONE if stds is None else stds.where(stds > 0, 1)
         )
 
     def with_new_axes(self, data: Dataset, changes: dict[str, Any]) -> "Trained":
@@ -161,11 +144,19 @@ class Trained:
         representation.scaling.load_state_dict(self.representation.scaling.state_dict())
         fit_axes(representation, pairs, settings)
         summary = summarise(representation, pairs.data, self.summary.initial_spectrum)
+        summary.strays = measure_strays(representation, pairs)
         return Trained(
             record=replace(self.record, config=settings, chosen=sorted({*self.record.chosen, *changes})),
             builder=builder,
             representation=representation,
             summary=replace(summary, outcome=self.summary.outcome),
+            steps=self.steps,
+            seen=self.seen_hashes(),
             data=data,
             augment=self.augment,
         )
+
+
+def training_hashes(data: Dataset) -> np.ndarray:
+    """By which the training items are recognised in other data."""
+    return np.unique(data.hashes(data.pick("train", row_budget(data.shape, HASHED) if data.is_on_disk else HASHED)))

@@ -7,9 +7,8 @@ from typing import Any
 
 from ivae_da.errors import UserError, require_choice
 from ivae_da.settings.data import DataOptions
-from ivae_da.settings.fields import require_valid
-from ivae_da.settings.models import DEFAULT_MODEL, MODELS, PRESETS
-from ivae_da.settings.training import parse_part
+from ivae_da.settings.fields import require_valid, setting_type
+from ivae_da.settings.models import DEFAULT_MODEL, MODELS, PRESETS, parse_part
 
 Choices = Mapping[str, Any]
 
@@ -30,7 +29,7 @@ def split_choices(given: Choices) -> tuple[dict[str, Any], dict[str, Any]]:
     for name, value in given.items():
         require_choice("setting", name, known)
         if value is not None:
-            chosen[name] = _plain(name, value)
+            chosen[name] = _plain(known[name], value)
             require_valid(known[name], chosen[name])
     if {"steps", "minutes"} <= chosen.keys():
         raise UserError("give steps or minutes, not both")
@@ -57,12 +56,20 @@ def settings_of(model: str) -> list[str]:
     return [spec.name for spec in fields(MODELS[model].settings)]
 
 
-def _plain(name: str, value: Any) -> Any:
+def _plain(spec: Field, value: Any) -> Any:
     """Paths, pairs and NumPy numbers, as the text or number that a flag would give."""
-    if isinstance(value, Path) or (name == "image_size" and isinstance(value, int)):
+    name, value = spec.name, value.item() if getattr(value, "ndim", None) == 0 else value
+    if name == "image_size" or setting_type(spec) is int:
+        value = list(map(_whole, value)) if name == "image_size" and isinstance(value, tuple | list) else _whole(value)
+    if isinstance(value, Path) or (name == "image_size" and isinstance(value, int | float)):
         return str(value)
     if name in ("image_size", "pixel_range") and isinstance(value, tuple | list):
         return ("x" if name == "image_size" else ":").join(map(str, value))
     if name == "keys" and isinstance(value, Mapping):
         return ",".join(f"{role}={key or ''}" for role, key in value.items())
-    return value.item() if getattr(value, "ndim", None) == 0 else value
+    return ",".join(map(str, value)) if name == "columns" and isinstance(value, tuple | list) else value
+
+
+def _whole(value: Any) -> Any:
+    """Some tools write every number of a JSON file with a point."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value

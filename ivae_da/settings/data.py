@@ -1,5 +1,6 @@
 """The settings of reading data."""
 
+import fnmatch
 import math
 import re
 from dataclasses import dataclass
@@ -25,9 +26,11 @@ class DataOptions(Record):
     transpose: bool | None = setting("swap the images' rows and columns (default: only official EMNIST files)", None)
     vectors: bool = setting("read rows as vectors even if they look like images", False)
     keys: str | None = setting("which of a container's arrays are which, as in x=imgs,y=labels", None)
-    label_column: str | None = setting("the table's column that holds the labels", None)
+    columns: str | None = setting("a table's features, as in Area*,Length (default: all numbers but identifiers)", None)
+    metadata: str | None = setting("a table of facts about the items, joined by file name or else by row", None)
+    label_column: str | None = setting("the column of the table, or of --metadata, that holds the labels", None)
     groups: str | None = setting(
-        "hold out whole groups: an array's key, a table's column, a file, or a file name (pattern)", None
+        "hold out whole groups: an array's key, a column, a file, or a file name (pattern)", None
     )
     split_seed: int = setting("seed of the held-out split and of --part", 0, least=0)
 
@@ -45,6 +48,17 @@ class DataOptions(Record):
                 f"keys {self.keys!r} is not valid; write x=imgs,y=labels, with roles among {', '.join(ROLES)}"
             )
         return keys
+
+    def features_among(self, names: list[str]) -> list[str] | None:
+        """The columns that were asked for, if any were."""
+        if self.columns is None:
+            return None
+        found = set()
+        for pattern in map(str.strip, self.columns.split(",")):
+            if not (matches := [name for name in names if name == pattern] or fnmatch.filter(names, pattern)):
+                raise UserError(f"no column matches --columns {pattern!r}; it has {names[:12]}")
+            found.update(matches)
+        return [name for name in names if name in found]
 
     @property
     def size(self) -> tuple[int, int] | None:

@@ -1,28 +1,27 @@
-"""Each model's settings, and the tables of models, networks and axes.
+"""The settings of training and of each model, and the tables of models, networks and axes.
 
 The tables name their code as "module:attribute", which is imported only when it is used.
 """
 
+import re
+import zlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ivae_da.errors import UserError
 from ivae_da.settings import AXES_BLUR
-from ivae_da.settings.fields import setting
-from ivae_da.settings.training import TrainingSettings
+from ivae_da.settings.fields import Record, setting
 
 MODELS: dict[str, "ModelEntry"] = {}  # filled at the end, once the records exist
-AXES = {
-    "principal": "ivae_da.axes.principal:fit",
-    "common": "ivae_da.axes.common:fit",
-    "likelihood": "ivae_da.axes.likelihood:fit",
-    "raw": "ivae_da.axes.raw:fit",
-}
+AXES = {name: f"ivae_da.models.axes:fit_{name}" for name in ("principal", "common", "likelihood", "raw")}
+
 ARCHITECTURES = {
-    "dense": "ivae_da.networks.dense:DenseNetworks",
-    "conv": "ivae_da.networks.convolutional:ConvolutionalNetworks",
-    "coarse": "ivae_da.networks.coarse:CoarseNetworks",
-    "pca": "ivae_da.networks.subspace:SubspaceNetworks",
+    "dense": "ivae_da.models.networks.dense:DenseNetworks",
+    "conv": "ivae_da.models.networks.convolutional:ConvolutionalNetworks",
+    "coarse": "ivae_da.models.networks.dense:CoarseNetworks",
+    "pca": "ivae_da.models.networks.subspace:SubspaceNetworks",
 }
+RECIPE_NAMES = ("strokes", "masks", "photographs", "vectors")
 FAMILIES = ("gaussian", "gaussian-mean", "gaussian-variance", "laplace")
 PRESETS: dict[str, dict[str, Any]] = {
     # 23 million views, as in GIN's published run.
@@ -38,11 +37,56 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+def parse_part(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UserError(f"part {text!r} is not valid; write 1/2 for the first of two parts")
+    return int(match[1]), int(match[2])
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(Record):
+    """The budget is either `steps` or `minutes`."""
+
+    seed: int = setting("seed of the weights, batches and views", 0, least=0)
+    steps: int | None = setting("train for this many steps", None, least=0)
+    minutes: float | None = setting("train for this long, in place of --steps", None, least=0)
+    part: str | None = setting("train on one of several disjoint parts, as in 1/2", None)
+    policy: str = setting("paper, affine, none, or terms as in rotate=-20:20,translate=0.15")
+    batch_size: int = setting("views in a step, over all processes", least=1)
+    views: int = setting("views of each data point in a step", 1, least=1)
+    learning_rate: float = setting("the peak learning rate", least=1e-12)
+    weight_decay: float = setting("AdamW's decay of the weight matrices", 0.0, least=0)
+    schedule: str = setting("linear decay, or a tenth of the rate for the second half", "linear", ("linear", "step"))
+    validation: bool = setting(
+        "on a small set, choose the best weights on a tenth of the training rows, and not on the held-out ones", True
+    )
+    device: str = setting("auto, cpu, cuda, cuda:N or mps", "auto")
+    amp: bool = setting("run the networks in bfloat16", False)
+    compile: bool = setting("compile the networks of the training step with torch.compile", False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.steps is None) == (self.minutes is None):
+            raise UserError("give steps or minutes, not both")
+        if self.batch_size % self.views:
+            raise UserError(f"--batch-size {self.batch_size} must be a multiple of --views {self.views}")
+        if self.part is not None:
+            parse_part(self.part)
+
+    @property
+    def weight_seed(self) -> int:
+        """Each part starts from weights of its own, or runs on parts could agree for that reason alone."""
+        return self.seed if self.part is None else zlib.crc32(f"{self.seed} {parse_part(self.part)}".encode())
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings(TrainingSettings):
     """What every model has. A run holds a subclass, with every value filled in."""
 
     model: str = setting("the generative model (default: vae)", choices=MODELS)
+    recipe: str | None = setting("the defaults to start from (default: by the pixels)", None, RECIPE_NAMES)
+    invert: bool = setting("let the encoders read the negative (default: for dark ink on light paper)", False)
     latents: int = setting("number of latents (a flow's: those that the prior conditions)", least=1)
     architecture: str = setting("the networks (gin: flows only)", choices=(*ARCHITECTURES, "gin"))
     width: int = setting("units in a hidden layer", least=1)
@@ -72,9 +116,7 @@ class BetaSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class EquivariantSettings(Settings):
     pull: float = setting("equivariant: weight of the free latents' divergence from a standard normal", least=0)
-    compass: bool = setting(
-        "equivariant: read the angle around the whole circle (default: for silhouettes or wide turns)"
-    )
+    compass: bool = setting("equivariant: read the angle around the whole circle (default: for wide turns)")
 
 
 class ModelEntry(NamedTuple):
@@ -88,5 +130,5 @@ MODELS |= {
     "flow": ModelEntry(ConditionalSettings, "ivae_da.models.flow:FlowBuilder"),
     "equivariant": ModelEntry(EquivariantSettings, "ivae_da.models.equivariant:EquivariantBuilder"),
     "beta-vae": ModelEntry(BetaSettings, "ivae_da.models.beta_vae:BetaVAEBuilder"),
-    "beta-tcvae": ModelEntry(BetaSettings, "ivae_da.models.beta_tcvae:BetaTCVAEBuilder"),
+    "beta-tcvae": ModelEntry(BetaSettings, "ivae_da.models.beta_vae:BetaTCVAEBuilder"),
 }

@@ -7,18 +7,20 @@ import warnings
 import torch
 
 from ivae_da.augment.pairs import Pairs
+from ivae_da.augment.warp import sample_at
 from ivae_da.data.stored import StoredItems
 from ivae_da.errors import UserError
-from ivae_da.memory import require_memory
 from ivae_da.settings.models import Settings
+from ivae_da.system.memory import require_memory
 from ivae_da.training.processes import ProcessGroup
 
 CPU = torch.device("cpu")
 MAX_DATA_SHARE = 0.6  # of a GPU's free memory
 
 
-def prepare_device(settings: Settings, shape: tuple[int, ...], group: ProcessGroup) -> torch.device:
-    device = choose_device(settings.device)
+def prepare_device(settings: Settings, shape: tuple[int, ...], warps: bool, group: ProcessGroup) -> torch.device:
+    """`warps` says that the model learns through a warp."""
+    device = _agreed_device(settings.device, warps, group)
     size, width, depth = math.prod(shape), settings.width, settings.depth
     # Lower bounds: a weight is held four times by Adam, and a view leaves several copies of each layer.
     weights = 4 * width * (width * (depth - 1) + settings.latents)
@@ -28,6 +30,36 @@ def prepare_device(settings: Settings, shape: tuple[int, ...], group: ProcessGro
     require_memory(weights + step, f"a step of --batch-size {settings.batch_size}", "use a smaller one", on_device)
     if settings.compile:
         _require_compiler(device)
+    return device
+
+
+def _agreed_device(name: str, warps: bool, group: ProcessGroup) -> torch.device:
+    """Processes that train on different kinds of device, or that stop alone, would wait for each other for ever."""
+    try:
+        device, refusal = _able_to_warp(choose_device(name), name) if warps else choose_device(name), None
+    except UserError as error:
+        device, refusal = CPU, error
+    any_refused, any_on_cpu = group.largest(refusal is not None, device == CPU)
+    if any_refused:
+        raise refusal or UserError(f"another process cannot use device {name!r}; its own message says why")
+    if any_on_cpu and device != CPU:
+        warnings.warn("another process has no usable GPU, so all of them train on the CPU", stacklevel=2)
+        return CPU
+    return device
+
+
+def _able_to_warp(device: torch.device, name: str) -> torch.device:
+    """On MPS, older releases of torch have no gradient for `grid_sample`."""
+    try:
+        image, grid = (torch.zeros(1, 2, 2, 2, device=device, requires_grad=True) for _ in range(2))
+        with torch.enable_grad():
+            sample_at(image, grid, "zeros").sum().backward()
+    except RuntimeError as error:  # NotImplementedError is one
+        problem = f"this release of torch cannot learn through a warp on {device}"
+        if name != "auto":
+            raise UserError(f"{problem}; upgrade torch to 2.13 or later, or use --device cpu") from error
+        warnings.warn(f"{problem}, so training runs on the CPU", stacklevel=2)
+        return CPU
     return device
 
 

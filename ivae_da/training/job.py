@@ -3,104 +3,155 @@
 import copy
 import sys
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from ivae_da.augment.pairs import Pairs
-from ivae_da.axes import fit_axes
-from ivae_da.checks.outcome import Outcome, measure_outcome
-from ivae_da.checks.summary import TOP, Summary, held_out_rows, spectrum, summarise
 from ivae_da.data import Dataset
-from ivae_da.errors import TrainingFailed, TrainingStopped, UserError
+from ivae_da.errors import TrainingFailed, TrainingStopped
 from ivae_da.figures.canvas import save
 from ivae_da.figures.examples import preview_figure
 from ivae_da.figures.text import save_key
+from ivae_da.models.axes import fit_axes
 from ivae_da.models.builder import Builder
+from ivae_da.models.recipes import suggest
 from ivae_da.models.representation import Representation
-from ivae_da.runs import earlier
 from ivae_da.runs.folder import RunFolder
 from ivae_da.runs.record import RunRecord
-from ivae_da.runs.trained import Trained
-from ivae_da.seeding import seeded
+from ivae_da.runs.summary import Outcome, Summary, measure_outcome, measure_strays, summarise
+from ivae_da.runs.trained import Trained, training_hashes
 from ivae_da.settings.models import Settings
+from ivae_da.system.files import write_array
+from ivae_da.system.seeding import seeded
+from ivae_da.training import resuming
 from ivae_da.training.devices import describe, prepare_device
-from ivae_da.training.events import EventLog, write_projector
+from ivae_da.training.events import EventLog
 from ivae_da.training.loop import Loop
 from ivae_da.training.monitor import Monitor
 from ivae_da.training.processes import ProcessGroup
+from ivae_da.training.starting import Plan
 from ivae_da.training.trainer import Trainer
-from ivae_da.training.watch import Watch
-
-PROJECTED = 2500
+from ivae_da.training.watch import Watch, is_small, watched_data
 
 
-def train(
-    record: RunRecord,
-    builder: Builder,
-    pairs: Pairs,
-    group: ProcessGroup,
-    folder: RunFolder | None,
-    resume: bool,
-    quiet: bool,
-    start: Trained | None = None,
-) -> tuple[Representation, Summary]:
-    """Only the group's leader has a `folder`. `start` gives the first weights."""
-    config, data = record.config, pairs.data
-    device = prepare_device(config, data.shape, group)
+def train(plan: Plan, group: ProcessGroup, quiet: bool) -> Trained:
+    """Only the group's leader prints, and has a folder."""
+    record, folder, quiet = plan.record, plan.folder if group.leads else None, quiet or not group.leads
+    builder = record.builder(plan.own.encoder, plan.own.decoder)
+    pairs = record.pairs(plan.data, builder.condition, plan.own.augment)
+    device = prepare_device(record.config, pairs.data.shape, builder.warps, group)
+    representation = builder.build(pairs.data)
+    initial_spectrum = _initial_spectrum(representation, pairs, record.config)
+    if plan.start:
+        _take_weights(representation, plan.start, record.classes)
+    watched = watched_data(pairs.data, record.config)
+    trainer = Trainer(representation, replace(pairs, data=watched), record.config, group, device)
+    watch = Watch(trainer, watched, is_small(pairs.data))
+    with seeded(0, device):
+        trainer.batch()  # a faulty augment of the user's should fail before a folder is made
+    if not quiet:
+        print(pairs.data.describe(), *_recipe(record, pairs.data), sep="\n  ", file=sys.stderr)
+        print(f"  device: {describe(device, group)}", file=sys.stderr)
+
     with ExitStack() as stack:
-        representation = builder.build(data)
-        initial_spectrum = _initial_spectrum(representation, pairs, config)
-        if start:
-            _take_weights(representation, start, record.classes)
-        trainer = Trainer(representation, pairs, config, group, device)
-        watch = Watch(trainer, data)
-        with seeded(0, trainer.device):
-            trainer.batch()  # a faulty augment of the user's should fail before a folder is made
-        if not quiet:
-            print(f"{data.describe()}\n  device: {describe(device, group)}", file=sys.stderr)
-        state = group.as_leader(lambda: _claim(stack, folder, record, trainer, resume))
+        state = group.as_leader(lambda: _claim(stack, folder, plan, trainer))
         if state and not group.leads:
             trainer.restore(state)
         watch.restore(state or {})
-        try:
-            monitor = None
-            if folder:
-                preview = save(preview_figure(data), folder.figures / "preview.png")
-                save_key(data.classes, folder.figures)
-                monitor = Monitor(EventLog(folder.events, trainer.step), builder, pairs, initial_spectrum)
-                if not quiet:
-                    print(f"  preview: {preview}", file=sys.stderr)
-            Loop(trainer, watch, folder, monitor, quiet).run()
-            kept_step = watch.keep_best()
-            representation = representation.cpu().eval()
-            fit_axes(representation, pairs, config)
-            summary = summarise(representation, data, initial_spectrum)
-            outcome = measure_outcome(representation, data, config.latents, int(summary.informative.sum()))
-            summary.outcome = replace(
-                outcome,
-                steps=trainer.step,
-                seconds=trainer.seconds,
-                kept_step=kept_step,
-                collapsed=watch.findings.collapsed,
-            )
-            if folder:
-                if (kept := earlier.retire(folder)) and not quiet:
-                    print(f"The run as it was, with its checks, names and figures: {kept}", file=sys.stderr)
-                folder.write_weights(representation, summary)
-                _project(folder, representation, pairs)
-        except OSError as error:
-            if folder is None:
-                raise
-            raise TrainingStopped(
-                f"cannot write to {folder.path} ({error.strerror or error}). The last good checkpoint is kept; "
-                f"make room, then go on with `ivae-da train --out {folder.path} --resume`"
-            ) from error
-    if group.leads:
-        _warn_of_failure(summary.outcome, builder, data)
-    return representation, summary
+        stack.enter_context(_stopping_if_unwritable(folder))
+        monitor = None
+        if folder:
+            log = stack.enter_context(closing(EventLog(folder.events, trainer.step)))
+            monitor = Monitor(log, builder, pairs, initial_spectrum)
+            preview = save(preview_figure(pairs.data), folder.figures / "preview.png")
+            save_key(pairs.data.classes, folder.figures)
+            if not quiet:
+                print(f"  preview: {preview}", file=sys.stderr)
+        Loop(trainer, watch, folder, monitor, quiet).run()
+        summary, seen = _conclude(trainer, watch, pairs, initial_spectrum), _seen(plan, pairs.data)
+        if folder and monitor:
+            if (kept := resuming.retire(folder)) and not quiet:
+                print(f"The run as it was, with its checks, names and figures: {kept}", file=sys.stderr)
+            monitor.project(representation, pairs.data)
+            write_array(folder.seen, seen)
+            folder.write_weights(representation, summary)  # last, since they mark the run as finished
+
+    if group.leads and summary.outcome:
+        _warn_of_failure(summary.outcome, builder, pairs.data)
+    builder, representation = builder.detached(representation)
+    return Trained(
+        record=record,
+        builder=builder,
+        representation=representation,
+        summary=summary,
+        steps=trainer.step,
+        data=plan.data,
+        augment=plan.own.augment,
+        folder=folder,
+        given_names=folder.read_names() if folder else {},
+        seen=seen,
+    )
+
+
+def _recipe(record: RunRecord, data: Dataset) -> list[str]:
+    config, suggestion = record.config, suggest(data)
+    reason = suggestion.reason
+    if "recipe" in record.chosen or config.recipe != suggestion.recipe:
+        reason = "you chose it" if "recipe" in record.chosen else "the run that it starts from has it"
+    lines = [f"recipe: {config.recipe}, since {reason}"] if config.recipe else []
+    return lines + (["the networks read the negative, and draw dark on light"] if config.invert else [])
+
+
+def _claim(stack: ExitStack, folder: RunFolder | None, plan: Plan, trainer: Trainer) -> dict[str, Any] | None:
+    """Lock the folder until `stack` closes. Start it, or restore its checkpoint and return that."""
+    if folder is None:
+        return None
+    stack.enter_context(folder.locked())
+    if plan.resumes:
+        return resuming.restore(folder, plan.record, trainer)
+    folder.require_unused()
+    folder.write_record(plan.record)
+    return None
+
+
+@contextmanager
+def _stopping_if_unwritable(folder: RunFolder | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if folder is None:
+            raise
+        raise TrainingStopped(
+            f"cannot write to {folder.path} ({error.strerror or error}). The last good checkpoint is kept; "
+            f"make room, then go on with {folder.resume_command}"
+        ) from error
+
+
+def _conclude(trainer: Trainer, watch: Watch, pairs: Pairs, initial_spectrum: Tensor) -> Summary:
+    """Bring the best weights to the CPU, fit their axes, and measure them."""
+    kept_step, settings = watch.keep_best(), trainer.settings
+    representation = trainer.representation.cpu().eval()
+    fit_axes(representation, pairs, settings)
+    summary = summarise(representation, pairs.data, initial_spectrum)
+    summary.strays = measure_strays(representation, pairs)
+    summary.outcome = replace(
+        measure_outcome(representation, pairs.data, settings.latents, int(summary.informative.sum())),
+        steps=trainer.step,
+        seconds=trainer.seconds,
+        kept_step=kept_step,
+        collapsed=watch.findings.collapsed,
+    )
+    return summary
+
+
+def _seen(plan: Plan, data: Dataset) -> np.ndarray:
+    earlier = plan.start.seen_hashes() if plan.start else None
+    return training_hashes(data) if earlier is None else np.union1d(earlier, training_hashes(data))
 
 
 def _take_weights(representation: Representation, start: Trained, classes: list[str]) -> None:
@@ -115,7 +166,7 @@ def _take_weights(representation: Representation, start: Trained, classes: list[
 def _initial_spectrum(representation: Representation, pairs: Pairs, settings: Settings) -> Tensor:
     untrained, axes = copy.deepcopy(representation), "raw" if settings.axes == "raw" else "principal"
     fit_axes(untrained, pairs, replace(settings, axes=axes, steps=0, minutes=None))
-    return spectrum(untrained, pairs.data)
+    return untrained.spectrum(pairs.data)
 
 
 def _warn_of_failure(outcome: Outcome, builder: Builder, data: Dataset) -> None:
@@ -126,47 +177,3 @@ def _warn_of_failure(outcome: Outcome, builder: Builder, data: Dataset) -> None:
     else:
         return
     warnings.warn(f"{problem}; {builder.remedy(data)}", TrainingFailed, stacklevel=4)
-
-
-def _claim(
-    stack: ExitStack, folder: RunFolder | None, record: RunRecord, trainer: Trainer, resume: bool
-) -> dict[str, Any] | None:
-    """Lock the folder until `stack` closes. Start it, or restore its checkpoint and return that."""
-    if folder is None:
-        return None
-    stack.enter_context(folder.locked())
-    if not resume:
-        folder.require_unused()
-        folder.write_record(record)
-        return None
-    state = None
-    if folder.checkpoint.exists():
-        with folder.reading_checkpoint() as state:
-            trainer.restore(state)
-    elif folder.weights.exists():
-        raise UserError(
-            f"{folder.path} is finished and has no {folder.checkpoint.name}, so there is nothing to resume; "
-            f"to train on from its weights, use --init {folder.path}"
-        )
-    stored = folder.read_record()
-    budget: dict[str, Any] = {"steps": record.config.steps, "minutes": record.config.minutes}
-    config = replace(stored.config, **budget)
-    if config != stored.config:
-        if state and earlier.is_spent(state, config):
-            raise UserError(f"{folder.path} has already trained for {trainer.step:,} steps; ask for more, or for none")
-        earlier.keep_copy(folder, trainer.step)
-        kept = {name for name in stored.chosen if name not in budget}
-        record.chosen = sorted(kept | {name for name, value in budget.items() if value is not None})
-    if replace(record, config=config) != stored:  # or the data has moved
-        folder.write_record(replace(record, config=config))
-    return state
-
-
-def _project(folder: RunFolder, representation: Representation, pairs: Pairs) -> None:
-    data = pairs.data
-    rows = held_out_rows(representation, data, PROJECTED)
-    names = data.file_names or range(len(data))
-    labels = data.label_names(rows) or [str(names[row]) for row in rows.tolist()]
-    write_projector(
-        folder.events, representation.encode(data.take(rows))[:, :TOP].numpy(), data.items(rows).numpy(), labels
-    )

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from ivae_da.errors import TrainingStopped
 from ivae_da.runs.folder import RunFolder
-from ivae_da.seeding import seeded
+from ivae_da.system.seeding import seeded
 from ivae_da.training.monitor import Monitor
 from ivae_da.training.trainer import Trainer
 from ivae_da.training.watch import Watch
@@ -123,4 +123,4 @@ class Loop:
         )
 
     def _kept(self) -> str:
-        return f"; go on with `ivae-da train --out {self.folder.path} --resume`" if self.folder else ""
+        return f"; go on with {self.folder.resume_command}" if self.folder else ""

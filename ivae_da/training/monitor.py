@@ -9,21 +9,21 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment.pairs import Pairs
-from ivae_da.axes import fit_axes
-from ivae_da.checks.ranks import data_tangents, informative_in_prior_axes, measure_ranks
-from ivae_da.checks.summary import TOP, summarise
-from ivae_da.data import as_float
-from ivae_da.figures.canvas import as_tiles, mosaic, render
+from ivae_da.data import Dataset, as_float
+from ivae_da.figures.canvas import as_tiles, drawn, mosaic
 from ivae_da.figures.plots import spectrum_figure
 from ivae_da.figures.traversals import Traversal, sweep
 from ivae_da.identify.agreement import MIN_ROWS, mcc
+from ivae_da.models.axes import fit_axes
 from ivae_da.models.builder import Builder
+from ivae_da.models.ranks import data_tangents, informative_in_prior_axes, measure_ranks
 from ivae_da.models.representation import Representation
-from ivae_da.seeding import seeded
-from ivae_da.training.events import EventLog, as_png
+from ivae_da.runs.summary import TOP, summarise
+from ivae_da.system.seeding import seeded
+from ivae_da.training.events import EventLog
 from ivae_da.training.trainer import Trainer
 
-ROWS = 2000
+ROWS, PROJECTED = 2000, 2500
 AXES_STEPS = 100
 SHOWN = 12
 TRAVERSED = 4
@@ -65,13 +65,16 @@ class Monitor:
             model.decode, summary.centres, summary.steps("class" if data.classes else "data"), list(tags)
         )
         traversal = Traversal(items_along, list(tags), list(tags.values()), summary.row_names)
-        pictures = {f"traversals/{tag}": as_png(traversal.grid(position)) for position, tag in enumerate(tags.values())}
-        pictures["data/augmented_pairs"] = as_png(_above(items, views))
-        pictures["data/reconstructions"] = as_png(
-            _above(views, model.reconstruct(views, self.builder.settings.latents))
-        )
-        pictures["latents/spectrum"] = render(spectrum_figure(*summary.curves(), model.pinned))
+        pictures = {f"traversals/{tag}": (traversal.grid(position)) for position, tag in enumerate(tags.values())}
+        pictures["data/augmented_pairs"] = _above(items, views)
+        pictures["data/reconstructions"] = _above(views, model.reconstruct(views, self.builder.settings.latents))
+        pictures["latents/spectrum"] = np.asarray(drawn(spectrum_figure(*summary.curves(), model.pinned)))
         self.log.pictures(trainer.step, pictures)
+
+    def project(self, representation: Representation, data: Dataset) -> None:
+        rows, names = representation.rows(data, "test", PROJECTED), data.file_names or range(len(data))
+        labels = data.label_names(rows) or [str(names[row]) for row in rows.tolist()]
+        self.log.project(representation.encode(data.take(rows))[:, :TOP], data.items(rows), labels)
 
     def _agreement(self, model: Representation) -> dict[str, float]:
         """MCC with the last snapshot, which shows the latents settling, and with the true latents if known."""

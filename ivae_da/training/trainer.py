@@ -8,15 +8,15 @@ from torch import Tensor, nn
 from ivae_da.augment.pairs import Pairs
 from ivae_da.errors import UserError
 from ivae_da.models.base import Batch
+from ivae_da.models.networks.layers import Network
 from ivae_da.models.representation import Representation
-from ivae_da.networks.layers import Network
-from ivae_da.seeding import reseed
 from ivae_da.settings.models import Settings
-from ivae_da.training.adam import Adam
+from ivae_da.system.seeding import reseed
 from ivae_da.training.devices import placed
 from ivae_da.training.processes import ProcessGroup
 
 WARM_UP_STEPS = 200
+BETAS = (0.9, 0.99)
 MAX_VECTOR_GRADIENT = 10.0
 
 
@@ -40,7 +40,11 @@ class Trainer:
         self.settings, self.group, self.device, self.model = settings, group, device, representation.model.train()
         self.step, self.seconds = 0, 0.0
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.optimiser = Adam(list(self.parameters), settings.weight_decay)
+        groups = [
+            {"params": [each for each in self.parameters if each.ndim > 1], "weight_decay": settings.weight_decay},
+            {"params": [each for each in self.parameters if each.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimiser = torch.optim.AdamW(groups, betas=BETAS, fused=True)
         if settings.compile:
             for network in self.model.modules():
                 if isinstance(network, Network):
@@ -81,22 +85,29 @@ class Trainer:
         torch.stack(list(terms.values())).sum().backward()
         if not self.pairs.data.is_images:  # outliers give vector models rare huge gradients
             nn.utils.clip_grad_norm_(self.parameters, MAX_VECTOR_GRADIENT, foreach=self.device.type != "mps")
-        self.optimiser.step(self.learning_rate())
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.learning_rate()
+        self.optimiser.step()
         self.step += 1
         return {name: term.detach() for name, term in terms.items()}
 
     def state(self) -> dict[str, Any]:
+        """The optimiser's moments are numbered in the model's order, whatever its groups are."""
+        moments = {
+            i: self.optimiser.state[each] for i, each in enumerate(self.parameters) if each in self.optimiser.state
+        }
         return {
             "step": self.step,
             "seconds": self.seconds,
             "model": self.model.state_dict(),
             "scaling": self.representation.scaling.state_dict(),
-            "optimiser": self.optimiser.state_dict(),
+            "optimiser": {"state": moments},
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         if "scaling" in state:  # a fine-tuned run's does not follow from its data
             self.representation.scaling.load_state_dict(state["scaling"])
-        self.optimiser.load_state_dict(state["optimiser"])
+        for i, moments in state["optimiser"]["state"].items():
+            self.optimiser.state[self.parameters[i]] = {name: each.to(self.device) for name, each in moments.items()}
         self.step, self.seconds = int(state["step"]), float(state["seconds"])

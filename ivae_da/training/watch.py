@@ -9,16 +9,26 @@ import torch
 from torch import Tensor
 
 from ivae_da.data import Dataset
-from ivae_da.seeding import seeded
+from ivae_da.settings.models import Settings
+from ivae_da.system.seeding import seeded
 from ivae_da.training.trainer import Trainer
 
 WATCH_STEPS = 250
 EARLY_WATCH_STEPS = 50  # up to the first verdict
 WATCHED_VIEWS = 512
 SMALL_SET = 10_000
-VERDICT_STEP, VERDICT_SECONDS = 500, 45.0
+VERDICT_STEP = 500
 BLANK = 0.01  # of the items' variance, which is all that a collapsed model's reconstructions show
 IMPROVING = 0.999
+
+
+def is_small(data: Dataset) -> bool:
+    return data.is_images and len(data.train) < SMALL_SET
+
+
+def watched_data(data: Dataset, settings: Settings) -> Dataset:
+    """The rows that choose the best weights must not be those that are scored afterwards."""
+    return data.validated() if settings.validation and is_small(data) else data
 
 
 @dataclass
@@ -35,12 +45,11 @@ class Findings:
 class Watch:
     """It uses the same seeded views every time, and every process reaches the same verdict."""
 
-    def __init__(self, trainer: Trainer, data: Dataset) -> None:
-        self.trainer, self.is_images = trainer, data.is_images
-        self.keeps_best = data.is_images and len(data.train) < SMALL_SET
+    def __init__(self, trainer: Trainer, data: Dataset, keeps_best: bool) -> None:
+        self.trainer, self.is_images, self.keeps_best = trainer, data.is_images, keeps_best
         count = max(2, WATCHED_VIEWS // trainer.settings.views)
         rows = data.pick("test", count)
-        self.rows, self.items = rows.repeat(count // len(rows)), data.take(rows)
+        self.rows, self.items = rows.repeat(count // len(rows)), data.take(data.pick("train", 128))
         self.findings = Findings()
 
     def is_due(self) -> bool:
@@ -68,13 +77,13 @@ class Watch:
     def _judge_pictures(self) -> None:
         """A collapsed model draws one picture for every item, and is getting no better."""
         trainer, found = self.trainer, self.findings
-        items = trainer.representation.prepare(self.items[:128])
+        items = trainer.representation.prepare(self.items)
         z = trainer.model.encode(items)
         z[:, trainer.settings.latents :] = z[:, trainer.settings.latents :].mean(0)
         pictures = trainer.model.decode(z).clamp(0, 1)
         measured = torch.stack([(pictures - items).square().mean(), pictures.var(0).mean(), items.var(0).mean()])
         error, shown, variance = trainer.group.mean(measured).tolist()
-        is_late = (trainer.step >= VERDICT_STEP or trainer.seconds > VERDICT_SECONDS) and trainer.progress < 1
+        is_late = trainer.step >= VERDICT_STEP and trainer.progress < 1
         found.collapsed = is_late and shown < BLANK * variance and error > IMPROVING * found.error
         found.error = error
 

@@ -7,10 +7,10 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as reference
 
 from ivae_da import Policy, UserError
-from ivae_da.augment import terms
+from ivae_da.augment import table
 from ivae_da.identify import image_factors
 
-TERMS = sorted({*(term.name for term in terms.TERMS), *terms.SHORTHANDS})
+TERMS = sorted({*(term.name for term in table.TERMS), *table.SHORTHANDS})
 
 
 def dot(row, column, height=21, width=31):

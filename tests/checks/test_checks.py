@@ -7,10 +7,10 @@ import torch
 
 import ivae_da
 from experiments.pairs import synthetic_pairs
-from ivae_da.axes import fit_axes
 from ivae_da.checks.latents import mutual_information
-from ivae_da.checks.ranks import measure_ranks
 from ivae_da.identify import mcc
+from ivae_da.models.axes import fit_axes
+from ivae_da.models.ranks import measure_ranks
 from tests.helpers import TINY, build, strokes
 
 

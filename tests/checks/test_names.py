@@ -7,9 +7,9 @@ import torch
 from sklearn.feature_selection import f_classif
 
 import ivae_da
-from ivae_da.checks.evidence import associate
-from ivae_da.checks.ink import is_line_art, is_shown
 from ivae_da.identify import FactorMatch
+from ivae_da.identify.association import associate
+from ivae_da.identify.ink import is_line_art, is_shown
 from tests.helpers import fit, strokes
 
 

@@ -9,9 +9,9 @@ import torch
 import ivae_da
 from experiments.calibration import planted
 from experiments.pairs import fit_blind
-from ivae_da.checks import intervals
 from ivae_da.checks.agreement import grade
 from ivae_da.checks.separation import coupling, pair_gains
+from ivae_da.identify import intervals
 from tests.helpers import TINY, fit, strokes
 
 GOOD = {"steps": 300, "width": 64}
@@ -72,7 +72,7 @@ def test_repeating_trains_halves_once_and_keeps_them(trained, tmp_path, cli, mon
     first, second = (ivae_da.load(folder / "halves" / name) for name in "12")
     assert [half.settings["part"] for half in (first, second)] == ["1/2", "2/2"]
 
-    monkeypatch.setattr("ivae_da.checking.train", None)
+    monkeypatch.setattr("ivae_da.checks.keeping.train", None)
     (folder / "check.json").unlink()
     check = ivae_da.load(ivae_da.load(folder).save(tmp_path / "copy")).check()
     assert check["repeat.shared"].verdict == "disjoint"
@@ -147,7 +147,7 @@ def test_overfitting_is_named():
 @pytest.mark.parametrize("trained", ["vae"], indirect=True)
 def test_data_unlike_the_training_data_is_named(trained):
     run = ivae_da.load(trained)
-    run._checking.folder = None  # the fixture is shared
+    run._trained.folder = None  # the fixture is shared
     assert run.check(data=strokes(200, seed=1)).summary.problems == []
     with pytest.warns(UserWarning, match="unlike"):
         summary = run.check(data=255 - strokes(200)["x"]).summary

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from ivae_da import UserError, load_data
+from ivae_da.data import limits
 from tests.helpers import strokes
 
 X = strokes(40, 9, 13)["x"]
@@ -86,12 +87,14 @@ def test_a_truncated_file_is_named(name, kept, tmp_path):
         load_data(path)
 
 
-@pytest.mark.parametrize(("shape", "message"), [((10**9, 28, 28), "4 GiB"), ((10, 999, 999), "--image-size")])
-def test_limits_are_enforced_from_the_header_alone(shape, message, tmp_path):
-    with (tmp_path / "huge.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
-    with pytest.raises(UserError, match=message):
-        load_data(tmp_path / "huge.npy")
+def test_limits_are_enforced_before_anything_is_read(tmp_path, monkeypatch):
+    np.lib.format.open_memmap(tmp_path / "wide.npy", "w+", np.uint8, (10, 999, 999))
+    np.savez(tmp_path / "many.npz", x=X)
+    monkeypatch.setattr(limits, "MAX_BYTES", 1000)
+    monkeypatch.setattr(np.lib.format, "read_array", None)
+    for name, message in (("wide.npy", "--image-size"), ("many.npz", "over the limit")):
+        with pytest.raises(UserError, match=message):
+            load_data(tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -123,3 +126,47 @@ def test_splits_and_parts_never_divide_a_group(seed):
     assert sorted(torch.cat(pieces).tolist()) == list(range(len(X)))
     assert sum(len(set(writers[piece.numpy()])) for piece in pieces) == len(set(writers))
     assert all(map(len, pieces))
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        ([-1, 0, 1, 1], ["0", "1"]),
+        (["-1", "9", "10", "9"], ["9", "10"]),
+        ([-1, 1], ["-1", "1"]),
+        ([-2, -1], ["-2", "-1"]),
+    ],
+)
+def test_minus_one_is_no_label_unless_it_is_plainly_a_class(labels, classes):
+    data = load_data({"x": X, "y": np.resize(labels, 40)})
+    assert data.classes == classes and (data.y[0] == -1) == ("-1" not in classes)
+
+
+def test_masked_values_are_never_data():
+    with pytest.raises(UserError, match="masked"):
+        load_data(list(np.ma.masked_equal(X, 0)))
+    assert np.array_equal(load_data(np.ma.masked_array(X)).x[:, 0], X)
+    assert load_data({"x": X, "y": np.ma.masked_equal(np.arange(40) % 3, 2)}).y[:3].tolist() == [0, 1, -1]
+
+
+@pytest.mark.parametrize(
+    ("source", "option"),
+    [
+        (X, each)
+        for each in ({"keys": "x=a"}, {"label_column": "a"}, {"vectors": True}, {"data_dir": "."}, {"columns": "a"})
+    ]
+    + [
+        (X[:, 0], each)
+        for each in ({"image_size": 9}, {"pixel_range": "0:9"}, {"transpose": True}, {"background": "none"})
+    ]
+    + [({"x": X, "kind": np.arange(40)}, {"label_column": "kind"})],
+)
+def test_an_option_that_would_do_nothing_is_refused(source, option):
+    with pytest.raises(UserError, match=f"--{next(iter(option)).replace('_', '-')} does not apply"):
+        load_data(source, **option)
+
+
+def test_a_whole_number_may_have_a_point():
+    assert (
+        load_data(X, image_size=8.0, split_seed=2.0).fingerprint == load_data(X, image_size=8, split_seed=2).fingerprint
+    )

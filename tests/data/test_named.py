@@ -12,7 +12,7 @@ import torch
 from torchvision.datasets import EMNIST, MNIST, FashionMNIST
 
 from ivae_da import UserError, load_data
-from ivae_da.data.readers import dsprites
+from ivae_da.data.readers import named
 from ivae_da.data.readers.idx import EMNIST_CLASSES
 from ivae_da.version import VERSION
 from tests.helpers import TINY_FLAGS, idx_files, strokes
@@ -119,10 +119,12 @@ def test_dsprites_downloads_with_its_factors_and_leaves_its_pickle_shut(served, 
     archive, factors = io.BytesIO(), np.random.default_rng(0).random((len(X), 6))
     np.savez(archive, imgs=(X > 99).astype(np.uint8), latents_values=factors, metadata=np.array({}))
     served["sprites.npz"] = content = archive.getvalue()
-    monkeypatch.setattr(dsprites, "URL", EMNIST.url.replace("gzip.zip", "sprites.npz"))
+    monkeypatch.setattr(named, "DSPRITES_URL", EMNIST.url.replace("gzip.zip", "sprites.npz"))
     with pytest.raises(UserError, match="checksum is wrong"):
         load_data("dsprites", data_dir=tmp_path)
-    monkeypatch.setattr(dsprites, "BLOB_ID", hashlib.sha1(f"blob {len(content)}\0".encode() + content).hexdigest())
+    monkeypatch.setattr(
+        named, "DSPRITES_BLOB_ID", hashlib.sha1(f"blob {len(content)}\0".encode() + content).hexdigest()
+    )
     data = load_data("dsprites", data_dir=tmp_path)
     assert data.x.dtype == torch.uint8 and np.array_equal(data.items(slice(None))[:, 0], X > 99)
     assert data.z_names[0] == "shape" and np.allclose(data.z[:, 0], factors[:, 1:])

@@ -6,6 +6,7 @@ import sys
 
 import anndata
 import h5py
+import hdf5plugin
 import numpy as np
 import pandas as pd
 import pytest
@@ -261,3 +262,58 @@ def test_data_past_the_limit_trains_resumes_and_encodes_as_it_would_in_memory(na
     assert isinstance(data.x, StoredItems) and "in place" in data.describe()
     for ours, theirs in zip(found, expected):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+def test_hdf5_links_filters_and_open_handles(tmp_path):
+    write_hdf5(tmp_path / "raw.h5", {"frames": X}, **hdf5plugin.Blosc())
+    with h5py.File(tmp_path / "a.h5", "a") as file:
+        file["scan/frames"], file["scan/labels"] = h5py.ExternalLink("raw.h5", "/frames"), Y
+        file["alias"], file["scan/loop"], file["broken"] = (
+            h5py.SoftLink(each) for each in ("/scan/frames", "/", "/gone")
+        )
+        file.flush()
+        for source in (tmp_path / "a.h5", file, file["scan"], file["alias"]):
+            assert np.array_equal(load_data(source).x[:, 0], X)
+        assert np.array_equal(load_data(file, keys="x=alias,y=scan/labels").y, Y)
+    with pytest.raises(UserError, match="closed"):
+        load_data(file)
+
+
+def test_a_virtual_dataset_whose_source_is_gone_is_refused(tmp_path):
+    layout = h5py.VirtualLayout(X.shape, X.dtype)
+    layout[:] = h5py.VirtualSource("gone.h5", "x", X.shape)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    with pytest.raises(UserError, match=r"gone\.h5, which is missing"):
+        load_data(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("as_cells", [False, True])
+def test_matlab_7_3_text_labels_are_text_and_its_objects_are_skipped(as_cells, tmp_path):
+    names = np.array(["up  ", "flat"])[Y]
+    write_mat_7_3(tmp_path / "a.mat", {"x": X})
+    with h5py.File(tmp_path / "a.mat", "r+") as file:
+
+        def text(key, rows):
+            file[key] = np.array([list(map(ord, row)) for row in rows], np.uint16).T
+            file[key].attrs["MATLAB_class"] = np.bytes_("char")
+            return file[key].ref
+
+        if as_cells:
+            file["labels"] = np.array(
+                [[text(f"#refs#/{i}", [name.strip()]) for i, name in enumerate(names)]], h5py.ref_dtype
+            )
+        else:
+            text("labels", names)
+        file["y"] = np.zeros((1, 6), np.uint32)
+        file["y"].attrs["MATLAB_object_decode"] = 3
+    data = load_data(tmp_path / "a.mat")
+    assert data.label_names(data.rows()) == list(np.char.strip(names)) and "1 MATLAB objects" in data.describe()
+
+
+def test_anndata_in_memory_is_read_and_a_loader_is_refused():
+    x = vectors(40)["x"].astype(np.float32)
+    data = load_data(anndata.AnnData(sparse.csr_matrix(x), {"kind": ["u", "v"] * 20})[10:], columns="1,3")
+    assert np.array_equal(data.x, x[10:, 1::2]) and data.classes == ["u", "v"]
+    with pytest.raises(UserError, match=r"\.dataset"):
+        load_data(torch.utils.data.DataLoader(torch.from_numpy(X), batch_size=8))

@@ -1,11 +1,13 @@
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ivae_da import UserError, load_data
-from ivae_da.data.readers.measurements import read_factors
-from tests.helpers import strokes
+from ivae_da.data.metadata import read_factors
+from tests.helpers import fit, strokes
 
 V = np.random.default_rng(0).normal(size=(12, 3)).round(3).astype(np.float32)
 LINES = [",".join(map(str, row)) for row in V]
@@ -89,14 +91,68 @@ def test_measurements_find_their_files_however_those_are_written(seed, table):
         seed % 4
     ]
     lines = [f"{spell(files[i])},{['', 'NA', 'x', 'y', 'x', 'y'][i]},{i or ''}" for i in random.permutation(6)]
-    found = read_factors(table(f"{['file', 'name', 'id'][seed % 3]},site,size", *lines), files)
+    found = read_factors(table(f"{['file', 'name', 'id'][seed % 3]},site,size", *lines), files, len(files))
     np.testing.assert_array_equal(found["size"], [np.nan, 1, 2, 3, 4, 5])
     assert found["site"][2:].tolist() == list("xyxy")
 
 
 def test_files_of_one_name_are_told_apart_or_refused(table):
     files = ["a/0.png", "b/0.png"]
-    assert read_factors(table("file,class,v", "0.png,b,2", "0.png,a,1"), files)["v"].tolist() == [1, 2]
+    assert read_factors(table("file,class,v", "0.png,b,2", "0.png,a,1"), files, len(files))["v"].tolist() == [1, 2]
     for lines in (["0.png,2", "0.png,1"], ["0.png,2"], ["a/0.png,1", "c/0.png,2"]):
         with pytest.raises(UserError, match="no row for"):
-            read_factors(table("file,v", *lines), files)
+            read_factors(table("file,v", *lines), files, len(files))
+
+
+FEATURES = pd.DataFrame(
+    np.random.default_rng(0).normal(size=(30, 3)).round(3), columns=["area", "refractive_index", "solid"]
+)
+ROW = np.arange(30)
+
+
+def saved_every_way(frame, folder):
+    frame.to_csv(folder / "t.csv", index=False)
+    frame.to_parquet(folder / "t.parquet")
+    return frame, folder / "t.csv", folder / "t.parquet"
+
+
+@pytest.mark.parametrize("name", ["ImageNumber", "Metadata_Dose", "cell_id", "sampleID", "Plate", "Parent_Nuclei"])
+def test_identifiers_are_left_out_and_kept_as_metadata(name, tmp_path):
+    for source in saved_every_way(FEATURES.assign(**{name: 20_000_001 + ROW // 5}), tmp_path):
+        data = load_data(source)
+        assert data.columns == list(FEATURES) and data.y is None and data.metadata[name][0] == "20000001"
+        assert f"columns taken: area, refractive_index, solid; left out: {name}" in data.describe()
+        assert load_data(source, columns=f"a*,{name}").columns == ["area", name]
+
+
+def test_a_run_picks_its_columns_from_any_number_whatever_the_others_hold(tmp_path):
+    run = fit(FEATURES.assign(cell_id=ROW), columns="*", condition="none")
+    others = pd.DataFrame(np.nan, ROW, [f"gene{i}" for i in range(4200)]).assign(gene0=[1.0, np.inf] * 15)
+    for source in saved_every_way(pd.concat([others, FEATURES.assign(cell_id=ROW).iloc[:, ::-1]], axis=1), tmp_path):
+        np.testing.assert_allclose(run.encode(source), run.encode(), atol=1e-5)
+
+
+def test_comments_of_any_length_and_anywhere_are_skipped(table):
+    comments = [f'# note {i}: 1, 2, 3, "open' for i in range(400)]
+    data = load_data(table(*comments, "", "a,b,c", *LINES[:4], "# paused", *LINES[4:], "# end"))
+    assert np.array_equal(data.x, V) and data.columns == ["a", "b", "c"]
+    with pytest.raises(UserError, match="line 403 has 'x'"):
+        load_data(table(*comments, "a,b,c", LINES[0], "1,x,3", *LINES))
+
+
+@pytest.mark.parametrize("index", [None, "cell"])
+def test_pandas_levels_of_columns_are_one_header(index, tmp_path):
+    columns = pd.MultiIndex.from_tuples([("nose", "x"), ("nose", "y"), ("tail", "x")])
+    pd.DataFrame(V, pd.RangeIndex(12, name=index), columns).to_csv(tmp_path / "t.csv")
+    data = load_data(tmp_path / "t.csv")
+    assert np.array_equal(data.x, V) and data.columns == ["nose_x", "nose_y", "tail_x"]
+
+
+def test_parquet_keeps_its_decimals_indexes_and_partitions(tmp_path):
+    frame = FEATURES.assign(
+        area=[Decimal(str(each)) for each in FEATURES.area], donor=ROW // 5, site=ROW % 2, day=ROW // 15
+    )
+    frame.set_index(["donor", "site"]).to_parquet(tmp_path / "parts", partition_cols=["day"])
+    data = load_data(tmp_path / "parts", groups="donor", label_column="day")
+    np.testing.assert_allclose(data.x, FEATURES, atol=1e-6)
+    assert np.array_equal(data.groups, ROW // 5) and np.array_equal(data.y, ROW // 15)

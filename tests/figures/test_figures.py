@@ -12,7 +12,7 @@ from tests.helpers import fit, strokes
 def test_a_row_starts_at_its_class_mean_and_moves_by_its_class_spread(trained):
     run = ivae_da.load(trained)
     data = run.read()
-    members = run.encode(split="test")[data.y[data.test] == 1]
+    members = run.encode(split="train")[data.y[data.train] == 1]
     z = np.tile(members.mean(0), (9, 1))
     z[:, 1] += np.linspace(-2, 2, 9) * members[:, 1].std(ddof=1)
     traversal = run.traverse(latents=[1])
@@ -42,7 +42,7 @@ def test_the_jacobians_chart_has_the_floor_of_its_row():
 def test_without_labels_a_step_is_the_whole_datas_spread():
     run = fit(strokes(300)["x"], steps=100)
     start = run._summary.centres[0].numpy()
-    z = start + np.outer(np.linspace(-3, 3, 9), np.eye(3)[1]) * run.encode(split="test")[:, 1].std(ddof=1)
+    z = start + np.outer(np.linspace(-3, 3, 9), np.eye(3)[1]) * run.encode(split="train")[:, 1].std(ddof=1)
     np.testing.assert_allclose(run.traverse(latents=[1], range=3).items[0, 0], run.decode(z), atol=1e-4)
     assert not np.allclose(run.traverse(1, spread="class").items, run.traverse(1).items, atol=1e-3)
 

@@ -11,8 +11,8 @@ from playwright.sync_api import sync_playwright
 
 import ivae_da
 from ivae_da.cli.parser import build_parser
-from ivae_da.figures import report
 from ivae_da.figures.traversals import Traversal
+from ivae_da.report import embedding
 from tests.helpers import fit, strokes, vectors
 
 NASTY = ['<img src=x onerror="window.injected=1">', "$\\oops{$ </style> {{ 7 * 7 }}"]
@@ -118,7 +118,7 @@ def test_a_shipped_models_command_names_data_that_anyone_can_fetch(tmp_path, ope
     for command in page.locator("#command, .advice").all_inner_texts():
         assert getattr(build_parser().parse_args(shlex.split(command)[1:]), "data", None) in ("emnist-digits", None)
     assert "other rows" in page.locator(".difference").inner_text()
-    assert page.locator("#reconstructions img").count() == 1
+    assert page.locator("#reconstructions").count() == 0  # other data never stands in for its own
 
 
 def test_vectors_show_their_columns_by_name(tmp_path, opened):
@@ -142,6 +142,10 @@ def test_the_largest_noisiest_traversal_stays_within_its_share_of_the_page():
     traversal = Traversal(np.broadcast_to(items, (20, *items.shape[1:])), list(range(20)), [""] * 20, [""] * 64)
     picture = Traversal(items, [0], [""], [""] * 64).on_one_page().pictures()[0]
     assert (
-        20 * (len(report._sprite(traversal, 0)) + len(report._picture(picture, report.PICTURE_BYTES // 20)["picture"]))
+        20
+        * (
+            len(embedding.sprite_uri(traversal, 0))
+            + len(embedding.picture_uri(picture, embedding.PICTURE_BYTES // 20)["picture"])
+        )
         < 13e6
     )

@@ -44,7 +44,7 @@ def test_dci_tells_a_latent_with_two_factors_from_a_factor_in_two_latents():
     merged = identify.dci(FACTORS[:, :1] + 2 * FACTORS[:, 1:2], FACTORS[:, :2], rounds=20)
     split = identify.dci(FACTORS[:, :2], FACTORS[:, 0] + 2 * FACTORS[:, 1], rounds=20)
     assert (merged.disentanglement, merged.completeness, merged.informativeness) == pytest.approx((0, 1, 1))
-    assert split.disentanglement == 1 and split.completeness < 0.2
+    assert np.isnan(split.disentanglement) and split.completeness < 0.2
 
 
 def test_mig_and_rank_mcc_agree_with_other_libraries():
@@ -83,3 +83,9 @@ def test_check_reports_them_under_the_datas_names():
     assert all(check[key].pca is not None for key in ("dci", "sap", "factor_vae_score", "rank_mcc"))
     assert check["true.lying"].value > 0.5 > 0.3 > check["true.luck"].value
     assert "lying" in " ".join(run.traverse().titles)
+
+
+def test_a_perfect_code_wins_every_vote_on_few_items():
+    factors = RANDOM.integers(0, (2, 5, 30, 40), (150, 4)).astype(float)
+    assert identify.factor_vae_score(factors, factors) > 0.98
+    assert identify.factor_vae_score(RANDOM.normal(size=(150, 4)), factors) < 0.6

@@ -8,7 +8,7 @@ from pyro.infer import TraceMeanField_ELBO
 
 from ivae_da import UserError
 from ivae_da.models.base import Batch
-from ivae_da.models.beta_tcvae import total_correlation
+from ivae_da.models.beta_vae import total_correlation
 from ivae_da.models.elbo import PyroModel, view_plates
 from tests.helpers import build, error_ratio, fit, strokes, vectors
 

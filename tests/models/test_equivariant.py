@@ -11,7 +11,7 @@ from ivae_da import Policy, UserError
 from ivae_da.augment.pose import Pose
 from ivae_da.identify import image_factors
 from ivae_da.models.base import Batch
-from ivae_da.networks.pose import ANGLES, Compass, Standardise, peak
+from ivae_da.models.networks.pose import ANGLES, Compass, Standardise, peak
 from tests.helpers import build, coloured_strokes, error_ratio, fit, logged_steps, randomise, strokes, vectors
 
 EVERY_TERM = "affine,rotate=20,zoom=0.1,shear_y=5,bend=0.1,taper=0.2,waist=0.1,jitter=0.2,hue=0.1"
@@ -145,3 +145,24 @@ def test_what_cannot_work_is_refused(data, settings, message):
 def test_other_models_have_no_pose(trained, tmp_path, refused):
     assert "--model equivariant" in refused("canonical", trained, "--out", tmp_path / "x.npy")
     assert "--model equivariant" in refused("encode", trained, "--pose", "--out", tmp_path / "x.npy")
+
+
+def test_a_pinned_latents_interval_holds_the_true_shift_nine_times_in_ten(shifted):
+    run, policy = ivae_da.load(shifted[0]), Policy("translate=0.12")
+    items = run.read().items(run.read().test.repeat(20))
+    drawn, place = policy.draw(len(items)), run.names.index("translate_x")
+    views = policy.apply(items, drawn)
+    pixels = run.encode(views, pose=True)[:, 0]
+    per_unit = pixels.std() / run.encode(views)[:, place].std()
+    errors = pixels - run.encode(items, pose=True)[:, 0] - 16 * drawn["translate_x"].numpy()
+    assert 0.85 <= np.mean(np.abs(errors) < 1.645 * per_unit * run.uncertainty(views)[:, place]) <= 0.95
+
+
+def test_the_density_uses_the_warp_that_was_trained(shifted, monkeypatch):
+    modes, sample = set(), torch.nn.functional.grid_sample
+    run = ivae_da.load(shifted[0])
+    monkeypatch.setattr(
+        "torch.nn.functional.grid_sample", lambda *given, **named: modes.add(given[2]) or sample(*given, **named)
+    )
+    run.log_likelihood(split="test")
+    assert modes == {"bilinear"}

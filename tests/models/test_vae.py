@@ -7,7 +7,7 @@ from torch.distributions import Laplace, Normal
 import ivae_da
 from ivae_da.models.base import Batch
 from ivae_da.models.noise import Residual
-from ivae_da.priors.families import FAMILIES
+from ivae_da.models.priors.families import FAMILIES
 from tests.helpers import TINY, build, randomise, strokes, vectors
 
 

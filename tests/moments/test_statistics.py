@@ -6,8 +6,8 @@ from scipy.signal import convolve2d
 from scipy.stats import norm, uniform
 
 from ivae_da import UserError, moments
+from ivae_da.augment.table import neutral_values
 from ivae_da.augment.term import Warp
-from ivae_da.augment.terms import neutral_values
 from ivae_da.moments import Policy
 
 POLICIES = [

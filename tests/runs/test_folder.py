@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 import socket
 import subprocess
@@ -6,13 +7,17 @@ import sys
 import time
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import ivae_da
-from tests.helpers import logged_steps, strokes
+from ivae_da.runs.commands import command
+from ivae_da.runs.folder import RunFolder
+from ivae_da.system.files import write_bytes
+from tests.helpers import fit, logged_steps, strokes
 
 
 def flip_a_bit(path):
@@ -40,7 +45,6 @@ def edit(path, **changes):
         ("config.json", Path.unlink, "holds no run"),
         ("weights.safetensors", lambda path: path.write_bytes(path.read_bytes()[:999]), "safetensors is damaged"),
         ("weights.safetensors", flip_a_bit, "wrong checksum"),
-        ("check.json", lambda path: path.write_text("[]"), "check.json is damaged"),
     ],
 )
 def test_a_damaged_or_newer_run_gets_a_clear_message(name, damage, message, trained, tmp_path):
@@ -105,6 +109,45 @@ def test_tensorboard_starts_and_serves_the_curves_and_the_projector(trained):
         try:
             assert json.loads(fetch("scalars/scalars?tag=train/loss"))[0][1] == 50
             assert json.loads(fetch("projector/info?"))["embeddings"][0]["tensorShape"] == [30, 3]
-            assert set(fetch("projector/metadata?name=latents").split()) == {b"0", b"1"}
+            assert set(fetch("projector/metadata?name=latents:00000").split()) == {b"0", b"1"}
         finally:
             server.kill()
+
+
+@pytest.mark.parametrize("trained", ["vae"], indirect=True)
+def test_a_file_that_a_command_does_not_need_does_not_stop_it(trained, tmp_path, cli, refused):
+    folder = shutil.copytree(trained, tmp_path / "run")
+    for name in ("timing.json", "names.json", "check.json", "seen.npy"):
+        (folder / name).write_text('{"0": "thick')
+    cli("encode", folder, "--out", tmp_path / "z.csv")
+    assert "Did it train" in cli("check", folder)
+    assert (
+        "names.json is damaged" in pytest.raises(ivae_da.UserError, ivae_da.load(folder).name, {0: "a"}).value.args[0]
+    )
+    assert (folder / "names.json").read_text() == '{"0": "thick'
+
+
+@pytest.mark.parametrize("trained", ["vae"], indirect=True)
+def test_damaged_weights_are_rebuilt_from_the_checkpoint(trained, tmp_path, cli, refused, no_figures):
+    weights = shutil.copytree(trained, tmp_path / "my run") / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:999])
+    cli(*shlex.split(refused("traverse", weights.parent).split("`")[1])[1:])
+    assert weights.read_bytes() == (trained / weights.name).read_bytes()
+
+
+def test_the_weights_are_written_last_and_a_failed_write_names_its_target(tmp_path, monkeypatch):
+    monkeypatch.setattr(RunFolder, "write_weights", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        fit(strokes(40), out=tmp_path)
+    assert (tmp_path / "tensorboard" / "projector_config.pbtxt").exists()
+    with pytest.raises(OSError) as failure:
+        write_bytes(tmp_path / "figures", b"")
+    assert failure.value.filename == str(tmp_path / "figures")
+
+
+def test_commands_are_quoted_for_the_users_shell(monkeypatch):
+    monkeypatch.setattr("ivae_da.runs.commands.sys", SimpleNamespace(platform="win32"))
+    assert (
+        command("check", r"C:\my runs\a", data=r"C:\x", policy="a=1|b=2")
+        == r'ivae-da check "C:\my runs\a" --data=C:\x "--policy=a=1|b=2"'
+    )

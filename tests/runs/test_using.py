@@ -8,19 +8,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
 
 import ivae_da
 from ivae_da.figures import examples
-from tests.helpers import TINY, fit, strokes, vectors, write_pictures
+from tests.helpers import fit, strokes, vectors, write_pictures
 
 X = strokes(60, seed=1)["x"]
 KINDS = {
@@ -70,6 +64,7 @@ for name in {list(KINDS)}:
     module, (x, z) = torch.export.load(name + ".pt2").module(), torch.load(name + ".pt")
     for count in (1, 5):
         torch.testing.assert_close(module(x[:count]), z[:count], atol=1e-4, rtol=1e-4)
+    assert module.to("meta")(x.to("meta")).is_meta, name  # nothing in it is tied to the CPU
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
@@ -129,36 +124,9 @@ def test_the_commands(trained, strokes_file, tmp_path, cli, refused):
     assert len(cli("examples", trained, "--out", tmp_path).split()) == 2
 
 
-def test_the_estimator_works_in_a_search_over_a_pipeline():
-    data = strokes(90)
-    settings = {**TINY, "steps": 60, "image_size": 12}
-    pipeline = make_pipeline(ivae_da.Estimator(**settings), LogisticRegression())
-    search = GridSearchCV(pipeline, {"estimator__latents": [1, 4]}, cv=2, error_score="raise")
-    search.fit(data["x"].reshape(90, -1), data["y"])
-    best = search.best_estimator_[0]
-    assert search.best_score_ > 0.9 and best.run_.read().y is None
-    assert clone(best).get_params().items() >= {**settings, "latents": best.latents}.items()
-    assert best.inverse_transform(best.transform(X)).shape == (60, 1, 12, 12)
-    assert "Estimator" in search._repr_html_()
-    with pytest.raises(NotFittedError):
-        clone(best).transform(X)
-    with pytest.raises(ValueError, match="unknown setting"):
-        ivae_da.Estimator(latent=3)
-
-
-def test_the_estimator_keeps_feature_names():
-    frame = pd.DataFrame(vectors()["x"], columns=list("abcd"), index=np.arange(200) + 7)
-    estimator = ivae_da.Estimator(**TINY, condition="label").set_output(transform="pandas").fit(frame, vectors()["y"])
-    estimator.run_.name({1: "size"})
-    z = estimator.transform(frame[list("dcba")])
-    assert (list(z.columns), list(estimator.feature_names_in_), z.index[0]) == (["z1", "size", "z3"], list("abcd"), 7)
-    np.testing.assert_allclose(z, estimator.run_.encode())
-    assert estimator.score(frame) > estimator.score(frame.assign(a=frame["a"] + 4))
-
-
 def test_results_draw_themselves_and_have_short_reprs(trained):
     run = ivae_da.load(trained)
-    run._checking.folder = None  # the fixture is shared
+    run._trained.folder = None  # the fixture is shared
     traversal, check = run.traverse(2), run.check(factors={"<b>": np.arange(300)})
     assert traversal._repr_png_().startswith(b"\x89PNG") and "&lt;b&gt;" in check._repr_html_()
     assert max(len(repr(each)) for each in (run, traversal, check, run.read())) < 100

@@ -11,13 +11,14 @@ import torch
 from torch.nn.functional import interpolate
 
 import ivae_da
+from ivae_da import load_data
 from ivae_da.cli import main
 from ivae_da.errors import TrainingFailed
 from ivae_da.identify.pca import PCA
-from ivae_da.models.defaults import picture_kind
-from ivae_da.networks.resizing import Resize
+from ivae_da.models.networks.layers import Resize
+from ivae_da.models.recipes import suggest
 from ivae_da.training import watch
-from tests.helpers import TINY_FLAGS, build, fit, strokes
+from tests.helpers import TINY, TINY_FLAGS, build, fit, strokes
 
 
 def squares(count, side=16):
@@ -45,7 +46,31 @@ def faint_photographs(count, side=16):
     ],
 )
 def test_the_recipe_follows_from_the_pixels(images, kind):
-    assert picture_kind(ivae_da.load_data(images)) == kind
+    assert suggest(ivae_da.load_data(images)).recipe == kind
+
+
+@pytest.mark.parametrize(
+    "images",
+    [strokes(60, 32, 32)["x"], squares(60), np.uint8(255 * faint_photographs(60))],
+    ids=["strokes", "masks", "photos"],
+)
+def test_harmless_changes_keep_the_recipe(images):
+    padded = np.pad(images, [(0, 0), (3, 3), (3, 3)], "edge")
+    forms = images, np.stack([images] * 3, 1), images.clip(6), padded, 255 - images
+    assert len({suggest(load_data(each)).recipe for each in forms}) == 1
+
+
+def test_the_recipe_is_printed_with_its_reason_and_stored(tmp_path, capsys):
+    ivae_da.fit(strokes(40), **TINY)
+    assert "recipe: strokes, since the images are small" in capsys.readouterr().err
+    settings = ivae_da.load(ivae_da.fit(strokes(40), recipe="masks", **TINY).save(tmp_path / "run")).settings
+    assert "since you chose it" in capsys.readouterr().err
+    assert (settings["recipe"], settings["likelihood"]) == ("masks", "gaussian")
+
+
+def test_dark_ink_on_white_trains_as_well_as_its_negative_and_is_drawn_so():
+    light, dark = (fit(x, steps=200, width=64) for x in (strokes(200)["x"], 255 - strokes(200)["x"]))
+    assert dark.outcome.error < 1.15 * light.outcome.error and np.median(dark.traverse(1).items) > 0.9
 
 
 @pytest.mark.parametrize("model", ["vae", "flow"])
@@ -106,8 +131,10 @@ def test_train_says_when_the_latents_are_the_limit(strokes_file, tmp_path, cli):
     assert "is the limit" not in cli(*flags, "--latents", 12, "--model", "beta-vae", "--out", tmp_path / "many")
 
 
-@pytest.mark.parametrize(("given", "spins"), [({}, "True"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "False")])
-def test_threads_wait_politely_unless_the_user_has_chosen(given, spins):
+@pytest.mark.skipif(sys.platform != "linux", reason="reads GNU OpenMP's own report")
+@pytest.mark.parametrize(("given", "spins"), [({}, 200), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)])
+def test_torchs_threads_wait_politely_unless_the_user_has_chosen(given, spins):
     environment = {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"} | given
-    script = "import os, ivae_da; print('GOMP_SPINCOUNT' in os.environ)"
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip() == spins
+    script = [sys.executable, "-c", "import ivae_da, torch"]
+    told = subprocess.run(script, env={**environment, "OMP_DISPLAY_ENV": "VERBOSE"}, capture_output=True, text=True)
+    assert f"GOMP_SPINCOUNT = '{spins}'" in told.stderr

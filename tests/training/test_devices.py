@@ -9,7 +9,6 @@ import pytest
 import torch
 
 import ivae_da
-from ivae_da.training.adam import Adam
 from ivae_da.training.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
 from tests.helpers import TINY, build, logged_steps, strokes, vectors
@@ -56,7 +55,7 @@ def test_a_step_never_reads_a_value_from_the_device(source, settings, monkeypatc
     """Tensors on the meta device have no values, so any read, or any tensor left on the CPU, raises."""
     monkeypatch.setattr("ivae_da.training.trainer.reseed", lambda *_: None)
     trainer = Trainer(*build(source, **settings, **TINY), ProcessGroup(), torch.device("meta"))
-    monkeypatch.setattr(trainer.optimiser, "step", lambda _: None)  # there is no fused Adam for this device
+    monkeypatch.setattr(trainer.optimiser, "step", lambda: None)  # there is no fused Adam for this device
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: None)
     with pyro.validation_enabled(False):
         assert all(term.is_meta for term in trainer.advance().values())
@@ -89,14 +88,3 @@ def test_a_cuda_step_does_not_synchronise(model):
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert all(term.isfinite() for term in terms.values())
-
-
-def test_our_adam_takes_the_steps_of_torchs():
-    start = torch.randn(4, 3)
-    ours, theirs = (start.clone().requires_grad_() for _ in range(2))
-    adam, reference = Adam([ours], 0.5), torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), weight_decay=0.5)
-    for _ in range(5):
-        ours.grad = theirs.grad = torch.randn(4, 3)
-        adam.step(0.01)
-        reference.step()
-    torch.testing.assert_close(ours, theirs)

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,8 +10,9 @@ import torch
 import ivae_da
 from ivae_da import UserError
 from ivae_da.augment.pairs import Pairs
-from ivae_da.networks.layers import Network
-from ivae_da.training import devices, processes
+from ivae_da.models.networks.layers import Network
+from ivae_da.training import devices
+from ivae_da.training.processes import ProcessGroup
 from tests.helpers import COMMAND, TINY_FLAGS, build, fit, strokes
 
 
@@ -31,16 +33,6 @@ def test_each_process_gets_its_own_gpu_or_a_message(two_gpus, monkeypatch):
     with pytest.raises(UserError, match="3 processes need a GPU each"):
         devices.choose_device("auto")
     assert devices.choose_device("cpu").type == "cpu"
-
-
-def test_processes_meet_by_gloo_on_a_cuda_build(two_gpus, monkeypatch):
-    def stop(backend):
-        raise ConnectionAbortedError(backend)
-
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    monkeypatch.setattr(torch.distributed, "init_process_group", stop)
-    with pytest.raises(ConnectionAbortedError, match=r"^gloo$"), processes.joined_group():
-        pass
 
 
 def test_a_card_that_the_build_lacks_falls_back_or_is_refused(two_gpus, monkeypatch):
@@ -89,3 +81,35 @@ def test_only_the_training_step_is_compiled(monkeypatch):
     networks = sum(isinstance(module, Network) for module in run._representation.modules())
     run.encode()
     assert len(calls) == 1 + 2 * networks  # the trial, then two steps
+
+
+def test_a_process_that_falls_back_or_is_refused_takes_the_others_with_it(two_gpus):
+    def group(refused, on_cpu):
+        return SimpleNamespace(largest=lambda *own: [max(pair) for pair in zip(own, (refused, on_cpu))])
+
+    assert devices._agreed_device("auto", False, group(False, False)).type == "cuda"
+    with pytest.warns(UserWarning, match="all of them train on the CPU"):
+        assert devices._agreed_device("auto", False, group(False, True)).type == "cpu"
+    with pytest.raises(UserError, match="another process"):
+        devices._agreed_device("cuda", False, group(True, True))
+
+
+def test_a_device_with_no_gradient_for_the_warp_is_left_or_refused(monkeypatch):
+    def unsupported(*_):
+        raise NotImplementedError("aten::grid_sampler_2d_backward")
+
+    monkeypatch.setattr(devices, "choose_device", lambda _: torch.device("meta"))
+    assert devices._agreed_device("auto", True, ProcessGroup()).type == "meta"
+    monkeypatch.setattr(devices, "sample_at", unsupported)
+    with pytest.warns(UserWarning, match="runs on the CPU"):
+        assert fit(strokes(40), model="equivariant", latents=8).outcome.steps == 10
+    with pytest.raises(UserError, match="cannot learn through a warp"):
+        fit(strokes(40), model="equivariant", latents=8, device="mps")
+
+
+def test_a_full_gpu_gets_advice_of_its_own(refused, monkeypatch):
+    def full(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr("ivae_da.api.fit", full)
+    assert "--device cpu" in refused("train", "--out", "run")

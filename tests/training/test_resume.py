@@ -127,6 +127,7 @@ def test_a_running_tensorboard_follows_a_resumed_run(tmp_path):
         events = EventLog(tmp_path, first - 1)
         for step in range(first, last + 1):
             events.scalars(step, {"loss": value})
+        events.close()
 
     log(1, 9, 1.0)
     running = EventAccumulator(str(tmp_path), tensor_size_guidance={"scalars": 0}).Reload()

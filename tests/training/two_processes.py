@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -35,7 +35,10 @@ def main(data, folder):
             signal.raise_signal(signal.SIGTERM)
         return advance(trainer)
 
-    with joined_group() as group:
+    with patch.object(torch.cuda, "is_available", return_value=True):  # where torch itself would choose NCCL
+        group = (stack := ExitStack()).enter_context(joined_group())
+    assert torch.distributed.get_backend() == "gloo" and group.largest(group.rank, -group.rank) == [1, 0]
+    with stack:
         found = [gradients(group, case) for case in CASES]
         unbroken = ivae_da.fit(data, **settings)
         # A folder for each rank stands for machines that share no disk.

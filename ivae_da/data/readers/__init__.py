@@ -1,20 +1,26 @@
 """The table of formats. A reader takes a path and the data options, and returns `Records`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
-from ivae_da.data.readers import frames, hdf5, idx, images, matlab, npy, npz, pictures, tabular
+from PIL import Image
+
+from ivae_da.data.limits import check_bytes
+from ivae_da.data.readers import arrays, frames, hdf5, idx, images, matlab, numpy_files, objects, pictures, tabular
 from ivae_da.data.records import Records
+from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
 
 Reader = Callable[[Path, DataOptions], Records]
+PARQUET = (".parquet", ".pq")
 
 FILE_READERS: dict[str, Reader] = {
-    ".npy": npy.read,
-    ".npz": npz.read,
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), hdf5.read),
-    ".mat": matlab.read,
-    **dict.fromkeys((".parquet", ".pq"), frames.read_parquet),
+    ".npy": numpy_files.read_npy,
+    ".npz": numpy_files.read_npz,
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), hdf5.read_hdf5),
+    ".mat": matlab.read_mat,
+    **dict.fromkeys(PARQUET, frames.read_parquet),
     ".h5ad": frames.read_h5ad,
     **dict.fromkeys((".csv", ".tsv", ".txt"), tabular.read_csv),
     **dict.fromkeys(pictures.SUFFIXES, images.read_image_file),
@@ -22,4 +28,31 @@ FILE_READERS: dict[str, Reader] = {
 
 
 def read_folder(folder: Path, options: DataOptions) -> Records:
-    return (idx.read_idx_folder if idx.find_images(folder) else images.read_image_folder)(folder, options)
+    if idx.find_images(folder):
+        return idx.read_idx_folder(folder, options)
+    suffixes = (Path(name).suffix.lower() for name in images.walk(folder))
+    is_partitions = all(suffix in PARQUET for suffix in suffixes if suffix) and any(folder.rglob("*.p*q*"))
+    return (frames.read_parquet if is_partitions else images.read_image_folder)(folder, options)
+
+
+def read_object(source: Any, options: DataOptions) -> Records:
+    """Libraries are told by their modules' names, so that none is imported for nothing."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    if "h5py" in libraries:
+        return hdf5.read_node(source, options)
+    if "anndata" in libraries and hasattr(source, "obs"):
+        return frames.read_anndata(source, options)
+    if "pandas" in libraries and hasattr(source, "columns"):
+        return frames.read_frame(source, options)
+    if isinstance(source, Mapping):
+        return arrays.read_mapping(source, options)
+    if isinstance(source, Image.Image):
+        return objects.read_items([source], options)
+    if hasattr(source, "toarray"):  # SciPy's sparse arrays
+        check_bytes(source.shape, 4)
+        return Records(source.toarray())
+    if hasattr(source, "__array__") and getattr(getattr(source, "dtype", None), "kind", "f") not in "OU":
+        return Records(arrays.as_array(source))
+    if not hasattr(source, "__iter__") and not (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
+        raise UserError(f"a {type(source).__name__} is no data; give a path, an array, images or a table")
+    return objects.read_items(source, options)

@@ -1,6 +1,8 @@
 """Any container of named arrays, in memory or in a file."""
 
 from collections.abc import Callable, Mapping, Sized
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,26 @@ SPLIT_ORDER = ("", "train", "val", "test")
 Fetch = Callable[[str, str], Any]  # from a key and its role, to an array or `OnDisk`
 
 
+def library(name: str, extra: str) -> ModuleType:
+    """One that only some formats need."""
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise UserError(
+            f"this kind of file needs the extra `{extra}`; run `pip install {name.partition('.')[0]}`"
+        ) from error
+
+
+def with_gaps(values: Any) -> np.ndarray:
+    """For labels and measurements, where a masked entry is a missing one."""
+    return np.where(np.ma.getmaskarray(values), None, values.data) if np.ma.is_masked(values) else as_array(values)  # type: ignore[call-overload]
+
+
 def as_array(values: Any) -> np.ndarray:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise UserError(
+            f"{np.ma.count_masked(values):,} values are masked; fill them with .filled(), or drop their rows"
+        )
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu()
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
@@ -35,7 +56,7 @@ def read_mapping(arrays: Mapping[str, Any], options: DataOptions) -> Records:
         str(key): tuple(getattr(value, "shape", [len(value)] if isinstance(value, Sized) else []))
         for key, value in arrays.items()
     }
-    return read_container(shapes, lambda key, _: as_array(arrays[key]), options)
+    return read_container(shapes, lambda key, role: (with_gaps if role == "y" else as_array)(arrays[key]), options)
 
 
 def read_container(shapes: Shapes, fetch: Fetch, options: DataOptions) -> Records:
@@ -65,7 +86,7 @@ def read_container(shapes: Shapes, fetch: Fetch, options: DataOptions) -> Record
         return _concatenated({keys[split]: part for split, part in parts.items()}) if parts else None
 
     x = _concatenated({roles["x"][split]: part for split, part in items.items()})
-    records = Records(x, joined("y"), a=joined("a"), z=joined("z"), groups=joined("groups"))
+    records = Records(x, joined("y"), a=joined("a"), z=joined("z"), groups=joined("groups"), heeded={"keys"})
     if splits[0] in ("", "train"):
         records.test_rows = sum(len(items[split]) for split in splits[1:])
     if (names := joined("z_names")) is not None:

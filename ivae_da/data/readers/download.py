@@ -10,7 +10,7 @@ import filelock
 from tqdm import tqdm
 
 from ivae_da.errors import UserError
-from ivae_da.files import atomic_write
+from ivae_da.system.files import atomic_write
 from ivae_da.version import VERSION
 
 HEADERS = {"User-Agent": f"ivae_da/{VERSION}"}  # NIST, which hosts EMNIST, is reported to refuse Python's own

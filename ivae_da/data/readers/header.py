@@ -1,18 +1,97 @@
-"""Which of a table's first rows is its header, and which are titles, units or data."""
+"""The first rows of a delimited text file: which is its header, and which are comments, titles, units or data."""
 
+import csv
+import itertools
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
-from ivae_da.data.readers.delimited import MISSING, Row, is_number, usual_width
 from ivae_da.errors import UserError
 
+DELIMITERS = ("\t", ";", "|", ",", " ")
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 SEARCHED = 20
 UNIT = re.compile(r"[(\[].*[)\]]|%|°.?|\w*[/^]\S+|[kcmµun]?(m|s|g|l|L|M|V|A|Hz|Pa|mol)|min|h|K|px|deg|a\.u\.")
 
 
+class Row(NamedTuple):
+    """`cells` ends at the last one that is filled, and `length` counts the empty ones after it too."""
+
+    line: int
+    cells: list[str]
+    length: int
+
+    def padded(self, width: int) -> list[str]:
+        return self.cells + [""] * (width - len(self.cells))
+
+
+def read_rows(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
+    """Of comments at the top, only the last is kept, since NumPy writes the header as one."""
+    with path.open(encoding=encoding, newline="") as file:
+        lines = enumerate(file, 1)
+        head = list(
+            itertools.takewhile(lambda each: each[1].lstrip('" \t').startswith("#") or each[1].isspace(), lines)
+        )
+        skipped = max((number - 1 for number, text in head if not text.isspace()), default=0)
+        file.seek(0)
+        reader, line = (
+            csv.reader(itertools.islice(file, skipped, None), delimiter=delimiter, skipinitialspace=True),
+            skipped + 1,
+        )
+        try:
+            for row in reader:
+                cells = list(map(str.strip, row))
+                while cells and not cells[-1]:
+                    cells.pop()
+                if any(swallows_rows(cell, len(cells), delimiter) for cell in cells if "\n" in cell):
+                    raise csv.Error
+                if cells:
+                    yield Row(line, cells, len(row))
+                line = skipped + reader.line_num + 1
+        except csv.Error as error:
+            raise UserError(f"line {line} opens a quote that it does not close, or is too long; mend it") from error
+
+
+def swallows_rows(cell: str, width: int, delimiter: str) -> bool:
+    """A quoted cell may hold lines of text, but not lines of the table."""
+    inner = [line.split(delimiter) for line in cell.splitlines()[1:]]
+    return any(len(cells) >= max(2, width) and any(map(is_number, cells)) for cells in inner)
+
+
+def usual_width(rows: list[Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def find_delimiter(path: Path, encoding: str) -> str:
+    """Commas come late, since they may be decimal marks."""
+    for delimiter in DELIMITERS:
+        rows: list[Row] = []
+        with suppress(UserError):  # a long line taken as one cell; or a fault that reading will name
+            rows.extend(itertools.islice(read_rows(path, encoding, delimiter), 20))
+        if usual_width(rows) > 1:
+            return delimiter
+    return ","
+
+
+def plain_number(cell: str) -> str:
+    return cell.replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", "")
+
+
+def is_number(cell: str) -> bool:
+    try:
+        float(plain_number(cell).replace(",", "."))
+    except ValueError:
+        return False
+    return "_" not in cell
+
+
 @dataclass
-class Layout:
+class Heading:
     """`notes` say what was skipped."""
 
     header: list[str] | None
@@ -20,23 +99,47 @@ class Layout:
     notes: list[str] = field(default_factory=list)
 
 
-def find_layout(rows: list[Row], known: Collection[str]) -> Layout:
+def find_heading(rows: list[Row], known: Collection[str]) -> Heading:
     """`known` holds names, in lower case, that only a header would have."""
     start = _first_row_of_numbers(rows[:SEARCHED])
     if start + 1 < len(rows) and _is_header_of_numbers(rows[start].cells, known):
-        return Layout(rows[start].cells, rows[start + 1 :], _titles(rows[:start]))
+        return Heading(rows[start].cells, rows[start + 1 :], _titles(rows[:start]))
     width, top = usual_width(rows[start:]), start
     while top and rows[top - 1].length >= width and _is_faulty_data(rows[top - 1].cells):
         top -= 1
     above, body, notes = rows[:top], rows[top:], []
+    if levels := _joined_levels(above, width):
+        return Heading(levels, body, [f"the columns' names are joined from {len(above)} lines"])
     if len(above) > 1 and _is_units(above[-1], width) and len(above[-2].cells) >= width:
         notes.append(f"line {above.pop().line} is taken as units, and skipped")
     header = _as_header(above[-1], width, body) if above else None
-    return Layout(header, body, _titles(above if header is None else above[:-1]) + notes)
+    return Heading(header, body, _titles(above if header is None else above[:-1]) + notes)
+
+
+def find_heading_of_words(rows: list[Row]) -> Heading | None:
+    """The first row that is as wide as most, if it holds no number."""
+    width = usual_width(rows)
+    for place, row in enumerate(rows[: min(SEARCHED, len(rows) - 1)]):
+        is_comment = row.cells[0].startswith("#") and not any(map(is_number, rows[place + 1].cells))
+        if len(row.cells) >= width and not is_comment:
+            header = None if any(map(is_number, row.cells)) else _as_header(row, width, rows[place + 1 :])
+            return Heading(header, rows[place + 1 :], _titles(rows[:place])) if header else None
+    return None
 
 
 def _titles(rows: list[Row]) -> list[str]:
     return [f"skipped {len(rows)} title lines, from {' '.join(rows[0].cells)[:40]!r}"] if rows else []
+
+
+def _joined_levels(rows: list[Row], width: int) -> list[str] | None:
+    """pandas writes a line for each level of its columns' names, and then one for the name of its index."""
+    has_index = len(rows) > 2 and len(rows[-1].cells) == 1 and rows[-1].length >= width
+    levels = [row.cells for row in (rows[:-1] if has_index else rows)]
+    if len(levels) < 2 or any(len(cells) != width or (len(set(cells)) == width and not has_index) for cells in levels):
+        return None
+    names = ["_".join(filter(None, parts)) for parts in zip(*levels)]
+    is_indexed = has_index or len(levels) > 2  # then the first column holds the levels' own names
+    return ["", *names[1:]] if is_indexed else names
 
 
 def _first_row_of_numbers(rows: list[Row]) -> int:

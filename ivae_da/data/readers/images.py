@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from ivae_da.data.labels import nfc
-from ivae_da.data.readers.pictures import SUFFIXES, from_path
-from ivae_da.data.readers.stacking import stack_pictures
+from ivae_da.data.readers.pictures import SUFFIXES
+from ivae_da.data.readers.stacking import pictures_in, stack_pictures
+from ivae_da.data.readers.tiff import Siblings
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
-from ivae_da.files import readable
 from ivae_da.settings.data import DataOptions
+from ivae_da.system.files import readable
 
 HELD_OUT_FOLDERS = {"test", "val", "valid", "validation"}
 
@@ -57,7 +58,8 @@ def _skipped(names: set[str], what: str) -> list[str]:
 
 
 def _read_files(folder: Path, names: list[str], options: DataOptions) -> Records:
-    return stack_pictures([(readable(name), partial(from_path, folder / name)) for name in names], options)
+    siblings = Siblings()
+    return stack_pictures([(readable(name), partial(pictures_in, folder / name, siblings)) for name in names], options)
 
 
 def walk(folder: Path) -> Iterator[str]:

@@ -30,7 +30,7 @@ def assign_roles(shapes: Shapes, options: DataOptions, per_item: bool = False) -
         if role in given and given[role] in shapes:
             roles[role] = {"": given[role]}
         elif given.get(role) != "":
-            found = (_in_splits(shapes, name) for name in ([given[role]] if role in given else aliases))
+            found = (in_splits(shapes, name) for name in ([given[role]] if role in given else aliases))
             roles[role] = next(filter(None, found), {})
         if given.get(role) and not roles[role]:
             raise UserError(f"it has no key {given[role]!r}; it has {_listed(shapes)}")
@@ -53,7 +53,7 @@ def assign_roles(shapes: Shapes, options: DataOptions, per_item: bool = False) -
     }
 
 
-def _in_splits(shapes: Shapes, name: str) -> dict[str, str]:
+def in_splits(shapes: Shapes, name: str) -> dict[str, str]:
     """As in x, x_train, train_x, or train/x in a file with groups."""
     stem, found = re.escape(name), {}
     patterns = {split: rf"{stem}[_/-]?({words})|({words})[_/-]?{stem}" for split, words in SPLITS.items()}

@@ -1,7 +1,10 @@
 """Reader for MATLAB's `.mat` files, in which the items usually run along the last axis."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,26 +16,28 @@ from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
 
+OBJECTS = "save strings and categoricals with cellstr(), and tables and sparse matrices as plain arrays"
+Variables = dict[str, tuple[tuple[int, ...], Callable[[], Any]]]  # each one's shape, and what loads it
 
-def read(path: Path, options: DataOptions) -> Records:
-    from scipy.io import loadmat, matlab, whosmat
+
+def read_mat(path: Path, options: DataOptions) -> Records:
+    from scipy.io import matlab
 
     try:
-        is_hdf5 = matlab.matfile_version(path)[0] == 2  # version 7.3, which stores the axes in reverse
+        version = matlab.matfile_version(path)[0]
     except (matlab.MatReadError, IndexError) as error:
         raise ValueError(error) from error
-    datasets = {key: each for key, each in hdf5.open_datasets(path).items() if key[0] != "#"} if is_hdf5 else {}
-    shapes = (
-        {key: each.shape[::-1] for key, each in datasets.items()}
-        if is_hdf5
-        else {key: shape for key, shape, _ in whosmat(path)}
-    )
-    counts = {math.prod(shapes[key]) for key in assign_roles(shapes, options).get("y", {}).values()}
-    notes, lengths = [], set()
+    variables, objects = _hdf5_variables(path) if version == 2 else _classic_variables(path, version)
+    shapes = {key: shape for key, (shape, _) in variables.items()}
+    notes, lengths = [f"skipped {objects} MATLAB objects; {OBJECTS}"] if objects else [], set()
+    try:
+        counts = {math.prod(shapes[key]) for key in assign_roles(shapes, options).get("y", {}).values()}
+    except UserError as error:
+        raise UserError("; ".join([str(error), *notes])) from error
 
     def fetch(key: str, role: str) -> np.ndarray:
         check_bytes(shapes[key], 1)
-        array = hdf5.read_whole(datasets[key]).T if is_hdf5 else loadmat(path, variable_names=[key])[key]
+        array = variables[key][1]()
         array = _plain(key, array.toarray() if hasattr(array, "toarray") else array)
         if role == "x":
             if _is_last(array.shape, counts, options):
@@ -46,6 +51,48 @@ def read(path: Path, options: DataOptions) -> Records:
     records = read_container(shapes, fetch, options)
     records.notes += notes
     return records
+
+
+def _classic_variables(path: Path, version: int) -> tuple[Variables, int]:
+    """And the number of objects. SciPy cannot list a file that holds one, so each variable is listed alone."""
+    from scipy.io import loadmat, matlab, whosmat
+
+    with path.open("rb") as file:
+        sources = [each for _, each in matlab.varmats_from_mat(file)] if version else [path]
+    variables, objects = Variables(), 0
+    for source in sources:
+        try:
+            listed = [(key, shape) for key, shape, _ in whosmat(source) if not key.startswith("__")]
+        except TypeError:
+            objects += 1
+            continue
+        for key, shape in listed:
+            variables[key] = shape, partial(lambda source, key: loadmat(source, variable_names=[key])[key], source, key)
+    return variables, objects
+
+
+def _hdf5_variables(path: Path) -> tuple[Variables, int]:
+    """Version 7.3 stores the axes in reverse, and text as numbers."""
+    datasets, variables = hdf5.datasets_of(hdf5.open_file(path)), Variables()
+    for key, each in datasets.items():
+        if not {"MATLAB_object_decode", "MATLAB_sparse"} & {*each.attrs, *each.parent.attrs}:
+            variables[key] = each.shape[::-1][: 1 if _is_text(each) else None], partial(_from_hdf5, each)
+    return variables, len({key.partition("/")[0] for key in datasets.keys() - variables.keys()})
+
+
+def _is_text(dataset: Any) -> bool:
+    return dataset.attrs.get("MATLAB_class") in (b"char", "char")
+
+
+def _from_hdf5(dataset: Any) -> np.ndarray:
+    array = hdf5.read_whole(dataset).T
+    if _is_text(dataset):
+        rows = [] if dataset.attrs.get("MATLAB_empty") else np.atleast_2d(array)
+        return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in rows], str)
+    if array.dtype == object:  # a cell array refers to its cells
+        cells = [_from_hdf5(dataset.file[reference]) for reference in array.flat]
+        return np.fromiter(cells, object, len(cells))
+    return array
 
 
 def _plain(key: str, array: np.ndarray) -> np.ndarray:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ivae_da.data.readers import dsprites
-from ivae_da.data.readers.download import download, download_lock
+from ivae_da.data.readers.arrays import DSPRITES_FACTORS
+from ivae_da.data.readers.download import download, download_lock, git_blob_id
 from ivae_da.data.readers.idx import EMNIST_CLASSES, find_images, find_labels, read_idx_set
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
-from ivae_da.files import atomic_write
 from ivae_da.settings.data import DataOptions
+from ivae_da.system.files import atomic_write
 
 NAMES = (*(f"emnist-{split}" for split in EMNIST_CLASSES), "mnist", "fashion-mnist", "dsprites", "sample")
 FASHION_CLASSES = (
@@ -31,6 +31,9 @@ FASHION_CLASSES = (
 )
 # The two sets' files have the same names. These are the first of their training labels.
 FIRST_LABELS = {"mnist": [5, 0, 4, 1, 9, 2, 1, 3, 1, 4], "fashion-mnist": [9, 0, 0, 3, 0, 2, 7, 2, 5, 5]}
+DSPRITES_FILE = "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz"
+DSPRITES_URL = f"https://github.com/google-deepmind/dsprites-dataset/raw/master/{DSPRITES_FILE}"
+DSPRITES_BLOB_ID = "d98996d3f8ee1550e06b9d4ed78d0beb478910d5"
 
 
 def read_named(name: str, options: DataOptions) -> Records:
@@ -39,7 +42,7 @@ def read_named(name: str, options: DataOptions) -> Records:
     family = "emnist" if name.startswith("emnist") else name
     root = Path(options.data_dir).expanduser() if options.data_dir else cache_folder()
     if name == "dsprites":
-        return dsprites.read(root)
+        return _read_dsprites(root)
     # Beside our own layout, accept torchvision's and that of the unpacked EMNIST archive.
     torchvision = root / {"emnist": "EMNIST", "mnist": "MNIST", "fashion-mnist": "FashionMNIST"}[family] / "raw"
     prefix = f"{name}-" if family == "emnist" else ""
@@ -96,3 +99,15 @@ def _unpack(archive: Path, name: str, folder: Path) -> None:
                         shutil.copyfileobj(source, target)
     except (zipfile.BadZipFile, KeyError) as error:
         raise UserError(f"{archive} is damaged ({error}); delete it and try again") from error
+
+
+def _read_dsprites(root: Path) -> Records:
+    path = root / DSPRITES_FILE if (root / DSPRITES_FILE).exists() else root / "dsprites" / DSPRITES_FILE
+    if not path.exists():
+        with download_lock(root):
+            download([DSPRITES_URL], DSPRITES_BLOB_ID, path, git_blob_id)
+    # The file's metadata is a pickle, and is never opened.
+    with np.load(path) as archive:
+        images, factors = archive["imgs"], archive["latents_values"]
+    images *= 255  # as 0 and 1 they would be converted to floats, which take four times the memory
+    return Records(images, z=factors[:, 1:], z_names=DSPRITES_FACTORS[1:])  # the first is the colour, always white

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -15,11 +16,12 @@ from ivae_da.data.limits import check_bytes
 from ivae_da.data.readers import pictures
 from ivae_da.data.readers.arrays import as_array
 from ivae_da.data.readers.keys import assign_roles
-from ivae_da.data.readers.stacking import stack_pictures
+from ivae_da.data.readers.stacking import pictures_in, stack_pictures
+from ivae_da.data.readers.tiff import Siblings
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
-from ivae_da.files import readable
 from ivae_da.settings.data import DataOptions
+from ivae_da.system.files import readable
 
 
 def is_item(value: Any) -> bool:
@@ -34,12 +36,13 @@ class _Entries:
     def __init__(self, dataset: Any, options: DataOptions) -> None:
         self.entries, self.options = list(dataset) if hasattr(dataset, "__iter__") else dataset, options
         self.labels: dict[int, Any] = {}
-        self.has_more = False
+        self.has_more, self.has_keys, self.siblings = False, False, Siblings()
 
     def item(self, place: int) -> Any:
         entry = self.entries[place]
         if isinstance(entry, Mapping) and not is_item(entry):
             roles = assign_roles({key: np.shape(value) for key, value in entry.items()}, self.options, per_item=True)
+            self.has_keys = True
             self.has_more |= len(entry) > len(roles.keys() & {"x", "y"})
             entry = tuple(entry[roles[role][""]] for role in ("x", "y") if role in roles)
         is_pair = isinstance(entry, tuple | list) and bool(entry) and (is_item(entry[0]) or _is_path(entry[0]))
@@ -52,6 +55,8 @@ class _Entries:
 
 def read_items(dataset: Any, options: DataOptions) -> Records:
     """Each image is brought to its size as it comes, so large ones are never all in memory."""
+    if isinstance(dataset, torch.utils.data.DataLoader):
+        raise UserError("a DataLoader gives batches, and not items; pass its .dataset")
     entries = _Entries(dataset, options)
     if not (places := range(len(entries.entries))):
         raise UserError("it is empty; give at least one item")
@@ -70,6 +75,8 @@ def read_items(dataset: Any, options: DataOptions) -> Records:
         records.y = np.array([entries.labels[place] for place in records.sources or places])
     if isinstance(classes := getattr(dataset, "classes", None), list):  # as torchvision's sets have
         records.label_names = dict(enumerate(map(str, classes)))
+    if entries.has_keys:
+        records.heeded.add("keys")
     if entries.has_more:
         records.notes.append("each entry's parts other than its item and one label are ignored")
     return records
@@ -82,9 +89,9 @@ def _is_path(value: Any) -> bool:
 def _pictures(entries: _Entries, place: int) -> Iterable[pictures.Picture]:
     item = entries.item(place)
     if _is_path(item):
-        return pictures.from_path(Path(item).expanduser())
+        return pictures_in(Path(item).expanduser(), entries.siblings)
     if isinstance(item, Image.Image):
         return [pictures.from_pillow(item)]
     if is_item(item) and isinstance(item, Mapping):
-        return pictures.from_file(io.BytesIO(item["bytes"]))
+        return pictures_in(io.BytesIO(item["bytes"]), entries.siblings)
     raise UserError(f"it is a {type(item).__name__}, among images or paths; give items of one kind")

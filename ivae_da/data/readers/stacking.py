@@ -5,6 +5,8 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -12,7 +14,8 @@ from tqdm import tqdm
 
 from ivae_da.data.limits import MAX_CHANNELS, MAX_FILE_PIXELS, check_bytes, check_sides
 from ivae_da.data.pixels import flatten_alpha, resize
-from ivae_da.data.readers.pictures import Picture
+from ivae_da.data.readers.pictures import Picture, from_other_formats
+from ivae_da.data.readers.tiff import STARTS, Siblings, read_tiff
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
@@ -23,23 +26,36 @@ BYTE_WHITE, DEEP_WHITE = 255, 65535
 PAGE = "#"
 
 
+def pictures_in(source: Path | IO[bytes], siblings: Siblings) -> Iterator[Picture]:
+    with source.open("rb") if isinstance(source, Path) else source as file:
+        is_tiff = file.read(4) in STARTS
+        file.seek(0)
+        yield from read_tiff(source, siblings) if is_tiff else from_other_formats(file)
+
+
 def stack_pictures(files: Sequence[tuple[str, Opener]], options: DataOptions, white: int = BYTE_WHITE) -> Records:
     """Each page of a file is an item, named FILE#PAGE. `sources` gives each item's place among the files."""
     images: list[np.ndarray] = []
+    whites: dict[int | None, str] = {}
     records, names, sources, notes = Records(np.empty(0), channels_first=True), [], [], set()
     for place, (name, opener) in enumerate(tqdm(files, "reading images", unit=" files", delay=1, leave=False)):
         with _decoding(name):
-            pages = [
-                (_converted(each, white, options, records.backgrounds), each.has_alpha, each.note) for each in opener()
-            ]
-        for page, (image, has_alpha, note) in enumerate(pages, 1):
+            pages = [(_converted(each, white, options, records.backgrounds), *each[1:]) for each in opener()]
+        for page, (image, has_alpha, note, own_white) in enumerate(pages, 1):
+            whites.setdefault(own_white, name)
             images.append(image)
             names.append(name if len(pages) == 1 else f"{name}{PAGE}{page}")
             sources.append(place)
             if has_alpha and options.background is None:
                 notes.add("transparency shows white, or black behind white ink; choose with --background")
             notes.add(note)
-        check_bytes((max(len(files), len(images)), *images[-1].shape), images[-1].itemsize)
+        if pages:
+            check_bytes((max(len(files), len(images)), *images[-1].shape), images[-1].itemsize)
+    if not images:
+        raise UserError("no item is whole: planes of its OME series are missing, or lie in other files")
+    if len(whites) > 1:
+        raise UserError(f"{' and '.join(whites.values())} differ in their bits a pixel; save them all alike")
+    records.white = next(iter(whites))
     kinds = {image.dtype for image in images}
     if np.dtype(np.float32) in kinds and len(kinds) > 1:
         odd = next(name for name, image in zip(names, images) if image.dtype == np.float32)
@@ -68,7 +84,7 @@ def _decoding(name: str) -> Iterator[None]:
         raise UserError(f"{name} is over the limit of {MAX_FILE_PIXELS:,} pixels; shrink it first") from error
     except UnidentifiedImageError as error:
         raise UserError(f"{name} cannot be read as an image; remove or replace it") from error
-    except (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, zlib.error) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, IndexError, RuntimeError, struct.error, zlib.error) as error:
         raise UserError(f"{name} cannot be read as an image ({error}); remove or replace it") from error
 
 
@@ -85,7 +101,7 @@ def _converted(picture: Picture, white: int, options: DataOptions, backgrounds: 
     if not np.isfinite(values).all():
         raise UserError("it holds NaN or infinite pixels; remove or replace it")
     if is_bytes or has_alpha:
-        full = BYTE_WHITE if is_bytes else 1 if is_float else DEEP_WHITE
+        full = BYTE_WHITE if is_bytes else 1 if is_float else picture.white or DEEP_WHITE
         values = flatten_alpha(values / full, options.background, backgrounds) if has_alpha else values / full
         values *= white if is_bytes else full
     values = values if size == pixels.shape[1:] else resize(values, size)

@@ -3,35 +3,60 @@
 import math
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ivae_da.data.limits import MIN_SIDE
+from ivae_da.data.readers.columns import LABEL_COLUMNS, NAME_COLUMNS, Table, label_column, listed, text_columns
+from ivae_da.data.readers.header import is_number
 from ivae_da.data.readers.idx import emnist_classes
-from ivae_da.data.readers.table import Table, read_table
+from ivae_da.data.readers.pictures import SUFFIXES
+from ivae_da.data.readers.stacking import pictures_in, stack_pictures
+from ivae_da.data.readers.table import TextFile, holds_numbers, read_table, read_words
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
 
-LABEL_COLUMNS = ("label", "labels", "class", "target")
-NAME_COLUMNS = ("file", "filename", "path", "name", "id", "index")
 SUMMARY_ROW = re.compile(r"(grand |sub)?(totals?|sum|mean|average|median|std|sd)\W*", re.IGNORECASE)
 PIXEL = re.compile(r"(?:pixel|pix|px)[ _.]?(\d+)|(\d+)x(\d+)", re.IGNORECASE)
 MIN_NAMED = 8  # in fewer rows, words that are all different may still be classes
 SMOOTH = 0.2
 
 
-def text_columns(options: DataOptions) -> list[str]:
-    return [*LABEL_COLUMNS, *NAME_COLUMNS, *filter(None, (_label_column(options), options.groups))]
-
-
-def _label_column(options: DataOptions) -> str | None:
-    return options.label_column or options.chosen_keys.get("y")
-
-
 def read_csv(path: Path, options: DataOptions) -> Records:
-    return from_table(read_table(path, text_columns(options)), options, path.name)
+    if (records := read_listing(path, options)) is not None:
+        return records
+    return from_table(read_table(path, options), options, path.name)
+
+
+def read_listing(path: Path, options: DataOptions) -> Records | None:
+    """The images of a table that lists their files, with paths from its own folder. None for any other table."""
+    file, key = TextFile(path, text_columns(options), may_be_words=True), options.chosen_keys.get("x")
+    files = [name for name, cells in zip(file.names, file.starts) if Path(cells[0]).suffix.lower() in SUFFIXES]
+    is_features = (
+        options.vectors
+        or options.columns
+        or sum(any("." in cell and is_number(cell) for cell in cells) for cells in file.starts) > 1
+    )
+    if key is None and (not files or is_features):
+        return None
+    if key is not None and key not in files:
+        raise UserError(f"--keys x={key} names no column of image files; choose features with --columns")
+    columns = read_words(path)
+    names = columns.pop(key or files[0]).tolist()
+    places = [path.parent / Path(name.replace("\\", "/")).expanduser() for name in names]
+    if key is None and not places[0].is_file() and any(map(holds_numbers, columns.values())):
+        return None
+    records = stack_pictures([(name, partial(pictures_in, place, {})) for name, place in zip(names, places)], options)
+    file_names, rows = records.file_names, records.sources
+    described = {name: column[rows] for name, column in columns.items()}
+    add_text(
+        records, {name: column for name, column in described.items() if name.lower() in text_columns(options)}, options
+    )
+    records.file_names, records.metadata = file_names, described
+    return records
 
 
 def from_table(table: Table, options: DataOptions, file_name: str) -> Records:
@@ -40,8 +65,12 @@ def from_table(table: Table, options: DataOptions, file_name: str) -> Records:
     if table.has_header and len(set(table.names)) == len(table.names):
         records.columns = table.names
     add_text(records, table.text, options, table.names)
+    records.metadata |= table.identifiers
+    records.heeded.add("columns")
     if not options.vectors:
         _as_kaggle_images(records, table, file_name)
+    left_out = [*table.text, *table.identifiers, *table.unused]
+    records.notes.append(f"columns taken: {listed(table.names)}; left out: {listed(left_out) or 'none'}")
     return records
 
 
@@ -49,7 +78,12 @@ def add_text(
     records: Records, columns: dict[str, np.ndarray], options: DataOptions, others: list[str] | None = None
 ) -> None:
     """Take the groups, the labels and the items' names from the columns of text."""
-    text, chosen = {name.lower(): column for name, column in columns.items()}, _label_column(options)
+    text, chosen = {name.lower(): column for name, column in columns.items()}, label_column(options)
+    if set(options.chosen_keys) - {"x", "y"}:
+        raise UserError("a table's --keys are x and y only; give views and true latents in an .npz")
+    records.heeded |= {"keys", "label_column"}
+    if options.metadata and chosen and chosen.lower() not in text:
+        chosen = ""
     if chosen and chosen.lower() not in text:
         raise UserError(f"it has no column {chosen!r}; it has {[*columns, *(others or [])][:12]}")
     records.groups = text.get((options.groups or "").lower())
@@ -64,8 +98,9 @@ def add_text(
     if name := next((name for name in (*NAME_COLUMNS, *distinct) if name in text), None):
         records.file_names = text.pop(name).tolist()
         records.notes.append(f"the rows' names come from {name!r}")
-    if ignored := [name for name in text if name != (options.groups or "").lower()]:
-        records.notes.append(f"ignored the columns {ignored}; choose labels with --label-column")
+    records.metadata = {title: column for title, column in columns.items() if title.lower() != name}
+    if not label and categories:
+        records.notes.append("no column is taken as the labels; choose one with --label-column")
 
 
 def _without_summary_rows(table: Table) -> Table:
@@ -73,7 +108,9 @@ def _without_summary_rows(table: Table) -> Table:
     count, numbers = len(table.numbers), table.numbers
     while count > 3:
         words = [
-            str(column[count - 1]) for column in table.text.values() if column[count - 1] not in column[: count - 1]
+            str(column[count - 1])
+            for column in (table.text | table.identifiers).values()
+            if column[count - 1] not in column[: count - 1]
         ]
         if not any(map(SUMMARY_ROW.fullmatch, words)):
             break
@@ -84,7 +121,8 @@ def _without_summary_rows(table: Table) -> Table:
         return table
     note = f"left out the last {len(numbers) - count} rows, which are totals or averages of the others"
     text = {name: column[:count] for name, column in table.text.items()}
-    return replace(table, numbers=numbers[:count], text=text, notes=[*table.notes, note])
+    identifiers = {name: column[:count] for name, column in table.identifiers.items()}
+    return replace(table, numbers=numbers[:count], text=text, identifiers=identifiers, notes=[*table.notes, note])
 
 
 def _as_kaggle_images(records: Records, table: Table, file_name: str) -> None:

@@ -1,0 +1,125 @@
+"""A run's traversals and figures, gathered from its model and its data."""
+
+from collections.abc import Sequence
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from ivae_da.data import Dataset, Source
+from ivae_da.errors import UserError, require_choice
+from ivae_da.figures import examples, plots
+from ivae_da.figures.traversals import REACH, STEPS, Traversal, evenly_spaced, sweep
+from ivae_da.identify.factors import FactorMatch
+from ivae_da.models.representation import ROWS
+from ivae_da.runs.inputs import read_examples
+from ivae_da.runs.trained import Trained
+
+MAX_REACH = 100
+
+
+def chosen_latents(trained: Trained, top: int, latents: Sequence[int] | None) -> list[int]:
+    count = len(trained.summary.spectrum)
+    chosen = list(range(min(top, count)) if latents is None else latents)
+    if not chosen or not all(0 <= latent < count for latent in chosen):
+        raise UserError(f"choose one or more of this run's {count} latents")
+    return chosen
+
+
+def latent_titles(trained: Trained, matches: list[FactorMatch]) -> list[str]:
+    """The user's name stands alone. Otherwise a latent has its term, and the measurement that it follows."""
+    found = [(place, name) for name, place in trained.representation.pinned.items()]
+    found += [(match.latent, f"{match.factor} (r = {match.correlation:+.2f})") for match in matches]
+    latents = range(len(trained.summary.spectrum))
+    about = {latent: ", ".join(name for place, name in found if place == latent) for latent in latents}
+    about |= trained.given_names
+    return [f"Latent {latent + 1}" + (f": {about[latent]}" if about[latent] else "") for latent in latents]
+
+
+def traversal_of(
+    trained: Trained,
+    titles: list[str],
+    latents: list[int],
+    image: Source | None = None,
+    steps: int = STEPS,
+    reach: float = REACH,
+    spread: str | None = None,
+    rows: int | Sequence[str] | None = None,
+) -> Traversal:
+    summary, model, record = trained.summary, trained.representation, trained.record
+    if steps < 5 or steps % 4 != 1:
+        raise UserError(f"steps must be 5, 9, 13, ... so that -1 and +1 are among them, not {steps}")
+    if not 0 < reach <= MAX_REACH:
+        raise UserError(f"the range must be above 0 and at most {MAX_REACH} standard deviations, not {reach}")
+    spread = spread or ("class" if record.classes else "data")
+    require_choice("spread", spread, ("data", "class"))
+    starts, stds, names = summary.centres, summary.steps(spread), summary.row_names
+    if image is not None:
+        items, names = read_examples(image, record)
+        starts = model.encode(items)
+        stds = stds.mean(0).expand_as(starts)
+    kept = _rows(names, rows)
+    return Traversal(
+        sweep(model.decode, starts[kept], stds[kept], latents, steps, reach),
+        latents,
+        [titles[latent] for latent in latents],
+        [names[row] for row in kept],
+        reach=reach,
+        columns=_columns(trained),
+        rows_chosen=rows is not None or image is not None,
+    )
+
+
+def _columns(trained: Trained) -> list[tuple[str, float]]:
+    names, stds = trained.record.preprocessing.columns, trained.summary.column_stds
+    return [] if stds is None else list(zip(names or [f"column {i + 1}" for i in range(len(stds))], stds.tolist()))
+
+
+def spectrum_of(trained: Trained) -> Figure:
+    return plots.spectrum_figure(*trained.summary.curves(), trained.representation.pinned)
+
+
+def reconstructions_of(trained: Trained, data: Dataset) -> Figure:
+    if columns := _columns(trained):
+        items = data.items(data.pick("test", examples.SCATTERED))
+        return plots.columns_figure(items, _rebuilt(trained, items), [name for name, _ in columns])
+    items = data.items(data.pick("test", examples.RECONSTRUCTED))
+    return examples.reconstructions_figure(items, _rebuilt(trained, items))
+
+
+def _rebuilt(trained: Trained, items: Tensor) -> Tensor:
+    outcome = trained.summary.outcome
+    count = outcome.count if outcome else trained.record.config.latents
+    return trained.representation.reconstruct(items, count)
+
+
+def examples_of(trained: Trained, titles: list[str], data: Dataset, latents: list[int]) -> dict[str, Figure]:
+    """Real items from the low end of each latent to the high end, and those that are rebuilt worst."""
+    model, rows = trained.representation, data.pick("all", trained.representation.row_budget(ROWS))
+    order = model.encode(data.take(rows))[:, latents].argsort(0)
+    places = (torch.tensor(examples.PERCENTILES) / 100 * (len(rows) - 1)).round().long()
+    along = [data.items(rows[column[places]]) for column in order.T]
+    errors = model.in_chunks(trained.item_errors, data.x)
+    worst = errors.argsort(descending=True, stable=True)[: examples.WORST]
+    names = [data.file_names[row] if data.file_names else f"row {row}" for row in worst.tolist()]
+    return {
+        "examples": examples.along_figure(along, [titles[latent] for latent in latents]),
+        "worst-explained": examples.worst_figure(
+            data.items(worst), trained.reconstruct(data.take(worst)), names, errors[worst] / errors.median()
+        ),
+    }
+
+
+def _rows(names: list[str], wanted: int | Sequence[str] | None) -> list[int]:
+    if wanted is None:
+        return list(range(len(names)))
+    if isinstance(wanted, int):
+        chosen = evenly_spaced(len(names), max(wanted, 0))
+    else:
+        wanted = [wanted] if isinstance(wanted, str) else list(map(str, wanted))
+        for name in wanted:
+            require_choice("row", name, names)
+        chosen = [names.index(name) for name in wanted]
+    if not chosen:
+        raise UserError("choose one or more rows")
+    return chosen

@@ -1,0 +1,64 @@
+"""Writing files so that a crash never leaves half of one."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, BinaryIO
+
+import charset_normalizer
+import numpy as np
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that replaces `path` only once it is complete and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if error.errno is None or error.filename not in (None, str(partial)):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error  # the user never chose the temporary name
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def write_json(path: Path, content: object) -> None:
+    write_bytes(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    with atomic_write(path) as file:
+        # Given a real file, NumPy writes through C's stdio, and misses an error in the last block.
+        np.lib.format.write_array(SimpleNamespace(write=file.write), array)  # type: ignore[arg-type]
+
+
+def readable(name: str) -> str:
+    """A file's name as text that can be written anywhere. Bytes that are not UTF-8 are read as Windows-1252."""
+    return re.sub("[\udc80-\udcff]", lambda byte: os.fsencode(byte[0]).decode("cp1252", "replace"), name)
+
+
+def text_encoding(path: Path) -> str:
+    """Of a file saved by an editor or a spreadsheet, on any system."""
+    found = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf).best()
+    return "utf-8-sig" if found is None or found.encoding == "utf_8" else found.encoding
