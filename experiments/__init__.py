@@ -1,1 +1,1 @@
-"""One script for each table, figure and benchmark in docs/. Run one with `python -m experiments.NAME`."""
+"""What reproduces the figures of docs/results.md. `python -m experiments` lists the scripts."""

@@ -72,7 +72,3 @@ def main() -> None:
         "right, not called",
     ]
     print_table(header, [row(name, runs) for name, runs in results.items()])
-
-
-if __name__ == "__main__":
-    main()

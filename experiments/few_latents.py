@@ -35,7 +35,3 @@ def main() -> None:
     print_table(["Augmented, of 5", "Noise", *series], rows)
     groups = [f"{count} augmented\nnoise {noise:g}" for count, noise in CASES]
     dot_plot(series, groups, "correlation with the true latent", args.out / "few-latents.png")
-
-
-if __name__ == "__main__":
-    main()

@@ -32,7 +32,3 @@ def main() -> None:
     print_table(["Set", "ours", "FastICA", "seconds"], rows)
     series = {method: [[result[method]] for result in results.values()] for method in ("ours", "FastICA")}
     dot_plot(series, list(results), "strong MCC", args.out / "ivae-benchmark.png")
-
-
-if __name__ == "__main__":
-    main()

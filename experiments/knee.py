@@ -50,7 +50,3 @@ def main() -> None:
         ["Model", "true factors", "steepest drop after", f"hold {SHARE:.0%} of the variance", "informative"], rows
     )
     save_figure(figure, args.out / "knee.png")
-
-
-if __name__ == "__main__":
-    main()

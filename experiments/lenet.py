@@ -81,7 +81,3 @@ def main() -> None:
     axes.legend()
     print_table(["Images", *(f"D = {count}" for count in SAMPLES)], rows)
     save_figure(figure, args.out / "lenet.png")
-
-
-if __name__ == "__main__":
-    main()

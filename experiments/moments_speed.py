@@ -62,7 +62,3 @@ def main() -> None:
     print_table([f"Second moment of {len(images):,} images", "relative error", "seconds"], rows)
     print(f"The analytic moment is {sampled_seconds / analytic_seconds:.0f} times faster.")
     print(f"Means and variances of 10,000 images: {usage['seconds']:.0f} s, {usage['GB']:.2f} GB at the peak.")
-
-
-if __name__ == "__main__":
-    main()

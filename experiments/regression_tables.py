@@ -107,7 +107,3 @@ def main() -> None:
     figure.supylabel("test accuracy (%)")
     figure.axes[0].legend(fontsize=7)
     save_figure(figure, args.out / "regression-tables.png")
-
-
-if __name__ == "__main__":
-    main()

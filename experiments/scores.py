@@ -54,7 +54,3 @@ def main() -> None:
         if args.axes or args.blurs:
             runs = {name: run.refit_axes(args.axes, blur=blur, data=data) for name, run in runs.items()}
         report(runs, data, scorer)
-
-
-if __name__ == "__main__":
-    main()

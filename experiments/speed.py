@@ -15,7 +15,6 @@ from torch.utils.flop_counter import FlopCounterMode
 from torchvision.transforms import InterpolationMode, RandomAffine
 
 import ivae_da
-from experiments import peer
 from experiments.common import arguments, print_table
 from ivae_da.augment.pairs import Pairs
 from ivae_da.data import Dataset
@@ -113,7 +112,3 @@ def main() -> None:
         rows += vae_rows(data, device, "batch 512", batch_size=512)
         rows += vae_rows(data, device, "batch 512, width 1024", batch_size=512, width=1024)
     print_table(["Measure", "ours", "baseline", "ratio"], rows)
-
-
-if __name__ == "__main__":
-    main()

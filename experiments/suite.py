@@ -77,7 +77,3 @@ def main() -> None:
                 rows.append([name, model, seed, result["count"], *errors, *usage])
     print_table(["Set", "model", "seed", "latents", "error", "PCA's", "ratio", "crisp", "seconds", "GB"], rows)
     save_figure(sheet(folders), args.out / "reconstructions.png")
-
-
-if __name__ == "__main__":
-    main()

@@ -42,7 +42,3 @@ def main() -> None:
     print_table(["Latents", "Observed", *METHODS], rows)
     print(f"Our slowest run took {max(run['seconds'] for runs in results['ours'] for run in runs):.0f} s.")
     dot_plot(scores, [f"{n} latents\n{size} observed" for n, size in SIZES], "strong MCC", args.out / "synthetic.png")
-
-
-if __name__ == "__main__":
-    main()

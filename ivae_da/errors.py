@@ -1,6 +1,11 @@
 """The errors that reach a user as one message, without a traceback."""
 
-from collections.abc import Iterable
+import csv
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(ValueError):
@@ -19,7 +24,24 @@ class TrainingFailed(UserWarning):
     """Training ended with a model that is of little use. The message names the remedy."""
 
 
+class CopiesAcrossSplit(UserWarning):
+    """Held-out items have near copies among the training ones."""
+
+
 def require_choice(what: str, value: object, choices: Iterable[str]) -> None:
     options = list(choices)
     if value not in options:
         raise UserError(f"unknown {what} {value!r}; choose from {', '.join(options)}")
+
+
+@contextmanager
+def reading(origin: object) -> Iterator[None]:
+    """Turn every failure to read into one message that names the source."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{origin}: {error}") from error
+    except OSError as error:
+        raise UserError(f"{origin}: cannot be read ({error.strerror or error}); check the path") from error
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error, tokenize.TokenError) as error:
+        raise UserError(f"{origin}: damaged or truncated ({error}); save or fetch it again") from error

@@ -1,6 +1,8 @@
 """The object that users hold: a trained model and what can be done with it."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,7 @@ from ivae_da.runs.drawing import (
     reconstructions_of,
     spectrum_of,
     traversal_of,
+    usual_magnification,
 )
 from ivae_da.runs.folder import RunFolder
 from ivae_da.runs.inputs import Measurements, read_examples
@@ -37,6 +40,11 @@ from ivae_da.runs.reading import has_changed, read_as_run
 from ivae_da.runs.summary import TOP, Outcome
 from ivae_da.runs.trained import Trained
 from ivae_da.settings.choices import split_choices
+from ivae_da.studies.contrast import Contrast, contrast_of
+from ivae_da.studies.kinds import kinds_of
+from ivae_da.studies.maps import Map, map_of
+from ivae_da.studies.methods import methods_text
+from ivae_da.studies.outliers import Outliers, outliers_of
 from ivae_da.system.files import write_bytes
 from ivae_da.system.memory import require_memory
 
@@ -75,8 +83,13 @@ class Run:
 
     @property
     def names(self) -> list[str]:
-        """For each latent, the name that you gave it, or the term that it is pinned to, or else z1, z2, ..."""
-        return [self._trained.given_names.get(i, name) for i, name in enumerate(self._trained.default_names)]
+        """For each latent, the name that you gave it, or its term, or what it does, or else z1, z2, ..."""
+        return self._trained.names
+
+    @property
+    def roles(self) -> list[str]:
+        """For each latent, whether it is one of `pose`, `shape` or `content`."""
+        return self._representation.roles
 
     def name(self, names: Mapping[int, str | None]) -> None:
         """Name latents, for titles, the report and CSV files. None takes a name away. The run keeps them."""
@@ -109,7 +122,8 @@ class Run:
         """The run's own data, or other data read as that was. `options` override the stored data options."""
         if data is None and self._trained.data is not None and not options:
             return self._trained.data
-        return read_as_run(self._record, data, **options)
+        source = self._trained.data if data is None and self._record.data is None else data
+        return read_as_run(self._record, source, **options)
 
     def prepare(self, data: Source) -> Tensor:
         """Items as `prior` takes them: images as floats in [0, 1], and vectors after their scaling."""
@@ -155,13 +169,13 @@ class Run:
 
     def _stored_items(self, data: Source | None, split: str) -> Items:
         dataset = self.read(data) if data is None or split != "all" else self.read(data, groups=None)
-        rows = dataset.rows(split)
+
         if split != "all" and has_changed(self._record, dataset):
             raise UserError(
                 f"{dataset.origin} has changed since training, so its {split} rows are no longer the run's; "
                 "restore it, or encode all of it"
             )
-        return dataset.x if split == "all" else dataset.subset(rows)
+        return dataset.of_split(split)
 
     def decode(self, latents: ArrayLike, *, raw: bool = False) -> np.ndarray:
         """Items for latents (N, n): images (N, C, H, W) in [0, 1], or vectors in the data's units."""
@@ -180,16 +194,29 @@ class Run:
         range: float = REACH,
         spread: str | None = None,
         rows: int | Sequence[str] | None = None,
+        magnify: float = 1.0,
+        real: bool = False,
     ) -> Traversal:
-        """Move the `top` latents, or the chosen ones, from each class's mean or from your own image.
+        """Move the `top` latents, or the chosen ones, from the mean of each class or kind, or from your own image.
 
         Arguments:
             range: How far to each side, in standard deviations.
             spread: Whose standard deviations: each `class`'s, or all the `data`'s, the default without labels.
             rows: How many rows, or their names.
+            magnify: Lengthen the steps of the latents of shape by this much. The captions say so.
+            real: Make the pictures from real images, aligned and averaged at their own size.
         """
         return traversal_of(
-            self._trained, self._titles, chosen_latents(self._trained, top, latents), image, steps, range, spread, rows
+            self._trained,
+            self._titles,
+            chosen_latents(self._trained, top, latents),
+            image,
+            steps,
+            range,
+            spread,
+            rows,
+            magnify,
+            self.read() if real else None,
         )
 
     def interpolate(self, a: Source, b: Source, steps: int = STEPS) -> np.ndarray:
@@ -242,6 +269,88 @@ class Run:
         """The latest check. In a run that has just been opened, the one on its own data comes first."""
         return next(reversed(self._checks.values()), None)
 
+    def kinds(
+        self,
+        data: Source | None = None,
+        *,
+        count: int | None = None,
+        split: str = "all",
+        size: bool | None = None,
+        pose: bool | None = None,
+    ) -> np.ndarray:
+        """Each item's kind, in whole numbers from 0 for the largest. Kinds are fitted on the run's own data, and kept.
+
+        Arguments:
+            count: How many to find. By default those that the run has, or else as many as the data shows.
+            size: Whether the latents of size count; and `pose`, those of position and angle. By default neither.
+        """
+        dataset = self.read(data) if split != "all" or data is None else self.read(data, groups=None)
+        kinds = kinds_of(self._trained, dataset, count, size, pose)
+        return kinds.assign(self._representation.encode(self._stored_items(dataset, split)))[0]
+
+    @property
+    def kind_names(self) -> list[str]:
+        return kinds_of(self._trained).names
+
+    def name_kinds(self, names: Mapping[int, str | None]) -> None:
+        """As `name` does for latents."""
+        kinds = kinds_of(self._trained)
+        given = renamed(kinds.given_names, names, replace(kinds, given_names={}).names, "kinds")
+        self._trained.keep_kinds(replace(kinds, given_names=given))
+
+    def contrast(
+        self,
+        by: str,
+        *,
+        unit: str | None = None,
+        batch: str | None = None,
+        data: Source | None = None,
+        reference: str | None = None,
+        dose: bool | None = None,
+        size: bool = True,
+        pose: bool = False,
+        **options: Any,
+    ) -> Contrast:
+        """What differs between the groups of a column of the metadata, or along it. "label" is the labels.
+
+        Arguments:
+            unit: The column of what was treated independently, such as a well or an animal.
+            batch: The column of plates or days. Groups are compared only within one.
+            reference: The group that the others are compared with; by default one called control, or the first.
+            dose: Whether the column is a dose; by default, if it has three or more different numbers.
+            size: Whether the latents of size count; and `pose`, those of position and angle.
+            options: Of reading the data, such as `metadata` and `exclude`.
+        """
+        asked: dict[str, Any] = {
+            "by": by,
+            "unit": unit,
+            "batch": batch,
+            "reference": reference,
+            "dose": dose,
+            "size": size,
+            "pose": pose,
+        }
+        dataset = self.read(data, **options)
+        result = contrast_of(self._trained, dataset, **asked)
+        self._trained.keep_contrast(asked, dataset)
+        return result
+
+    def outliers(
+        self, data: Source | None = None, *, size: bool = True, pose: bool = False, **options: Any
+    ) -> Outliers:
+        """Every item's score and reason, the worst first, and the near copies."""
+        return outliers_of(self._trained, self.read(data, **options), size, pose)
+
+    def map(self, data: Source | None = None, *, size: bool = True, pose: bool = False, **options: Any) -> Map:
+        """The items in two dimensions, for looking."""
+        return map_of(self._trained, self.read(data, **options), size, pose)
+
+    def methods(self) -> str:
+        """A paragraph for a paper, with its references."""
+        check = self._checks.get(self._record.fingerprint)
+        statuses = Counter(latent.status for latent in check.latents) if check and check.summary else {}
+        return methods_text(self._trained, statuses, bool(check and check.disjoint), self._trained.contrast)
+
     def refit_axes(self, axes: str | None = None, *, blur: float | None = None, data: Source | None = None) -> "Run":
         """A new run with the same model in other axes. It has no folder until you `save` it.
 
@@ -258,25 +367,31 @@ class Run:
         if path is None and self._trained.folder is None:
             raise UserError("this run has no folder; give the report a path")
         target = Path(path) if path is not None else self._trained.folder.path / "report.html"  # type: ignore[union-attr]
-        page = report_page(self._trained, self._titles, self.last_check, self._checked_data)
+        page = report_page(self._trained, self._titles, self.last_check, self._checked_data, self.methods())
         write_bytes(target, page.encode(errors="replace"))
         return target
 
-    def draw_figures(self, folder: str | Path) -> list[Path]:
+    def draw_figures(self, folder: str | Path, kind: str = "png") -> list[Path]:
         """Write the spectrum and the top latents' traversals; with the data at hand, held-out reconstructions too."""
         figures = {"spectrum": spectrum_of(self._trained)}
         if self._trained.data is not None:
             figures["reconstructions"] = reconstructions_of(self._trained, self._trained.data)
-        paths = [canvas.save(figure, Path(folder) / f"{name}.png") for name, figure in figures.items()]
-        return [paths[0], *self.traverse().save(folder), *paths[1:]]
+        paths = [canvas.save(figure, Path(folder) / f"{name}.{kind}") for name, figure in figures.items()]
+        return [paths[0], *self.traverse(magnify=usual_magnification(self._trained)).save(folder, kind), *paths[1:]]
 
     def draw_examples(
-        self, folder: str | Path, data: Source | None = None, *, top: int = 10, latents: Sequence[int] | None = None
+        self,
+        folder: str | Path,
+        data: Source | None = None,
+        *,
+        top: int = 10,
+        latents: Sequence[int] | None = None,
+        kind: str = "png",
     ) -> list[Path]:
         """Write a picture of real items along each latent, and one of the items that are explained worst."""
         chosen = chosen_latents(self._trained, top, latents)
         figures = examples_of(self._trained, self._titles, self.read(data), chosen)
-        return [canvas.save(figure, Path(folder) / f"{name}.png") for name, figure in figures.items()]
+        return [canvas.save(figure, Path(folder) / f"{name}.{kind}") for name, figure in figures.items()]
 
     def save(self, path: str | Path) -> Path:
         """Write the settings, the weights, the names, the checks and the runs on halves to a new run folder."""

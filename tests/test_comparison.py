@@ -3,7 +3,6 @@ import signal
 
 import numpy as np
 import pytest
-import torch
 
 import ivae_da
 from experiments import ablations
@@ -75,10 +74,7 @@ def test_a_comparison_is_stopped_and_goes_on(strokes_file, tmp_path, monkeypatch
     assert "unknown model 'gan'" in refused(*words, "--models", "vae,gan")
 
 
-@pytest.mark.parametrize("model", ["no-pairs", "no-warp"])
-def test_each_ablation_lacks_its_part(model):
-    run = fit(strokes(40), model=model, latents=8, steps=30)
-    trained = run._representation.model
-    assert (trained.prior.log_scale == -1).all() == (model == "no-pairs")
-    assert isinstance(trained.space, ablations.Unwarped) == (model == "no-warp")
-    assert not torch.allclose(*trained.decode(torch.eye(8)[-2:]))
+@pytest.mark.parametrize("model", ["no-pairs", "shape"])
+def test_the_ablation_lacks_the_pairs(model):
+    trained = fit(strokes(40), model=model, latents=14, steps=5)._representation.model
+    assert (trained.prior.log_scale[: trained.content] == -1).all() == isinstance(trained, ablations.WithoutPairs)

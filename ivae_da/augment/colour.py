@@ -20,6 +20,15 @@ def _saturation(images: Tensor, factor: Tensor) -> Tensor:
     return torch.lerp(grey(images), images, factor)
 
 
+def _thicken(images: Tensor, pixels: Tensor) -> Tensor:
+    """Move every edge outwards. The ink is whatever differs from the corners, and the slope passes no gradient."""
+    still = images.detach()
+    padded = functional.pad(still, [1] * 4, "replicate")
+    slope = torch.hypot(padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1])
+    corners = still[..., :: still.shape[2] - 1, :: still.shape[3] - 1].mean((1, 2, 3), keepdim=True)
+    return torch.addcmul(images, slope, pixels / 2 * (still.mean((1, 2, 3), keepdim=True) - corners).sign()).clamp(0, 1)
+
+
 def _turn(images: Tensor, turns: Tensor) -> Tensor:
     """Rotate each colour about the grey axis; a third of a turn takes red to green."""
     angle, level = 2 * math.pi * turns, images.mean(1, keepdim=True)
@@ -42,6 +51,7 @@ def _blur(images: Tensor, on: Tensor) -> Tensor:
 
 
 RECOLOURS: list[Term] = [
+    Recolour(name="thickness", bounds=(-3, 3), effect=_thicken, linear=False),
     Recolour(name="brightness", neutral=1.0, least=0.0, effect=torch.mul, inverse=torch.reciprocal),
     Recolour(name="contrast", neutral=1.0, least=0.0, effect=_contrast, inverse=torch.reciprocal),
     Recolour(

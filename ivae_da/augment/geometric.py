@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment.distributions import Uniform
+from ivae_da.augment.elastic import deform
 from ivae_da.augment.term import Places, Term, Warp
 
 
@@ -89,6 +90,7 @@ WARPS: list[Term] = [
     Warp(name="hflip", switch=True, effect=_horizontal, inverse=torch.clone),
     Warp(name="vflip", switch=True, effect=_vertical, inverse=torch.clone),
     Warp(name="crop", neutral=1.0, bounds=(0.01, 1), effect=_crop, inverse=None, companions=CROP_PLACE),
+    Warp(name="elastic", bounds=(0, 2), least=0.0, effect=deform, inverse=None, affine=False),
     Warp(name="waist", bounds=(-0.45, 0.45), effect=_waist, affine=False),
     Warp(name="taper", bounds=(-3, 3), effect=_taper, affine=False),
     Warp(name="bend", bounds=(-1, 1), effect=_bend, affine=False),

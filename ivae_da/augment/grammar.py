@@ -17,11 +17,16 @@ PAPER_TYPES = [
 ]
 
 
+def alternatives(text: str) -> list[str]:
+    if text.strip() == "paper":
+        return PAPER_TYPES
+    return [each.strip() for each in re.sub(r"\baffine\b", AFFINE, text).split("|")]
+
+
 def parse(text: str) -> list[Alternative]:
     """The equally likely alternatives of a policy."""
-    expanded = "|".join(PAPER_TYPES) if text.strip() == "paper" else re.sub(r"\baffine\b", AFFINE, text)
     try:
-        return [_recipe(alternative.strip()) for alternative in expanded.split("|")]
+        return list(map(_recipe, alternatives(text)))
     except UserError as error:
         raise UserError(
             f"policy {text!r}: {error}. Write paper, affine, none, or terms as in rotate=-20:20,translate=0.15"

@@ -52,7 +52,7 @@ class Pairs:
             views = self.policy.apply(repeated, parameters)
         views = prepare(views).unflatten(0, (len(rows), count))
         condition = self.data.y[rows] if self.by_label and self.data.y is not None else prepare(items)
-        by_point = {name: values.view(-1, count).to(views.device) for name, values in parameters.items()}
+        by_point = {name: values.unflatten(0, (-1, count)).to(views.device) for name, values in parameters.items()}
         return Drawn(condition.to(views.device), views, by_point)
 
 

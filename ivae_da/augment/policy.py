@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment.distributions import support
+from ivae_da.augment.elastic import MODES
 from ivae_da.augment.grammar import parse
 from ivae_da.augment.table import neutral_values, terms_among
-from ivae_da.augment.term import Parameters, Recolour, Term
+from ivae_da.augment.term import MODE_DRAWS, Parameters, Recolour, Term
 from ivae_da.augment.warp import recolour, warp
 from ivae_da.errors import UserError, require_choice
 
@@ -53,7 +54,7 @@ class Policy:
     def draw(
         self, count: int, generator: torch.Generator | None = None, device: torch.device | None = None
     ) -> dict[str, Tensor]:
-        """Independent parameters for `count` views, each shaped (count,)."""
+        """Independent parameters for `count` views, each shaped (count,). `elastic` has its modes too."""
         choice = torch.randint(len(self.recipes), (count,), generator=generator, device=device)
         levels = torch.rand(len(self.parameters), count, generator=generator, device=device)
         chosen = [choice == index for index in range(len(self.recipes))]
@@ -64,6 +65,8 @@ class Policy:
                 if name in recipe:
                     values = torch.where(mask, recipe[name].quantile(level), values)
             drawn[name] = values
+        if "elastic" in drawn:
+            drawn[MODE_DRAWS] = torch.randn(count, MODES, generator=generator, device=device)
         return drawn
 
     def apply(self, items: Tensor, parameters: Parameters, generator: torch.Generator | None = None) -> Tensor:

@@ -1,19 +1,23 @@
 """A policy's continuous parameters as coordinates: the pose of an image."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from ivae_da.augment.elastic import displacement, mode_shapes, restore
 from ivae_da.augment.policy import Policy
 from ivae_da.augment.table import terms_among
-from ivae_da.augment.term import Parameters, Places, Recolour, Term, Warp
-from ivae_da.augment.warp import recolour, resample, warp_steps
+from ivae_da.augment.term import MODE_DRAWS, Parameters, Places, Recolour, Term, Warp
+from ivae_da.augment.warp import Step, recolour, resample, warp_steps
 
 SHIFTS = ("translate_x", "translate_y")
 CROPPED = ("zoom", *SHIFTS)  # a crop is these three
 MIN_FACTOR = 0.05
 DRAWS = 4096
+SHAPE_UNIT = 0.04  # of the side: the displacement when every coordinate of shape is about 1
 
 
 class Pose(nn.Module):
@@ -22,9 +26,11 @@ class Pose(nn.Module):
     Attributes:
         terms: Those with a coordinate: every one that the policy varies, that can be undone, and that is no switch.
         is_circular: Whether the angle is read around the whole circle.
+        deformations: How many further coordinates come before those of the terms.
     """
 
     units: Tensor
+    deformations = 0
 
     def __init__(self, policy: Policy, shape: tuple[int, ...], compass: bool = False) -> None:
         super().__init__()
@@ -40,7 +46,7 @@ class Pose(nn.Module):
         self.is_circular = compass and "rotate" in self.names
         self.register_buffer("units", torch.ones(len(self.terms)))
         if self.terms:
-            drawn = self.of(policy.draw(DRAWS, torch.Generator().manual_seed(0)))
+            drawn = Pose.of(self, policy.draw(DRAWS, torch.Generator().manual_seed(0)))
             self.units = (3 * drawn.square().sum(0) / drawn.count_nonzero(0).clamp_min(1)).sqrt().clamp_min(1e-6)
         if self.is_circular:
             self.units[self.names.index("rotate")] = 180.0
@@ -53,7 +59,7 @@ class Pose(nn.Module):
         share = parameters["crop"]
         slack = (share - 1) / (2 * share)
         cropped = dict(zip(CROPPED, (1 / share, slack * parameters["crop_x"], slack * parameters["crop_y"])))
-        return self.compose(pose, self._coordinates(cropped))
+        return Pose.compose(self, pose, self._coordinates(cropped))
 
     def _coordinates(self, parameters: Parameters) -> Tensor:
         zeros = torch.zeros_like(next(iter(parameters.values())))
@@ -70,7 +76,7 @@ class Pose(nn.Module):
         limit = -math.log(MIN_FACTOR)
         return {
             term.name: column.clamp(-limit, limit).exp() if term.neutral else column.clamp(*term.bounds)
-            for term, column in zip(self.terms, (pose * self.units).unbind(1))
+            for term, column in zip(self.terms, (pose[:, -len(self.terms) :] * self.units).unbind(1))
         }
 
     def in_own_units(self, pose: Tensor) -> Tensor:
@@ -102,15 +108,21 @@ class Pose(nn.Module):
                 total[name] = total[name] + before[name] * (factor - 1)
         return torch.stack(list(total.values()), 1)
 
+    def steps(self, pose: Tensor) -> list[Step]:
+        return warp_steps(self.values(pose))
+
+    def undoing_steps(self, pose: Tensor) -> list[Step]:
+        return self._undoing(self.values(pose))
+
     def apply_to(self, images: Tensor, pose: Tensor, mode: str = "bilinear") -> Tensor:
-        values = self.values(pose)
-        return recolour(resample(images, warp_steps(values), self.padding, mode), values)
+        return recolour(resample(images, self.steps(pose), self.padding, mode), self.values(pose))
 
     def undo(self, images: Tensor, pose: Tensor) -> Tensor:
         values = self.values(pose)
         for term in reversed(terms_among(values, Recolour)):
-            images = recolour(images, {term.name: _inverse(term, values)})
-        return resample(images, self._undoing(values), self.padding)
+            if term.linear:  # what was clipped cannot be undone
+                images = recolour(images, {term.name: _inverse(term, values)})
+        return resample(images, self.undoing_steps(pose), self.padding)
 
     def _undoing(self, values: Parameters) -> list[tuple[Warp, list[Tensor]]]:
         return [(term, [_inverse(term, values)]) for term in terms_among(values, Warp)]
@@ -119,3 +131,36 @@ class Pose(nn.Module):
 def _inverse(term: Term, values: Parameters) -> Tensor:
     assert term.inverse is not None
     return term.inverse(values[term.name])
+
+
+class PoseAndShape(Pose):
+    """The first coordinates are the widest modes of `elastic`, which act on the picture before its pose does."""
+
+    shapes: Tensor
+
+    def __init__(self, policy: Policy, shape: tuple[int, ...], compass: bool, deformations: int) -> None:
+        super().__init__(policy, shape, compass)
+        self.deformations, self.elastic = deformations, terms_among({"elastic"}, Warp)[0]
+        self.register_buffer("shapes", SHAPE_UNIT * mode_shapes())
+
+    def nodes(self, pose: Tensor) -> Tensor:
+        return displacement(pose[:, : self.deformations], self.shapes)
+
+    def of(self, parameters: Parameters) -> Tensor:
+        pose = super().of({name: values for name, values in parameters.items() if name != MODE_DRAWS})
+        if MODE_DRAWS not in parameters:
+            return functional.pad(pose, (self.deformations, 0))
+        return torch.cat(
+            [parameters[MODE_DRAWS][:, : self.deformations] * parameters["elastic"][:, None] / SHAPE_UNIT, pose], 1
+        )
+
+    def compose(self, outer: Tensor, inner: Tensor) -> Tensor:
+        """Deformations add to first order. Training has no need of more, since it compares the warps themselves."""
+        count = self.deformations
+        return torch.cat([outer[:, :count] + inner[:, :count], super().compose(outer[:, count:], inner[:, count:])], 1)
+
+    def steps(self, pose: Tensor) -> list[Step]:
+        return [*super().steps(pose), (self.elastic, [self.nodes(pose)])]
+
+    def undoing_steps(self, pose: Tensor) -> list[Step]:
+        return [(replace(self.elastic, effect=restore), [self.nodes(pose)]), *super().undoing_steps(pose)]

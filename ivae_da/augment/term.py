@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ivae_da.augment.distributions import Distribution
 
-Parameters = Mapping[str, Tensor]  # each shaped (B,); a missing one does nothing
+Parameters = Mapping[str, Tensor]  # each shaped (B,), but for the modes; a missing one does nothing
+MODE_DRAWS = "elastic_modes"  # the standard normal draws (B, M) that go with the strength `elastic`
 
 
 @dataclass(frozen=True)

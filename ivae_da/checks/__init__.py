@@ -10,6 +10,7 @@ from ivae_da.checks.factors import check_factors
 from ivae_da.checks.findings import Check
 from ivae_da.checks.health import check_reconstruction, check_training
 from ivae_da.checks.keeping import halves_of, keep_earlier
+from ivae_da.checks.kinds import check_kinds, check_shape
 from ivae_da.checks.latents import list_latents
 from ivae_da.checks.pinning import check_pinning
 from ivae_da.checks.separation import check_separation
@@ -34,6 +35,8 @@ CHECKS: list[Callable[[Inquiry, Check], None]] = [
     check_disentanglement,
     check_factors,
     check_comparisons,
+    check_kinds,
+    check_shape,
     check_truth,
 ]
 

@@ -47,8 +47,8 @@ class Adviser:
         if trusted:
             yield "Look at the latents that can be trusted:", self._traverse(trusted[:SHOWN])
         elif check.disjoint and self._suits_equivariant:
-            changes = {**dict.fromkeys([*self.trained.record.chosen, "init"]), "model": "equivariant"}
-            yield "Ask for latents by name, with the equivariant model:", self._train(changes)
+            changes = {**dict.fromkeys([*self.trained.record.chosen, "init"]), "model": "shape"}
+            yield "Ask for latents by name, with the shape model:", self._train(changes)
         yield (
             "Explore the run in a browser:",
             command("report", self._run) if self._has_cli else "run.report('run.html')",

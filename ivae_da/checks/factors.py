@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from torch import Tensor
 
+from ivae_da.augment.term import MODE_DRAWS
 from ivae_da.checks.findings import Check, Line
 from ivae_da.checks.subject import MAX_LISTED, Codes, Inquiry
 from ivae_da.identify import intervals
@@ -16,6 +17,7 @@ from ivae_da.runs.summary import EXAMINED
 Objection = Callable[[FactorMatch], str | None]  # why a match should not name its latent
 
 AUGMENTED = 2000
+UNSIGNED = ("noise", "elastic", MODE_DRAWS)  # no one latent could follow these
 
 
 def check_factors(inquiry: Inquiry, check: Check) -> None:
@@ -34,7 +36,7 @@ def check_factors(inquiry: Inquiry, check: Check) -> None:
         check.name_latents(found)
     items = items[:AUGMENTED]
     drawn = policy.draw(len(items))
-    if varied := {name: values.numpy() for name, values in drawn.items() if values.std() > 0 and name != "noise"}:
+    if varied := {name: values.numpy() for name, values in drawn.items() if values.std() > 0 and name not in UNSIGNED}:
         views = policy.apply(items, drawn)
         changes = {name: (encode(views) - encode(items))[:, :MAX_LISTED] for name, encode in subject.encoders().items()}
         add_matches(inquiry, check, "augmentation", "Augmentation, against a latent's change", changes, varied)

@@ -67,6 +67,7 @@ class Latent:
         reproduces: Its mean correlation with other runs; with only those on disjoint data, if there are any.
         separation: Its least gain in nats against another latent, where it is one of the prior's own axes.
         name: The one that the user gave it.
+        role: pose, shape or content; and `does`, for a latent of shape, what it moves.
     """
 
     index: int
@@ -80,6 +81,8 @@ class Latent:
     mixes_with: list[int] = field(default_factory=list)
     separation: float | None = None
     name: str | None = None
+    role: str = "content"
+    does: str | None = None
 
     @property
     def standing(self) -> str:
@@ -199,11 +202,24 @@ class Check:
     def _latent_table(self) -> str:
         shown = [latent for latent in self.latents if latent.informative or latent.pinned or latent.name]
         ranked = sorted(shown, key=lambda latent: -latent.information)
-        follows = {match.latent: f"{match.factor} ({match.correlation:+.2f})" for match in self.factors}
+        follows = {match.latent: f"{match.factor} ({match.strength})" for match in self.factors}
         rows = [["Latent and status", "spread", "information (nats)", "its rank", "reproduces", "recovers z", "name"]]
         for latent in shown:
-            scores = (latent.spread, latent.information, ranked.index(latent) + 1, latent.reproduces, latent.recovers)
-            names = [latent.name, latent.pinned and f"pinned to {latent.pinned}", follows.get(latent.index)]
+            scores = (
+                latent.spread,
+                latent.information,
+                ranked.index(latent) + 1,
+                latent.reproduces if self.disjoint else None,
+                latent.recovers,
+            )
+            role = latent.role if any(each.role == "shape" for each in self.latents) else None
+            names = [
+                latent.name,
+                role,
+                latent.does,
+                latent.pinned and f"pinned to {latent.pinned}",
+                follows.get(latent.index),
+            ]
             rows.append(
                 [f"{latent.index + 1:4} {latent.standing}", *map(number, scores), ", ".join(filter(None, names))]
             )

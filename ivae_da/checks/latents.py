@@ -21,8 +21,17 @@ def list_latents(inquiry: Inquiry, check: Check) -> None:
     condition, views, _ = subject.pairs.draw(inquiry.rows[:1000], 1, subject.trained.prepare)
     information = mutual_information(subject.trained, condition, views[:, 0], listed)
     names = {place: name for name, place in subject.trained.pinned.items()}
+    roles = subject.trained.roles
     check.latents = [
-        Latent(i, float(summary.spectrum[i]), informative[i], nats, pinned=names.get(i))
+        Latent(
+            i,
+            float(summary.spectrum[i]),
+            informative[i],
+            nats,
+            pinned=names.get(i),
+            role=roles[i],
+            does=summary.shape_names.get(i),
+        )
         for i, nats in zip(listed, information)
     ]
 

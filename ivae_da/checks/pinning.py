@@ -27,10 +27,10 @@ def check_pinning(inquiry: Inquiry, check: Check) -> None:
     clean, views, theta = policy.apply(items, switches), policy.apply(items, drawn), space.of(drawn)
     models = {"value": subject.trained, "untrained": subject.untrained}
     poses = {
-        name: [model.encode(each, raw=True)[:, model.model.free :] for each in (clean, views)]
+        name: [model.encode(each, raw=True)[:, model.model.content :] for each in (clean, views)]
         for name, model in models.items()
     }
-    for i, term in enumerate(space.names):
+    for i, term in enumerate(space.names, space.deformations):
         found = {
             name: (after[:, i] - before[:, i], (space.compose(theta, before) - before)[:, i])
             for name, (before, after) in poses.items()
@@ -67,8 +67,8 @@ def _angle_line(found: dict[str, tuple[Tensor, Tensor]]) -> tuple[Line, bool]:
 
 def _leakage_line(subject: Subject, clean: Tensor, views: Tensor) -> Line:
     def free(codes: Tensor, name: str) -> Tensor:
-        names = {"value": subject.trained.pinned, "untrained": subject.untrained.pinned}.get(name, {})
-        return codes[:, torch.tensor([i not in names.values() for i in range(codes.shape[1])])]
+        model = {"value": subject.trained, "untrained": subject.untrained}.get(name)
+        return codes if model is None else codes[:, torch.tensor([role == "content" for role in model.roles])]
 
     scores = {
         name: leakage(*(free(encode(each), name) for each in (clean, views)))

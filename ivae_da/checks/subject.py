@@ -62,7 +62,7 @@ class Subject:
 
     @cached_property
     def pca(self) -> PCA:
-        return baseline_pca(self.fitted_on.data, min(self.settings.latents, MAX_LISTED))
+        return baseline_pca(self.fitted_on.data, min(self.trained.compared(self.settings.latents), MAX_LISTED))
 
     @cached_property
     def checked(self) -> Tensor:

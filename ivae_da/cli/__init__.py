@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         commands = _import_commands()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"ivae-da: warning: {message}", file=sys.stderr)
-            getattr(commands, parsed.command)(parsed)
+            getattr(commands, {"map": "draw_map"}.get(parsed.command, parsed.command))(parsed)
     except UserError as error:
         return _fail(str(error), 2)
     except TrainingStopped as error:

@@ -14,8 +14,7 @@ from ivae_da.cli import outputs
 from ivae_da.cli.parser import given
 from ivae_da.data import Dataset
 from ivae_da.data.limits import check_bytes, chunk_rows
-from ivae_da.data.loading import reading
-from ivae_da.errors import UserError
+from ivae_da.errors import UserError, reading
 from ivae_da.figures import canvas, examples
 from ivae_da.settings import DEFAULT_DATA
 from ivae_da.settings.choices import data_fields

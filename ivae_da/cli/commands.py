@@ -17,28 +17,51 @@ from ivae_da.cli import outputs
 from ivae_da.cli.augmenting import augment as augment
 from ivae_da.cli.augmenting import moments as moments
 from ivae_da.cli.augmenting import regress as regress
-from ivae_da.cli.parser import SHARED, given
+from ivae_da.cli.parser import FORMATS, SHARED, given
+from ivae_da.cli.studies import contrast as contrast
+from ivae_da.cli.studies import draw_map as draw_map
+from ivae_da.cli.studies import figures as figures
+from ivae_da.cli.studies import kinds as kinds
+from ivae_da.cli.studies import methods as methods
+from ivae_da.cli.studies import outliers as outliers
 from ivae_da.cli.training import train as train
 from ivae_da.comparison import Comparison
 from ivae_da.data import Dataset, load_data
 from ivae_da.data.conforming import conform
-from ivae_da.data.loading import reading
-from ivae_da.errors import UserError
+from ivae_da.errors import UserError, reading, require_choice
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import RECONSTRUCTED, reconstructions_figure
 from ivae_da.run import Run
+from ivae_da.runs.drawing import spectrum_of, usual_magnification
 from ivae_da.settings import DEFAULT_DATA
 from ivae_da.settings.choices import data_fields, split_choices
-from ivae_da.system.files import write_array
+from ivae_da.studies.kinds import kinds_of
+from ivae_da.system.files import write_array, write_csv
 
 MAX_DRAWN = 600  # Matplotlib's pictures end at 2^16 pixels
 
 
 def traverse(arguments: Namespace) -> None:
-    choices = given(arguments, ("latents", "image", "range", "spread", "rows"))
-    traversal = api.load(arguments.run).traverse(**_top(arguments), **choices)
-    folder = Path(arguments.run, "figures", "chosen" if arguments.latents or arguments.image else "")
-    print(*traversal.save(arguments.out or folder, arguments.format), sep="\n")
+    run, choices = api.load(arguments.run), given(arguments, ("latents", "image", "range", "spread", "rows", "magnify"))
+    if arguments.paper:
+        require_choice("format for --paper", arguments.format, FORMATS)
+        choices.setdefault("magnify", usual_magnification(run._trained))
+    traversal = run.traverse(**_top(arguments), **choices, real=arguments.real)
+    place = (
+        "paper"
+        if arguments.paper
+        else "real"
+        if arguments.real
+        else "chosen"
+        if arguments.latents or arguments.image
+        else ""
+    )
+    folder = arguments.out or Path(arguments.run, "figures", place)
+    if arguments.paper:
+        spectrum = canvas.save(spectrum_of(run._trained), folder / f"figure-04.{arguments.format}")
+        print(spectrum, *traversal.save_as_paper(folder, arguments.format), sep="\n")
+    else:
+        print(*traversal.save(folder, arguments.format), sep="\n")
 
 
 def _top(arguments: Namespace) -> dict[str, Any]:
@@ -50,10 +73,14 @@ def _top(arguments: Namespace) -> dict[str, Any]:
 def examples(arguments: Namespace) -> None:
     run = api.load(arguments.run)
     folder = arguments.out or Path(arguments.run, "figures")
-    for picture in ("examples.png", "worst-explained.png"):
-        outputs.require_output(folder / picture, (".png",), arguments.data, run.settings["data"])
-    data = _read(run, arguments, groups=None)
-    print(*run.draw_examples(folder, data, **_top(arguments), latents=arguments.latents), sep="\n")
+    for picture in ("examples", "worst-explained"):
+        outputs.require_output(
+            folder / f"{picture}.{arguments.format}", outputs.PICTURES, arguments.data, run.settings["data"]
+        )
+    data = outputs.read_data(run, arguments, groups=None)
+    print(
+        *run.draw_examples(folder, data, **_top(arguments), latents=arguments.latents, kind=arguments.format), sep="\n"
+    )
 
 
 def name(arguments: Namespace) -> None:
@@ -71,21 +98,25 @@ def encode(arguments: Namespace) -> None:
     if arguments.uncertainty and (arguments.raw or arguments.pose):
         raise UserError("--uncertainty is that of the delivered latents; drop --raw and --pose")
     data, split = _read_split(run, arguments), arguments.split
-    raw_names = [f"z{i + 1}" for i in range(len(run.names) - len(run.pinned))] + run.pinned
-    names = run.pinned if arguments.pose else raw_names if arguments.raw else run.names
-    columns = [run.encode(data, split=split, raw=arguments.raw, pose=arguments.pose)]
+
+    names = run.pinned if arguments.pose else _raw_names(run) if arguments.raw else run.names
+    columns = dict(zip(names, run.encode(data, split=split, raw=arguments.raw, pose=arguments.pose).T))
     if arguments.uncertainty:
-        columns.append(run.uncertainty(data, split=split))
-        names += [f"sd_{each}" for each in run.names]
+        columns |= zip((f"sd_{each}" for each in run.names), run.uncertainty(data, split=split).T)
+    if arguments.kinds:
+        found = kinds_of(run._trained, data).assign(torch.from_numpy(run.encode(data, split=split)))
+        columns |= zip(("kind" if "kind" not in columns else "kind_number", "kind_confidence"), found)
     if arguments.log_likelihood:
-        columns.append(run.log_likelihood(data, split=split)[:, None])
-        names.append("log_likelihood")
-    table = columns[0] if len(columns) == 1 else np.hstack(columns)
+        columns["log_likelihood"] = run.log_likelihood(data, split=split)
     if arguments.out.suffix.lower() == ".csv":
-        outputs.write_latents_csv(arguments.out, table, names, data, data.rows(split).tolist())
+        write_csv(arguments.out, data.table(data.rows(split), columns, bool(data.options.metadata) or data.is_images))
     else:
-        write_array(arguments.out, table)
+        write_array(arguments.out, np.stack(list(columns.values()), 1, dtype=np.float32, casting="unsafe"))
     print(arguments.out)
+
+
+def _raw_names(run: Run) -> list[str]:
+    return [f"z{i + 1}" for i in range(len(run.names) - len(run.pinned))] + run.pinned
 
 
 def canonical(arguments: Namespace) -> None:
@@ -113,7 +144,7 @@ def interpolate(arguments: Namespace) -> None:
     _require_drawable(out, arguments.steps, "--steps", outputs.inputs_of(arguments, run))
     ends = [arguments.a, arguments.b]
     if any(map(str.isdecimal, ends)):
-        data = _read(run, arguments)
+        data = outputs.read_data(run, arguments)
         if any(end.isdecimal() and int(end) >= len(data) for end in ends):
             raise UserError(f"{data.origin} has only the rows 0 to {len(data) - 1}")
         ends = [data.only(torch.tensor([int(end)])) if end.isdecimal() else end for end in ends]
@@ -130,16 +161,8 @@ def _require_drawable(out: Path, count: int, flag: str, inputs: list) -> None:
         raise UserError(f"a picture holds at most {MAX_DRAWN} items in a row; lower {flag}, or write a .npy file")
 
 
-def _read(run: Run, arguments: Namespace, **unless_given: Any) -> Dataset:
-    """Of a table that is new to the run, say which columns were taken."""
-    data = run.read(arguments.data, **(unless_given | given(arguments, data_fields())))
-    if arguments.data and data.columns:
-        print(data.describe(), file=sys.stderr)
-    return data
-
-
 def _read_split(run: Run, arguments: Namespace) -> Dataset:
-    return _read(run, arguments, **({"groups": None} if arguments.split == "all" else {}))
+    return outputs.read_data(run, arguments, **({"groups": None} if arguments.split == "all" else {}))
 
 
 def _refuse_unused(arguments: Namespace, names: Iterable[str], reason: str) -> None:
@@ -150,7 +173,7 @@ def _refuse_unused(arguments: Namespace, names: Iterable[str], reason: str) -> N
 def decode(arguments: Namespace) -> None:
     run = api.load(arguments.run)
     outputs.require_output(arguments.out, (".npy",), *outputs.inputs_of(arguments, run))
-    z = outputs.read_latents(arguments.latents, len(run.names))
+    z = outputs.read_latents(arguments.latents, _raw_names(run) if arguments.raw else run.names)
     with reading(arguments.latents):
         items = run.decode(z, raw=arguments.raw)
     write_array(arguments.out, items)
@@ -173,7 +196,7 @@ def _check(run: Run, data: Dataset, arguments: Namespace) -> Check:
 
 def check(arguments: Namespace) -> None:
     run = api.load(arguments.run)
-    result = _check(run, _read(run, arguments), arguments)
+    result = _check(run, outputs.read_data(run, arguments), arguments)
     print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)
 
 
@@ -185,7 +208,7 @@ def report(arguments: Namespace) -> None:
     is_asked = compares or given(arguments, ["data", *data_fields()])
     if is_asked or run.last_check is None or run.last_check.summary is None:
         try:
-            data = _read(run, arguments)
+            data = outputs.read_data(run, arguments)
         except UserError as error:
             if is_asked:
                 raise
@@ -202,7 +225,8 @@ def compare(arguments: Namespace) -> None:
     if arguments.scored_on:
         fitted = data.preprocessing()
         scored = conform(
-            load_data(arguments.scored_on, replace(data.options, groups=None, metadata=None), fitted), fitted
+            load_data(arguments.scored_on, replace(data.options, groups=None, metadata=None, exclude=None), fitted),
+            fitted,
         )
     comparison = Comparison(data, arguments.out, settings.pop("minutes"), settings, scored)
     entrants = {name: comparison.entrant(name) for name in map(str.strip, arguments.models.split(","))}

@@ -1,8 +1,7 @@
 """The files that commands write, and read back."""
 
-import csv
-import io
 import itertools
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,16 +11,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from ivae_da.cli.parser import given
 from ivae_da.data import Dataset
-from ivae_da.data.loading import reading
+from ivae_da.data.metadata import typed
 from ivae_da.data.readers import images, pictures
+from ivae_da.data.readers.columns import NAME_COLUMNS
 from ivae_da.data.readers.numpy_files import load_npy
-from ivae_da.data.readers.table import read_table
-from ivae_da.errors import UserError
+from ivae_da.data.readers.table import TextFile, read_table, read_words
+from ivae_da.errors import UserError, reading
 from ivae_da.figures import canvas, examples
 from ivae_da.run import Run
-from ivae_da.settings.data import DataOptions
-from ivae_da.system.files import atomic_write, write_array
+from ivae_da.runs.names import OTHER_COLUMNS
+from ivae_da.settings.choices import data_fields
+from ivae_da.settings.data import SIDE_FILES, DataOptions
+from ivae_da.system.files import write_array
 
 PICTURES = tuple(f".{kind}" for kind in canvas.FORMATS)
 RUNS = Path("runs")
@@ -29,8 +32,8 @@ RUNS = Path("runs")
 
 def inputs_of(arguments: Namespace, run: Run | None = None) -> list[Any]:
     """Every file or folder that the command, or the run, reads its data from."""
-    stored = [run.settings[name] for name in ("data", "groups")] if run else []
-    return [*stored, *(getattr(arguments, name, None) for name in ("data", "groups", "image", "latents", "a", "b"))]
+    stored = [run.settings[name] for name in ("data", *SIDE_FILES)] if run else []
+    return [*stored, *(getattr(arguments, name, None) for name in ("data", *SIDE_FILES, "image", "latents", "a", "b"))]
 
 
 def require_output(path: Path, suffixes: tuple[str, ...], *inputs: str | Path | None) -> None:
@@ -78,31 +81,23 @@ def write_items(path: Path, rows: np.ndarray, names: list[str], title: str) -> N
         canvas.save(examples.rows_figure(list(torch.from_numpy(rows)), names, title), path)
 
 
-def as_text(cell: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
-
-
-def write_latents_csv(path: Path, z: np.ndarray, names: list[str], data: Dataset, rows: list[int]) -> None:
-    with atomic_write(path) as file:
-        # The byte order mark makes Excel read names that are not ASCII correctly; plain files go without.
-        is_ascii = all(name.isascii() for name in [*(data.file_names or []), *data.classes, *names])
-        text = io.TextIOWrapper(file, "utf-8" if is_ascii else "utf-8-sig", "replace", newline="")
-        writer = csv.writer(text)
-        labels = data.label_names(torch.tensor(rows))
-        leading = ["file" if data.file_names else "index", *(["label"] if labels else [])]
-        writer.writerow(leading + list(map(as_text, names)))
-        for place, (row, values) in enumerate(zip(rows, z)):
-            label = [as_text(labels[place])] if labels else []
-            writer.writerow([as_text(data.file_names[row]) if data.file_names else row, *label, *map(str, values)])
-        text.detach()
-
-
-def read_latents(path: Path, count: int) -> np.ndarray:
+def read_latents(path: Path, names: list[str]) -> np.ndarray:
     """Without the further columns that `encode` may have added to a CSV file."""
     with reading(path):
-        if path.suffix.lower() == ".csv":
-            table = read_table(path, DataOptions())
-            are_added = all(name.startswith("sd_") or name == "log_likelihood" for name in table.names[count:])
-            return table.numbers[:, :count] if are_added else table.numbers
-        return load_npy(path)
+        if path.suffix.lower() != ".csv":
+            return load_npy(path)
+        header = [name.removeprefix("'") for name in TextFile(path, NAME_COLUMNS).names]
+        if set(names) <= set(header):
+            columns = dict(zip(header, read_words(path).values()))
+            return np.column_stack([typed(columns[name]) for name in names])
+        table, count = read_table(path, DataOptions()), len(names)
+        are_added = all(name.startswith("sd_") or name in OTHER_COLUMNS for name in table.names[count:])
+        return table.numbers[:, :count] if are_added else table.numbers
+
+
+def read_data(run: Run, arguments: Namespace, **unless_given: Any) -> Dataset:
+    """Of a table that is new to the run, say which columns were taken."""
+    data = run.read(arguments.data, **(unless_given | given(arguments, data_fields())))
+    if arguments.data and data.columns:
+        print(data.describe(), file=sys.stderr)
+    return data

@@ -1,7 +1,7 @@
 """The commands' flags. Training and data flags come from the fields of the records in `settings`."""
 
 import argparse
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, Field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,12 +9,14 @@ from typing import Any, NoReturn
 from ivae_da.settings import DEFAULT_DATA, RIDGE
 from ivae_da.settings.choices import data_fields, model_fields
 from ivae_da.settings.fields import setting_type
+from ivae_da.version import VERSION
 
 DATA = "a name (emnist-digits and the other splits, mnist, fashion-mnist, dsprites, sample) or a file or folder"
 POLICY = "paper, affine, none, or terms as in rotate=-20:20,translate=0.15 (default: paper)"
 COMPARED = "equivariant,vae,beta-vae,beta-tcvae,pca"
 SHARED = ("latents", "policy", "axes", "device")
 SPLITS = ("all", "train", "test")
+FORMATS = ("png", "pdf", "svg")
 
 
 class Parser(argparse.ArgumentParser):
@@ -65,6 +67,7 @@ def _add_settings(parser: argparse.ArgumentParser, specs: Mapping[str, Field], t
 
 def build_parser() -> Parser:
     parser = Parser(prog="ivae-da", description="Interpretable, reproducible latent factors from unlabelled images.")
+    parser.add_argument("--version", action="version", version=f"ivae-da {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, about: str, run: bool = False, data: str | None = None) -> Parser:
@@ -91,7 +94,12 @@ def build_parser() -> Parser:
     )
     traverse.add_argument("--rows", type=row_choice, help="how many, or names with a comma (default: a page of them)")
     traverse.add_argument("--image", help="start from your own image, or a folder of a few")
-    traverse.add_argument("--format", choices=("png", "pdf", "gif"), default="png", help="default: png")
+    traverse.add_argument("--format", choices=(*FORMATS, "gif"), default="png", help="default: png")
+    traverse.add_argument("--magnify", type=float, help="lengthen the steps of shape latents (default: 1; --paper: 2)")
+    traverse.add_argument(
+        "--real", action="store_true", help="make sharp pictures from real images, aligned and averaged"
+    )
+    traverse.add_argument("--paper", action="store_true", help="lay out Figs. 4 to 10 as the paper does")
     traverse.add_argument("--out", type=Path, help="a folder (default: RUN/figures, or RUN/figures/chosen)")
 
     examples = command("examples", "draw real items along each latent, and the worst explained", True, "the run's own")
@@ -110,6 +118,8 @@ def build_parser() -> Parser:
     encode.add_argument(
         "--log-likelihood", action="store_true", help="add a last column: the ELBO, or a flow's exact one"
     )
+
+    encode.add_argument("--kinds", action="store_true", help="add each item's kind and its confidence")
 
     reconstruct = command("reconstruct", "draw items again from their latents", run=True, data="the run's own")
     reconstruct.add_argument("--out", type=Path, required=True, help="a .npy file, or a picture of the first items")
@@ -188,4 +198,49 @@ def build_parser() -> Parser:
         sub.add_argument("--seed", type=int, default=0, help="seed of the views (default: 0)")
     for sub in (check, regress):
         sub.add_argument("--json", action="store_true", help="print JSON in place of text")
+    _add_studies(command)
+    examples.add_argument("--format", choices=FORMATS, default="png", help="default: png")
     return parser
+
+
+def kind_name(text: str) -> tuple[int, str]:
+    number, name = text.split("=", 1)
+    return int(number), name
+
+
+def _add_studies(command: Callable[..., Parser]) -> None:
+    own = "the run's own"
+    kinds = command("kinds", "find the kinds of item, without labels", True, f"{own}; other data is only assigned")
+    kinds.add_argument("--count", type=positive, help="how many (default: those stored, or as many as the data shows)")
+    kinds.add_argument("--name", nargs="+", action="extend", type=kind_name, metavar="K=NAME", help="as in 0=round")
+    kinds.add_argument("--out", type=Path, help="a folder (default: RUN/kinds)")
+
+    contrast = command("contrast", "test what differs between groups, or along a dose", True, own)
+    contrast.add_argument("--by", required=True, metavar="COLUMN", help="of the metadata, or label")
+    contrast.add_argument("--unit", metavar="COLUMN", help="what was treated independently, such as a well")
+    contrast.add_argument("--batch", metavar="COLUMN", help="such as a plate; groups are compared only within one")
+    contrast.add_argument("--reference", metavar="GROUP", help="default: one called control, or else the first")
+    contrast.add_argument("--dose", action=argparse.BooleanOptionalAction, help="default: for 3 or more numbers")
+    contrast.add_argument("--out", type=Path, required=True, help="a folder")
+
+    outliers = command("outliers", "rank the bad items, and find near copies", True, own)
+    outliers.add_argument("--out", type=Path, required=True, help="a .csv file; a picture of that name shows the worst")
+
+    places = command("map", "draw a map of the items", True, own)
+    places.add_argument("--colour", "--color", metavar="COLUMN", help="a column, label, kind, or a latent's name")
+    places.add_argument("--out", type=Path, required=True, help="a picture, or coordinates as .csv or .npy")
+
+    for sub in (kinds, contrast, outliers, places):
+        size = f"whether size counts (default: {'no' if sub is kinds else 'yes'})"
+        sub.add_argument("--size", action=argparse.BooleanOptionalAction, help=size)
+        sub.add_argument(
+            "--pose", action=argparse.BooleanOptionalAction, help="whether position and angle count (default: no)"
+        )
+
+    command("methods", "write a paragraph of methods, with references", True).add_argument(
+        "--out", type=Path, help="a .txt file"
+    )
+    figures = command("figures", "save the run's figures for a paper, with their numbers as CSV", True)
+    figures.add_argument("--out", type=Path, help="a folder (default: RUN/figures)")
+    for sub in (kinds, contrast, outliers, figures):
+        sub.add_argument("--format", choices=FORMATS, default="png", help="of the pictures (default: png)")

@@ -1,9 +1,11 @@
 """Data as the rest of the package sees it."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -53,6 +55,7 @@ class Dataset:
     options: DataOptions = field(default_factory=DataOptions)
     pixel_ranges: dict[str, Range] = field(default_factory=dict)
     background: str | None = None
+    kept: Tensor | None = None  # all the rows that are not excluded, if any are
     left_out: int = 0  # of the held-out rows, because a run was trained on them
 
     def __len__(self) -> int:
@@ -86,6 +89,24 @@ class Dataset:
         """The same, but those on the disk stay there."""
         return self.x.subset(rows) if isinstance(self.x, StoredItems) else self.take(rows)
 
+    def of_split(self, split: str = "all") -> Items:
+        return self.x if split == "all" and self.kept is None else self.subset(self.rows(split))
+
+    def item_name(self, row: int) -> str:
+        return self.file_names[row] if self.file_names else f"row {row}"
+
+    def table(self, rows: Tensor, values: Mapping[str, Any], metadata: bool = True) -> dict[str, Any]:
+        """The columns of a CSV file: the items' names and labels, these values, and then the metadata."""
+        places, labels = rows.tolist(), self.label_names(rows)
+        columns: dict[str, Any] = (
+            {"file": [self.file_names[row] for row in places]} if self.file_names else {"index": places}
+        )
+        columns |= ({"label": labels} if labels else {}) | dict(values)
+        for name, cells in self.metadata.items() if metadata else []:
+            if name != "label" or cells[places].tolist() != labels:
+                columns[f"metadata_{name}" if name in columns else name] = cells[places].tolist()
+        return columns
+
     def only(self, rows: Tensor) -> "Dataset":
         """These items alone, as data that has been read already."""
         return Dataset(self.take(rows), torch.arange(len(rows)), torch.arange(0), origin=self.origin)
@@ -114,7 +135,9 @@ class Dataset:
 
     def rows(self, split: str = "all") -> Tensor:
         require_choice("split", split, ("all", "train", "test"))
-        return torch.arange(len(self)) if split == "all" else getattr(self, split)
+        if split != "all":
+            return getattr(self, split)
+        return torch.arange(len(self)) if self.kept is None else self.kept
 
     def pick(self, split: str, count: int) -> Tensor:
         """At most `count` row numbers of a split, shuffled the same way every time."""
@@ -185,7 +208,7 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(tuple(self.x.shape)).encode())
-        for tensor in (self._in_memory, self.y, self.a, self.test):
+        for tensor in (self._in_memory, self.y, self.a, self.test, self.kept):
             if tensor is not None:
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()

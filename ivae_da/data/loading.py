@@ -1,14 +1,8 @@
 """Choose the reader for a source, and turn its records into a `Dataset`."""
 
-import csv
 import os
 import re
-import tokenize
-import warnings
-import zipfile
-import zlib
-from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -22,20 +16,22 @@ from torch import Tensor
 from ivae_da.data import labels, pixels, readers, splits
 from ivae_da.data.conversion import convert
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.metadata import column_named, join, read_columns
+from ivae_da.data.groups import find_groups
+from ivae_da.data.metadata import column_named, matched_names, read_metadata
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.data.readers import arrays, named
 from ivae_da.data.readers.columns import listed
-from ivae_da.data.readers.numpy_files import load_npy
 from ivae_da.data.records import Records, RunOptions
-from ivae_da.errors import UserError
+from ivae_da.data.restricting import masked, without_listed
+from ivae_da.errors import UserError, reading
 from ivae_da.settings.data import DataOptions
-from ivae_da.system.files import readable, text_encoding
+from ivae_da.system.files import readable
 
 Pictures = Image.Image | Sequence[Any] | torch.utils.data.Dataset
 Source = str | os.PathLike[str] | np.ndarray | Tensor | Mapping[str, Any] | Pictures | Dataset  # or a DataFrame
 
 PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
+MASK_SUFFIX = re.compile(r"(?i)[_-](cp_)?(masks?|seg)(?=\.\w+$)")
 FOR_IMAGES = ("image_size", "pixel_range", "background", "transpose")
 NEEDS = {
     **dict.fromkeys(FOR_IMAGES, "images, or rows of as many values as an image has"),
@@ -45,19 +41,6 @@ NEEDS = {
     "columns": "a table with a header",
     "label_column": "a table, or --metadata (for an array's key, use --keys y=)",
 }
-
-
-@contextmanager
-def reading(origin: object) -> Iterator[None]:
-    """Turn every failure to read into one message that names the source."""
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{origin}: {error}") from error
-    except OSError as error:
-        raise UserError(f"{origin}: cannot be read ({error.strerror or error}); check the path") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error, tokenize.TokenError) as error:
-        raise UserError(f"{origin}: damaged or truncated ({error}); save or fetch it again") from error
 
 
 def load_data(
@@ -83,6 +66,10 @@ def load_data(
         _require_heeded(
             [name for name, value in vars(options).items() if value and (name in given or not fitted)], records, data
         )
+        if options.masks:
+            data = masked(data, _masks(records, data, options.masks, options))
+    if options.exclude:
+        data = without_listed(data, Path(options.exclude).expanduser())
     return replace(data, location=locate(source), options=options)
 
 
@@ -94,16 +81,46 @@ def _require_heeded(given: list[str], records: Records, data: Dataset) -> None:
             raise UserError(f"--{name.replace('_', '-')} does not apply: it needs {NEEDS[name]}; drop it")
 
 
+def _masks(records: Records, data: Dataset, where: str, options: DataOptions) -> Tensor:
+    """True inside, shaped (N, H, W). Whatever is not black is inside."""
+    if not data.is_images:
+        raise UserError("--masks does not apply: it needs images; drop it")
+    if records.masks is None and not Path(where).expanduser().exists():
+        raise UserError(f"--masks {where!r} is no key of this data, nor a folder; give this data's own masks")
+    alike = DataOptions(image_size=f"{data.shape[1]}x{data.shape[2]}", transpose=options.transpose, background="black")
+    masks = load_data(where if records.masks is None else records.masks > 0, alike)
+    rows: Sequence[int] = range(len(masks))
+    if masks.file_names and data.file_names:
+        found = matched_names(data.file_names, [MASK_SUFFIX.sub("", name) for name in masks.file_names])
+        if lost := [name for name in data.file_names if name not in found]:
+            raise UserError(f"{len(lost):,} items have no mask of their name in {where}: {listed(lost)}")
+        rows = [found[name] for name in data.file_names]
+    if len(rows) != len(data):
+        raise UserError(f"--masks {where!r} has {len(rows):,} masks for {len(data):,} items")
+    levels = masks.take(torch.tensor(rows)).amax(1)
+    return levels > levels.amax((1, 2), keepdim=True) / 2
+
+
+def with_tables(data: Dataset, metadata: str | None = None, exclude: str | None = None) -> Dataset:
+    """These two options can be applied to data that has been read already."""
+    if metadata:
+        data = replace(
+            data,
+            metadata=data.metadata | read_metadata(metadata, data.file_names, len(data)),
+            options=replace(data.options, metadata=metadata),
+        )
+    return (
+        replace(without_listed(data, Path(exclude)), options=replace(data.options, exclude=exclude))
+        if exclude
+        else data
+    )
+
+
 def _add_metadata(records: Records, options: DataOptions) -> None:
     if options.metadata:
-        with reading(options.metadata):
-            columns, mismatches = join(
-                read_columns(Path(options.metadata).expanduser()), records.file_names, len(records.x)
-            )
+        columns = read_metadata(options.metadata, records.file_names, len(records.x))
         records.metadata |= columns
         records.notes.append(f"metadata: {listed(list(columns))}")
-        if str(mismatches):
-            warnings.warn(f"{options.metadata}: {mismatches}", stacklevel=2)
     if options.label_column and (cells := column_named(records.metadata, options.label_column)) is not None:
         records.y, records.labels_are_names, records.label_names = (
             cells,
@@ -115,41 +132,6 @@ def _add_metadata(records: Records, options: DataOptions) -> None:
         raise UserError(
             f"--label-column {options.label_column!r} is not among the columns {listed(list(records.metadata))}"
         )
-
-
-def _groups(records: Records, groups: str) -> np.ndarray:
-    """`groups` is an array's key, a column, a file, or a pattern for file names."""
-    if records.groups is not None:
-        return records.groups
-    if (cells := column_named(records.metadata, groups)) is not None:
-        return cells
-    if Path(groups).is_file():
-        return _groups_in_file(Path(groups), records)
-    if records.file_names is None or "(" not in groups:
-        raise UserError(f"--groups {groups!r} is no array, column or file, nor a (pattern) for file names")
-    try:
-        matches = [re.search(groups, name) for name in records.file_names]
-    except re.error as error:
-        raise UserError(f"--groups {groups!r} is not a valid pattern ({error})") from error
-    if None in matches:
-        raise UserError(f"--groups {groups!r} does not match {records.file_names[matches.index(None)]}")
-    return np.array([match.group(match.lastindex or 0) for match in matches if match])
-
-
-def _groups_in_file(path: Path, records: Records) -> np.ndarray:
-    """An entry for each item, or a table of file names and groups."""
-    if path.suffix == ".npy":
-        return load_npy(path)
-    lines = [line.strip() for line in path.read_text(text_encoding(path)).splitlines() if line.strip()]
-    if not all(re.search(r"[,;\t]", line) for line in lines):
-        return np.array(lines[1:] if len(lines) == len(records.x) + 1 else lines)
-    with reading(f"--groups {path}"):
-        columns, mismatches = join(read_columns(path), records.file_names, len(records.x))
-        if len(columns) != 1:
-            raise UserError("it has several columns; give it as --metadata, and one of them as --groups")
-        if mismatches.unmatched:
-            raise UserError(f"{mismatches}; give each item one row")
-    return next(iter(columns.values()))
 
 
 def locate(source: Source) -> str | None:
@@ -188,7 +170,7 @@ def _assemble(records: Records, options: DataOptions, fitted: Preprocessing | No
     count = len(x)
     groups = None
     if options.groups:
-        names, groups = np.unique(_column("groups", _groups(records, options.groups), count), return_inverse=True)
+        names, groups = np.unique(_column("groups", find_groups(records, options.groups), count), return_inverse=True)
         if len(names) < 2:
             raise UserError(f"--groups {options.groups!r} gives one group; holding some out takes two or more")
         records.notes.append(f"{len(names)} groups, each wholly trained on or wholly held out")

@@ -1,5 +1,6 @@
 """Tables about the items, joined to them by file name or else by row."""
 
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -13,7 +14,7 @@ from ivae_da.data.readers.columns import NAME_COLUMNS, listed
 from ivae_da.data.readers.frames import as_words
 from ivae_da.data.readers.pictures import SUFFIXES
 from ivae_da.data.readers.table import holds_numbers, read_words, to_number
-from ivae_da.errors import UserError
+from ivae_da.errors import UserError, reading
 
 Columns = dict[str, np.ndarray]  # as text, with "" where a value is missing
 ROW_NUMBERS = ("id", "index")  # these may count the rows of the table and nothing else
@@ -40,6 +41,14 @@ def read_columns(path: Path) -> Columns:
         return read_words(path)
     frame = library("pyarrow.parquet", "parquet").read_pandas(path).to_pandas()
     return {str(name): as_words(each) for name, each in frame.reset_index(drop=frame.index.name is None).items()}
+
+
+def read_metadata(path: str, file_names: list[str] | None, count: int) -> Columns:
+    with reading(path):
+        columns, mismatches = join(read_columns(Path(path).expanduser()), file_names, count)
+    if str(mismatches):
+        warnings.warn(f"{path}: {mismatches}", stacklevel=3)
+    return columns
 
 
 def join(table: Columns, file_names: list[str] | None, count: int) -> tuple[Columns, Mismatches]:
@@ -85,12 +94,12 @@ def _best_match(file_names: list[str], table: Columns, keys: list[str]) -> tuple
     ]
     key, best = "", dict[str, int]()
     for name, listing in listings:
-        if len(best) < len(file_names) and len(found := _matched(file_names, listing)) > len(best):
+        if len(best) < len(file_names) and len(found := matched_names(file_names, listing)) > len(best):
             key, best = name, found
     return key, np.array([best.get(name, UNMATCHED) for name in file_names])
 
 
-def _matched(file_names: list[str], listing: list[str]) -> dict[str, int]:
+def matched_names(file_names: list[str], listing: list[str]) -> dict[str, int]:
     """By the longest ending of the path that just one item and just one row have."""
     ours, theirs = ([_endings(name) for name in names] for names in (file_names, listing))
     items, counts = (Counter(ending for endings in side for ending in endings) for side in (ours, theirs))

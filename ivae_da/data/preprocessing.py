@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ivae_da.data import pixels
 from ivae_da.data.pixels import Range
@@ -115,3 +116,9 @@ def _on_another_scale(array: np.ndarray, stored: Range) -> bool:
 
 def _warn(problem: str) -> None:
     warnings.warn(f"{problem}; --pixel-range chooses black and white", stacklevel=3)
+
+
+def ink_of(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """How far each part of each image lies from the level of its corners, on a coarser grid (B, H, W)."""
+    corners = images[..., :: images.shape[2] - 1, :: images.shape[3] - 1].mean((2, 3), keepdim=True)
+    return functional.interpolate((images - corners).abs().mean(1, keepdim=True), size, mode="bilinear")[:, 0]

@@ -36,6 +36,7 @@ class Records:
     z: np.ndarray | None = None
     z_names: list[str] | None = None
     groups: np.ndarray | None = None
+    masks: np.ndarray | None = None
     file_names: list[str] | None = None
     columns: list[str] | None = None
     label_names: dict[int, str] | None = None

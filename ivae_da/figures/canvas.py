@@ -1,10 +1,14 @@
 """What all figures share: tiles, mosaics and saving."""
 
 import io
+import math
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -12,7 +16,7 @@ from PIL import Image
 
 from ivae_da.errors import require_choice
 from ivae_da.figures.text import MAX_LABEL, fonts_for, label_width, plain
-from ivae_da.system.files import write_bytes
+from ivae_da.system.files import write_bytes, write_csv
 
 DPI = 150
 TILE, MARGIN = 0.7, 0.2  # inches
@@ -76,13 +80,20 @@ def show_mosaic(axes: Axes, picture: np.ndarray, row_names: list[str], column_na
 
 
 def set_title(axes: Axes, title: str, fontsize: float, most: int = 80) -> None:
-    text = plain(title, most)
-    axes.set_title(text, y=1, fontsize=fontsize, fontfamily=fonts_for(text))
+    """A title of over `most` characters takes two smaller lines."""
+    title = " ".join(title.split())
+    lines = [title] if len(title) <= most else textwrap.wrap(title, int(1.4 * most), max_lines=2, placeholder="...")
+    text = "\n".join(plain(line, 2 * most) for line in lines)
+    axes.set_title(
+        text, y=1, pad=4, fontsize=fontsize if len(title) <= most else 0.72 * fontsize, fontfamily=fonts_for(text)
+    )
 
 
-def tile_figure(tiles: np.ndarray, row_names: list[str], title: str, column_names: list[str] | None = None) -> Figure:
+def tile_figure(
+    tiles: np.ndarray, row_names: list[str], title: str, column_names: list[str] | None = None, tile: float = TILE
+) -> Figure:
     rows, columns, _, height, width = tiles.shape
-    side = TILE * min(max(1, width / height), 4) ** 0.8
+    side = tile * min(max(1, width / height), 4) ** 0.8
     left, wide, tall = MARGIN + label_width(row_names), side * columns, side * rows * min(height / width, 3)
     size = (max(4.5, left + wide + MARGIN), tall + 4 * MARGIN)
     figure = Figure(figsize=size)
@@ -96,7 +107,8 @@ def tile_figure(tiles: np.ndarray, row_names: list[str], title: str, column_name
 def render(figure: Figure, kind: str = "png") -> bytes:
     """A figure without a layout engine has been laid out by hand, and is drawn only once."""
     buffer, bounds = io.BytesIO(), "tight" if figure.get_layout_engine() else None
-    figure.savefig(buffer, format=kind, dpi=DPI, bbox_inches=bounds, pad_inches=0.08)
+    with rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):  # journals want real text, and no Type 3 fonts
+        figure.savefig(buffer, format=kind, dpi=DPI, bbox_inches=bounds, pad_inches=0.08)
     return buffer.getvalue()
 
 
@@ -146,3 +158,21 @@ def save(figure: Figure, path: Path) -> Path:
     require_choice("picture format", kind, FORMATS)
     write_bytes(path, render(figure, kind))
     return path
+
+
+def chart_numbers(figure: Figure) -> dict[str, list[Any]]:
+    """The columns of a table with every point of a chart's labelled curves, and every cell of its matrices."""
+    rows: list[tuple[Any, ...]] = []
+    for axes in figure.axes:
+        title = " ".join(axes.get_title().split())
+        for line in (line for line in axes.lines if not str(line.get_label()).startswith("_")):
+            rows += [(title, str(line.get_label()), x, y, math.nan) for x, y in np.asarray(line.get_xydata())]
+        for matrix in (np.asarray(image.get_array()) for image in axes.images if image.get_array().ndim == 2):  # type: ignore[union-attr]
+            rows += [(title, "matrix", x + 1, y + 1, value) for (y, x), value in np.ndenumerate(matrix)]
+    return dict(zip(("panel", "series", "x", "y", "value"), map(list, zip(*rows))))
+
+
+def save_chart(figure: Figure, path: Path) -> list[Path]:
+    """The picture, and its numbers beside it."""
+    numbers = chart_numbers(figure)
+    return [save(figure, path), *([write_csv(path.with_suffix(".csv"), numbers)] if numbers else [])]

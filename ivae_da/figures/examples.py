@@ -44,7 +44,7 @@ def reconstructions_figure(items: Tensor, rebuilt: Tensor, kind: str = "held out
 
 
 def along_figure(rows: list[Tensor], titles: list[str]) -> Figure:
-    names = [title.removeprefix("Latent ").partition(" (r = ")[0] for title in titles]
+    names = [title.removeprefix("Latent ").partition(" (r = ")[0].partition(" (explains ")[0] for title in titles]
     return rows_figure(rows, names, "Real items along each latent, by percentile", list(map(str, PERCENTILES)))
 
 

@@ -15,7 +15,11 @@ MAX_PANELS = 12
 
 
 def spectrum_figure(
-    trained: np.ndarray, initial: np.ndarray, threshold: np.ndarray, pinned: Mapping[str, int]
+    trained: np.ndarray,
+    initial: np.ndarray,
+    threshold: np.ndarray,
+    pinned: Mapping[str, int],
+    roles: Sequence[str] = (),
 ) -> Figure:
     """Each latent's standard deviation, after and before training, and the one above which it is informative."""
     figure = Figure(figsize=(5.6, 3.7))
@@ -23,7 +27,9 @@ def spectrum_figure(
     axes, count = figure.subplots(), int((trained > threshold).sum())
     places, least = np.arange(1, len(trained) + 1), 1e-4 * max(trained.max(), 1e-8)
     axes.plot(places, initial.clip(least), "--", color="grey", label="at initialisation")
-    axes.plot(places, trained.clip(least), ".-", markersize=4, label="trained")
+    axes.plot(places, trained.clip(least), "o-", markersize=3.5, markerfacecolor="white", linewidth=1, label="trained")
+    above = trained > threshold
+    axes.plot(places[above], trained[above], "o", color="C0", markersize=3.5, label=f"{count} informative latents")
     axes.plot(places, threshold, ":", color="black", label="twice the noise floor")
     for name, place in pinned.items():
         axes.annotate(
@@ -36,10 +42,12 @@ def spectrum_figure(
             va="top",
             fontsize=8,
         )
-    axes.axvline(count + 0.5, color="tab:red", linewidth=1, label=f"{count} informative latents")
+    for role in dict.fromkeys(roles) if "shape" in roles else ():
+        axes.axvline(roles.index(role) + 0.5, color="0.85", linewidth=1, zorder=0)
+        axes.text(roles.index(role) + 1, 0.02, role, transform=axes.get_xaxis_transform(), fontsize=8, color="0.3")
     axes.set(
         yscale="log",
-        xlabel="latent, by significance",
+        xlabel="latent",
         ylabel="standard deviation",
         title="Spectrum of the latents",
     )
@@ -67,6 +75,32 @@ def draw_curves(axes: Axes, steps: np.ndarray, curves: Sequence[tuple[str, np.nd
     axes.grid(alpha=0.3)
 
 
+def draw_displacement(axes: Axes, field: np.ndarray, picture: np.ndarray, reach: float) -> None:
+    """Arrows over the mean picture (C, H, W), to scale. They are drawn only where there is something to move."""
+    grey = picture.mean(0)
+    ink = np.abs(grey - np.median(grey[[0, -1]]))
+    height, width = grey.shape
+    y, x = np.meshgrid(
+        np.linspace(0, height - 1, field.shape[1]), np.linspace(0, width - 1, field.shape[2]), indexing="ij"
+    )
+    shown = ink[y.round().astype(int), x.round().astype(int)] > 0.12 * ink.max()
+    axes.imshow(ink, cmap="Greys", vmax=3 * ink.max() + 1e-9)
+    axes.quiver(
+        x[shown],
+        y[shown],
+        width * field[0][shown],
+        height * field[1][shown],
+        color="tab:red",
+        angles="xy",
+        scale_units="xy",
+        scale=1,
+        width=0.011,
+        minlength=0.5,
+    )
+    axes.set(xticks=[], yticks=[])
+    axes.set_xlabel(f"motion to {reach:+g}", fontsize=8)
+
+
 def columns_figure(items: Tensor, rebuilt: Tensor, names: list[str]) -> Figure:
     """The reconstructions of vectors: a panel for each of the first columns."""
     count = min(len(names), MAX_PANELS)
@@ -74,7 +108,7 @@ def columns_figure(items: Tensor, rebuilt: Tensor, names: list[str]) -> Figure:
     figure = Figure(figsize=(max(4.5, 2.1 * wide), 2 * tall + 0.6), layout="constrained")
     for column, name in enumerate(names[:count]):
         axes = figure.add_subplot(tall, wide, column + 1)
-        axes.plot(items[:, column], rebuilt[:, column], ".", markersize=3)
+        axes.plot(items[:, column], rebuilt[:, column], ".", markersize=3, label="items")
         axes.axline((float(items[0, column]),) * 2, slope=1, color="grey", linewidth=0.8)  # type: ignore[arg-type]
         axes.tick_params(labelsize=7)
         set_title(axes, name, fontsize=9, most=MAX_LABEL)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,16 +16,18 @@ from torch import Tensor
 from ivae_da.errors import require_choice
 from ivae_da.figures import canvas
 from ivae_da.figures.animation import animation
-from ivae_da.figures.plots import draw_curves
+from ivae_da.figures.plots import draw_curves, draw_displacement
 from ivae_da.figures.text import label_width, save_key
 from ivae_da.system.files import write_bytes
 
 STEPS = 9
 REACH = 2.0
 PER_SHEET = 4
-PANEL, RIGHT, ABOVE, BELOW = 4.0, 0.15, 0.36, 0.52  # a panel's width and margins, in inches
+PANEL, RIGHT, ABOVE, BELOW = 4.0, 0.15, 0.36, 0.6  # a panel's width and margins, in inches
 PAGE = 10.6  # inches high
 CURVES, LEGEND = 8, 1.6
+ARROWS = 1.25  # inches, for the picture of a displacement
+PAPER_FIGURES = {5: range(2), **{6 + i: range(2 + 4 * i, 6 + 4 * i) for i in range(4)}, 10: range(18, 20)}
 MAX_TITLE = 48
 FAINTEST = 0.05  # a smaller difference is not scaled up to full brightness
 
@@ -39,6 +42,9 @@ class Traversal:
         columns: For vectors, each column's name and standard deviation.
         rows_chosen: Whether the user chose the rows, so that sheets show them all.
         rows_left_out: How many more the whole traversal has.
+        displacements: For each latent of shape, how far its last step moves a lattice (2, H, W), in shares of the sides.
+        magnified: By how much the steps of those latents are lengthened.
+        is_real: Whether the pictures are means of real images.
     """
 
     items: np.ndarray
@@ -50,6 +56,9 @@ class Traversal:
     columns: list[tuple[str, float]] = field(default_factory=list)
     rows_chosen: bool = False
     rows_left_out: int = 0
+    displacements: dict[int, np.ndarray] = field(default_factory=dict)
+    magnified: float = 1.0
+    is_real: bool = False
 
     def __repr__(self) -> str:
         return "<Traversal: {} latents, {} rows, {} steps>".format(*self.items.shape)
@@ -118,6 +127,7 @@ class Traversal:
         height, width, _ = self.grid(positions[0]).shape
         across, wide = self._across, self._panel_width
         left, right, tall = RIGHT + label_width(self.row_names), RIGHT, wide * min(height / width, 8)
+        right += ARROWS if self.displacements else 0
         if self.columns:
             left, right, tall = 4 * RIGHT, LEGEND, 0.6 * PANEL
         columns, rows = min(across, len(positions)), math.ceil(len(positions) / across)
@@ -132,6 +142,15 @@ class Traversal:
                 draw_curves(axes, self.steps, self.column_changes(position))
             else:
                 canvas.show_mosaic(axes, self.grid(position), self.row_names, [*labels, "diff."])
+            if self.latents[position] in self.displacements:
+                side = min(ARROWS - RIGHT, tall)
+                inset = figure.add_axes((*((corner + (wide + RIGHT, tall - side)) / size), *(side / size)))
+                draw_displacement(
+                    inset,
+                    self.displacements[self.latents[position]],
+                    self.tiles(position)[:, len(self.steps) // 2].mean(0),
+                    self.reach,
+                )
             canvas.set_title(axes, self.titles[position], fontsize=11, most=MAX_TITLE)
             axes.set_xlabel(self._caption(position), fontsize=8)
         return figure
@@ -142,22 +161,26 @@ class Traversal:
     def _caption(self, position: int) -> str:
         if self.is_vectors:
             return "the latent, in standard deviations from its start"
-        rows = len(self.row_names)
-        return f"standard deviations from the start; diff. peaks at {self.difference(position).max():.2f}" + (
-            f"; {rows} of {rows + self.rows_left_out} rows" if self.rows_left_out else ""
-        )
+        rows, is_magnified = len(self.row_names), self.magnified != 1 and self.latents[position] in self.displacements
+        notes = [
+            *([f"magnified {self.magnified:g} times"] if is_magnified else []),
+            *(["means of real images"] if self.is_real else []),
+            *([f"{rows} of {rows + self.rows_left_out} rows"] if self.rows_left_out else []),
+        ]
+        caption = f"standard deviations from the start; diff. peaks at {self.difference(position).max():.2f}"
+        return "\n".join(filter(None, [caption, "; ".join(notes)]))
 
     def pictures(self) -> list[Image.Image]:
         """A labelled picture of each latent."""
         positions = range(len(self.latents))
-        if self.columns:
+        if self.columns or self.displacements:
             return [canvas.drawn(self.figure(range(position, position + 1))) for position in positions]
         panels = ((self.grid(position), self.titles[position], self._caption(position)) for position in positions)
         return canvas.with_each(self.figure(range(1)), panels, MAX_TITLE)
 
     def save(self, folder: str | Path, kind: str = "png") -> list[Path]:
-        """Write a file for each latent and sheets of four (`png`, `pdf`), or one animation (`gif`)."""
-        require_choice("format", kind, ("png", "pdf", "gif"))
+        """Write a file for each latent and sheets of four (`png`, `pdf`, `svg`), or one animation (`gif`)."""
+        require_choice("format", kind, ("png", "pdf", "svg", "gif"))
         folder, count, page = Path(folder), len(self.latents), self.on_one_page()
         if kind == "gif":
             write_bytes(
@@ -165,7 +188,7 @@ class Traversal:
             )
             return [folder / "traversals.gif"]
         sheets = [range(start, min(start + PER_SHEET, count)) for start in range(0, count, PER_SHEET)]
-        if kind == "pdf":
+        if kind != "png":
             figures = [*map(page.figure, sheets), *(self.figure(range(i, i + 1)) for i in range(count))]
             contents = [canvas.render(figure, kind) for figure in figures]
         else:
@@ -178,6 +201,34 @@ class Traversal:
         for path, content in zip(paths, contents):
             write_bytes(path, content)
         return paths + save_key(self.row_names, folder)
+
+    def save_as_paper(self, folder: Path, kind: str) -> list[Path]:
+        """The first 20 latents as the paper's Figs. 5 to 10: two, then four at a time, then two."""
+        paths = []
+        for number, places in PAPER_FIGURES.items():
+            if places := range(places.start, min(places.stop, len(self.latents))):
+                titles = [
+                    f"({chr(ord('a') + i - places.start)}) {title}" if i in places else title
+                    for i, title in enumerate(self.titles)
+                ]
+                paths.append(
+                    canvas.save(
+                        replace(self.on_one_page(), titles=titles).figure(places),
+                        folder / f"figure-{number:02d}.{kind}",
+                    )
+                )
+        return paths
+
+    def numbers(self) -> dict[str, list[Any]]:
+        """The columns of a table: for each picture, its mean absolute difference from the middle one of its row."""
+        changes = (
+            np.abs(self.items - self.items[:, :, len(self.steps) // 2, None]).reshape(*self.items.shape[:3], -1).mean(3)
+        )
+        rows = [
+            (self.latents[i] + 1, self.titles[i], self.row_names[row], self.steps[step], changes[i, row, step])
+            for i, row, step in np.ndindex(changes.shape)
+        ]
+        return dict(zip(("latent", "title", "row", "step", "change"), map(list, zip(*rows))))
 
 
 def evenly_spaced(count: int, wanted: int) -> list[int]:

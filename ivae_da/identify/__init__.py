@@ -1,10 +1,12 @@
 """Can these latents be trusted? The metrics here take arrays or functions from any model."""
 
 from ivae_da.identify.agreement import Agreement, LinearRelation, linear_relation, mcc
+from ivae_da.identify.clustering import accuracy
 from ivae_da.identify.disentanglement import DCI, dci, factor_vae_score, leakage, mig, rank_mcc, sap
 from ivae_da.identify.factors import FactorMatch, image_factors, match_factors
 from ivae_da.identify.geometry import principal_axes
 from ivae_da.identify.ranks import Rank, jacobian_rank, local_tangents, variability_rank
+from ivae_da.identify.readability import Readable, readable
 
 __all__ = [
     "DCI",
@@ -12,6 +14,8 @@ __all__ = [
     "FactorMatch",
     "LinearRelation",
     "Rank",
+    "Readable",
+    "accuracy",
     "dci",
     "factor_vae_score",
     "image_factors",
@@ -24,6 +28,7 @@ __all__ = [
     "mig",
     "principal_axes",
     "rank_mcc",
+    "readable",
     "sap",
     "variability_rank",
 ]

@@ -28,6 +28,7 @@ class Association:
     scores: np.ndarray
     items: int
     chance: float
+    is_category: bool = False
     latent: int | None = None
 
     @property
@@ -39,7 +40,7 @@ class Association:
         """The match, if it is both strong and beyond chance."""
         if self.latent is None or self.strength < STRONG or self.strength <= self.chance:
             return None
-        return FactorMatch(self.factor, self.latent, float(self.scores[self.latent]))
+        return FactorMatch(self.factor, self.latent, float(self.scores[self.latent]), self.is_category)
 
 
 def associate(
@@ -57,7 +58,9 @@ def associate(
         random = np.random.default_rng(0)
         orders = np.stack([known, *(random.permutation(known) for _ in range(shuffles))])
         scores = (_correlation_ratios if is_category else _correlations)(orders, standardised(z[present]))
-        found.append(Association(name, scores[0], len(known), float(abs(scores[1:]).max(initial=0)) + 1e-9))
+        found.append(
+            Association(name, scores[0], len(known), float(abs(scores[1:]).max(initial=0)) + 1e-9, is_category)
+        )
     for row, latent in zip(*linear_sum_assignment([-abs(each.scores) * _counts(each) for each in found])):
         found[row].latent = int(latent)
     return found

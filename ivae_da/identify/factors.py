@@ -20,11 +20,16 @@ STRONG = 0.5
 
 @dataclass
 class FactorMatch:
-    """`latent` counts from 0, and `correlation` keeps its sign."""
+    """`latent` counts from 0, and `correlation` keeps its sign. For categories it is the ratio, which has none."""
 
     factor: str
     latent: int
     correlation: float
+    is_category: bool = False
+
+    @property
+    def strength(self) -> str:
+        return f"explains {self.correlation**2:.0%}" if self.is_category else f"r = {self.correlation:+.2f}"
 
 
 def image_factors(images: ArrayLike) -> dict[str, np.ndarray]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from ivae_da.augment.pairs import Pairs
 from ivae_da.data import Dataset
 from ivae_da.identify.geometry import Geometry, measure_geometry
+from ivae_da.models.local import local_count, shape_axes
 from ivae_da.models.priors.conditional import RefittedPrior
 from ivae_da.models.representation import ROWS, Representation
 from ivae_da.settings.models import AXES, Settings
@@ -28,6 +29,14 @@ def fit_axes(representation: Representation, pairs: Pairs, settings: Settings) -
     resolve_name(AXES[settings.axes])(representation, pairs, settings)
     order.copy_(torch.arange(len(order)))
     order.copy_(representation.spectrum(pairs.data).argsort(descending=True, stable=True))
+    model = representation.model
+    if model.content < model.free:  # pose, then the local latents of shape, the others, and content
+        is_local = (order >= model.content) & (order < model.content + local_count(model))
+        order.copy_(
+            order[
+                (2 * (order < model.content) + (order < model.free).long() * 2 - is_local.long()).argsort(stable=True)
+            ]
+        )
 
 
 def fit_principal(representation: Representation, pairs: Pairs, settings: Settings) -> None:
@@ -46,6 +55,12 @@ def fit_common(representation: Representation, pairs: Pairs, settings: Settings)
     common = geometry.mean_jacobian @ geometry.mean_jacobian.T
     geometry = replace(geometry, metric=common.lerp(geometry.metric, VARYING_WEIGHT))
     set_axes(representation, geometry, geometry.principal())
+
+
+def fit_local(representation: Representation, pairs: Pairs, settings: Settings) -> None:
+    """Principal axes of the content, and axes of shape that each move one part of the picture."""
+    geometry = geometry_of(representation, pairs.data, settings)
+    set_axes(representation, geometry, geometry.principal(), local=True)
 
 
 def fit_raw(representation: Representation, pairs: Pairs, settings: Settings) -> None:
@@ -98,15 +113,18 @@ def geometry_of(representation: Representation, data: Dataset, settings: Setting
     rows = min(ROWS, max(FEWEST_ROWS, int(earned)))
     raw = representation.encode(data.take(data.pick("train", representation.row_budget(rows))), raw=True)
     model, scaling = representation.model, representation.scaling
-    return measure_geometry(raw, model.free, lambda z: scaling.standardised(model.draw(z)), settings.axes_blur)
+    return measure_geometry(raw, model.content, lambda z: scaling.standardised(model.draw(z)), settings.axes_blur)
 
 
-def set_axes(representation: Representation, geometry: Geometry, matrix: Tensor) -> None:
+def set_axes(representation: Representation, geometry: Geometry, matrix: Tensor, local: bool = False) -> None:
     """Deliver these axes, centred, with lengths and signs from the decoder. Pinned latents only get a length."""
-    model, axes, free = representation.model, representation.axes, representation.model.free
-    axes.centre[:free] = geometry.code.mean(0)
-    axes.matrix[:free, :free] = geometry.normalised(matrix)
+    model, axes = representation.model, representation.axes
+    content, free = model.content, model.free
+    axes.centre[:content] = geometry.code.mean(0)
+    axes.matrix[:content, :content] = geometry.normalised(matrix)
     if model.pinned:
         reverse = geometry.latents[:FEWEST_ROWS].flip(1)  # which puts them first
         pinned = measure_geometry(reverse, len(model.pinned), lambda z: model.decode(z.flip(1)), geometry.blur)
         axes.matrix[free:, free:] = torch.diag(pinned.metric.diagonal().flip(0).sqrt())
+    if content < free:
+        axes.matrix[content:free, content:free] = shape_axes(model, geometry.latents, geometry.blur, local)

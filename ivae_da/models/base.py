@@ -62,8 +62,8 @@ class Model(nn.Module):
 
     @property
     def content(self) -> int:
-        """How many latents, from the first, no warp stands for."""
-        return self.free
+        """How many latents, from the first, no warp stands for. Those of shape lie between them and the pinned ones."""
+        return self.free - (self.space.deformations if self.pinned else 0)
 
     def difference(self, end: Tensor, start: Tensor) -> Tensor:
         """Between raw latents. An angle takes the shorter way round."""

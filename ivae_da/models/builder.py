@@ -52,6 +52,8 @@ class Builder(ABC, Generic[S]):
         """Raise `UserError` if the settings cannot work on this data."""
         settings = self.settings
         self.policy.require_fits(self.shape)
+        if settings.kinds and settings.kinds > len(data.train) // 2:
+            raise UserError(f"--kinds {settings.kinds} is too many for {len(data.train):,} training items")
         if not self.is_images and settings.architecture != "dense":
             raise UserError(f"--architecture {settings.architecture} needs images")
         if not self.is_images and settings.axes_blur != AXES_BLUR:
@@ -70,6 +72,8 @@ class Builder(ABC, Generic[S]):
             raise UserError(f"--latents {self.settings.latents} is over the limit of {MAX_LATENTS}")
 
     def check_axes(self) -> None:
+        if self.settings.axes == "local":
+            raise UserError("--axes local is for --model shape; use principal or raw")
         if self.settings.axes == "likelihood":
             raise UserError(
                 "--axes likelihood needs a network prior whose scales depend on a condition; use principal or raw"

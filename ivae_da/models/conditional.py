@@ -34,7 +34,10 @@ class ConditionalBuilder(Builder[ConditionalSettings]):
             )
 
     def check_axes(self) -> None:
-        if self.settings.prior == "views" or self.condition == "none" or not FAMILIES[self.settings.family].has_scale:
+        has_scales = (
+            self.settings.prior != "views" and self.condition != "none" and FAMILIES[self.settings.family].has_scale
+        )
+        if self.settings.axes != "likelihood" or not has_scales:
             super().check_axes()
 
     @property

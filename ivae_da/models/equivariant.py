@@ -44,7 +44,8 @@ class EquivariantVAE(PyroModel):
     """
 
     prior: PosedPrior
-    is_on_line: Tensor  # for each pinned latent; an angle may lie on the circle instead
+    is_on_line: Tensor  # whether a coordinate has a Laplace prior, as an angle on the circle has not
+    centring: Tensor
     term_names: ClassVar = {"a": "reconstruction", "content": "divergence"}
 
     def __init__(
@@ -62,37 +63,48 @@ class EquivariantVAE(PyroModel):
         self.prior = PosedPrior(latents, self.space, encoder.forward)
         self.policy, self.shape, self.pull, self.pinned = policy, shape, pull, self.space.names
         self.latents = self.code = latents
-        self.noise_shape = (self.free,)
+        self._read: dict[str, Reading] = {}
+        self.noise_shape = (self.content,)
         on_line = [name != "rotate" or not self.space.is_circular for name in self.pinned]
-        self.register_buffer("is_on_line", torch.tensor(on_line), persistent=False)
+        self.register_buffer("is_on_line", torch.tensor([False] * self.space.deformations + on_line), persistent=False)
+        self.register_buffer(
+            "centring", CENTRING * torch.tensor([True] * self.space.deformations + on_line), persistent=False
+        )
 
     def model(self, batch: Batch) -> None:
         points, views = batch.views.shape[:2]
-        theta = self.space.of({name: values.flatten() for name, values in batch.parameters.items()}).view(
-            points, views, -1
-        )
-        clean = self.encoder(self._switched(batch))
+        parameters = {name: values.flatten(0, 1) for name, values in batch.parameters.items()}
+        theta = self.space.of(parameters).view(points, views, -1)
+        clean = self._read.pop("clean", None) or self.encoder(self._switched(batch))
         loc = (
             self.prior.location(clean, theta.view(len(clean.pose), -1, theta.shape[2]))
             .view(points, views, -1)
             .transpose(0, 1)
         )
-        scale, free = self.prior.scale, self.free
+        scale, count = self.prior.scale, self.content
         with view_plates(batch):
-            content = pyro.sample("content", Normal(loc[..., :free], scale[:free]).to_event(1))
+            content = pyro.sample("content", Normal(loc[..., :count], scale[:count]).to_event(1))
             with poutine.scale(scale=POSE_WEIGHT):
-                pose = pyro.sample("pose", Laplace(loc[..., free:], scale[free:]).mask(self.is_on_line).to_event(1))
+                pose = pyro.sample("pose", Laplace(loc[..., count:], scale[count:]).mask(self.is_on_line).to_event(1))
             if clean.directions is not None:
                 self._orient(clean, theta, pose)
-            pictures = self.space.apply_to(self.draw(torch.cat([content, pose], 2).flatten(0, 1)), pose.flatten(0, 1))
+            pictures = self.posed(
+                self.draw(torch.cat([content, pose], 2).flatten(0, 1)), pose, loc[..., count:], clean, batch
+            )
             pyro.sample("a", self.noise(pictures.view(views, points, -1)), obs=batch.views.transpose(0, 1).flatten(2))
         # Without this, the canonical pictures could all drift into some pose, and every p with them.
-        pyro.factor("centring", -CENTRING * points * views * (clean.pose.mean(0) * self.is_on_line).square().sum())
+        pyro.factor("centring", -points * views * (self.centring * clean.pose.mean(0).square()).sum())
+
+    def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Reading, batch: Batch) -> Tensor:
+        """The canonical pictures in the views' poses (K, B, P). A subclass adds its own terms of the loss here."""
+        return self.space.apply_to(pictures, pose.flatten(0, 1))
 
     def guide(self, batch: Batch) -> None:
-        seen = self.encoder(batch.views.flatten(0, 1))
+        views = batch.views.flatten(0, 1)
+        # One pass over the views and the clean images is much faster than two. The model takes its share from here.
+        seen, self._read["clean"] = self.encoder(torch.cat([views, self._switched(batch)])).split(len(views))
         outputs, pose = (each.unflatten(0, batch.views.shape[:2]).transpose(0, 1) for each in (seen.content, seen.pose))
-        posterior = posterior_from(outputs, self.free, batch.noise.transpose(0, 1))
+        posterior = posterior_from(outputs, self.content, batch.noise.transpose(0, 1))
         with view_plates(batch):
             pyro.sample("content", posterior)
             with poutine.scale(scale=POSE_WEIGHT):
@@ -110,7 +122,7 @@ class EquivariantVAE(PyroModel):
     def _orient(self, clean: Reading, theta: Tensor, pose: Tensor) -> None:
         """The angle's prior is the clean image's own logits, turned by theta. A symmetric shape keeps all its peaks."""
         assert clean.directions is not None
-        angle = self.pinned.index("rotate")
+        angle = self.pinned.index("rotate") - len(self.pinned)
         logits = clean.directions.unflatten(0, (len(theta), -1)).transpose(0, 1)
         pyro.factor("orientation", direction_log_prob(logits, (pose[..., angle] - theta[..., angle].T).detach()))
 
@@ -118,20 +130,20 @@ class EquivariantVAE(PyroModel):
         return self.encoder(items).latents
 
     def draw(self, z: Tensor) -> Tensor:
-        return self.decoder(z[:, : self.free]).reshape(-1, *self.shape)
+        return self.decoder(z[:, : self.content]).reshape(-1, *self.shape)
 
     def decode(self, z: Tensor) -> Tensor:
         # Training's bilinear warp matches the blur that the views have, and clean images do not.
-        return self.space.apply_to(self.draw(z), z[:, self.free :], "bilinear" if z.is_mps else "bicubic")
+        return self.space.apply_to(self.draw(z), z[:, self.content :], "bilinear" if z.is_mps else "bicubic")
 
     def decode_as_trained(self, z: Tensor) -> Tensor:
-        return self.space.apply_to(self.draw(z), z[:, self.free :])
+        return self.space.apply_to(self.draw(z), z[:, self.content :])
 
     def posterior(self, items: Tensor) -> Posterior:
         """The pose is read as a point. Its spread is how far it strays from its parameter, alike for all items."""
         reading = self.encoder(items)
-        strays = torch.where(self.is_on_line, self.prior.scale[self.free :], ANGLE_STRAY).expand(len(items), -1)
-        stds = torch.cat([posterior_from(reading.content, self.free).stddev, strays], 1)
+        strays = torch.where(self.centring > 0, self.prior.scale[self.content :], ANGLE_STRAY).expand(len(items), -1)
+        stds = torch.cat([posterior_from(reading.content, self.content).stddev, strays], 1)
         return Posterior(reading.latents, stds, stds.log().sum(1))
 
 
@@ -141,7 +153,7 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
     @classmethod
     def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
         if not data.is_images:
-            raise UserError("--model equivariant needs images; for vectors use --model vae")
+            raise UserError("a model with a pose needs images; for vectors use --model vae")
         low, high = Policy(chosen.get("policy", "affine")).reach("rotate")
         own = {"policy": "affine", "axes": "common", "axes_blur": 2 / 28, "pull": 0.15}
         return data_defaults(data, chosen, posed=True) | own | {"compass": high - low > MAX_PARTIAL_TURN}
@@ -150,12 +162,10 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
         super().check(data, own_views)
         space = self.space
         if own_views:
-            raise UserError(
-                "--model equivariant has to know what made each view, so it takes a policy and no views of your own"
-            )
+            raise UserError("this model has to know what made each view, so it takes a policy and no views of your own")
         if not space.names:
             raise UserError(
-                f"--model equivariant needs a policy with a continuous term, such as affine, not {self.policy.text}"
+                f"--model {self.settings.model} needs a policy with a continuous term, such as affine, not {self.policy.text}"
             )
         if self.network_latents < 1:
             raise UserError(
@@ -181,15 +191,19 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
         return Pose(self.policy, self.shape, self.settings.compass)
 
     @property
+    def pose_width(self) -> int:
+        return max(1, self.settings.width // 2)
+
+    @property
     def network_latents(self) -> int:
-        return self.settings.latents - len(self.space.names)
+        return self.settings.latents - len(self.space.names) - self.space.deformations
 
     def model(self, data: Dataset | None) -> EquivariantVAE:
         settings, space = self.settings, self.space
         content, decoder, noise = autoencoder(self, self.networks(data))
         standardise = Standardise(None if data is None else data.items(data.pick("train", 256)), self.shape[0])
         pose = Network(
-            pose_network(standardise, self.shape, max(1, settings.width // 2), len(space.names)), settings.amp
+            pose_network(standardise, self.shape, self.pose_width, space.deformations + len(space.names)), settings.amp
         )
         compass = Compass(standardise, self.shape, space.padding) if space.is_circular else None
         encoder = PosedEncoder(space, pose, compass, content)
@@ -199,4 +213,8 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
 def _directed(policy: Policy) -> list[str]:
     """The warps that would act differently on an image that had been turned."""
     warps = terms_among(policy.parameters, Warp)
-    return [term.name for term in warps if not term.switch and term.name not in ("rotate", "zoom", "crop", *SHIFTS)]
+    return [
+        term.name
+        for term in warps
+        if not term.switch and term.name not in ("rotate", "zoom", "crop", "elastic", *SHIFTS)
+    ]

@@ -18,6 +18,7 @@ from ivae_da.models.priors.conditional import Prior, RefittedPrior
 VALUES_AT_ONCE = 1 << 20
 ROWS, FLOOR_ROWS = 20_000, 2000
 MARGIN = 2.0  # an informative latent's standard deviation is this many times its noise floor
+LOCAL = 13  # latents of shape that get a name. Further ones move a picture too little to be seen
 
 
 class Axes(nn.Module):
@@ -62,9 +63,31 @@ class Representation(nn.Module):
         return dict(zip(self.model.pinned, places.tolist()))
 
     @property
+    def roles(self) -> list[str]:
+        """What each delivered latent stands for: pose, shape or content."""
+        model = self.model
+        return [
+            "shape" if model.content <= i < model.free else "pose" if model.free <= i < model.code else "content"
+            for i in self.axes.order.tolist()
+        ]
+
+    @property
+    def by_significance(self) -> Tensor:
+        """The delivered latents in their own order, but with the finest of shape after the content."""
+        return self._is_fine.long().argsort(stable=True)
+
+    def compared(self, latents: int) -> int:
+        """How many of its `latents` a model is held to, against as many principal components."""
+        return latents - int(self._is_fine.sum())
+
+    @property
+    def _is_fine(self) -> Tensor:
+        return (self.axes.order >= self.model.content + LOCAL) & (self.axes.order < self.model.free)
+
+    @property
     def pose(self) -> Pose:
         if not self.model.pinned:
-            raise UserError("this run has no pinned latents; train one with --model equivariant")
+            raise UserError("this run has no pinned latents; train one with --model equivariant or shape")
         return self.model.space
 
     def canonical(self, items: Items) -> Tensor:
@@ -72,7 +95,7 @@ class Representation(nn.Module):
 
         def undo(chunk: Tensor) -> Tensor:
             images = self.prepare(chunk)
-            return self.pose.undo(images, self.model.encode(images)[:, self.model.free :]).clamp(0, 1)
+            return self.pose.undo(images, self.model.encode(images)[:, self.model.content :]).clamp(0, 1)
 
         return self.in_chunks(undo, items)
 
@@ -110,7 +133,8 @@ class Representation(nn.Module):
     def reconstruct(self, items: Tensor, count: int) -> Tensor:
         """Through the `count` most significant latents, with the others at their mean over these items."""
         z = self.encode(items)
-        z[:, count:] = z[:, count:].mean(0)
+        others = self.by_significance[count:]
+        z[:, others] = z[:, others].mean(0)
         return self.decode(z)
 
     def errors(self, items: Tensor, count: int, unit: Tensor = ONE) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,9 +10,9 @@ from torch.nn import functional
 
 from ivae_da.augment import Policy
 from ivae_da.augment.table import neutral_values, terms_among
-from ivae_da.augment.term import Parameters, Recolour, Warp
+from ivae_da.augment.term import MODE_DRAWS, Parameters, Recolour, Warp
 from ivae_da.augment.warp import recolour, source_places, warp_steps
-from ivae_da.errors import require_choice
+from ivae_da.errors import UserError, require_choice
 from ivae_da.moments.quadrature import quadrature
 
 PIXELS_AT_ONCE = 1 << 16
@@ -33,15 +34,17 @@ def bilinear_taps(parameters: Parameters, height: int, width: int, padding: str)
     return torch.stack([index for index, _ in pairs], 2), torch.stack([weight for _, weight in pairs], 2)
 
 
-def warp_matrix(parameters: Mapping[str, float], height: int, width: int, padding: str = "zeros") -> Tensor:
+def warp_matrix(parameters: Mapping[str, Any], height: int, width: int, padding: str = "zeros") -> Tensor:
     """The sparse float64 matrix M for which M @ channel.flatten() is the sampler's warp.
 
     Arguments:
         parameters: theta, as in {"rotate": 10, "translate_x": 0.1}.
     """
-    neutral = neutral_values(Warp)
+    neutral = {name: value for name, value in neutral_values(Warp).items() if name != "elastic"}
     for name in parameters:
-        require_choice("warp parameter", name, neutral)
+        require_choice("warp parameter", name, [*neutral, "elastic", MODE_DRAWS])
+    if ("elastic" in parameters) != (MODE_DRAWS in parameters):
+        raise UserError(f"elastic and {MODE_DRAWS} go together, as `Policy.draw` gives them")
     theta = {name: torch.tensor([value], dtype=torch.float64) for name, value in {**neutral, **parameters}.items()}
     columns, weights = bilinear_taps(theta, height, width, padding)
     pixels = height * width

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from ivae_da.augment import Policy
 from ivae_da.augment.distributions import Discrete, Distribution, Gaussian, Uniform, support
+from ivae_da.augment.elastic import MODES
 from ivae_da.augment.grammar import Alternative
 from ivae_da.augment.table import terms_among
-from ivae_da.augment.term import Term, Warp
+from ivae_da.augment.term import MODE_DRAWS, Term, Warp
 from ivae_da.errors import UserError
 
 NODES = 1024
@@ -59,12 +60,15 @@ def _recipe_nodes(
             rules = {}
     sampled = [name for name in recipe if name not in rules]
     parameters, weights = {}, torch.ones(1, dtype=torch.float64)
-    if sampled:
-        levels = torch.quasirandom.SobolEngine(len(sampled), scramble=True, seed=seed).draw(nodes, dtype=torch.float64)
+    modes = MODES if "elastic" in recipe else 0
+    if sampled or modes:
+        engine = torch.quasirandom.SobolEngine(len(sampled) + modes, scramble=True, seed=seed)
+        levels = engine.draw(nodes, dtype=torch.float64)
         parameters = {name: recipe[name].quantile(level) for name, level in zip(sampled, levels.T)}
+        parameters |= {MODE_DRAWS: Gaussian(0, 1).quantile(levels[:, len(sampled) :])} if modes else {}
         weights = weights.expand(nodes) / nodes
     for name, (values, shares) in rules.items():
-        parameters = {other: column.repeat_interleave(len(values)) for other, column in parameters.items()}
+        parameters = {other: column.repeat_interleave(len(values), 0) for other, column in parameters.items()}
         parameters[name] = values.repeat(len(weights))
         weights = weights.outer(shares).flatten()
     return parameters, weights

@@ -11,8 +11,11 @@ from ivae_da.errors import UserError, require_choice
 from ivae_da.figures import examples, plots
 from ivae_da.figures.traversals import REACH, STEPS, Traversal, evenly_spaced, sweep
 from ivae_da.identify.factors import FactorMatch
+from ivae_da.models.local import shape_fields
 from ivae_da.models.representation import ROWS
+from ivae_da.runs.aligning import real_sweep
 from ivae_da.runs.inputs import read_examples
+from ivae_da.runs.summary import MAX_CLASS_ROWS
 from ivae_da.runs.trained import Trained
 
 MAX_REACH = 100
@@ -27,13 +30,16 @@ def chosen_latents(trained: Trained, top: int, latents: Sequence[int] | None) ->
 
 
 def latent_titles(trained: Trained, matches: list[FactorMatch]) -> list[str]:
-    """The user's name stands alone. Otherwise a latent has its term, and the measurement that it follows."""
-    found = [(place, name) for name, place in trained.representation.pinned.items()]
-    found += [(match.latent, f"{match.factor} (r = {match.correlation:+.2f})") for match in matches]
-    latents = range(len(trained.summary.spectrum))
-    about = {latent: ", ".join(name for place, name in found if place == latent) for latent in latents}
+    """The user's name stands alone. Otherwise a latent has what it does, and the measurement that it follows."""
+    found = [(place, name) for name, place in trained.representation.pinned.items()] + list(
+        trained.summary.shape_names.items()
+    )
+    found += [(match.latent, f"{match.factor} ({match.strength})") for match in matches]
+    roles = trained.representation.roles
+    about = {latent: ", ".join(name for place, name in found if place == latent) for latent in range(len(roles))}
     about |= trained.given_names
-    return [f"Latent {latent + 1}" + (f": {about[latent]}" if about[latent] else "") for latent in latents]
+    marks = [f" ({role})" if "shape" in roles else "" for role in roles]
+    return [f"Latent {i + 1}{mark}" + (f": {about[i]}" if about[i] else "") for i, mark in enumerate(marks)]
 
 
 def traversal_of(
@@ -45,28 +51,51 @@ def traversal_of(
     reach: float = REACH,
     spread: str | None = None,
     rows: int | Sequence[str] | None = None,
+    magnify: float = 1.0,
+    real: Dataset | None = None,
 ) -> Traversal:
-    summary, model, record = trained.summary, trained.representation, trained.record
+    """With `real` data, the pictures are made from its images and not by the decoder."""
+    summary, model, record, kinds = trained.summary, trained.representation, trained.record, trained.kinds
     if steps < 5 or steps % 4 != 1:
         raise UserError(f"steps must be 5, 9, 13, ... so that -1 and +1 are among them, not {steps}")
     if not 0 < reach <= MAX_REACH:
         raise UserError(f"the range must be above 0 and at most {MAX_REACH} standard deviations, not {reach}")
     spread = spread or ("class" if record.classes else "data")
     require_choice("spread", spread, ("data", "class"))
-    starts, stds, names = summary.centres, summary.steps(spread), summary.row_names
+    fields = shape_fields(model)
+    if not 0 < magnify <= MAX_REACH or (magnify != 1 and not fields):
+        raise UserError(f"--magnify is for the latents of --model shape, from above 0 to {MAX_REACH}")
+    if real is not None and (image is not None or not real.is_images):
+        raise UserError("--real makes its pictures from the run's own images, so it needs those and takes no --image")
+    starts, stds, names = summary.centres, summary.stds, summary.row_names
+    asks_for_clusters = (
+        rows is not None and not isinstance(rows, int) and set([rows] if isinstance(rows, str) else rows) <= set(names)
+    )
+    if not record.classes and kinds and kinds.found.count > 1 and not asks_for_clusters:
+        starts, stds, names = kinds.centres[:MAX_CLASS_ROWS], kinds.stds[:MAX_CLASS_ROWS], kinds.names[:MAX_CLASS_ROWS]
+    stds = stds if spread == "class" else summary.spectrum.expand_as(stds)
     if image is not None:
         items, names = read_examples(image, record)
         starts = model.encode(items)
         stds = stds.mean(0).expand_as(starts)
     kept = _rows(names, rows)
+    starts, stds = (
+        starts[kept],
+        stds[kept] * torch.tensor([magnify if i in fields else 1.0 for i in range(stds.shape[1])]),
+    )
     return Traversal(
-        sweep(model.decode, starts[kept], stds[kept], latents, steps, reach),
+        sweep(model.decode, starts, stds, latents, steps, reach)
+        if real is None
+        else real_sweep(model, real, starts, stds, latents, torch.linspace(-reach, reach, steps)),
         latents,
         [titles[latent] for latent in latents],
         [names[row] for row in kept],
         reach=reach,
         columns=_columns(trained),
         rows_chosen=rows is not None or image is not None,
+        displacements={i: (reach * stds[:, i].mean() * fields[i]).numpy() for i in latents if i in fields},
+        magnified=magnify,
+        is_real=real is not None,
     )
 
 
@@ -76,7 +105,7 @@ def _columns(trained: Trained) -> list[tuple[str, float]]:
 
 
 def spectrum_of(trained: Trained) -> Figure:
-    return plots.spectrum_figure(*trained.summary.curves(), trained.representation.pinned)
+    return plots.spectrum_figure(*trained.summary.curves(), trained.representation.pinned, trained.representation.roles)
 
 
 def reconstructions_of(trained: Trained, data: Dataset) -> Figure:
@@ -99,13 +128,14 @@ def examples_of(trained: Trained, titles: list[str], data: Dataset, latents: lis
     order = model.encode(data.take(rows))[:, latents].argsort(0)
     places = (torch.tensor(examples.PERCENTILES) / 100 * (len(rows) - 1)).round().long()
     along = [data.items(rows[column[places]]) for column in order.T]
-    errors = model.in_chunks(trained.item_errors, data.x)
+    errors = model.in_chunks(trained.item_errors, data.of_split())
     worst = errors.argsort(descending=True, stable=True)[: examples.WORST]
-    names = [data.file_names[row] if data.file_names else f"row {row}" for row in worst.tolist()]
+    ratios, worst = errors[worst] / errors.median(), data.rows()[worst]
+    names = list(map(data.item_name, worst.tolist()))
     return {
         "examples": examples.along_figure(along, [titles[latent] for latent in latents]),
         "worst-explained": examples.worst_figure(
-            data.items(worst), trained.reconstruct(data.take(worst)), names, errors[worst] / errors.median()
+            data.items(worst), trained.reconstruct(data.take(worst)), names, ratios
         ),
     }
 
@@ -123,3 +153,8 @@ def _rows(names: list[str], wanted: int | Sequence[str] | None) -> list[int]:
     if not chosen:
         raise UserError("choose one or more rows")
     return chosen
+
+
+def usual_magnification(trained: Trained) -> float:
+    """Real changes of shape are subtle at two standard deviations."""
+    return 2.0 if "shape" in trained.representation.roles else 1.0

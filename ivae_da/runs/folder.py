@@ -43,6 +43,8 @@ class RunFolder:
         self.timing = self.path / "timing.json"  # apart from the weights, which repeat bit for bit
         self.names = self.path / "names.json"
         self.seen = self.path / "seen.npy"
+        self.kinds = self.path / "kinds.safetensors"
+        self.contrast = self.path / "contrast.json"
         self.halves = self.path / "halves"
         self.earlier = self.path / "earlier"
         self.lock = self.path / ".lock"
@@ -113,10 +115,27 @@ class RunFolder:
         with self._reading(self.config):
             content = read_json(self.config)
             if content["format"] <= FORMAT:
-                return RunRecord.from_dict(migrate(content))
+                return self._with_kept_metadata(RunRecord.from_dict(migrate(content)))
         raise UserError(
             f"{self.path} has format {content['format']}, and this release reads up to {FORMAT}; upgrade ivae_da"
         )
+
+    def keep_metadata(self, table: str | None) -> None:
+        if table is not None and Path(table).is_file():
+            content, name = (
+                Path(table).read_bytes(),
+                "metadata" + (".parquet" if table.endswith((".parquet", ".pq")) else ".csv"),
+            )
+            write_bytes(self.path / name, content)
+            for other in set(self.path.glob("metadata.*")) - {self.path / name}:
+                other.unlink()
+
+    def _with_kept_metadata(self, record: RunRecord) -> RunRecord:
+        """The run's copy of the table serves where the record names none that is there."""
+        kept, named = next(self.path.glob("metadata.*"), None), record.options.metadata
+        if kept and not (named and Path(named).is_file()):
+            record.options = replace(record.options, metadata=str(kept.resolve()))
+        return record
 
     def write_checkpoint(self, state: dict[str, Any]) -> None:
         buffer = io.BytesIO()  # torch's own writer hides a full disk behind an obscure error
@@ -151,6 +170,7 @@ class RunFolder:
         about = {
             "row_names": summary.row_names,
             "factors": list(map(asdict, summary.factors)),
+            "shape_names": summary.shape_names,
             "outcome": summary.outcome and asdict(replace(summary.outcome, seconds=None)),
             "sha256": digest(tensors),
         }
@@ -185,6 +205,7 @@ class RunFolder:
             summary = Summary(
                 **kept,
                 row_names=about["row_names"],
+                shape_names={int(place): name for place, name in about.get("shape_names", {}).items()},
                 factors=[FactorMatch(**match) for match in about["factors"]],
                 outcome=Outcome(**about["outcome"]) if about.get("outcome") else None,
             )

@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ivae_da.data import Dataset, Source
-from ivae_da.data.loading import reading
 from ivae_da.data.metadata import as_measurement, read_factors
-from ivae_da.errors import UserError
+from ivae_da.errors import UserError, reading
 from ivae_da.runs.reading import read_as_run
 from ivae_da.runs.record import RunRecord
 
@@ -30,7 +29,7 @@ def read_examples(source: Source, record: RunRecord) -> tuple[Tensor, list[str]]
         source = source[None] if is_single else source
     size = f"{shape[1]}x{shape[2]}" if len(shape) == 3 else None
     changes = (
-        {} if isinstance(source, Dataset) else {"image_size": size, "groups": None, "transpose": None, "metadata": None}
+        {} if isinstance(source, Dataset) else {"image_size": size, "groups": None, "transpose": None, "masks": None}
     )
     data = read_as_run(record, source, **changes)
     if len(data) > MAX_EXAMPLES:

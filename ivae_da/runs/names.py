@@ -7,15 +7,17 @@ from ivae_da.data.readers.header import is_number
 from ivae_da.errors import UserError
 
 MAX_LENGTH = 80
-OTHER_COLUMNS = ("file", "index", "label", "log_likelihood")
+OTHER_COLUMNS = ("file", "index", "label", "log_likelihood", "kind_confidence")
 
 
-def renamed(names: Mapping[int, str], changes: Mapping[int, str | None], defaults: list[str]) -> dict[int, str]:
+def renamed(
+    names: Mapping[int, str], changes: Mapping[int, str | None], defaults: list[str], what: str = "latents"
+) -> dict[int, str]:
     """An empty name takes one away. Names head the columns of a CSV file, so each must be told from the others."""
     result = dict(names)
     for latent, name in changes.items():
         if latent not in range(len(defaults)):
-            raise UserError(f"choose among this run's {len(defaults)} latents")
+            raise UserError(f"choose among this run's {len(defaults)} {what}")
         if name is not None and not isinstance(name, str):
             raise UserError(f"a name must be text, not {name!r}")
         result[int(latent)] = name = (name or "").strip()
@@ -26,5 +28,5 @@ def renamed(names: Mapping[int, str], changes: Mapping[int, str | None], default
     every = [result.get(latent) or default for latent, default in enumerate(defaults)]
     for name in filter(None, result.values()):
         if every.count(name) > 1:
-            raise UserError(f"two latents would be called {name!r}; choose another name")
+            raise UserError(f"two {what} would be called {name!r}; choose another name")
     return {latent: name for latent, name in sorted(result.items()) if name}

@@ -8,11 +8,11 @@ from typing import Any
 
 from ivae_da.data import Dataset, Source, load_data
 from ivae_da.data.conforming import conform, in_fitted_range
-from ivae_da.data.loading import locate
+from ivae_da.data.loading import locate, with_tables
 from ivae_da.errors import UserError
 from ivae_da.runs.record import RunRecord
 from ivae_da.settings.choices import Choices, split_data_choices
-from ivae_da.settings.data import DataOptions
+from ivae_da.settings.data import SIDE_FILES, DataOptions
 
 COMPARED_ITEMS = 512
 SPLITTING = ("groups", "split_seed")
@@ -33,24 +33,30 @@ def read_as_run(record: RunRecord, source: Source | None = None, own: bool = Fal
     is_own = own or (record.data is not None and locate(source) == record.data)
     fitted = record.preprocessing
     if isinstance(source, Dataset):
-        require_read_with(source, split_data_choices(changes))
-        return conform(in_fitted_range(source, fitted), fitted)
+        given = located(split_data_choices(changes))
+        late = {
+            name: given.pop(name)
+            for name in ("metadata", "exclude")
+            if given.get(name) not in (None, getattr(source.options, name))
+        }
+        require_read_with(source, given)
+        return conform(in_fitted_range(with_tables(source, **late), fitted), fitted)
     given = located(split_data_choices(changes))
-    options = replace(record.options, **({} if is_own else _without_own_metadata(record.options)) | changes | given)
+    options = replace(record.options, **({} if is_own else _only_for_own_data(record.options)) | changes | given)
     try:
         data = conform(load_data(source, options, fitted, given), fitted)
     except UserError:
         if is_own or not options.keys or "keys" in changes:
             raise
-        data = conform(load_data(source, replace(options, keys=None), fitted), fitted)  # other data, other keys
+        data = conform(load_data(source, replace(options, keys=None), fitted, given), fitted)  # other data, other keys
     if not is_own:
         fitted.warn_if_unlike(data.items(data.pick("all", COMPARED_ITEMS)), data.origin)
     return data
 
 
-def _without_own_metadata(options: DataOptions) -> dict[str, Any]:
-    """Other data has no rows in the run's table, and so none of the columns that were named in it."""
-    return dict.fromkeys(("metadata", "label_column", "groups")) if options.metadata else {}
+def _only_for_own_data(options: DataOptions) -> dict[str, Any]:
+    """Other data has no rows in the run's tables, and so none of the columns that were named in them."""
+    return dict.fromkeys(("exclude", "metadata", *(("label_column", "groups") if options.metadata else ())))
 
 
 def read_again(record: RunRecord, data: Dataset, reader: RunRecord) -> Dataset:
@@ -99,7 +105,7 @@ def located(options: Choices) -> dict[str, Any]:
     absolute = dict(options)
     if "data_dir" in options:
         absolute["data_dir"] = locate(Path(options["data_dir"]))
-    for name in ("groups", "metadata"):
-        if options.get(name) and Path(options[name]).expanduser().is_file():
+    for name in SIDE_FILES:
+        if options.get(name) and Path(options[name]).expanduser().exists():
             absolute[name] = locate(Path(options[name]))
     return absolute

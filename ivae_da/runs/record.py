@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from ivae_da.augment import Policy
 from ivae_da.augment.pairs import Augment, Pairs
 from ivae_da.data import Dataset
 from ivae_da.data.pixels import check_item_shape
@@ -83,12 +82,13 @@ class RunRecord:
             if part is not None and name not in self.own:
                 raise UserError(f"this run was not trained with your own {name}; leave {name} out")
 
-    def pairs(self, data: Dataset, condition: str, augment: Augment | None = None) -> Pairs:
+    def pairs(self, data: Dataset, builder: Builder, augment: Augment | None = None) -> Pairs:
+        condition = builder.condition
         if condition == "label" and data.classes != self.classes:
             raise UserError(f"{data.origin} must have the same classes as the data that this run was conditioned on")
         data = data.part(self.config.part, self.options.split_seed) if self.config.part else data
         data = data.labelled() if condition == "label" else data
-        return Pairs(data, Policy(self.config.policy, self.preprocessing.padding), condition == "label", augment)
+        return Pairs(data, builder.policy, condition == "label", augment)
 
     def settings(self) -> dict[str, Any]:
         return {"data": self.data, **asdict(self.options), **asdict(self.config)}

@@ -1,8 +1,9 @@
 """What a run keeps about its latents and its training, so that figures need no data."""
 
-import warnings
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,9 +13,12 @@ from ivae_da.augment.pairs import Pairs
 from ivae_da.data import Dataset
 from ivae_da.data.labels import UNLABELLED
 from ivae_da.identify.association import associate
+from ivae_da.identify.clustering import k_means
 from ivae_da.identify.factors import STRONG, FactorMatch, image_factors
 from ivae_da.identify.ink import is_line_art, is_shown
 from ivae_da.identify.pca import SCORED, baseline_pca
+from ivae_da.models.local import shape_names
+from ivae_da.models.priors.posed import PosedPrior
 from ivae_da.models.representation import FLOOR_ROWS, MARGIN, Representation
 from ivae_da.system.seeding import seeded
 
@@ -62,7 +66,12 @@ class Outcome:
 @torch.no_grad()
 def measure_outcome(representation: Representation, data: Dataset, latents: int, informative: int) -> Outcome:
     """A flow is exact with all its latents, whatever it has learned, so it gets only the informative ones."""
-    pca = baseline_pca(data, min(max(1, informative) if representation.model.invertible else latents, MAX_COMPONENTS))
+    pca = baseline_pca(
+        data,
+        min(
+            max(1, informative) if representation.model.invertible else representation.compared(latents), MAX_COMPONENTS
+        ),
+    )
     items, count = data.items(representation.rows(data, "test", SCORED)), len(pca.stds)
     error, pca_error = float(representation.errors(items, count).mean()), float(pca.errors(items).mean())
     return Outcome(error=error, pca_error=pca_error, count=count, items=len(data.train))
@@ -87,6 +96,7 @@ class Summary:
     outcome: Outcome | None = None
     strays: Tensor | None = None
     column_stds: Tensor | None = None
+    shape_names: dict[int, str] = field(default_factory=dict)
 
     @property
     def informative(self) -> Tensor:
@@ -131,26 +141,39 @@ def summarise(representation: Representation, data: Dataset, initial_spectrum: T
         stds=torch.stack([(group if len(group) > 2 else z).std(0) for group in groups]),
         row_names=names,
         factors=factors,
+        shape_names=shape_names(representation, axes.undo(z[:FLOOR_ROWS])),
         column_stds=None if data.is_images else data.items(data.pick("train", FLOOR_ROWS)).std(0),
     )
     return replace(summary, factors=summary.borne_out(factors, representation.decode))
 
 
 @torch.no_grad()
-def measure_strays(representation: Representation, pairs: Pairs) -> Tensor | None:
-    """For each pinned latent, the standard deviation whose 90% interval holds 90% of the views' true poses."""
-    model, axes = representation.model, representation.axes
+def calibrated(summary: Summary, representation: Representation, pairs: Pairs) -> Summary:
+    """With the errors of the latents that are read as a point, measured on views of training items.
+
+    Their uncertainty is the standard deviation whose 90% interval holds 90% of the true values. The noise floor of
+    a latent of shape is how much it changes between two views that no deformation tells apart.
+    """
+    model, axes, policy = representation.model, representation.axes, pairs.policy
     if not model.pinned:
-        return None
+        return summary
     rows = representation.rows(pairs.data.validated(), "test", SCORED)
+    items = pairs.data.items(rows.repeat(max(1, representation.row_budget(SCORED) // len(rows))))
     with seeded(0):
-        items = pairs.data.items(rows.repeat(max(1, representation.row_budget(SCORED) // len(rows))))
-        drawn = pairs.policy.draw(len(items))
-        clean = pairs.policy.apply(items, {name: drawn[name] for name in pairs.policy.switches})
-        due = model.prior.location_and_scale(clean, drawn)[0]  # type: ignore[call-arg]
-        residuals = model.difference(representation.encode(pairs.policy.apply(items, drawn), raw=True), due)
-    strays = (residuals @ axes.matrix).abs().quantile(0.9, 0) / Z_90
-    return (strays * (torch.arange(len(strays)) >= model.content))[axes.order]
+        drawn = policy.draw(len(items))
+        clean = policy.apply(items, {name: drawn[name] for name in policy.switches})
+
+        def errors(parameters: dict[str, Tensor]) -> Tensor:
+            due = cast(PosedPrior, model.prior).location_and_scale(clean, parameters)[0]
+            seen = representation.encode(policy.apply(items, parameters), raw=True)
+            return (model.difference(seen, due) @ axes.matrix)[:, axes.order].abs().quantile(0.9, 0) / Z_90
+
+        roles = np.array(representation.roles)
+        summary = replace(summary, strays=errors(drawn) * torch.from_numpy(roles != "content"))
+        if "shape" in roles:
+            retest = errors(drawn | {"elastic": 0 * drawn["elastic"]}) / math.sqrt(2)
+            summary.floor = retest.where(torch.from_numpy(roles == "shape"), summary.floor)
+    return summary
 
 
 def _classes(
@@ -169,11 +192,6 @@ def _classes(
 
 
 def _clusters(z: Tensor) -> tuple[list[str], list[Tensor]]:
-    from sklearn.cluster import KMeans  # a second to import, and most runs have labels
-    from sklearn.exceptions import ConvergenceWarning
-
-    with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
-        clusters = KMeans(min(CLUSTERS, max(1, len(z) // MIN_MEMBERS)), n_init=3, random_state=0)
-        found = torch.from_numpy(clusters.fit_predict(z[:, :TOP].numpy()))
+    found = torch.from_numpy(k_means(z[:, :TOP].numpy(), min(CLUSTERS, max(1, len(z) // MIN_MEMBERS))))
     groups = [z[found == cluster] for cluster in found.unique()]
     return [f"cluster {i + 1}" for i in range(len(groups))], groups

@@ -23,10 +23,11 @@ from ivae_da.models.builder import Builder
 from ivae_da.models.representation import Representation
 from ivae_da.runs import migrations
 from ivae_da.runs.folder import RunFolder, digest
+from ivae_da.runs.kinds import RunKinds, fit_kinds
 from ivae_da.runs.reading import find_training_data
 from ivae_da.runs.record import Own, RunRecord
-from ivae_da.runs.summary import Summary, measure_strays, summarise
-from ivae_da.system.files import readable, write_array
+from ivae_da.runs.summary import Summary, calibrated, summarise
+from ivae_da.system.files import read_json, readable, write_array, write_bytes, write_json
 
 HASHED = 1_000_000
 
@@ -38,6 +39,7 @@ class Trained:
     Attributes:
         steps: How many these weights were trained for, if that is known.
         data: The training data, where that is already in memory.
+        contrast: The arguments of the last one on its own data, for the report and the methods.
         seen: The hashes of the items that it was trained on, if they are in memory.
         halves: Two runs like it, on disjoint halves of its training rows, once they have been needed.
     """
@@ -51,6 +53,8 @@ class Trained:
     augment: Augment | None = None
     folder: RunFolder | None = None
     given_names: dict[int, str] = field(default_factory=dict)
+    kinds: RunKinds | None = None
+    contrast: dict[str, Any] | None = None
     seen: np.ndarray | None = None
     halves: dict[int, "Trained"] = field(default_factory=dict)
 
@@ -71,11 +75,18 @@ class Trained:
             augment=own.augment,
             folder=folder,
             given_names=folder.read_names(),
+            kinds=folder.read_extra(folder.kinds, RunKinds.read),
+            contrast=folder.read_extra(folder.contrast, lambda file: dict(read_json(file))),
         )
 
     def write(self, folder: RunFolder) -> None:
         if (seen := self.seen_hashes()) is not None:
             write_array(folder.seen, seen)
+        if self.kinds:
+            write_bytes(folder.kinds, self.kinds.to_bytes())
+        if self.contrast:
+            write_json(folder.contrast, self.contrast)
+        folder.keep_metadata(self.record.options.metadata)
         folder.write_weights(self.representation, self.summary)
         if self.given_names:
             folder.write_names(self.given_names)
@@ -95,8 +106,34 @@ class Trained:
 
     @property
     def default_names(self) -> list[str]:
-        pinned = {place: name for name, place in self.representation.pinned.items()}
-        return [pinned.get(i, f"z{i + 1}") for i in range(len(self.summary.spectrum))]
+        """A pinned latent has its term. In a run with shape latents, every other one says what it does or stands for."""
+        names, roles = {place: name for name, place in self.representation.pinned.items()}, self.representation.roles
+        if "shape" in roles:
+            names = (
+                {i: f"{role} {roles[: i + 1].count(role)}" for i, role in enumerate(roles)}
+                | names
+                | self.summary.shape_names
+            )
+        return [names.get(i, f"z{i + 1}") for i in range(len(roles))]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.given_names.get(i, name) for i, name in enumerate(self.default_names)]
+
+    def keep_kinds(self, kinds: RunKinds) -> RunKinds:
+        self.kinds = kinds
+        if folder := self.writable:
+            write_bytes(folder.kinds, kinds.to_bytes())
+        return kinds
+
+    def keep_contrast(self, asked: dict[str, Any], data: Dataset) -> None:
+        """With the table that it was made from."""
+        if data.location != self.record.data or (data.location is None and len(data) != len(self.data or ())):
+            return
+        self.contrast = asked | {name: getattr(data.options, name) for name in ("metadata", "exclude")}
+        if folder := self.writable:
+            write_json(folder.contrast, self.contrast)
+            folder.keep_metadata(data.options.metadata)
 
     def completed(self, top: ArrayLike) -> Tensor:
         """The most significant latents, followed by the others at their mean."""
@@ -109,9 +146,9 @@ class Trained:
         return model.in_chunks(lambda chunk: model.decode(self.completed(model.encode(chunk)[:, :count])), items)
 
     def pairs(self, data: Dataset) -> Pairs:
-        return self.record.pairs(data, self.builder.condition, self.augment)
+        return self.record.pairs(data, self.builder, self.augment)
 
-    def training_data(self, known: Dataset) -> Dataset | None:
+    def training_data(self, known: Dataset | None) -> Dataset | None:
         """The very data that the run was trained on: `known`, if it is that, or else wherever it can be found."""
         for data in (known, self.data):
             if data is not None and data.fingerprint == self.record.fingerprint:
@@ -143,9 +180,15 @@ class Trained:
         representation.model.load_state_dict(self.representation.model.state_dict())
         representation.scaling.load_state_dict(self.representation.scaling.state_dict())
         fit_axes(representation, pairs, settings)
-        summary = summarise(representation, pairs.data, self.summary.initial_spectrum)
-        summary.strays = measure_strays(representation, pairs)
+        summary = calibrated(
+            summarise(representation, pairs.data, self.summary.initial_spectrum), representation, pairs
+        )
+        old = self.kinds
+        kinds = old and fit_kinds(
+            representation, summary, pairs.data, old.found.count if old.found.was_given else None, old.size, old.pose
+        )
         return Trained(
+            kinds=kinds,
             record=replace(self.record, config=settings, chosen=sorted({*self.record.chosen, *changes})),
             builder=builder,
             representation=representation,

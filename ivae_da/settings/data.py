@@ -9,6 +9,7 @@ from ivae_da.errors import UserError
 from ivae_da.settings.fields import Record, setting
 
 ROLES = ("x", "y", "a", "z", "z_names")
+SIDE_FILES = ("groups", "metadata", "masks", "exclude")  # the options that may name a file or folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,8 @@ class DataOptions(Record):
     groups: str | None = setting(
         "hold out whole groups: an array's key, a column, a file, or a file name (pattern)", None
     )
+    masks: str | None = setting("keep only what lies inside these: a folder of images named alike, or a key", None)
+    exclude: str | None = setting("leave out the items that this file lists, by name or row, as `outliers` does", None)
     split_seed: int = setting("seed of the held-out split and of --part", 0, least=0)
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ from ivae_da.settings import AXES_BLUR
 from ivae_da.settings.fields import Record, setting
 
 MODELS: dict[str, "ModelEntry"] = {}  # filled at the end, once the records exist
-AXES = {name: f"ivae_da.models.axes:fit_{name}" for name in ("principal", "common", "likelihood", "raw")}
+AXES = {name: f"ivae_da.models.axes:fit_{name}" for name in ("principal", "common", "local", "likelihood", "raw")}
 
 ARCHITECTURES = {
     "dense": "ivae_da.models.networks.dense:DenseNetworks",
@@ -94,6 +94,7 @@ class Settings(TrainingSettings):
     likelihood: str = setting("the noise on top of the decoded item", choices=("gaussian", "laplace"))
     noise: float | None = setting("the likelihood's scale; in a flow, that of the added noise", None, least=1e-6)
     scaling: str | None = setting("how vectors are normalised", None, ("whiten", "standardise", "none"))
+    kinds: int | None = setting("find this many kinds (default: as many as the data shows)", None, least=1)
     axes: str = setting("the latent axes to deliver", choices=AXES)
     axes_blur: float = setting("blur of the pictures that fix the axes, as a share of the side", AXES_BLUR, least=0)
 
@@ -115,8 +116,8 @@ class BetaSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class EquivariantSettings(Settings):
-    pull: float = setting("equivariant: weight of the free latents' divergence from a standard normal", least=0)
-    compass: bool = setting("equivariant: read the angle around the whole circle (default: for wide turns)")
+    pull: float = setting("equivariant, shape: weight of the content's divergence from a standard normal", least=0)
+    compass: bool = setting("equivariant, shape: read the angle around the whole circle (default: for wide turns)")
 
 
 class ModelEntry(NamedTuple):
@@ -129,6 +130,7 @@ MODELS |= {
     "vae": ModelEntry(ConditionalSettings, "ivae_da.models.vae:VAEBuilder"),
     "flow": ModelEntry(ConditionalSettings, "ivae_da.models.flow:FlowBuilder"),
     "equivariant": ModelEntry(EquivariantSettings, "ivae_da.models.equivariant:EquivariantBuilder"),
+    "shape": ModelEntry(EquivariantSettings, "ivae_da.models.shape:ShapeBuilder"),
     "beta-vae": ModelEntry(BetaSettings, "ivae_da.models.beta_vae:BetaVAEBuilder"),
     "beta-tcvae": ModelEntry(BetaSettings, "ivae_da.models.beta_vae:BetaTCVAEBuilder"),
 }

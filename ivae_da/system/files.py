@@ -1,10 +1,12 @@
 """Writing files so that a crash never leaves half of one."""
 
+import csv
+import io
 import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -62,3 +64,32 @@ def text_encoding(path: Path) -> str:
     """Of a file saved by an editor or a spreadsheet, on any system."""
     found = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf).best()
     return "utf-8-sig" if found is None or found.encoding == "utf_8" else found.encoding
+
+
+def _inert(cell: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    if re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", cell):
+        return cell
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
+
+
+def write_csv(path: Path, columns: Mapping[str, Any]) -> Path:
+    """Text stays text, and NaN is an empty cell. The byte order mark makes Excel read what is not ASCII."""
+    texts = {
+        name: list(map(_inert, cells)) for name, cells in columns.items() if len(cells) and isinstance(cells[0], str)
+    }
+    is_ascii = all("".join(cells).isascii() for cells in (columns, *texts.values()))
+    with atomic_write(path) as file:
+        text = io.TextIOWrapper(file, "utf-8" if is_ascii else "utf-8-sig", "replace", newline="")
+        writer = csv.writer(text)
+        writer.writerow(map(_inert, columns))
+        writer.writerows(
+            zip(
+                *(
+                    texts.get(name) or ("" if cell != cell else str(cell) for cell in cells)
+                    for name, cells in columns.items()
+                )
+            )
+        )
+        text.detach()
+    return path

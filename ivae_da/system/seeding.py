@@ -29,3 +29,14 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
     with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
         reseed(seed, device)
         yield
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """A saturated sigmoid gives gradients too small for normal floats, on which a CPU is many times slower."""
+    was_flushing = float(torch.tensor(1e-40) * 1) == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)

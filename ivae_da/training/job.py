@@ -21,12 +21,14 @@ from ivae_da.models.axes import fit_axes
 from ivae_da.models.builder import Builder
 from ivae_da.models.recipes import suggest
 from ivae_da.models.representation import Representation
+from ivae_da.runs.aligning import warn_of_copies
 from ivae_da.runs.folder import RunFolder
+from ivae_da.runs.kinds import fit_kinds
 from ivae_da.runs.record import RunRecord
-from ivae_da.runs.summary import Outcome, Summary, measure_outcome, measure_strays, summarise
+from ivae_da.runs.summary import Outcome, Summary, calibrated, measure_outcome, summarise
 from ivae_da.runs.trained import Trained, training_hashes
 from ivae_da.settings.models import Settings
-from ivae_da.system.files import write_array
+from ivae_da.system.files import write_array, write_bytes
 from ivae_da.system.seeding import seeded
 from ivae_da.training import resuming
 from ivae_da.training.devices import describe, prepare_device
@@ -43,7 +45,7 @@ def train(plan: Plan, group: ProcessGroup, quiet: bool) -> Trained:
     """Only the group's leader prints, and has a folder."""
     record, folder, quiet = plan.record, plan.folder if group.leads else None, quiet or not group.leads
     builder = record.builder(plan.own.encoder, plan.own.decoder)
-    pairs = record.pairs(plan.data, builder.condition, plan.own.augment)
+    pairs = record.pairs(plan.data, builder, plan.own.augment)
     device = prepare_device(record.config, pairs.data.shape, builder.warps, group)
     representation = builder.build(pairs.data)
     initial_spectrum = _initial_spectrum(representation, pairs, record.config)
@@ -74,15 +76,22 @@ def train(plan: Plan, group: ProcessGroup, quiet: bool) -> Trained:
                 print(f"  preview: {preview}", file=sys.stderr)
         Loop(trainer, watch, folder, monitor, quiet).run()
         summary, seen = _conclude(trainer, watch, pairs, initial_spectrum), _seen(plan, pairs.data)
+        kinds, config = None, record.config
+        if not plan.is_half and (config.kinds or not record.classes or "shape" in representation.roles):
+            kinds = fit_kinds(representation, summary, pairs.data, config.kinds)
         if folder and monitor:
             if (kept := resuming.retire(folder)) and not quiet:
                 print(f"The run as it was, with its checks, names and figures: {kept}", file=sys.stderr)
             monitor.project(representation, pairs.data)
             write_array(folder.seen, seen)
+            if kinds:
+                write_bytes(folder.kinds, kinds.to_bytes())
             folder.write_weights(representation, summary)  # last, since they mark the run as finished
 
     if group.leads and summary.outcome:
         _warn_of_failure(summary.outcome, builder, pairs.data)
+        if not plan.is_half:
+            warn_of_copies(representation, pairs.data)
     builder, representation = builder.detached(representation)
     return Trained(
         record=record,
@@ -94,6 +103,7 @@ def train(plan: Plan, group: ProcessGroup, quiet: bool) -> Trained:
         augment=plan.own.augment,
         folder=folder,
         given_names=folder.read_names() if folder else {},
+        kinds=kinds,
         seen=seen,
     )
 
@@ -116,6 +126,7 @@ def _claim(stack: ExitStack, folder: RunFolder | None, plan: Plan, trainer: Trai
         return resuming.restore(folder, plan.record, trainer)
     folder.require_unused()
     folder.write_record(plan.record)
+    folder.keep_metadata(plan.record.options.metadata)
     return None
 
 
@@ -137,8 +148,7 @@ def _conclude(trainer: Trainer, watch: Watch, pairs: Pairs, initial_spectrum: Te
     kept_step, settings = watch.keep_best(), trainer.settings
     representation = trainer.representation.cpu().eval()
     fit_axes(representation, pairs, settings)
-    summary = summarise(representation, pairs.data, initial_spectrum)
-    summary.strays = measure_strays(representation, pairs)
+    summary = calibrated(summarise(representation, pairs.data, initial_spectrum), representation, pairs)
     summary.outcome = replace(
         measure_outcome(representation, pairs.data, settings.latents, int(summary.informative.sum())),
         steps=trainer.step,

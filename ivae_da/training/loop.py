@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from ivae_da.errors import TrainingStopped
 from ivae_da.runs.folder import RunFolder
-from ivae_da.system.seeding import seeded
+from ivae_da.system.seeding import flushing_denormals, seeded
 from ivae_da.training.monitor import Monitor
 from ivae_da.training.trainer import Trainer
 from ivae_da.training.watch import Watch
@@ -65,6 +65,7 @@ class Loop:
             caught_signals() as signals,
             seeded(0, trainer.device),
             pyro.validation_enabled(False),
+            flushing_denormals(),
             self.bar,
         ):
             self._save()

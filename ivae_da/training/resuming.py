@@ -17,13 +17,14 @@ from ivae_da.runs.reading import read_as_run
 from ivae_da.runs.record import RunRecord
 from ivae_da.runs.trained import Trained
 from ivae_da.settings.choices import Choices
+from ivae_da.settings.data import SIDE_FILES
 from ivae_da.settings.models import Settings
 from ivae_da.system.files import atomic_write
 from ivae_da.training.processes import ProcessGroup
 from ivae_da.training.starting import Plan, Request
 from ivae_da.training.trainer import Trainer
 
-MOVABLE = ("device", "compile", "data_dir", "groups", "keys", "metadata")  # the fingerprint guards the last four
+MOVABLE = ("device", "compile", "data_dir", "keys", *SIDE_FILES)  # the fingerprint guards those of the data
 BUDGET = ("steps", "minutes")
 
 
@@ -145,6 +146,7 @@ def retire(folder: RunFolder) -> Path | None:
     for path in (
         *folder.path.glob("check*.json"),
         folder.names,
+        folder.kinds,
         folder.timing,
         folder.halves,
         folder.path / "report.html",

@@ -21,7 +21,7 @@ from ivae_da.training.processes import ProcessGroup
 from ivae_da.version import VERSION
 
 INHERITED = ("policy", "views", "batch_size", "weight_decay")  # of the settings of training
-ADJUSTABLE = ("axes", "axes_blur", "beta", "pull")  # of the model's own
+ADJUSTABLE = ("axes", "axes_blur", "beta", "pull", "kinds")  # of the model's own
 GENTLER = 3
 
 
@@ -46,6 +46,7 @@ class Plan:
     folder: RunFolder | None = None
     start: Trained | None = None
     resumes: bool = False
+    is_half: bool = False
 
 
 def plan_new(request: Request, start: Trained | None, group: ProcessGroup) -> Plan:
@@ -74,9 +75,9 @@ def plan_half(trained: Trained, data: Dataset, number: int) -> Plan:
     fresh = replace(trained.builder, settings=config).afresh()
     record = replace(trained.record, config=config, data=data.location, fingerprint=data.fingerprint, init=None)
     record.ancestors, record.beginnings, record.version = [], beginnings(fresh), VERSION
-    if len(record.pairs(data, fresh.condition).data.train) < MIN_TRAINED:
+    if len(record.pairs(data, fresh).data.train) < MIN_TRAINED:
         raise UserError(f"{data.origin} has too few training items or groups to divide in halves")
-    return Plan(record=record, data=data, own=Own(trained.augment, fresh.encoder, fresh.decoder))
+    return Plan(record=record, data=data, own=Own(trained.augment, fresh.encoder, fresh.decoder), is_half=True)
 
 
 def beginnings(builder: Builder) -> list[str]:
@@ -121,7 +122,7 @@ def _fine_tuning_record(start: Trained, data: Dataset, chosen: Choices, own: Own
         if chosen[name] != before[name]:
             raise UserError(f"--init keeps the run's networks, where {name} is {before[name]}; drop {name}")
     inherited = {name: value for name, value in before.items() if name not in training or name in INHERITED}
-    inherited |= {"learning_rate": before["learning_rate"] / GENTLER, "preset": None}
+    inherited |= {"learning_rate": before["learning_rate"] / GENTLER, "preset": None, "kinds": None}
     if own.augment is not None or data.a is not None:
         inherited["policy"] = "none"
     record = _new_record(data, chosen, own, {name: value for name, value in inherited.items() if value is not None})

@@ -87,6 +87,7 @@ def read_container(shapes: Shapes, fetch: Fetch, options: DataOptions) -> Record
 
     x = _concatenated({roles["x"][split]: part for split, part in items.items()})
     records = Records(x, joined("y"), a=joined("a"), z=joined("z"), groups=joined("groups"), heeded={"keys"})
+    records.masks = joined("masks")
     if splits[0] in ("", "train"):
         records.test_rows = sum(len(items[split]) for split in splits[1:])
     if (names := joined("z_names")) is not None:

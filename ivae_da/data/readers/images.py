@@ -27,6 +27,8 @@ def read_image_file(path: Path, options: DataOptions) -> Records:
 def read_image_folder(folder: Path, options: DataOptions) -> Records:
     found = list(walk(folder))
     names = [name for name in found if f".{name.rpartition('.')[2].lower()}" in SUFFIXES]
+    if options.masks:  # which may lie among the images
+        names = [name for name in names if not (folder.resolve() / name).is_relative_to(options.masks)]
     if not names:
         raise UserError("it holds no PNG, JPEG, BMP, TIFF, WebP, PGM or IDX files; check the path")
     notes = _skipped(set(found) - set(names), "files that are not images")

@@ -24,7 +24,7 @@ DOMINANCE = 4  # the one large array has this many times the values of any other
 def assign_roles(shapes: Shapes, options: DataOptions, per_item: bool = False) -> Roles:
     """By --keys, else by the usual names, else by size. With `per_item`, the shapes are those of one item."""
     given = options.chosen_keys
-    wanted = {**ALIASES, **({"groups": (options.groups,)} if options.groups else {})}
+    wanted = {**ALIASES, **{role: (key,) for role in ("groups", "masks") if (key := getattr(options, role))}}
     roles: Roles = {}
     for role, aliases in wanted.items():
         if role in given and given[role] in shapes:

@@ -96,6 +96,12 @@ class Reading(NamedTuple):
     def latents(self) -> Tensor:
         return torch.cat([self.content.chunk(2, 1)[0], self.pose], 1)
 
+    def split(self, count: int) -> tuple["Reading", "Reading"]:
+        """Those of the first `count` images, and of the others."""
+        parts = [(None, None) if each is None else each.split([count, len(each) - count]) for each in self]
+        first, second = (Reading(*part) for part in zip(*parts))
+        return first, second
+
 
 class PosedEncoder(nn.Module):
     def __init__(self, space: Pose, pose: nn.Module, compass: Compass | None, content: nn.Module) -> None:
@@ -105,10 +111,11 @@ class PosedEncoder(nn.Module):
     def forward(self, images: Tensor) -> Reading:
         pose, directions = self.pose(images), None
         if self.compass is not None:
-            columns, values = dict(zip(self.space.names, pose.unbind(1))), self.space.values(self._given(pose))
+            values, columns = self.space.values(self._given(pose)), list(pose.unbind(1))
             shift = torch.stack([values.get(name, 0 * values["rotate"]) for name in SHIFTS], 1)
             directions = self.compass(images, shift)
-            pose = torch.stack(list({**columns, "rotate": peak(directions)}.values()), 1)
+            columns[self.space.deformations + self.space.names.index("rotate")] = peak(directions)
+            pose = torch.stack(columns, 1)
         return Reading(self.content(self.space.undo(images, self._given(pose))), pose, directions)
 
     def _given(self, pose: Tensor) -> Tensor:

@@ -155,6 +155,6 @@ def encode_fixed_views(bijection: Bijection, policy: Policy, count: int, noise: 
     drawn = policy.draw(count, generator)
     std = (noise**2 + drawn.pop("noise", torch.zeros(count)) ** 2).sqrt().view(count, *[1] * (items.ndim - 1))
     added = (std * torch.randn(count, *items.shape[1:], generator=generator)).to(items)
-    parameters = {name: values.to(items).repeat(len(items)) for name, values in drawn.items()}
+    parameters = {name: torch.cat([values.to(items)] * len(items)) for name, values in drawn.items()}
     views = policy.apply(items.repeat_interleave(count, 0), parameters).unflatten(0, (-1, count))
     return bijection((views + added).flatten(0, 1)).unflatten(0, (-1, count))

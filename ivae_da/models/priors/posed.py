@@ -24,7 +24,7 @@ class PosedPrior(Prior):
 
     def __init__(self, size: int, space: Pose, read: Callable[[Tensor], Reading]) -> None:
         super().__init__(GaussianMean(), size)
-        self.space, self.read, self.free = space, read, size - len(space.names)
+        self.space, self.read, self.free = space, read, size - len(space.names) - space.deformations
         self.log_scale = nn.Parameter(torch.full((size,), LOG_SCALE_START))
 
     @property

@@ -1,0 +1,200 @@
+"""Kinds: clusters that repeat between halves of the items, with a valley in the density between every two.
+
+Points are first gathered in many small cells. Each method then groups the cells, or fits the points themselves.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.cluster import hierarchy
+from torch import Tensor
+
+from ivae_da.identify.clustering import accuracy, k_means, nearest
+
+FITTED = 12_000
+NEIGHBOURS = 10
+MOST_CELLS, CELL_SIZE, CELLS_A_KIND = 300, 10, 3
+MOST_CHOSEN, SMALLEST = 30, 10  # kinds that are chosen without a count, and the members of each in a half
+REPEATS, VALLEY = 0.85, 0.6
+REFITS = 2  # of the Gaussians; more draw the kinds away from the gaps between them
+METHODS = ("merged", "spectral")
+CLEARLY = 0.05  # by how much more the second method must repeat to be chosen
+TRIED = 6000  # items, for the evidence
+PATIENCE = 9  # numbers of kinds in a row that fail, after which no larger one is tried
+WINDOW = 0.15  # of the way from one kind's centre to the next, to each side
+FLOOR = 0.01  # of the points' mean variance, which every kind has in every direction
+TAILS = 15  # Student's degrees of freedom
+
+
+class Trial(NamedTuple):
+    """The evidence for one number of kinds.
+
+    Attributes:
+        repeats: The share of items that get the same kind from two halves of the data.
+        valley: The density between the two closest kinds over that of the thinner one, at its upper bound.
+    """
+
+    kinds: int
+    repeats: float
+    valley: float
+
+    @property
+    def passes(self) -> bool:
+        return self.repeats >= REPEATS and self.valley <= VALLEY
+
+
+@dataclass
+class Kinds:
+    """Each kind is a Gaussian, with a mean (K, D), a matrix that whitens it (K, D, D) and its share of the items."""
+
+    means: Tensor
+    whiteners: Tensor
+    shares: Tensor
+    trials: list[Trial] = field(default_factory=list)
+    was_given: bool = False
+
+    @staticmethod
+    def of(points: np.ndarray, kinds: np.ndarray) -> "Kinds":
+        """The largest comes first. A small kind borrows its shape from the others."""
+        x, size = torch.from_numpy(points).double(), points.shape[1]
+        groups = sorted((x[kinds == kind] for kind in np.unique(kinds)), key=len, reverse=True)
+        means, counts = torch.stack([group.mean(0) for group in groups]), torch.tensor(list(map(len, groups)))
+        scatters = torch.stack([(group - mean).T @ (group - mean) for group, mean in zip(groups, means)])
+        floor = FLOOR * x.var(0, correction=0).mean().clamp_min(1e-20) * torch.eye(size)
+        covariances = (scatters + size * (scatters.sum(0) / len(x) + floor)) / (counts + size)[:, None, None] + floor
+        return Kinds(means.float(), torch.linalg.cholesky(covariances).inverse().mT.float(), counts / len(x))
+
+    @property
+    def count(self) -> int:
+        return len(self.means)
+
+    @property
+    def trial(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.kinds == self.count), None)
+
+    def assign(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's likeliest kind, and its probability, which is the confidence."""
+        x, offsets = torch.from_numpy(points).float(), self.shares.log() + self.whiteners.diagonal(0, 1, 2).log().sum(1)
+        distances = torch.stack(
+            [((x - mean) @ each).square().sum(1) for mean, each in zip(self.means, self.whiteners)], 1
+        )
+        confidence, kinds = (offsets - (TAILS + x.shape[1]) / 2 * (distances / TAILS).log1p()).softmax(1).max(1)
+        return kinds.numpy(), confidence.numpy()
+
+
+def find_kinds(points: np.ndarray, count: int | None = None) -> Kinds:
+    """Without a count: the most kinds that pass, or one if no number does. `points` (N, D) are in a random order."""
+    points = np.ascontiguousarray(points, np.float32)
+    most = min(MOST_CHOSEN, len(points) // (2 * SMALLEST))
+    counts = range(2, most + 1) if count is None else [count] if 2 <= count <= len(points) // 8 else []
+    trials, methods = _trials(points[:TRIED], counts) if counts and points.std(0).any() else ([], {})
+    chosen = count or max((trial.kinds for trial in trials if trial.passes), default=1)
+    kinds = (
+        np.zeros(len(points), int)
+        if chosen == 1
+        else Graph(points, CELLS_A_KIND * chosen).kinds(methods.get(chosen, METHODS[0]), chosen)
+    )
+    found = Kinds.of(points, kinds)
+    order = np.argsort(-np.bincount(found.assign(points)[0], minlength=found.count), kind="stable")
+    return Kinds(found.means[order], found.whiteners[order], found.shares[order], trials, count is not None)
+
+
+def _trials(points: np.ndarray, counts: Sequence[int]) -> tuple[list[Trial], dict[int, str]]:
+    """Each half is clustered alone, and judged on the other half. Also the method that repeats best for each count."""
+    first, second = (Graph(points[start::2], CELLS_A_KIND * max(counts)) for start in (0, 1))
+    across, trials, methods = nearest(second.points, first.points, 1)[:, 0], [], {}
+    for count in counts:
+        found = {method: (first.kinds(method, count), second.kinds(method, count)) for method in METHODS}
+        repeats = {method: accuracy(ours[across], theirs) for method, (ours, theirs) in found.items()}
+        methods[count] = method = METHODS[repeats[METHODS[1]] > repeats[METHODS[0]] + CLEARLY]
+        ours = found[method][0]
+        trials.append(
+            Trial(count, repeats[method], _shallowest_valley(first.points, ours, second.points, ours[across], count))
+        )
+        if len(trials) > PATIENCE and not any(trial.passes for trial in trials[-PATIENCE:]):
+            break
+    return trials, methods
+
+
+def _shallowest_valley(
+    fitted: np.ndarray, kinds: np.ndarray, tested: np.ndarray, tested_kinds: np.ndarray, count: int
+) -> float:
+    """For each kind and its nearest, along the line that tells them apart best; from 0 for a gap to 1 for none."""
+    if kinds.max() + 1 < count or np.bincount(tested_kinds, minlength=count).min() < SMALLEST // 2:
+        return 1.0
+    groups = [fitted[kinds == kind].astype(np.float64) for kind in range(count)]
+    means = np.stack([group.mean(0) for group in groups])
+    scatters = [(group - mean).T @ (group - mean) for group, mean in zip(groups, means)]
+    closest = np.linalg.norm(means[:, None] - means, axis=2).argsort(1)[:, 1:4]
+    valleys = []
+    for one, two in {tuple(sorted((kind, other))) for kind in range(count) for other in closest[kind]}:
+        scatter = scatters[one] + scatters[two]
+        line = np.linalg.solve(
+            scatter + (0.1 * scatter.trace() / len(scatter) + 1e-20) * np.eye(len(scatter)), means[two] - means[one]
+        )
+        places = (
+            (tested[np.isin(tested_kinds, (one, two))] - means[one])
+            @ line
+            / max((means[two] - means[one]) @ line, 1e-20)
+        )
+        counts = (np.abs(places[:, None] - np.linspace(0, 1, 9)) < WINDOW).sum(0)
+        low, high = counts[2:-2].min(), min(counts[:2].max(), counts[-2:].max())
+        valleys.append((low + 2 * (low + 1) ** 0.5) / max(high, 1))
+    return min(1.0, float(max(valleys)))
+
+
+class Graph:
+    """Points in cells, with the number of neighbours that every two cells share."""
+
+    def __init__(self, points: np.ndarray, least_cells: int) -> None:
+        self.points = points
+        wanted = min(len(points), max(least_cells, min(MOST_CELLS, len(points) // CELL_SIZE)))
+        self.cells = np.unique(k_means(points, wanted, tries=1, rough=True), return_inverse=True)[1]
+        self.neighbours = nearest(
+            points, points, min(len(points), min(NEIGHBOURS, max(2, len(points) // least_cells)) + 1)
+        )
+        size, ends = self.cells.max() + 1, self.cells[self.neighbours]
+        links = np.bincount((self.cells[:, None] * size + ends).ravel(), minlength=size * size).reshape(size, size)
+        self.links = (links + links.T).astype(np.float64)
+
+    @cached_property
+    def _modes(self) -> np.ndarray:
+        root = self.links.sum(1) ** -0.5
+        return np.linalg.eigh(root[:, None] * self.links * root)[1][:, ::-1]
+
+    def spectral(self, count: int) -> np.ndarray:
+        rows = self._modes[:, :count]
+        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
+        return self._smoothed(k_means(rows, min(count, len(rows)), tries=5)[self.cells])
+
+    @cached_property
+    def _tree(self) -> np.ndarray:
+        """Cells are joined where their neighbours link them most, for their size."""
+        sizes = self.links.sum(1)
+        closeness = self.links / np.outer(sizes, sizes)
+        return hierarchy.average((1 - closeness / closeness.max())[np.triu_indices(len(sizes), 1)])
+
+    def merged(self, count: int) -> np.ndarray:
+        if len(self.links) <= count:
+            return self.cells
+        return self._smoothed(hierarchy.fcluster(self._tree, count, "maxclust")[self.cells])
+
+    def kinds(self, method: str, count: int) -> np.ndarray:
+        """Numbered from 0 without gaps. Refitting may empty a kind, and is then left out."""
+        found = np.unique(getattr(self, method)(count), return_inverse=True)[1]
+        if found.max() + 1 < count:
+            found = np.unique(k_means(self.points, count), return_inverse=True)[1]
+        for _ in range(REFITS):
+            better = Kinds.of(self.points, found).assign(self.points)[0]
+            found = better if len(np.unique(better)) == found.max() + 1 else found
+        return found
+
+    def _smoothed(self, kinds: np.ndarray) -> np.ndarray:
+        """A cell may straddle a border, so each point takes the kind of most of its neighbours."""
+        for _ in range(3):
+            kinds = np.eye(kinds.max() + 1, dtype=np.int8)[kinds[self.neighbours]].sum(1).argmax(1)
+        return kinds

@@ -1,0 +1,130 @@
+"""The shape model: the equivariant VAE with a deformation beside the pose.
+
+A reconstruction cannot say whether a bend belongs to the warp or to the picture. The pairs decide it: whatever
+the policy can do must go into the warp, and the content keeps only what no deformation explains.
+"""
+
+from typing import Any, ClassVar
+
+import pyro
+from pyro.distributions import Laplace
+from torch import Tensor
+
+from ivae_da.augment import Policy
+from ivae_da.augment.elastic import MODES
+from ivae_da.augment.grammar import alternatives
+from ivae_da.augment.pose import Pose, PoseAndShape
+from ivae_da.augment.table import terms_among
+from ivae_da.augment.term import Warp
+from ivae_da.augment.warp import LATTICE, Step, at_every_pixel, places_on, read_from, recolour, warp_steps
+from ivae_da.data import Dataset
+from ivae_da.data.preprocessing import ink_of
+from ivae_da.errors import UserError
+from ivae_da.models.base import Batch
+from ivae_da.models.equivariant import EquivariantBuilder, EquivariantVAE
+from ivae_da.models.networks.pose import Reading
+from ivae_da.settings.choices import Choices
+
+PAIR_WEIGHT = 30.0
+SMOOTHNESS = 0.05  # the weight of the deformation's own prior
+LEAST_INK = 0.02  # so that the empty parts of a warp stay in place too
+AGREEING = 1 / 6  # of a half turn
+ELASTIC = "elastic=0.05"
+POSES = "affine,shear_y=9"
+CONTENT = 8
+
+
+class ShapeVAE(EquivariantVAE):
+    """a = F(g(c)) + noise, where F is a smooth deformation by s and then the pose p. The raw latents are (c, s, p)."""
+
+    def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Reading, batch: Batch) -> Tensor:
+        count, flat = self.space.deformations, pose.flatten(0, 1)
+        warps = self._warps(self.space.steps(flat))
+        pyro.factor("pairs", -PAIR_WEIGHT * self._mismatch(warps, pose, due, clean, batch).log().expand(pose.shape[:2]))
+        pyro.factor("smoothness", -SMOOTHNESS / 2 * pose[..., :count].square().sum(2))
+        # The prior's scales of shape are only fitted to what the pairs leave, and teach nothing.
+        spread = Laplace(due[..., :count].detach(), self.prior.scale[self.content : self.free])
+        pyro.factor("shape_scale", spread.log_prob(pose[..., :count].detach()).sum(2))
+        if any(not term.affine for term in terms_among(self.pinned, Warp)):
+            return self.space.apply_to(pictures, flat)
+        warped = read_from(pictures, at_every_pixel(warps, *self.shape[1:]), self.space.padding)
+        return recolour(warped, self.space.values(flat))
+
+    def _warps(self, steps: list[Step]) -> Tensor:
+        height, width = self.shape[1:]
+        return places_on(LATTICE, steps, height, width, (2 / width, 2 / height))
+
+    def _mismatch(self, warps: Tensor, pose: Tensor, due: Tensor, clean: Reading, batch: Batch) -> Tensor:
+        """The mean distance, where the ink is, from a view's warp to its clean image's warp after theta's.
+
+        Its logarithm is a Laplace residual with the scale maximised out. Warps are compared and not their
+        coordinates, since two deformations together are no deformation of the same modes.
+        """
+        points, views = batch.views.shape[:2]
+        theta = {
+            name: values.transpose(0, 1).flatten(0, 1)
+            for name, values in batch.parameters.items()
+            if name not in self.policy.switches
+        }
+        before = clean.pose.view(points, -1, pose.shape[2]).expand(-1, views, -1).transpose(0, 1).flatten(0, 1)
+        offsets = warps - self._warps(warp_steps(theta) + self.space.steps(before))
+        ink = ink_of(batch.views.transpose(0, 1).flatten(0, 1), LATTICE).flatten(1) + LEAST_INK
+        distances = ((offsets.square().sum(1) + 1e-6).sqrt() * ink).sum(1) / ink.sum(1)
+        if not self.space.is_circular:
+            return distances.mean()
+        # A symmetric item may be read at another angle in its view, and then has another deformation too.
+        angle = self.pinned.index("rotate") - len(self.pinned)
+        agrees = (((pose - due)[..., angle].flatten() + 1) % 2 - 1).abs() < AGREEING
+        return ((distances * agrees).sum() + 1e-3) / (agrees.sum() + 1)
+
+
+class ShapeBuilder(EquivariantBuilder):
+    kind: ClassVar[type[EquivariantVAE]] = ShapeVAE
+
+    @classmethod
+    def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
+        values = super().defaults(data, chosen)
+        poses = POSES + (",thickness=1" if values["recipe"] == "strokes" else "")
+        policy = chosen.get("policy", f"{poses},{ELASTIC}|{poses}|{ELASTIC}")
+        latents = len(Pose(Policy(policy), data.shape).names) + MODES + CONTENT
+        return values | {
+            "policy": policy,
+            "latents": latents,
+            "axes": "local",
+            "axes_blur": 1 / 28,
+            "pull": 1.0,
+            "steps": min(values["steps"], 2000),
+        }
+
+    def check(self, data: Dataset, own_views: bool) -> None:
+        if self.space.names and self.space.deformations < 2:
+            raise UserError(
+                f"--latents counts the policy's {len(self.space.names)} pinned latents too, so give 3 or more beyond those"
+            )
+        super().check(data, own_views)
+
+    def check_axes(self) -> None:
+        if self.settings.axes != "local":
+            super().check_axes()
+
+    @property
+    def policy(self) -> Policy:
+        """Without `elastic` nothing would teach the shape latents, so a policy that lacks it gets it."""
+        policy = super().policy
+        if "elastic" in policy.parameters or not policy.parameters:
+            return policy
+        return Policy(
+            "|".join(ELASTIC if text == "none" else f"{text},{ELASTIC}" for text in alternatives(policy.text)),
+            policy.padding,
+        )
+
+    @property
+    def space(self) -> Pose:
+        """With fewer latents than the default, shape and content keep their shares."""
+        rest = self.settings.latents - len(Pose(self.policy, self.shape).names)
+        deformations = min(MODES, max(0, rest) * MODES // (MODES + CONTENT) // 2 * 2)
+        return PoseAndShape(self.policy, self.shape, self.settings.compass, deformations)
+
+    @property
+    def pose_width(self) -> int:
+        return self.settings.width
