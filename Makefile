@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/ivae-da train --data sample --model equivariant --minutes 1 --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -93,22 +93,28 @@ def vae_rows(data: Dataset, device: torch.device, name: str, **settings: Any) ->
     ]
 
 
+def step_row(data: Dataset, device: torch.device, model: str) -> list[str]:
+    trainer, square = trainer_for(data, device, model=model), torch.randn(2048, 2048, device=device)
+    with FlopCounterMode(display=False) as counter:
+        trainer.advance()
+    steps, products = rates(device, trainer.advance, lambda: square @ square)
+    achieved, peak = steps * counter.get_total_flops() / 1e9, products * 2 * 2048**3 / 1e9
+    return [
+        f"{model} GFLOP/s, at {1000 / steps:.0f} ms a step",
+        f"{achieved:.0f}",
+        f"{peak:.0f}",
+        f"{achieved / peak:.0%}",
+    ]
+
+
 def main() -> None:
     parser = arguments(__doc__, "speed")
     parser.add_argument("--data", default="sample")
-    parser.add_argument("--device", default="cpu", help="the peer is measured on the CPU only")
+    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     data, device = ivae_da.load_data(args.data), choose_device(args.device)
     rows = augmentation_rows(data, device)
     with pyro.validation_enabled(False):
-        if device.type == "cpu":
-            flow = trainer_for(data, device, model="flow")
-            ours, theirs = (
-                rate * size
-                for rate, size in zip(rates(device, flow.advance, peer.Peer(data).step), (flow.points, peer.BATCH))
-            )
-            rows.append(["flow images/s, against GIN", f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f} times"])
+        rows += [step_row(data, device, model) for model in ("equivariant", "shape")]
         rows += vae_rows(data, device, "defaults")
-        rows += vae_rows(data, device, "batch 512", batch_size=512)
-        rows += vae_rows(data, device, "batch 512, width 1024", batch_size=512, width=1024)
     print_table(["Measure", "ours", "baseline", "ratio"], rows)

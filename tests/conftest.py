@@ -21,7 +21,10 @@ def seed_and_one_thread(monkeypatch):
 
 @pytest.fixture
 def no_figures(monkeypatch):
+    """For tests that look at none. Drawing takes longer than their training."""
     monkeypatch.setattr(ivae_da.Run, "draw_figures", lambda *_: [])
+    monkeypatch.setattr("ivae_da.training.monitor.Monitor.snapshot", lambda *_: None)
+    monkeypatch.setattr("ivae_da.checks.keeping.check_figures", lambda _: {})
 
 
 @pytest.fixture

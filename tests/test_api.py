@@ -53,7 +53,7 @@ def test_vectors_train_check_save_and_decode_in_their_own_units(model, settings,
     data = vectors()
     data["x"][:, 1] = 50 + 5 * np.square(data["x"][:, 0] - 50)  # something to learn
     data["a"] = data["x"] + 0.1 * np.random.default_rng(1).normal(size=(200, 4))
-    run = ivae_da.load(fit(data, model=model, steps=200, **settings).save(tmp_path / "run"))
+    run = ivae_da.load(fit(data, model=model, steps=120, **settings).save(tmp_path / "run"))
     decoded = run.decode(run.encode(data["x"]))
     if model == "flow":
         np.testing.assert_allclose(decoded, data["x"], atol=0.02)
@@ -142,7 +142,7 @@ def test_the_readmes_python_example_runs(tmp_path, monkeypatch):
     example = re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text(), re.S)[1]
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(example, names)
+    exec(example.replace("steps=300", "steps=5, width=16"), names)
     assert names["z"].shape[0] == 5000
     assert list(tmp_path.rglob("latent-01.png"))
 

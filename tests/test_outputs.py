@@ -56,7 +56,7 @@ def test_a_failed_write_exits_1_and_keeps_the_old_file():
     assert (result.returncode, result.stderr.count(b"\n"), Path("z.npy").read_bytes()) == (1, 1, b"good")
 
 
-def test_later_checks_lose_nothing_and_name_their_data(cli):
+def test_later_checks_lose_nothing_and_name_their_data(cli, no_figures):
     for name, seed in (("own", 0), ("other", 1)):
         np.save(f"{name}.npy", strokes(100, seed=seed)["x"])
     for seed, folder in enumerate(["run", "first/peer", "second/peer"]):

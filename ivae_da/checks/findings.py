@@ -9,13 +9,7 @@ from ivae_da.checks.layout import aligned, number, wrapped
 from ivae_da.identify.factors import FactorMatch
 
 AGAINST, REPEAT = "against_", "repeat"
-STATUSES = {
-    "identified": "The held-out pairs fix this axis.",
-    "reproduces": "The axis is a convention, but it repeats at 0.9 or more on disjoint data.",
-    "mixes": "It is fixed only together with other latents, or it does not repeat.",
-    "untested": "The axis is a convention, and no run on disjoint data has been compared.",
-    "inactive": "It carries nothing.",
-}
+STATUSES = ("identified", "reproduces", "mixes", "untested", "inactive")
 
 
 @dataclass

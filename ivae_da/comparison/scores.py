@@ -14,7 +14,7 @@ from ivae_da.data import Dataset, as_float
 from ivae_da.data.limits import row_budget
 from ivae_da.identify import disentanglement
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
-from ivae_da.identify.pca import SCORED, baseline_pca, squared_errors
+from ivae_da.identify.pca import SCORED, squared_errors
 from ivae_da.models.recipes import suggest
 from ivae_da.runs.summary import TOP
 from ivae_da.runs.trained import training_hashes
@@ -44,7 +44,7 @@ class Scorer:
         self.rows = self.data.pick("test", most)
         self.items = self.data.items(self.rows)
         self.labels = None if self.data.y is None else self.data.y[self.rows]
-        self.pca_error = cache(lambda count: float(baseline_pca(data, count).errors(self.items[:SCORED]).mean()))
+        self.pca_error = cache(self._pca_error)
 
     @torch.no_grad()
     def __call__(self, coder: Coder) -> Scores:
@@ -73,6 +73,11 @@ class Scorer:
         z = z[:SCORED].clone()
         z[:, coder.count :] = z[:, coder.count :].mean(0)
         return float(squared_errors(coder.items(z), self.items[:SCORED]).mean())
+
+    def _pca_error(self, count: int) -> float:
+        """Its pictures are clipped, as every entrant's are."""
+        pca = Coder.pca(self.training, count)
+        return self._error(pca, pca.latents(self.items))
 
     def _of_strokes(self, coder: Coder, z: Tensor, labels: Tensor) -> Scores:
         """Named factors, and three scores of the traversals' ends."""

@@ -31,7 +31,7 @@ Pictures = Image.Image | Sequence[Any] | torch.utils.data.Dataset
 Source = str | os.PathLike[str] | np.ndarray | Tensor | Mapping[str, Any] | Pictures | Dataset  # or a DataFrame
 
 PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
-MASK_SUFFIX = re.compile(r"(?i)[_-](cp_)?(masks?|seg)(?=\.\w+$)")
+MASK_SUFFIX = re.compile(r"(?i)[_-](cp_)?(masks?|seg)$")
 FOR_IMAGES = ("image_size", "pixel_range", "background", "transpose")
 NEEDS = {
     **dict.fromkeys(FOR_IMAGES, "images, or rows of as many values as an image has"),
@@ -44,7 +44,10 @@ NEEDS = {
 
 
 def load_data(
-    source: Source, options: DataOptions | None = None, fitted: Preprocessing | None = None, given: Container[str] = ()
+    source: Source,
+    options: DataOptions | None = None,
+    fitted: Preprocessing | None = None,
+    given: Container[str] | None = None,
 ) -> Dataset:
     """Read a named set, a path, or data in memory.
 
@@ -64,7 +67,13 @@ def load_data(
         _add_metadata(records, settled)
         data = _assemble(records, settled, fitted, origin)
         _require_heeded(
-            [name for name, value in vars(options).items() if value and (name in given or not fitted)], records, data
+            [
+                name
+                for name, value in vars(options).items()
+                if value and (not fitted if given is None else name in given)
+            ],
+            records,
+            data,
         )
         if options.masks:
             data = masked(data, _masks(records, data, options.masks, options))
@@ -76,6 +85,7 @@ def load_data(
 def _require_heeded(given: list[str], records: Records, data: Dataset) -> None:
     """An option that did nothing is refused, since the user meant something by it."""
     heeded = records.heeded | (set(FOR_IMAGES) if data.is_images else {"vectors"})
+    heeded |= {"image_size"} if "vectors" in given else set()  # which overrules it
     for name in given:
         if name in NEEDS and name not in heeded:
             raise UserError(f"--{name.replace('_', '-')} does not apply: it needs {NEEDS[name]}; drop it")
@@ -91,7 +101,9 @@ def _masks(records: Records, data: Dataset, where: str, options: DataOptions) ->
     masks = load_data(where if records.masks is None else records.masks > 0, alike)
     rows: Sequence[int] = range(len(masks))
     if masks.file_names and data.file_names:
-        found = matched_names(data.file_names, [MASK_SUFFIX.sub("", name) for name in masks.file_names])
+        found = matched_names(
+            data.file_names, [MASK_SUFFIX.sub("", name.rpartition(".")[0]) for name in masks.file_names]
+        )
         if lost := [name for name in data.file_names if name not in found]:
             raise UserError(f"{len(lost):,} items have no mask of their name in {where}: {listed(lost)}")
         rows = [found[name] for name in data.file_names]

@@ -68,8 +68,8 @@ def means_figure(pictures: Tensor, levels: list[str], title: str) -> Figure:
     return tile_figure(
         grid,
         levels,
-        f"{title}. Red is brighter than the first, by up to {peak:.2f}",
-        ["mean", "difference"],
+        title,
+        ["mean", f"less the first (red: +{peak:.2f})"],
         TILE * 2.5,
     )
 

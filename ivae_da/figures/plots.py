@@ -31,7 +31,7 @@ def spectrum_figure(
     above = trained > threshold
     axes.plot(places[above], trained[above], "o", color="C0", markersize=3.5, label=f"{count} informative latents")
     axes.plot(places, threshold, ":", color="black", label="twice the noise floor")
-    for name, place in pinned.items():
+    for name, place in pinned.items() if "shape" not in roles else ():  # side by side, they would overlap
         axes.annotate(
             name,
             (place + 1, max(trained[place], least)),

@@ -16,7 +16,7 @@ from ivae_da.models.base import Model
 from ivae_da.models.priors.conditional import Prior, RefittedPrior
 
 VALUES_AT_ONCE = 1 << 20
-ROWS, FLOOR_ROWS = 20_000, 2000
+ROWS, SUMMARISED, FLOOR_ROWS = 20_000, 5000, 2000
 MARGIN = 2.0  # an informative latent's standard deviation is this many times its noise floor
 LOCAL = 13  # latents of shape that get a name. Further ones move a picture too little to be seen
 
@@ -112,7 +112,7 @@ class Representation(nn.Module):
 
     def spectrum(self, data: Dataset) -> Tensor:
         """Each latent's standard deviation over clean training items: its significance."""
-        return self.encode(data.take(self.rows(data, "train"))).std(0)
+        return self.encode(data.take(self.rows(data, "train", SUMMARISED))).std(0)
 
     def prepare(self, items: Tensor) -> Tensor:
         """Stored items as the model takes them."""

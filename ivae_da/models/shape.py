@@ -86,7 +86,11 @@ class ShapeBuilder(EquivariantBuilder):
         values = super().defaults(data, chosen)
         poses = POSES + (",thickness=1" if values["recipe"] == "strokes" else "")
         policy = chosen.get("policy", f"{poses},{ELASTIC}|{poses}|{ELASTIC}")
-        latents = len(Pose(Policy(policy), data.shape).names) + MODES + CONTENT
+        latents = (
+            len(Pose(Policy(policy), data.shape).names)
+            + MODES
+            + (2 if values["recipe"] == "photographs" else 1) * CONTENT
+        )
         return values | {
             "policy": policy,
             "latents": latents,

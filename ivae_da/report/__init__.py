@@ -9,30 +9,38 @@ from typing import Any
 import jinja2
 
 from ivae_da.checks.charts import check_figures
-from ivae_da.checks.findings import STATUSES, Check
+from ivae_da.checks.findings import Check
 from ivae_da.checks.trust import unchecked
 from ivae_da.data import Dataset
 from ivae_da.errors import UserError
 from ivae_da.figures.traversals import Traversal
-from ivae_da.report.embedding import PICTURE_BYTES, chart_uri, picture_uri, sprite_uri
-from ivae_da.runs.commands import repeat_command
-from ivae_da.runs.drawing import chosen_latents, reconstructions_of, spectrum_of, traversal_of
+from ivae_da.report.embedding import PICTURE_BYTES, chart, picture_uri, sprite_uri
+from ivae_da.report.sections import study_sections
+from ivae_da.report.words import STATUS_WORDS, explanation, trust_in_words
+from ivae_da.runs.commands import command, repeat_command
+from ivae_da.runs.drawing import chosen_latents, reconstructions_of, spectrum_of, traversal_of, usual_magnification
 from ivae_da.runs.reading import read_as_run
-from ivae_da.runs.record import RunRecord
 from ivae_da.runs.summary import TOP, Summary
 from ivae_da.runs.trained import Trained
+from ivae_da.studies.outliers import has_own_data
 
 SLIDER_STEPS, SLIDER_VALUES = 17, 200_000
-MODEL_NAMES = {"vae": "A VAE", "flow": "A flow", "equivariant": "An equivariant VAE"}
+MODEL_NAMES = {"vae": "A VAE", "flow": "A flow", "equivariant": "An equivariant VAE", "shape": "A shape model"}
 
 
-def report_page(trained: Trained, titles: list[str], check: Check | None, data: Dataset | None) -> str:
-    """`data` is for the reconstructions. Without it, the run's own is used if it is on the disk."""
+def report_page(trained: Trained, titles: list[str], check: Check | None, data: Dataset | None, methods: str) -> str:
+    """`data` is for the parts that show items. Without it, the run's own is used if that takes no download."""
     summary, record = trained.summary, trained.record
     is_small = len(summary.centres) * math.prod(trained.representation.shape) <= SLIDER_VALUES
-    traversal = traversal_of(trained, titles, chosen_latents(trained, TOP, None), steps=SLIDER_STEPS if is_small else 5)
-    data = data or trained.data or _own_data(record)
-    command, differences = repeat_command(record, trained.steps, summary.outcome.items if summary.outcome else None)
+    traversal = traversal_of(
+        trained,
+        titles,
+        chosen_latents(trained, TOP, None),
+        steps=SLIDER_STEPS if is_small else 5,
+        magnify=usual_magnification(trained),
+    )
+    data = data or trained.data or _own_data(trained)
+    again, differences = repeat_command(record, trained.steps, summary.outcome.items if summary.outcome else None)
     _, steps, _, height, width = traversal.tiles(0).shape
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "page"),
@@ -44,20 +52,29 @@ def report_page(trained: Trained, titles: list[str], check: Check | None, data: 
         name=trained.name,
         about=_about(trained),
         settings=record.settings(),
-        command=command,
+        command=again,
         differences=differences,
         check=check,
-        statuses=STATUSES,
+        statuses=STATUS_WORDS,
+        trust=trust_in_words(check),
+        explain=explanation,
+        findings=study_sections(trained, data),
+        methods=methods,
+        latent_count=len(summary.spectrum),
+        informative=int(summary.informative.sum()),
+        magnified=traversal.magnified,
+        run_word=run_word(trained),
         sliders=_sliders(traversal, summary, check),
         is_vectors=traversal.is_vectors,
         row_names=traversal.row_names,
         steps=steps,
         reach=traversal.reach,
         aspect=width / height,
-        spectrum=chart_uri(spectrum_of(trained)),
+        spectrum=chart(spectrum_of(trained), "spectrum", "The spread of each latent"),
         data_name=data and data.name,
-        reconstructions=data and chart_uri(reconstructions_of(trained, data)),
-        charts={title: chart_uri(figure) for title, figure in check_figures(check).items()} if check else {},
+        reconstructions=data
+        and chart(reconstructions_of(trained, data), "reconstructions", "Items above their reconstructions"),
+        charts=[chart(figure, name, name) for name, figure in check_figures(check).items()] if check else [],
     )
 
 
@@ -70,6 +87,7 @@ def _sliders(traversal: Traversal, summary: Summary, check: Check | None) -> lis
             "number": i + 1,
             "title": traversal.titles[position],
             "latent": checked.get(i) or unchecked(i, float(summary.spectrum[i]), bool(summary.informative[i])),
+            "agreement": checked[i].reproduces if check and check.disjoint and i in checked else None,
             "sprite": None if traversal.is_vectors else sprite_uri(traversal, position),
             "columns": [(name, each.round(2).tolist()) for name, each in traversal.column_changes(position)],
             **picture_uri(picture, PICTURE_BYTES // len(traversal.latents)),
@@ -78,10 +96,9 @@ def _sliders(traversal: Traversal, summary: Summary, check: Check | None) -> lis
     ]
 
 
-def _own_data(record: RunRecord) -> Dataset | None:
+def _own_data(trained: Trained) -> Dataset | None:
     with suppress(UserError):
-        if record.data == "sample" or (record.data and Path(record.data).exists()):  # neither needs a download
-            return read_as_run(record)
+        return read_as_run(trained.record) if has_own_data(trained) else None
     return None
 
 
@@ -99,3 +116,8 @@ def _about(trained: Trained) -> str:
         f"{MODEL_NAMES.get(config.model, f'A {config.model}')} with {config.latents} latents, trained for {length} "
         f"on {count}{kind} from {Path(record.data).name if record.data else 'arrays in memory'}."
     )
+
+
+def run_word(trained: Trained) -> str:
+    """The run as a command names it."""
+    return command(trained.folder.path).removeprefix("ivae-da ") if trained.folder else "RUN"

@@ -19,7 +19,7 @@ from ivae_da.identify.ink import is_line_art, is_shown
 from ivae_da.identify.pca import SCORED, baseline_pca
 from ivae_da.models.local import shape_names
 from ivae_da.models.priors.posed import PosedPrior
-from ivae_da.models.representation import FLOOR_ROWS, MARGIN, Representation
+from ivae_da.models.representation import FLOOR_ROWS, MARGIN, SUMMARISED, Representation
 from ivae_da.system.seeding import seeded
 
 MAX_COMPONENTS = 256
@@ -124,7 +124,7 @@ class Summary:
 
 @torch.no_grad()
 def summarise(representation: Representation, data: Dataset, initial_spectrum: Tensor) -> Summary:
-    rows = representation.rows(data, "train")
+    rows = representation.rows(data, "train", SUMMARISED)
     z = representation.encode(data.take(rows))
     names, groups = _clusters(z) if data.y is None else _classes(representation, data, data.y, rows, z)
     factors = []

@@ -87,14 +87,14 @@ class Contrast:
                 f"{'They differ' if self.p < ALPHA else 'No overall difference was shown'} (p = {self.p:.2g}, by permutation of the units)."
             )
             words.append(
-                f"{len(found)} of {len(self.effects)} effects have q under {ALPHA}. Each is in standard deviations of the items, against {plan.levels[0]}."
+                f"{len(found)} of {len(self.effects)} effects have q under {ALPHA}. Each is in standard deviations of the items, against {self.by} {plan.levels[0]}."
             )
         words += [
-            f"  {each['name']}, in {each['group']}: {each['effect']:+.2f} ({each['low']:+.2f} to {each['high']:+.2f}), q = {each['q']:.2g}"
+            f"  {each['name']} ({self.by} {each['group']}): {each['effect']:+.2f} ({each['low']:+.2f} to {each['high']:+.2f}), q = {each['q']:.2g}"
             for each in found[:TOLD]
         ]
         words += [
-            f"  The share of {each['name']} in {each['group']}: {each['effect']:+.0%}, q = {each['q']:.2g}"
+            f"  The share of {each['name']} ({self.by} {each['group']}): {each['effect']:+.0%}, q = {each['q']:.2g}"
             for each in self.shares
             if each["q"] < ALPHA
         ][:TOLD]

@@ -54,7 +54,7 @@ class Outliers:
 
     def sheet(self) -> Figure:
         rows = self.row[:SHOWN]
-        figure = Figure(figsize=(1.45 * ACROSS, 1.75 * -(-len(rows) // ACROSS) + 0.3), layout="constrained")
+        figure = Figure(figsize=(1.45 * ACROSS, 1.9 * -(-len(rows) // ACROSS) + 0.3), layout="constrained")
         for place, (row, tile) in enumerate(zip(rows, canvas.as_tiles(self.data.items(torch.tensor(rows)).numpy()))):
             axes = figure.add_subplot(-(-len(rows) // ACROSS), ACROSS, place + 1, xticks=[], yticks=[])
             axes.imshow(canvas.mosaic(tile[None, None]), interpolation="none")

@@ -74,22 +74,17 @@ def _inert(cell: str) -> str:
 
 
 def write_csv(path: Path, columns: Mapping[str, Any]) -> Path:
-    """Text stays text, and NaN is an empty cell. The byte order mark makes Excel read what is not ASCII."""
-    texts = {
-        name: list(map(_inert, cells)) for name, cells in columns.items() if len(cells) and isinstance(cells[0], str)
-    }
-    is_ascii = all("".join(cells).isascii() for cells in (columns, *texts.values()))
-    with atomic_write(path) as file:
-        text = io.TextIOWrapper(file, "utf-8" if is_ascii else "utf-8-sig", "replace", newline="")
-        writer = csv.writer(text)
-        writer.writerow(map(_inert, columns))
-        writer.writerows(
-            zip(
-                *(
-                    texts.get(name) or ("" if cell != cell else str(cell) for cell in cells)
-                    for name, cells in columns.items()
-                )
-            )
-        )
-        text.detach()
+    write_bytes(path, csv_bytes(columns))
     return path
+
+
+def csv_bytes(columns: Mapping[str, Any]) -> bytes:
+    """Text stays text, and NaN is an empty cell. A byte order mark makes Excel read what is not ASCII."""
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(map(_inert, columns))
+    writer.writerows(zip(*(map(_cell, cells) for cells in columns.values())))
+    return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig", "replace")
+
+
+def _cell(value: Any) -> str:
+    return _inert(value) if isinstance(value, str) else "" if value != value else str(value)

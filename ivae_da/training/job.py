@@ -17,7 +17,7 @@ from ivae_da.errors import TrainingFailed, TrainingStopped
 from ivae_da.figures.canvas import save
 from ivae_da.figures.examples import preview_figure
 from ivae_da.figures.text import save_key
-from ivae_da.models.axes import fit_axes
+from ivae_da.models.axes import FEWEST_ROWS, fit_axes
 from ivae_da.models.builder import Builder
 from ivae_da.models.recipes import suggest
 from ivae_da.models.representation import Representation
@@ -174,6 +174,7 @@ def _take_weights(representation: Representation, start: Trained, classes: list[
 
 
 def _initial_spectrum(representation: Representation, pairs: Pairs, settings: Settings) -> Tensor:
+    pairs = replace(pairs, data=replace(pairs.data, train=pairs.data.pick("train", FEWEST_ROWS)))
     untrained, axes = copy.deepcopy(representation), "raw" if settings.axes == "raw" else "principal"
     fit_axes(untrained, pairs, replace(settings, axes=axes, steps=0, minutes=None))
     return untrained.spectrum(pairs.data)

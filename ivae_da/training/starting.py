@@ -111,7 +111,7 @@ def _fine_tuning_data(start: Trained, data: Source | None, options: Choices) -> 
     usual: dict[str, Any] = {"vectors": True}
     if fitted.is_images:
         usual = {"image_size": f"{fitted.shape[1]}x{fitted.shape[2]}"}
-    return conform(load_data(data, DataOptions(**{**usual, **options})), fitted)
+    return conform(load_data(data, DataOptions(**{**usual, **options}), given=options), fitted)
 
 
 def _fine_tuning_record(start: Trained, data: Dataset, chosen: Choices, own: Own) -> RunRecord:

@@ -60,7 +60,7 @@ def test_training_items_are_known_by_their_content_without_the_runs_data(tmp_pat
     run, new = ivae_da.load(fit(X).save(tmp_path / "run")), strokes(10, seed=1)["x"]
     trained_on = X[load_data(X).train]
     check = run.check(data={"x_train": X / 255, "x_test": np.concatenate([trained_on[:30], new]) / 255})
-    assert (check.left_out, check["reconstruction"].items) == (30, 10) and "trained on them" in str(check)
+    assert (check.left_out, check["reconstruction"].items) == (30, 10) and "trained on them" in check.scope
     with pytest.raises(UserError, match="only items that were trained on"):
         run.check(data=trained_on[::-1])
     with pytest.warns(UserWarning, match="left out 216"):

@@ -30,7 +30,8 @@ def test_categories_score_their_correlation_ratio_without_the_missing_rows():
     known = kinds != ""
     between = f_classif(z[known], kinds[known])[0] * 2 / (known.sum() - 3)
     np.testing.assert_allclose(site.scores**2, between / (1 + between))
-    assert (site.latent, site.items, size.latent, size.items, serial.verdict) == (1, known.sum(), 2, 266, "unrelated")
+    assert (site.latent, site.items, size.latent, size.items, serial.match) == (1, known.sum(), 2, 266, None)
+    assert "explains" in site.match.strength and "r = +" in size.match.strength
 
 
 def test_only_line_art_has_ink():

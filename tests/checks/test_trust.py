@@ -63,7 +63,7 @@ def test_intervals_hold_the_truth_19_times_in_20():
 
 
 @pytest.mark.parametrize("trained", ["vae"], indirect=True)
-def test_repeating_trains_halves_once_and_keeps_them(trained, tmp_path, cli, monkeypatch):
+def test_repeating_trains_halves_once_and_keeps_them(trained, tmp_path, cli, monkeypatch, no_figures):
     folder = shutil.copytree(trained, tmp_path / "my run")
     before = json.loads(cli("check", folder, "--json"))
     assert before["summary"]["trained"] == "yes"
@@ -125,14 +125,15 @@ NOISE = np.random.default_rng(0).integers(0, 256, (100, 16, 16), np.uint8)
         (strokes(200)["x"], {"steps": 150, "latents": 12, "width": 32}, "poorly", "worse_than_pca"),
     ],
 )
-def test_a_failed_run_is_named_and_its_advice_runs(data, settings, trained, problem, tmp_path, cli, monkeypatch):
+def test_a_failed_run_is_named_and_its_advice_runs(
+    data, settings, trained, problem, tmp_path, cli, monkeypatch, no_figures
+):
     monkeypatch.chdir(tmp_path)
     np.save("it's.npy", data)
     check = ivae_da.fit("it's.npy", out="run", quiet=True, **{**TINY, **settings}).check()
     assert (check.summary.trained, check.summary.problems) == (trained, [problem])
     if trained == "no":
         assert set(statuses(check)) == {"inactive"} and not check.factors
-    monkeypatch.setattr(ivae_da.Run, "draw_figures", lambda *_: [])
     assert "Trained" in cli(*shlex.split(check.summary.advice[0])[1:], "--steps", 1)
 
 

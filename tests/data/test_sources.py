@@ -164,11 +164,10 @@ def test_every_channel_is_data(channels, tmp_path):
         assert np.array_equal(load_data(source).x, x)
 
 
-@pytest.mark.parametrize("model", ["vae", "equivariant"])
-def test_five_channels_work_with_the_commands(model, tmp_path, cli, refused):
+def test_five_channels_work_with_the_commands(tmp_path, cli, refused):
     np.save(tmp_path / "x.npy", np.stack([strokes(40, seed=seed)["x"] for seed in range(5)], 1))
     data = ["--data", tmp_path / "x.npy"]
-    cli("train", *data, "--out", tmp_path / "run", "--steps", 5, *TINY_FLAGS, "--latents", 6, "--model", model)
+    cli("train", *data, "--out", tmp_path / "run", "--steps", 5, *TINY_FLAGS, "--latents", 9, "--model", "shape")
     cli("report", tmp_path / "run")
     assert ivae_da.load(tmp_path / "run").traverse(1).tiles(0).shape[2:] == (1, 2 * 13, 3 * 13)
     cli("moments", *data, "--size", 1, "--out", tmp_path / "m.npz")

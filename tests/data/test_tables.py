@@ -128,7 +128,9 @@ def test_identifiers_are_left_out_and_kept_as_metadata(name, tmp_path):
 def test_a_run_picks_its_columns_from_any_number_whatever_the_others_hold(tmp_path):
     run = fit(FEATURES.assign(cell_id=ROW), columns="*", condition="none")
     others = pd.DataFrame(np.nan, ROW, [f"gene{i}" for i in range(4200)]).assign(gene0=[1.0, np.inf] * 15)
-    for source in saved_every_way(pd.concat([others, FEATURES.assign(cell_id=ROW).iloc[:, ::-1]], axis=1), tmp_path):
+    frame = pd.concat([others, FEATURES.assign(cell_id=ROW).iloc[:, ::-1]], axis=1)
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    for source in (frame, tmp_path / "t.csv"):
         np.testing.assert_allclose(run.encode(source), run.encode(), atol=1e-5)
 
 

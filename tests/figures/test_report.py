@@ -1,4 +1,6 @@
+import base64
 import io
+import json
 import shlex
 import shutil
 from pathlib import Path
@@ -41,7 +43,7 @@ def opened(browser):
 
     yield open_page
     assert ([page.evaluate("window.injected") for page in pages], errors) == ([None] * len(pages), [])
-    assert set(requests) - {"data"} == {"file"}
+    assert set(requests) - {"data", "blob"} == {"file"}
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +53,8 @@ def run(tmp_path_factory):
     run = fit(folder / "bars.npz", out=folder / "<b>run", steps=300, width=64)
     run.check([run], factors={NASTY[0]: run.encode()[:, 0]})
     run.name({1: NASTY[1]})
+    run.kinds(count=2)
+    run.contrast("label")
     return run
 
 
@@ -149,3 +153,45 @@ def test_the_largest_noisiest_traversal_stays_within_its_share_of_the_page():
         )
         < 13e6
     )
+
+
+def test_the_first_screen_answers_and_every_other_verdict_is_explained(run, page_file, opened):
+    page = opened(page_file, viewport={"width": 1000, "height": 800})
+    assert page.locator("#answers h2").all_inner_texts() == ["What was found", "What can be trusted", "What to do next"]
+    assert (
+        page.locator(".advice").first.bounding_box()["y"] < 800
+        and "No latent has passed" in page.locator("#trust").inner_text()
+    )
+    assert "agreement" not in page.locator("#latent-1 small").inner_text()  # it was compared only with itself
+    rows = dict(zip(page.locator("#checks .verdict").all_inner_texts(), page.locator(".explanation").all_inner_texts()))
+    assert (
+        "--repeat" in rows["the same run"] + page.locator("#checks").inner_text() and not rows["holds by construction"]
+    )
+    assert all(words for verdict, words in rows.items() if verdict in ("fails", "low", "unrelated", "the same run"))
+    for chart in page.locator(".chart").all():
+        assert chart.locator(".save").get_attribute("href").startswith("data:image/png")
+
+
+def test_the_map_shows_an_item_and_saves_a_selection(run, page_file, opened):
+    page = opened(page_file, viewport={"width": 390, "height": 800})
+    canvas = page.locator("#map .points")
+    before = canvas.screenshot()
+    page.locator("#map select").select_option(label="kind")
+    assert page.locator("#map .legend span").all_inner_texts() == ["kind 0", "kind 1"]
+    page.locator("#map select").select_option(label=NASTY[1])
+    assert canvas.screenshot() != before
+    stored, box = json.loads(page.locator("#map script").text_content()), canvas.bounding_box()
+    places = (12 + np.frombuffer(base64.b64decode(stored["places"]), "<u2").reshape(-1, 2) / 65535 * 776).astype(
+        int
+    ) / 800
+    page.mouse.move(*(places[7] * box["width"] + (box["x"], box["y"])))
+    shown = int(page.locator("#map .tip").inner_text().partition(":")[0])
+    assert np.abs(places[shown] - places[7]).max() < 0.01 and page.locator("#map .thumbnail").is_visible()
+    page.mouse.move(box["x"] + 1, box["y"] + 1)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] - 1)
+    page.mouse.up()
+    with page.expect_download() as download:
+        page.locator("#map .names").click()
+    saved = set(map(int, Path(download.value.path()).read_text().split()))
+    assert set(np.flatnonzero(places[:, 0] < 0.49)) <= saved <= set(np.flatnonzero(places[:, 0] < 0.51))

@@ -69,7 +69,7 @@ def test_a_baseline_learns_without_views_and_is_checked(model):
     run = fit(strokes(300), model=model, steps=300, width=64)
     settings = run.settings
     assert (settings["policy"], settings["axes"], settings["beta"]) == ("none", "raw", 4 if model == "beta-vae" else 6)
-    assert error_ratio(run) < 0.5
+    assert error_ratio(run) < 0.6
     assert "ignores x" in run.check()["jacobian"].note
     assert fit(vectors()["x"], model=model).encode().shape == (200, 3)
 

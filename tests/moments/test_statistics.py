@@ -20,11 +20,12 @@ POLICIES = [
     "crop=0.5:0.9",
     "paper",
     "affine,bend=0.1,taper=0.3,waist=0.1",
+    "elastic=0.08,hflip=0.5",
     "grayscale=0.3",
     "contrast=normal(1;0.2)",
     "jitter=0.4,hue=0.1",
     "blur=0.5",
-    "rotate=20,translate=0.1,jitter=0.3,blur=0.3,grayscale=0.2|noise=0.2|none",
+    "rotate=20,translate=0.1,jitter=0.3,blur=0.3|noise=0.2|none",
 ]
 SAMPLES = 12_000
 
@@ -35,13 +36,14 @@ def test_the_sparse_matrix_is_the_samplers_warp(seed, padding):
     random = np.random.default_rng(seed)
     height, width = random.integers(8, 20, 2).tolist()
     policy = Policy(
-        "flip=0.5,vflip=0.5,crop=0.6:1,zoom=0.3,shear=20,rotate=180,translate=0.3,stretch=0.2,bend=0.2,taper=0.4,waist=0.2",
+        "flip=0.5,vflip=0.5,crop=0.6:1,zoom=0.3,shear=20,rotate=180,translate=0.3,stretch=0.2,bend=0.2,taper=0.4,waist=0.2"
+        ",elastic=0.1",
         padding,
     )
     theta = {name: values.double() for name, values in policy.draw(1, torch.Generator().manual_seed(seed)).items()}
-    assert theta.keys() == neutral_values(Warp).keys()
+    assert theta.keys() == {*neutral_values(Warp), "elastic_modes"}
     image = torch.rand(1, 1, height, width, dtype=torch.float64)
-    matrix = moments.warp_matrix({name: float(value) for name, value in theta.items()}, height, width, padding)
+    matrix = moments.warp_matrix({name: value[0].tolist() for name, value in theta.items()}, height, width, padding)
     assert matrix.is_sparse and matrix.values().numel() <= 4 * height * width
     torch.testing.assert_close(matrix @ image.flatten(), policy.apply(image, theta).flatten())
 
@@ -50,8 +52,8 @@ def test_the_sparse_matrix_is_the_samplers_warp(seed, padding):
 def test_moments_agree_with_monte_carlo_over_the_sampler(text):
     image, policy = torch.rand(1, 3, 8, 9, dtype=torch.float64), Policy(text, "border" if "crop" in text else "zeros")
     views = policy(image.expand(SAMPLES, -1, -1, -1)).flatten(1)
-    mean, variance = moments.mean_and_variance(image, policy, nodes=4096)
-    covariance = moments.covariance(image[0], policy, nodes=4096)
+    mean, variance = moments.mean_and_variance(image, policy, nodes=1024)
+    covariance = moments.covariance(image[0], policy, nodes=1024)
     # 6 standard errors, since 23,000 entries are compared.
     assert ((views.mean(0) - mean.flatten()).abs() <= 5 * views.std(0) / SAMPLES**0.5 + 1e-6).all()
     centred = views - mean.flatten()

@@ -115,7 +115,7 @@ def test_tensorboard_starts_and_serves_the_curves_and_the_projector(trained):
 
 
 @pytest.mark.parametrize("trained", ["vae"], indirect=True)
-def test_a_file_that_a_command_does_not_need_does_not_stop_it(trained, tmp_path, cli, refused):
+def test_a_file_that_a_command_does_not_need_does_not_stop_it(trained, tmp_path, cli, refused, no_figures):
     folder = shutil.copytree(trained, tmp_path / "run")
     for name in ("timing.json", "names.json", "check.json", "seen.npy"):
         (folder / name).write_text('{"0": "thick')
@@ -135,7 +135,7 @@ def test_damaged_weights_are_rebuilt_from_the_checkpoint(trained, tmp_path, cli,
     assert weights.read_bytes() == (trained / weights.name).read_bytes()
 
 
-def test_the_weights_are_written_last_and_a_failed_write_names_its_target(tmp_path, monkeypatch):
+def test_the_weights_are_written_last_and_a_failed_write_names_its_target(tmp_path, monkeypatch, no_figures):
     monkeypatch.setattr(RunFolder, "write_weights", lambda *_: sys.exit())
     with pytest.raises(SystemExit):
         fit(strokes(40), out=tmp_path)

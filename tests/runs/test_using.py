@@ -22,6 +22,7 @@ KINDS = {
     "flow": (strokes(60), {"model": "flow"}),
     "equivariant": (strokes(60), {"model": "equivariant", "latents": 8}),
     "compass": (strokes(60), {"model": "equivariant", "policy": "rotate=180,translate=0.1", "latents": 5}),
+    "shape": (strokes(60), {"model": "shape", "latents": 14}),
     "vectors": (vectors(), {}),
 }
 
@@ -53,14 +54,15 @@ def test_the_module_is_encode_with_its_true_gradient(any_run):
 
 
 def test_an_export_loads_without_the_package(tmp_path):
-    for name, (data, settings) in KINDS.items():
-        run = fit(data, **settings)
+    exported = ["flow", "compass", "shape", "vectors"]  # the others have no layer that these lack
+    for name in exported:
+        run = fit(KINDS[name][0], **KINDS[name][1])
         run.export(tmp_path / f"{name}.pt2")
         torch.save((run.read().items(slice(5)), torch.from_numpy(run.encode()[:5])), tmp_path / f"{name}.pt")
     script = f"""
 import sys, torch
 sys.modules["ivae_da"] = sys.modules["pyro"] = None
-for name in {list(KINDS)}:
+for name in {exported}:
     module, (x, z) = torch.export.load(name + ".pt2").module(), torch.load(name + ".pt")
     for count in (1, 5):
         torch.testing.assert_close(module(x[:count]), z[:count], atol=1e-4, rtol=1e-4)

@@ -125,7 +125,7 @@ def test_a_small_set_keeps_its_best_weights_also_across_a_resume(tmp_path, no_fi
     assert np.array_equal(ivae_da.fit(images, out=tmp_path, resume=True, quiet=True).encode(), run.encode())
 
 
-def test_train_says_when_the_latents_are_the_limit(strokes_file, tmp_path, cli):
+def test_train_says_when_the_latents_are_the_limit(strokes_file, tmp_path, cli, no_figures):
     flags = ["train", "--data", strokes_file, "--width", 64, "--batch-size", 32, "--steps", 200]
     assert "this setting is the limit" in cli(*flags, "--latents", 1, "--out", tmp_path / "few")
     assert "is the limit" not in cli(*flags, "--latents", 12, "--model", "beta-vae", "--out", tmp_path / "many")

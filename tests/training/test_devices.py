@@ -49,12 +49,13 @@ def test_two_processes_match_one_and_resume(strokes_file, tmp_path, monkeypatch)
     [
         *((source, {"model": model}) for model in ("vae", "flow", "beta-tcvae") for source in (strokes(40), vectors())),
         (strokes(40), {"model": "equivariant", "policy": "rotate=180,translate_x=0.1", "architecture": "pca"}),
+        (strokes(40), {"model": "shape", "policy": "rotate=180,thickness=1", "latents": 6}),
     ],
 )
 def test_a_step_never_reads_a_value_from_the_device(source, settings, monkeypatch):
     """Tensors on the meta device have no values, so any read, or any tensor left on the CPU, raises."""
     monkeypatch.setattr("ivae_da.training.trainer.reseed", lambda *_: None)
-    trainer = Trainer(*build(source, **settings, **TINY), ProcessGroup(), torch.device("meta"))
+    trainer = Trainer(*build(source, **(TINY | settings)), ProcessGroup(), torch.device("meta"))
     monkeypatch.setattr(trainer.optimiser, "step", lambda: None)  # there is no fused Adam for this device
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: None)
     with pyro.validation_enabled(False):

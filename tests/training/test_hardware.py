@@ -1,7 +1,5 @@
 """What happens with hardware that is missing, too small or shared. GPUs are mocked."""
 
-import os
-import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +11,7 @@ from ivae_da.augment.pairs import Pairs
 from ivae_da.models.networks.layers import Network
 from ivae_da.training import devices
 from ivae_da.training.processes import ProcessGroup
-from tests.helpers import COMMAND, TINY_FLAGS, build, fit, strokes
+from tests.helpers import TINY, build, fit, strokes
 
 
 @pytest.fixture
@@ -62,15 +60,14 @@ def test_a_users_augment_gets_cpu_tensors_whatever_the_device():
     assert set(seen) == {"cpu"} and drawn.views.is_meta and drawn.condition.is_meta
 
 
-def test_the_device_is_printed_and_compiling_without_a_compiler_is_refused(strokes_file, tmp_path, capsys):
-    flags = ["train", "--data", str(strokes_file), "--device", "cpu", "--steps", "0", *TINY_FLAGS]
-    environment = {**os.environ, "CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
-    result = subprocess.run(
-        [*COMMAND, *flags, "--compile"], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 2 and "C++ compiler" in result.stderr and "Traceback" not in result.stderr
-    assert not (tmp_path / "runs").exists()
-    ivae_da.fit(strokes_file, steps=0, device="cpu")
+def test_the_device_is_printed_and_compiling_without_a_compiler_is_refused(capsys, monkeypatch):
+    def no_compiler(_):
+        raise RuntimeError("InvalidCxxCompiler: No working C++ compiler found")
+
+    monkeypatch.setattr(torch, "compile", lambda _: no_compiler)
+    with pytest.raises(UserError, match=r"needs a C\+\+ compiler"):
+        fit(strokes(40), compile=True, device="cpu")
+    ivae_da.fit(strokes(40), **TINY, device="cpu")
     assert "device: cpu" in capsys.readouterr().err
 
 

@@ -14,7 +14,7 @@ from ivae_da.runs.folder import RunFolder
 from ivae_da.training import loop
 from ivae_da.training.events import EventLog
 from ivae_da.training.trainer import Trainer
-from tests.helpers import TINY, TINY_FLAGS, logged_steps, strokes
+from tests.helpers import TINY, TINY_FLAGS, fit, logged_steps, strokes
 
 SETTINGS = {**TINY, "steps": 160, "quiet": True}
 # Saves at step 60, logs step 100, and is killed halfway through writing the checkpoint of step 120.
@@ -61,15 +61,25 @@ def assert_resumes_like_an_unbroken_run(out, data, **settings):
     assert all(each == sorted(set(each)) for each in steps.values())
 
 
-@pytest.mark.parametrize("model", ["vae", "flow", "equivariant"])
-def test_a_run_killed_while_saving_resumes_bit_for_bit(model, strokes_file, tmp_path):
+def test_a_run_killed_while_saving_resumes_bit_for_bit(strokes_file, tmp_path):
     out = tmp_path / "run"
-    flags = ["train", "--data", strokes_file, "--out", out, "--model", model, "--steps", "160", *TINY_FLAGS]
+    flags = ["train", "--data", strokes_file, "--out", out, "--steps", "160", *TINY_FLAGS]
     flags += ["--policy", "translate=0.1"]
     assert subprocess.run([sys.executable, "-c", KILLED, *flags], capture_output=True).returncode == -signal.SIGKILL
     assert (saved_step(out), max(logged_steps(out)["train/loss"])) == (60, 120)
-    assert_resumes_like_an_unbroken_run(out, strokes_file, model=model, policy="translate=0.1")
+    assert_resumes_like_an_unbroken_run(out, strokes_file, policy="translate=0.1")
     assert not list(out.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("model", ["flow", "equivariant", "shape"])
+def test_every_model_resumes_bit_for_bit(model, strokes_file, tmp_path, monkeypatch):
+    settings = {"model": model, "policy": "translate=0.1", "latents": 6, "steps": 12}
+    unbroken = fit(strokes_file, **settings).save(tmp_path / "unbroken")
+    with monkeypatch.context() as patch, pytest.raises(TrainingStopped):
+        at_step(patch, 5, lambda _: signal.raise_signal(signal.SIGINT))
+        fit(strokes_file, out=tmp_path / "run", **settings)
+    ivae_da.fit(out=tmp_path / "run", resume=True, quiet=True)
+    assert (tmp_path / "run" / "weights.safetensors").read_bytes() == (unbroken / "weights.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

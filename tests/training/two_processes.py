@@ -26,7 +26,7 @@ def gradients(group, settings):
 
 def main(data, folder):
     settings, advance = (
-        {**TINY, "model": "equivariant", "policy": "rotate=180", "steps": 20, "device": "cpu", "quiet": True},
+        {**TINY, "model": "shape", "latents": 6, "policy": "rotate=180", "steps": 20, "device": "cpu", "quiet": True},
         Trainer.advance,
     )
 

@@ -30,18 +30,9 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
-    """Of comments at the top, only the last is kept, since NumPy writes the header as one."""
     with path.open(encoding=encoding, newline="") as file:
-        lines = enumerate(file, 1)
-        head = list(
-            itertools.takewhile(lambda each: each[1].lstrip('" \t').startswith("#") or each[1].isspace(), lines)
-        )
-        skipped = max((number - 1 for number, text in head if not text.isspace()), default=0)
-        file.seek(0)
-        reader, line = (
-            csv.reader(itertools.islice(file, skipped, None), delimiter=delimiter, skipinitialspace=True),
-            skipped + 1,
-        )
+        skipped, lines = _after_comments(file)
+        reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), skipped + 1
         try:
             for row in reader:
                 cells = list(map(str.strip, row))
@@ -54,6 +45,19 @@ def read_rows(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
                 line = skipped + reader.line_num + 1
         except csv.Error as error:
             raise UserError(f"line {line} opens a quote that it does not close, or is too long; mend it") from error
+
+
+def _after_comments(file: Iterator[str]) -> tuple[int, Iterator[str]]:
+    """How many lines are skipped, and the rest. The last comment at the top stays, as NumPy writes the header so."""
+    skipped, kept = 0, []
+    for number, text in enumerate(file):
+        if text.lstrip('" \t').startswith("#"):
+            skipped, kept = number, [text.replace('"', "") if text.count('"') % 2 else text]
+            continue
+        kept.append(text)
+        if not text.isspace():
+            break
+    return skipped, itertools.chain(kept, file)
 
 
 def swallows_rows(cell: str, width: int, delimiter: str) -> bool:

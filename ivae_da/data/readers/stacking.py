@@ -38,7 +38,9 @@ def stack_pictures(files: Sequence[tuple[str, Opener]], options: DataOptions, wh
     images: list[np.ndarray] = []
     whites: dict[int | None, str] = {}
     records, names, sources, notes = Records(np.empty(0), channels_first=True), [], [], set()
-    for place, (name, opener) in enumerate(tqdm(files, "reading images", unit=" files", delay=1, leave=False)):
+    for place, (name, opener) in enumerate(
+        tqdm(files, "reading images", unit=" files", delay=1, leave=False, disable=None)
+    ):
         with _decoding(name):
             pages = [(_converted(each, white, options, records.backgrounds), *each[1:]) for each in opener()]
         for page, (image, has_alpha, note, own_white) in enumerate(pages, 1):

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -65,14 +66,13 @@ class TextFile:
         import pandas as pd
 
         with self.path.open(encoding=self.encoding, newline="") as file, warnings.catch_warnings(action="ignore"):
+            # A spreadsheet may write any number of empty cells after a row.
             lines = [] if self.delimiter == " " else itertools.islice(file, self.first_line - 1, None)
-            count, repeats = (
-                max([self.width, *(line.count(self.delimiter) for line in lines)]) + 1,
-                0,
-            )  # with empty cells
+            count, repeats = max([self.width, *(line.count(self.delimiter) for line in lines)]) + 1, 0
             file.seek(0)
             deque(itertools.islice(file, self.first_line - 1), maxlen=0)
-            reader = pd.read_csv(
+            read = partial(
+                pd.read_csv,
                 file,
                 sep=r"\s+" if self.delimiter == " " else self.delimiter,
                 names=range(count),
@@ -84,7 +84,7 @@ class TextFile:
                 chunksize=max(1, CHUNK_CELLS // count),
             )
             try:
-                for frame in reader:
+                for frame in read():
                     frame = frame.dropna(how="all")
                     suspects = frame[
                         frame[0].astype(str).str.startswith(("#", *(self.header or [])[:1])) | frame[0].isna()

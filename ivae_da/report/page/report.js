@@ -20,3 +20,7 @@ for (const latent of document.querySelectorAll(".latent")) {
   latent.querySelector(".save").href = latent.querySelector(".picture").src;
   show();
 }
+
+for (const chart of document.querySelectorAll(".chart")) {
+  chart.querySelector(".save").href = chart.querySelector("img").src;
+}

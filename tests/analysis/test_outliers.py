@@ -1,0 +1,65 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from experiments.cells import cells, with_faults
+from ivae_da import load_data
+from ivae_da.errors import CopiesAcrossSplit, UserError
+from tests.helpers import fit, strokes, write_pictures
+
+X = cells(700, side=16)[0]
+
+
+@pytest.fixture(scope="module")
+def run():
+    return fit(X, latents=8, width=64, steps=200)
+
+
+def test_planted_faults_come_first_with_their_reasons(run):
+    images, faults = with_faults(
+        torch.from_numpy(cells(700, seed=1, side=16)[0])[:, None] / 255,
+        torch.from_numpy(strokes(9, 16, 16)["x"])[:, None] / 255,
+    )
+    found = run.outliers(images)
+    assert set(np.flatnonzero(faults != "")) <= set(found.row[:28]) and (np.diff(found.score) <= 0).all()
+    reasons = dict(zip(faults[found.row], found.reason))
+    assert "blank" in reasons["blank"] and reasons["noise"] == "noisy" and found.flagged.sum() < 28
+
+
+def test_near_copies_are_marked_and_warned_of_and_others_are_not(run):
+    x, test = X.copy(), load_data(X).test.numpy()
+    x[test[:3]] = np.roll(x[[1, 2, 3]], 1, 2)
+    found = run.outliers(X.copy())
+    assert (found.same_as == -1).all()
+    with pytest.warns(CopiesAcrossSplit, match="3 of 70 held-out"):
+        found = fit(x, model="equivariant", policy="translate=0.15", latents=6, width=32, steps=200).outliers()
+    assert {tuple(sorted(pair)) for pair in zip(found.row, found.same_as) if pair[1] >= 0} == {
+        tuple(sorted(pair)) for pair in zip(test, (1, 2, 3))
+    }
+
+
+def test_the_table_of_outliers_excludes_its_flagged_items_and_rows_keep_their_numbers(tmp_path, cli, refused):
+    np.save(tmp_path / "x.npy", np.where(np.arange(700)[:, None, None] == 5, 0, X))
+    run = fit(tmp_path / "x.npy", latents=8, width=64, steps=100).save(tmp_path / "run")
+    cli("outliers", run, "--out", tmp_path / "bad.csv")
+    table, data = pd.read_csv(tmp_path / "bad.csv"), load_data(tmp_path / "x.npy", exclude=tmp_path / "bad.csv")
+    assert table.row[0] == 5 and set(data.rows().tolist()) == set(table.row[table.flagged == "no"])
+    assert set(data.test.tolist()) <= set(load_data(X).test.tolist())
+    (tmp_path / "skip.txt").write_text("700")
+    assert "'700' is no item" in refused("encode", run, "--exclude", tmp_path / "skip.txt", "--out", tmp_path / "z.npy")
+
+
+def test_masks_from_a_key_or_a_folder_keep_the_neighbours_out(tmp_path):
+    inside = X[:20] > 128
+    crowded = np.where(inside, X[:20], 90).astype(np.uint8)
+    write_pictures(tmp_path / "crops", crowded)
+    write_pictures(tmp_path / "masks", inside.astype(np.uint8) * 3, "{i:02d}_mask.tif")
+    for data in (
+        load_data({"x": crowded, "cell": inside}, masks="cell"),
+        load_data(tmp_path / "crops", masks=tmp_path / "masks"),
+    ):
+        assert np.array_equal(data.x[:, 0], X[:20] * inside)
+    (tmp_path / "masks" / "07_mask.tif").unlink()
+    with pytest.raises(UserError, match=r"no mask.*07\.png"):
+        load_data(tmp_path / "crops", masks=tmp_path / "masks")

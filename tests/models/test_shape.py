@@ -1,0 +1,123 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyro
+import pytest
+import torch
+from pyro.infer import TraceMeanField_ELBO
+
+import ivae_da
+from experiments.cells import cells
+from ivae_da.augment import Policy
+from ivae_da.augment.elastic import MODES, displacement, without_affine
+from ivae_da.models.base import Batch
+from ivae_da.models.local import motions, orthomax, shape_fields, typical_ink
+from tests.helpers import build, coloured_strokes, fit, randomise
+
+POLICY = "translate=0.08,stretch=0.15,elastic=0.06"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Round and three-lobed cells, whose labels it never sees."""
+    folder = tmp_path_factory.mktemp("shape")
+    np.save(folder / "x.npy", cells(700, kinds=2, side=16)[0])
+    settings = {"policy": POLICY, "latents": 18, "width": 64, "steps": 300, "learning_rate": 0.006}
+    return ivae_da.load(fit(folder / "x.npy", model="shape", **settings).save(folder / "run"))
+
+
+@pytest.mark.parametrize("policy", [None, "rotate=180,hflip=0.5,hue=0.1", "bend=0.1"])
+@pytest.mark.parametrize(("points", "views"), [(1, 1), (3, 2)])
+def test_the_terms_sum_to_pyros_elbo_with_validation_on(policy, points, views):
+    representation, pairs, _ = build(coloured_strokes(20), model="shape", policy=policy, width=8)
+    model = randomise(representation.model, 0.05)
+    batch = Batch(
+        *pairs.draw(torch.arange(points), views, representation.prepare), torch.randn(points, views, model.content)
+    )
+    with pyro.validation_enabled(True):
+        loss = sum(model(batch).values())
+        loss.backward()
+        expected = TraceMeanField_ELBO(max_plate_nesting=2).loss(model.model, model.guide, batch) / (points * views)
+    assert loss.item() == pytest.approx(expected, rel=1e-4) and "elastic" in batch.parameters
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_latents_are_pose_shape_and_content_and_are_marked(run):
+    assert run.roles == ["pose"] * 4 + ["shape"] * 10 + ["content"] * 4 and len(set(run.names)) == 18
+    assert all(f"({role})" in title for role, title in zip(run.roles, run.traverse().titles))
+    check = run.check()
+    assert [latent.role for latent in check.latents] == run.roles[: len(check.latents)]
+    assert check["pinned.translate_x"].verdict == "follows it" and check["leakage"].value < 0.5 * check["leakage"].pca
+
+
+def test_the_shape_latents_follow_the_deformation_of_a_view(run):
+    items, policy = run.read().items(run.read().test.repeat(5)), Policy("elastic=0.04:0.04")
+    drawn = policy.draw(len(items))
+    change = (run.encode(policy.apply(items, drawn), raw=True) - run.encode(items, raw=True))[:, 4:10]
+    assert np.mean([np.corrcoef(change[:, i], drawn["elastic_modes"][:, i])[0, 1] for i in range(6)]) > 0.5
+
+
+def test_a_name_says_which_way_its_latent_moves_the_picture(run):
+    ink = typical_ink(run._representation.model, torch.from_numpy(run.encode(raw=True)))
+    for place, field in shape_fields(run._representation).items():
+        assert (without_affine(field, ink) * motions(ink)[run.names[place]] * ink).sum() > 0
+    modes = torch.eye(MODES)[:1] * 0.05
+    moved = Policy("none").apply(
+        torch.arange(16.0).expand(1, 1, 16, 16), {"elastic": torch.ones(1), "elastic_modes": modes}
+    )
+    assert float(7.5 - moved[0, 0, 7:9, 7:9].mean()) == pytest.approx(
+        16 * float(displacement(modes)[0, 0, 7, 7]), rel=0.1
+    )
+
+
+def test_orthomax_recovers_local_motions_from_a_mixture():
+    local = torch.zeros(4, 2, 6, 6, dtype=torch.float64)
+    for i in range(4):
+        local[i, i % 2, i] = 1
+    mixing = torch.linalg.qr(torch.randn(4, 4, dtype=torch.float64)).Q
+    assert (orthomax((mixing @ local.flatten(1)).view_as(local)) @ mixing).abs().amax(1).min() > 0.99
+
+
+def test_the_kinds_are_found_stored_named_and_drawn(run, tmp_path, cli, refused):
+    folder, (new, truth) = run.save(tmp_path / "run"), cells(60, seed=1, kinds=2, side=16)
+    assert ivae_da.identify.accuracy(run.kinds(new), truth) > 0.95
+    np.save(tmp_path / "new.npy", new)
+    assert "2 kinds" in cli("kinds", folder, "--data", tmp_path / "new.npy", "--name", "0==round", "--out", tmp_path)
+    cli("encode", folder, "--data", tmp_path / "new.npy", "--kinds", "--out", tmp_path / "z.csv")
+    listed, encoded = (pd.read_csv(tmp_path / name) for name in ("kinds.csv", "z.csv"))
+    assert (
+        list(listed.kind) == list(encoded.kind) == list(run.kinds(new))
+        and encoded.kind_confidence.between(0.5, 1).all()
+    )
+    assert "'=round" in set(listed.kind_name) and ivae_da.load(folder).traverse(1).row_names == ["=round", "kind 1"]
+    assert "continuum" in cli("kinds", folder, "--count", 5) and len(ivae_da.load(folder).kind_names) == 5
+    assert "count must be" in refused("kinds", folder, "--count", 999)
+
+
+def test_sheets_magnify_only_shape_and_say_so(run, tmp_path, cli):
+    plain, magnified = (run.traverse(latents=[0, 5], magnify=by) for by in (1, 2))
+    assert np.array_equal(plain.items[0], magnified.items[0]) and list(magnified.displacements) == [5]
+    np.testing.assert_allclose(magnified.items[1, :, 2:7:2], plain.items[1, :, ::4], atol=1e-4)
+    paths = cli(
+        "traverse", run._trained.folder.path, "--paper", "--top", 6, "--format", "svg", "--out", tmp_path
+    ).split()
+    assert [Path(path).stem for path in paths] == ["figure-04", "figure-05", "figure-06"]
+    assert Path(paths[-1]).read_text().count("magnified 2 times</text>") == 2
+
+
+def test_real_pictures_have_the_images_own_size(tmp_path):
+    np.save(tmp_path / "x.npy", cells(60, side=40)[0])
+    items = (
+        fit(tmp_path / "x.npy", image_size=10, model="shape", latents=14)
+        .traverse(latents=[0, 13], rows=1, real=True)
+        .items
+    )
+    assert items.shape == (2, 1, 9, 1, 40, 40) and items[:, :, 4, 0, 20, 20].min() > 0.9 > 0.1 > items[..., 0, 0].max()
+
+
+def test_check_says_whether_kinds_and_shape_repeat():
+    x, y = cells(400, kinds=2, side=12)
+    check = fit({"x": x, "y": y}, model="shape", latents=14, kinds=2).check(repeat=True)
+    assert check["kinds.accuracy"].pca > 0.9 and check["kinds.accuracy"].items == 40
+    assert all(0 < check[key].value <= 1 for key in ("kinds.accuracy", "kinds.repeat", "shape.repeat"))
