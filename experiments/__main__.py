@@ -5,7 +5,10 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-NAMES = "shape analysis scores suite knee synthetic calibration ivae_benchmark few_latents regression_tables lenet moments_speed speed"
+NAMES = (
+    "shape analysis scores suite knee synthetic calibration ivae_benchmark few_latents regression_tables lenet "
+    "moments_speed speed"
+)
 
 
 def main() -> None:

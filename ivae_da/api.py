@@ -55,14 +55,28 @@ def fit(
     """
     if isinstance(policy := settings.get("policy"), Policy):
         settings["policy"] = policy.text
+    return fit_as_asked(data, out, settings, Own(augment, encoder, decoder), resume, init, quiet)
+
+
+def fit_as_asked(
+    data: Source | None,
+    out: str | Path | None,
+    settings: dict[str, Any],
+    own: Own,
+    resume: bool,
+    init: str | Path | Run | None,
+    quiet: bool = False,
+    began: float | None = None,
+) -> Run:
+    """The body of `fit`. The command line adds when it `began`, since its minutes are those of the whole command."""
     chosen, options = split_choices(settings)
-    own, folder = Own(augment, encoder, decoder), None if out is None else RunFolder(out)
+    folder = None if out is None else RunFolder(out)
     request = Request(data=data, chosen=chosen, options=located(options), own=own, folder=folder)
     with joined_group() as group:
         plan = plan_resumed(request, group) if resume else plan_new(request, _opened(init, own), group)
         if init is not None and not plan.record.ancestors:
             raise UserError("--resume goes on with a run that started from no other; drop --init")
-        trained = train(plan, group, quiet) if isinstance(plan, Plan) else plan
+        trained = train(plan, group, quiet, began) if isinstance(plan, Plan) else plan
     run, was_finished = Run(trained), trained is plan
     if trained.folder and not (was_finished and trained.folder.has_figures):
         run.draw_figures(trained.folder.figures)

@@ -31,6 +31,8 @@ class Estimator(TransformerMixin, BaseEstimator):
     After fitting, `run_` is the `Run`. `y` reaches training only with condition="label".
     """
 
+    feature_names_in_: np.ndarray
+
     def __init__(self, **settings: Any) -> None:
         for name in settings:
             require_choice("setting", name, PARAMETERS)

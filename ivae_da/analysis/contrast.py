@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
-from scipy import linalg, sparse, stats
+import scipy  # which imports `stats` only when it is used
+from scipy import linalg, sparse
 
 from ivae_da.errors import UserError, require_choice
 
@@ -136,11 +137,11 @@ def effects(values: np.ndarray, plan: Design, standardise: bool = True) -> Effec
     variance = np.square(y - x @ (inverse @ x.T @ y)).sum(0) / freedom if freedom > 0 else np.full(y.shape[1], np.nan)
     error = np.sqrt(np.outer(np.diag(inverse), variance)).clip(1e-300)
     p, half = (
-        2 * stats.t.sf(np.abs(effect) / error, max(freedom, 1)),
-        stats.t.ppf(1 - ALPHA / 2, max(freedom, 1)) * error,
+        2 * scipy.stats.t.sf(np.abs(effect) / error, max(freedom, 1)),
+        scipy.stats.t.ppf(1 - ALPHA / 2, max(freedom, 1)) * error,
     )
     q, tested = np.full_like(p, np.nan), np.isfinite(p)
-    q[tested] = stats.false_discovery_control(p[tested]) if tested.any() else []
+    q[tested] = scipy.stats.false_discovery_control(p[tested]) if tested.any() else []
     spread = _item_spread(values, plan) if standardise else 1.0
     return Effects(effect / spread, (effect - half) / spread, (effect + half) / spread, p, q, means)
 

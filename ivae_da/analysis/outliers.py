@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
-from scipy import sparse, stats
+from scipy import sparse, special
 from torch import Tensor
 
 from ivae_da.augment.term import counting
@@ -69,15 +69,12 @@ def outlier_scores(signals: Mapping[str, np.ndarray], usual: Mapping[str, np.nda
         for side, reach, reason in zip((-1, 1), (median - low, high - median), REASONS[name]):
             if reason:
                 least = max((high - low) / 4, 0.01 if name == "brightness" else 0.15 if name == "border" else 0.05)
-                deviations.append(side * (values - median) / (max(reach, least) / stats.norm.ppf(1 - TAIL)))
+                deviations.append(side * (values - median) / (max(reach, least) / special.ndtri(1 - TAIL)))
                 reasons.append(reason)
     table = np.stack(deviations, 1)
     # What is plain to see comes first: a blank image is also far from the others.
-    fired = np.where(
-        (table >= np.maximum(FLAGGED, table.max(1, keepdims=True) / 2)).any(1),
-        (table >= np.maximum(FLAGGED, table.max(1, keepdims=True) / 2)).argmax(1),
-        table.argmax(1),
-    )
+    is_strong = table >= np.maximum(FLAGGED, table.max(1, keepdims=True) / 2)
+    fired = np.where(is_strong.any(1), is_strong.argmax(1), table.argmax(1))
     return table.max(1), [reasons[each] for each in fired]
 
 

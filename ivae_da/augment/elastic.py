@@ -27,9 +27,9 @@ def mode_shapes() -> Tensor:
     values, vectors = (each.flip(-1) for each in torch.linalg.eigh(weight.sqrt()[:, None] * kernel * weight.sqrt()))
     # In two dimensions eigenvalues come in equal pairs, so only products of these are the same on every machine.
     waves = (vectors * vectors[-1].sign() / weight.sqrt()[:, None]).T[: ORDER + 1] * values[: ORDER + 1, None].sqrt()
-    shapes = [waves[i].outer(waves[order - i]) for order in range(2, ORDER + 1) for i in range(order + 1)]
+    products = [waves[i].outer(waves[order - i]) for order in range(2, ORDER + 1) for i in range(order + 1)]
     weights = weight.outer(weight)
-    shapes = without_affine(torch.stack(shapes), weights)
+    shapes = without_affine(torch.stack(products), weights)
     return (shapes / (shapes.square() * weights).sum().sqrt()).float()
 
 

@@ -1,6 +1,5 @@
 """What a run keeps of its checks: the results, their charts, and the two runs on halves."""
 
-import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +14,7 @@ from ivae_da.runs.migrations import migrate_check
 from ivae_da.runs.record import Own
 from ivae_da.runs.trained import Trained
 from ivae_da.system.files import read_json
-from ivae_da.training.job import train
-from ivae_da.training.processes import ProcessGroup
+from ivae_da.training.halves import train_halves
 from ivae_da.training.starting import plan_half
 
 HALVES = (1, 2)
@@ -60,12 +58,12 @@ def halves_of(trained: Trained, data: Dataset | None = None) -> list[Trained]:
                 trained.folder.half(number), Own(trained.augment, fresh.encoder, fresh.decoder)
             )
             halves[number].data = trained.data
-        if number not in halves and data is not None:
-            print(f"Training half {number} of 2", file=sys.stderr)
-            plan = plan_half(trained, trained.training_data(data) or data, number)
-            halves[number] = train(plan, ProcessGroup(), quiet=False)
+    if data is not None and (missing := [number for number in HALVES if number not in halves]):
+        plans = [plan_half(trained, trained.training_data(data) or data, number) for number in missing]
+        for number, half in zip(missing, train_halves(plans)):
+            halves[number] = half
             if folder := trained.writable:
-                halves[number].write(folder.half(number))
+                half.write(folder.half(number))
     return [halves[number] for number in HALVES] if len(halves) == len(HALVES) else []
 
 

@@ -71,7 +71,7 @@ def check_shape(inquiry: Inquiry, check: Check) -> None:
     for half in inquiry.halves:
         start = half.trained.roles.index("shape")
         codes.append(half.trained.encode(inquiry.items)[:, start : start + local_count(half.trained.model)])
-    value, items = mcc(*codes).strong, len(inquiry.rows) // 2
+    value, items = mcc(codes[0], codes[1]).strong, len(inquiry.rows) // 2
     rest = {"items": items, "interval": intervals.of_correlation(value, items)}
     check.lines.append(
         Line.scored(

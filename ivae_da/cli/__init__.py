@@ -4,6 +4,7 @@ import errno
 import gc
 import io
 import sys
+import time
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
@@ -18,6 +19,7 @@ FAILED_WRITES = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EIO)  # no mista
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parsed = build_parser().parse_args(arguments)
+    parsed.began = time.monotonic()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to fail
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

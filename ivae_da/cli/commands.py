@@ -25,7 +25,6 @@ from ivae_da.cli.studies import kinds as kinds
 from ivae_da.cli.studies import methods as methods
 from ivae_da.cli.studies import outliers as outliers
 from ivae_da.cli.training import train as train
-from ivae_da.comparison import Comparison
 from ivae_da.data import Dataset, load_data
 from ivae_da.data.conforming import conform
 from ivae_da.errors import UserError, reading, require_choice
@@ -219,6 +218,8 @@ def report(arguments: Namespace) -> None:
 
 
 def compare(arguments: Namespace) -> None:
+    from ivae_da.comparison import Comparison  # with pandas, which most commands can do without
+
     settings = split_choices({**given(arguments, SHARED), "minutes": arguments.minutes})[0]
     options = given(arguments, data_fields())
     data, scored = api.load_data(arguments.data or DEFAULT_DATA, **options), None

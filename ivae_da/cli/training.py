@@ -15,6 +15,7 @@ from ivae_da.cli.parser import given
 from ivae_da.errors import TrainingFailed
 from ivae_da.run import Run
 from ivae_da.runs.folder import RunFolder
+from ivae_da.runs.record import Own
 from ivae_da.runs.settings_file import read_settings
 from ivae_da.settings import DEFAULT_DATA
 from ivae_da.settings.choices import data_fields, model_fields
@@ -37,7 +38,9 @@ def train(arguments: Namespace) -> None:
             out = stack.enter_context(outputs.new_run_folder(Path(data or DEFAULT_DATA).resolve().stem))
         written = _written_at(out)
         with _failures_held_back() as failures:
-            run = api.fit(data, out=out, resume=arguments.resume, init=arguments.init, **(settings | flags))
+            run = api.fit_as_asked(
+                data, out, settings | flags, Own(), arguments.resume, arguments.init, began=arguments.began
+            )
     if leads and _written_at(out) != written:
         _print_results(run, out)
         for failure in failures:

@@ -136,7 +136,9 @@ def with_each(figure: Figure, panels: Iterable[tuple[np.ndarray, str, str]], mos
 
 
 def drawn(figure: Figure) -> Image.Image:
-    return Image.open(io.BytesIO(render(figure))).convert("RGB")
+    figure.set_dpi(DPI)
+    pixels, size = FigureCanvasAgg(figure).print_to_buffer()
+    return Image.frombytes("RGBA", size, pixels).convert("RGB")
 
 
 def tiled(pictures: list[Image.Image], columns: int) -> Image.Image:

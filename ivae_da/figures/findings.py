@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -41,7 +42,12 @@ def units_figure(
     jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(groups))
     for place, (values, title) in enumerate(zip(means.T, titles), 1):
         axes = figure.add_subplot(tall, wide, place)
-        style = {"s": 18 if len(groups) < 300 else 3, "alpha": 0.7, "linewidths": 0, "rasterized": len(groups) > 5000}
+        style: dict[str, Any] = {
+            "s": 18 if len(groups) < 300 else 3,
+            "alpha": 0.7,
+            "linewidths": 0,
+            "rasterized": len(groups) > 5000,
+        }
         if doses is None:
             axes.scatter(groups + jitter, values, c=[f"C{group}" for group in groups], **style)
             middles = np.arange(len(levels))
@@ -77,18 +83,21 @@ def means_figure(pictures: Tensor, levels: list[str], title: str) -> Figure:
 def map_figure(places: np.ndarray, colours: np.ndarray | None, title: str) -> Figure:
     figure = Figure(figsize=(6.6, 5.4), layout="constrained")
     axes, order = figure.subplots(), np.random.default_rng(0).permutation(len(places))
-    style = {"s": float(np.clip(12_000 / len(places), 0.5, 25)), "linewidths": 0, "rasterized": len(places) > 5000}
+    x, y = places[order].T
+    style: dict[str, Any] = {
+        "s": float(np.clip(12_000 / len(places), 0.5, 25)),
+        "linewidths": 0,
+        "rasterized": len(places) > 5000,
+    }
     if colours is None or colours.dtype.kind == "f":
         low, high = (None, None) if colours is None else np.nanpercentile(colours, [1, 99])
-        dots = axes.scatter(
-            *places[order].T, c=None if colours is None else colours[order], vmin=low, vmax=high, **style
-        )
+        dots = axes.scatter(x, y, c=None if colours is None else colours[order], vmin=low, vmax=high, **style)
         if colours is not None:
             figure.colorbar(dots, shrink=0.7)
     else:
         names = sorted(name for name, _ in Counter(colours[colours != ""].tolist()).most_common(MOST_COLOURS))
         palette = dict(zip(names, colormaps["tab10" if len(names) <= 10 else "tab20"].colors))  # type: ignore[attr-defined]
-        axes.scatter(*places[order].T, c=[palette.get(name, (0.85,) * 3) for name in colours[order].tolist()], **style)
+        axes.scatter(x, y, c=[palette.get(name, (0.85,) * 3) for name in colours[order].tolist()], **style)
         labels = [plain(name, MAX_LABEL) for name in names]
         marks = [Line2D([], [], marker="o", linestyle="", color=palette[name]) for name in names]
         figure.legend(

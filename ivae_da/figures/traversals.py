@@ -42,7 +42,7 @@ class Traversal:
         columns: For vectors, each column's name and standard deviation.
         rows_chosen: Whether the user chose the rows, so that sheets show them all.
         rows_left_out: How many more the whole traversal has.
-        displacements: For each latent of shape, how far its last step moves a lattice (2, H, W), in shares of the sides.
+        displacements: How far a shape latent's last step moves a lattice (2, H, W), in shares of the sides.
         magnified: By how much the steps of those latents are lengthened.
         is_real: Whether the pictures are means of real images.
     """
@@ -144,7 +144,7 @@ class Traversal:
                 canvas.show_mosaic(axes, self.grid(position), self.row_names, [*labels, "diff."])
             if self.latents[position] in self.displacements:
                 side = min(ARROWS - RIGHT, tall)
-                inset = figure.add_axes((*((corner + (wide + RIGHT, tall - side)) / size), *(side / size)))
+                inset = figure.add_axes((*((corner + np.array([wide + RIGHT, tall - side])) / size), *(side / size)))
                 draw_displacement(
                     inset,
                     self.displacements[self.latents[position]],

@@ -165,7 +165,8 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
             raise UserError("this model has to know what made each view, so it takes a policy and no views of your own")
         if not space.names:
             raise UserError(
-                f"--model {self.settings.model} needs a policy with a continuous term, such as affine, not {self.policy.text}"
+                f"--model {self.settings.model} needs a policy with a continuous term, such as affine, not "
+                f"{self.policy.text}"
             )
         if self.network_latents < 1:
             raise UserError(

@@ -18,8 +18,24 @@ from ivae_da.models.representation import LOCAL, Representation
 
 CLUSTERS, CLUSTERED = 20, 5000
 POINTS = 2000  # rows, at a tenth of which the decoder is differentiated
-EVENNESS = 20.0  # orthomax's gamma. At varimax's 1, a few axes take most of the motion and the others cannot be seen
-TURNS, STARTS = 400, 4
+CANDIDATES = 18  # principal directions, among which the local axes are sought
+TURNS, TURN_RATE = 100, 0.05
+# What the local axes aim at. Axes that are only asked to be local, as by varimax, come out differently in each run.
+AIMS = (
+    "top half: taller",
+    "upright parts: bend right",
+    "top left: further left",
+    "top right: further right",
+    "bottom left: further left",
+    "bottom right: further right",
+    "level parts: sag",
+    "upright parts: curl into an S",
+    "top: tilts down to the right",
+    "bottom: tilts down to the right",
+    "middle left: further left",
+    "middle right: further right",
+    "right side: taller",
+)
 
 
 def local_count(model: Model) -> int:
@@ -36,8 +52,11 @@ def shape_axes(model: Model, raw: Tensor, blur: float, local: bool) -> Tensor:
     geometry = replace(geometry, latents=shapes)
     matrix, ink = geometry.principal(), typical_ink(model, raw)
     if local:
-        matrix[:, :top] /= (shapes.double() @ matrix[:, :top]).std(0).clamp_min(1e-6)
-        matrix[:, :top] = matrix[:, :top] @ orthomax(_fields(model, matrix.inverse()[:top]) * ink.sqrt()).T
+        matrix[:, :CANDIDATES] /= (shapes.double() @ matrix[:, :CANDIDATES]).std(0).clamp_min(1e-6)
+        directions, named = matrix.inverse()[:CANDIDATES], motions(ink)
+        aims = functional.normalize(_weighted(torch.stack([named[name] for name in AIMS[:top]]), ink))
+        likeness = _weighted(_fields(model, directions), ink) @ aims.T
+        matrix[:, :CANDIDATES] @= turn_towards(likeness, directions @ geometry.metric @ directions.T)
     matrix = geometry.normalised(matrix)
     matrix[:, :top] *= torch.tensor([sign for _, sign in _named(_fields(model, matrix.inverse()[:top]), ink)])
     return matrix
@@ -63,19 +82,27 @@ def _fields(model: Model, directions: Tensor) -> Tensor:
     return cast(PoseAndShape, model.space).nodes(directions.float()).double()
 
 
-def orthomax(fields: Tensor) -> Tensor:
-    """The rotation of fields (K, 2, H, W) that gathers each one's squared displacement in few places."""
-    count, flat = len(fields), fields.flatten(2)
-    noise = torch.randn(STARTS, count, count, dtype=flat.dtype, generator=torch.Generator().manual_seed(0))
-    turns = torch.linalg.qr(noise).Q
+def _weighted(fields: Tensor, ink: Tensor) -> Tensor:
+    """Fields (K, 2, H, W) as vectors that count where the ink is. Their affine parts belong to the pose."""
+    return (without_affine(fields, ink) * ink.sqrt()).flatten(1)
+
+
+def turn_towards(likeness: Tensor, metric: Tensor) -> Tensor:
+    """The rotation (n, n) whose first k columns are like k aims, and all change the picture visibly.
+
+    It maximises sum_j q_j . likeness_j + log sqrt(q_j^T metric q_j), from the Procrustes solution of the first term.
+    """
+    likeness = functional.normalize(likeness, dim=0)
+    turn = _orthonormal(likeness)
     for _ in range(TURNS):
-        turned = (turns @ flat.flatten(1)).unflatten(2, (2, -1))
-        energy = turned.square().sum(2, keepdim=True)
-        excess = energy - min(EVENNESS, 1.5 * count) * energy.mean(3, keepdim=True)
-        gradient = (turned * excess).flatten(2) @ flat.flatten(1).T
-        left, _, right = torch.linalg.svd(turns + gradient / gradient.norm(dim=(1, 2), keepdim=True).clamp_min(1e-30))
-        turns = left @ right
-    return turns[(energy * excess).sum((1, 2, 3)).argmax()]
+        lengthening = metric @ turn / (turn * (metric @ turn)).sum(0)
+        turn = _orthonormal(turn + TURN_RATE * (likeness + lengthening))
+    return torch.cat([turn, torch.linalg.svd(turn).U[:, turn.shape[1] :]], 1)
+
+
+def _orthonormal(matrix: Tensor) -> Tensor:
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    return left @ right
 
 
 def motions(ink: Tensor) -> dict[str, Tensor]:
@@ -92,13 +119,13 @@ def motions(ink: Tensor) -> dict[str, Tensor]:
     across = {
         "top half: wider": x * (-3 * y).sigmoid(),
         "middle: wider": x * rows["middle"],
-        "upright strokes: bend right": near(y, 0, 0.9),
+        "upright parts: bend right": near(y, 0, 0.9),
     }
-    across["upright strokes: curl into an S"] = -y * near(y, 0, 0.8)
+    across["upright parts: curl into an S"] = -y * near(y, 0, 0.8)
     down = {
         "top half: taller": near(y, 0, 0.9),
         "middle: taller": y * near(y, 0, 0.8),
-        "level strokes: sag": near(x, 0, 0.9),
+        "level parts: sag": near(x, 0, 0.9),
     }
     down |= {f"{side} side: taller": y * columns[side] for side in ("left", "right")}
     for row, band in rows.items():
@@ -115,12 +142,9 @@ def motions(ink: Tensor) -> dict[str, Tensor]:
 
 
 def _named(fields: Tensor, ink: Tensor) -> list[tuple[str, float]]:
-    """A motion of its own for each field, with the sign that makes them agree. Affine parts belong to the pose."""
+    """A motion of its own for each field, with the sign that makes them agree."""
     named = motions(ink)
-    ours, theirs = (
-        functional.normalize((without_affine(each, ink) * ink.sqrt()).flatten(1))
-        for each in (fields, torch.stack(list(named.values())))
-    )
+    ours, theirs = (functional.normalize(_weighted(each, ink)) for each in (fields, torch.stack(list(named.values()))))
     cosines = (ours @ theirs.T).numpy()
     return [(list(named)[j], math.copysign(1, cosines[i, j])) for i, j in zip(*linear_sum_assignment(-abs(cosines)))]
 

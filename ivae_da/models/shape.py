@@ -103,7 +103,8 @@ class ShapeBuilder(EquivariantBuilder):
     def check(self, data: Dataset, own_views: bool) -> None:
         if self.space.names and self.space.deformations < 2:
             raise UserError(
-                f"--latents counts the policy's {len(self.space.names)} pinned latents too, so give 3 or more beyond those"
+                f"--latents counts the policy's {len(self.space.names)} pinned latents too, so give 3 or more beyond "
+                "those"
             )
         super().check(data, own_views)
 

@@ -14,10 +14,14 @@ STATUS_WORDS = {
 }
 REPEAT_CHECK = "To judge the latents one by one, run `ivae-da report {run} --repeat`."
 LONGER = "Try more training: `ivae-da train --out {run} --resume --steps N`, with a larger N than under Settings."
-MORE_ITEMS = "Too few items were kept from training to measure this. Add items, or check others with `ivae-da report {run} --data OTHER`."
+MORE_ITEMS = (
+    "Too few items were kept from training to measure this. Add items, or check others with `ivae-da report {run} "
+    "--data OTHER`."
+)
 THEORY = "This is usual for images, and only means that no theorem vouches for the latents. " + REPEAT_CHECK
 PASSES = re.compile(
-    r"not contradicted|holds by construction|better than PCA|above PCA|follows it|invariant|separated|high|invertible|disjoint|latent \d+"
+    r"not contradicted|holds by construction|better than PCA|above PCA|follows it|invariant|separated|high|"
+    r"invertible|disjoint|latent \d+"
 )
 ADVICE = {  # by the line's key; the first that matches
     r".*\.shared": "This comparison is no test, since the two runs are not independent. " + REPEAT_CHECK,
@@ -28,12 +32,26 @@ ADVICE = {  # by the line's key; the first that matches
     "leakage": "The other latents also change with position or size, so a difference in them may be one of pose. "
     + LONGER,
     r"separation.*": "The data cannot tell this latent from the ones that it mixes with. Use those together.",
-    r"kinds\.accuracy": "The kinds follow your labels no better than a linear method's do. They may show something else: look at them under Kinds.",
-    r"kinds\.repeat": "Other items give other kinds. Try fewer, with `ivae-da kinds {run} --count K`, or use the latents in their place.",
-    r"(factor|measured|true|augmentation)\..*": "No single latent stands for this, so none is named after it. It may still be spread over several.",
-    r"mig|dci|sap|factor_vae_score|rank_mcc": "The latents do not keep the true factors apart better than a linear method does, or one factor is too few to tell. "
+    r"kinds\.accuracy": (
+        "The kinds follow your labels no better than a linear method's do. They may show something else: look at "
+        "them under Kinds."
+    ),
+    r"kinds\.repeat": (
+        "Other items give other kinds. Try fewer, with `ivae-da kinds {run} --count K`, or use the latents in their "
+        "place."
+    ),
+    r"(factor|measured|true|augmentation)\..*": (
+        "No single latent stands for this, so none is named after it. It may still be spread over several."
+    ),
+    r"mig|dci|sap|factor_vae_score|rank_mcc": (
+        "The latents do not keep the true factors apart better than a linear method does, or one factor is too few "
+        "to tell. "
+    )
     + LONGER,
-    r".*": "The two sets of latents do not agree well, or an untrained model agrees as well. Use only those latents that are marked identified or reproduces.",
+    r".*": (
+        "The two sets of latents do not agree well, or an untrained model agrees as well. Use only those latents "
+        "that are marked identified or reproduces."
+    ),
 }
 
 

@@ -127,7 +127,8 @@ def warn_of_copies(representation: Representation, data: Dataset) -> None:
     if len(places := np.flatnonzero((first >= 0) & (first < len(train)))):
         example = f"{data.item_name(int(test[places[0]]))} and {data.item_name(int(rows[first[places[0]]]))}"
         warnings.warn(
-            f"{len(places):,} of {len(test):,} held-out items have a near copy among the training ones, such as {example}, "
+            f"{len(places):,} of {len(test):,} held-out items have a near copy among the training ones, such as "
+            f"{example}, "
             "which flatters the scores; see `ivae-da outliers`, then use --exclude or --groups",
             CopiesAcrossSplit,
             stacklevel=4,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +29,7 @@ def read_examples(source: Source, record: RunRecord) -> tuple[Tensor, list[str]]
         is_single = source.ndim == 1 if len(shape) == 1 else source.ndim == 2 or has_channels
         source = source[None] if is_single else source
     size = f"{shape[1]}x{shape[2]}" if len(shape) == 3 else None
-    changes = (
+    changes: dict[str, Any] = (
         {} if isinstance(source, Dataset) else {"image_size": size, "groups": None, "transpose": None, "masks": None}
     )
     data = read_as_run(record, source, **changes)

@@ -68,7 +68,7 @@ def fit_kinds(
     size: bool = False,
     pose: bool = False,
 ) -> RunKinds:
-    """On the training rows. Of the pinned latents, only those of `size` and of position and angle (`pose`) can count."""
+    """On the training rows. Of the pinned latents, only `size` and position and angle (`pose`) can count."""
     rows = data.pick("train", FITTED if representation.model.latents <= 1024 else representation.row_budget(FITTED))
     z = representation.encode(data.subset(rows))
     matrix = _points_matrix(representation, summary, z, (SIZE if size else ()) + (PLACE if pose else ()))

@@ -106,7 +106,7 @@ class Trained:
 
     @property
     def default_names(self) -> list[str]:
-        """A pinned latent has its term. In a run with shape latents, every other one says what it does or stands for."""
+        """A pinned latent has its term. In a shape run, every other one says what it does or stands for."""
         names, roles = {place: name for name, place in self.representation.pinned.items()}, self.representation.roles
         if "shape" in roles:
             names = (

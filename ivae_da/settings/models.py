@@ -50,7 +50,7 @@ class TrainingSettings(Record):
 
     seed: int = setting("seed of the weights, batches and views", 0, least=0)
     steps: int | None = setting("train for this many steps", None, least=0)
-    minutes: float | None = setting("train for this long, in place of --steps", None, least=0)
+    minutes: float | None = setting("take this long in all, in place of --steps", None, least=0)
     part: str | None = setting("train on one of several disjoint parts, as in 1/2", None)
     policy: str = setting("paper, affine, none, or terms as in rotate=-20:20,translate=0.15")
     batch_size: int = setting("views in a step, over all processes", least=1)

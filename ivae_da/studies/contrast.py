@@ -38,12 +38,28 @@ from ivae_da.system.files import write_bytes, write_csv
 PLOTTED, TOLD, PICTURED = 6, 5, 12
 HIDDEN_UNIT = 0.1  # of a latent's variance
 CAUTIONS = {
-    Caution.ITEMS_AS_UNITS: "Items are taken as independent. If they come from wells, fields or animals, name that column with --unit, or the p values are far too small.",
-    Caution.TOO_FEW_UNITS: "There are too few units for any test: it takes at least two in one of the groups. The effects are only descriptions.",
-    Caution.FEW_UNITS: "There are too few units for a sensitive test, three or fewer in a group, so finding nothing says little.",
-    Caution.CONFOUNDED: "The batch explains the difference: some groups never share a batch with the others, so the two cannot be told apart, and those are not tested.",
-    Caution.BATCH_EXPLAINS: "The batch explains the difference: it shows when batches are ignored, and is gone within them.",
-    Caution.PAIRED: "Most units hold several groups, so groups are compared within each unit. If one name stands for several wells, give --batch too.",
+    Caution.ITEMS_AS_UNITS: (
+        "Items are taken as independent. If they come from wells, fields or animals, name that column with --unit, "
+        "or the p values are far too small."
+    ),
+    Caution.TOO_FEW_UNITS: (
+        "There are too few units for any test: it takes at least two in one of the groups. The effects are only "
+        "descriptions."
+    ),
+    Caution.FEW_UNITS: (
+        "There are too few units for a sensitive test, three or fewer in a group, so finding nothing says little."
+    ),
+    Caution.CONFOUNDED: (
+        "The batch explains the difference: some groups never share a batch with the others, so the two cannot be "
+        "told apart, and those are not tested."
+    ),
+    Caution.BATCH_EXPLAINS: (
+        "The batch explains the difference: it shows when batches are ignored, and is gone within them."
+    ),
+    Caution.PAIRED: (
+        "Most units hold several groups, so groups are compared within each unit. If one name stands for several "
+        "wells, give --batch too."
+    ),
 }
 
 
@@ -84,13 +100,16 @@ class Contrast:
         ]
         if not math.isnan(self.p):
             words.append(
-                f"{'They differ' if self.p < ALPHA else 'No overall difference was shown'} (p = {self.p:.2g}, by permutation of the units)."
+                f"{'They differ' if self.p < ALPHA else 'No overall difference was shown'} (p = {self.p:.2g}, by "
+                "permutation of the units)."
             )
             words.append(
-                f"{len(found)} of {len(self.effects)} effects have q under {ALPHA}. Each is in standard deviations of the items, against {self.by} {plan.levels[0]}."
+                f"{len(found)} of {len(self.effects)} effects have q under {ALPHA}. Each is in standard deviations "
+                f"of the items, against {self.by} {plan.levels[0]}."
             )
         words += [
-            f"  {each['name']} ({self.by} {each['group']}): {each['effect']:+.2f} ({each['low']:+.2f} to {each['high']:+.2f}), q = {each['q']:.2g}"
+            f"  {each['name']} ({self.by} {each['group']}): {each['effect']:+.2f} ({each['low']:+.2f} to "
+            f"{each['high']:+.2f}), q = {each['q']:.2g}"
             for each in found[:TOLD]
         ]
         words += [
@@ -116,7 +135,11 @@ class Contrast:
             "group": [plan.levels[each] for each in plan.group],
             "items": np.bincount(plan.unit),
         }
-        tables = {"effects": _columns(self.effects), "units": units | self.unit_means, "shares": _columns(self.shares)}
+        tables: dict[str, Any] = {
+            "effects": _columns(self.effects),
+            "units": units | self.unit_means,
+            "shares": _columns(self.shares),
+        }
         paths = [write_csv(folder / f"{name}.csv", table) for name, table in tables.items() if table]
         write_bytes(folder / "summary.txt", f"{self}\n".encode(errors="replace"))
         return [

@@ -11,15 +11,33 @@ from ivae_da.studies.kinds import kinds_in_words
 
 REFERENCES = {
     "Kingma and Welling, 2014": "Kingma, D. P. and Welling, M. (2014). Auto-encoding variational Bayes. ICLR.",
-    "Khemakhem et al., 2020": "Khemakhem, I., Kingma, D. P., Monti, R. P. and Hyvärinen, A. (2020). Variational autoencoders and nonlinear ICA: a unifying framework. AISTATS.",
-    "Sorrenson et al., 2020": "Sorrenson, P., Rother, C. and Köthe, U. (2020). Disentanglement by nonlinear ICA with general incompressible-flow networks (GIN). ICLR.",
-    "Higgins et al., 2017": "Higgins, I. et al. (2017). beta-VAE: learning basic visual concepts with a constrained variational framework. ICLR.",
-    "Chen et al., 2018": "Chen, R. T. Q., Li, X., Grosse, R. and Duvenaud, D. (2018). Isolating sources of disentanglement in variational autoencoders. NeurIPS.",
+    "Khemakhem et al., 2020": (
+        "Khemakhem, I., Kingma, D. P., Monti, R. P. and Hyvärinen, A. (2020). Variational autoencoders and "
+        "nonlinear ICA: a unifying framework. AISTATS."
+    ),
+    "Sorrenson et al., 2020": (
+        "Sorrenson, P., Rother, C. and Köthe, U. (2020). Disentanglement by nonlinear ICA with general "
+        "incompressible-flow networks (GIN). ICLR."
+    ),
+    "Higgins et al., 2017": (
+        "Higgins, I. et al. (2017). beta-VAE: learning basic visual concepts with a constrained variational "
+        "framework. ICLR."
+    ),
+    "Chen et al., 2018": (
+        "Chen, R. T. Q., Li, X., Grosse, R. and Duvenaud, D. (2018). Isolating sources of disentanglement in "
+        "variational autoencoders. NeurIPS."
+    ),
     "Loshchilov and Hutter, 2019": "Loshchilov, I. and Hutter, F. (2019). Decoupled weight decay regularization. ICLR.",
-    "Benjamini and Hochberg, 1995": "Benjamini, Y. and Hochberg, Y. (1995). Controlling the false discovery rate: a practical and powerful approach to multiple testing. Journal of the Royal Statistical Society B 57, 289-300.",
+    "Benjamini and Hochberg, 1995": (
+        "Benjamini, Y. and Hochberg, Y. (1995). Controlling the false discovery rate: a practical and powerful "
+        "approach to multiple testing. Journal of the Royal Statistical Society B 57, 289-300."
+    ),
 }
 AUTOENCODER = "variational autoencoder (Kingma and Welling, 2014)"
-POSED = f"a {AUTOENCODER} whose prior is conditioned on the clean image and the augmentation's parameters (Khemakhem et al., 2020), and whose decoder ends in the augmentation's own warp"
+POSED = (
+    f"a {AUTOENCODER} whose prior is conditioned on the clean image and the augmentation's parameters (Khemakhem et "
+    "al., 2020), and whose decoder ends in the augmentation's own warp"
+)
 DESCRIPTIONS = {
     "vae": f"a {AUTOENCODER}",
     "flow": "a volume-preserving flow (Sorrenson et al., 2020)",
@@ -52,17 +70,26 @@ def _data(trained: Trained) -> str:
         else f"{shape[0]}-channel images of {shape[1]} x {shape[2]} pixels"
     )
     software = f"ivae_da {record.version}" if record.version else "ivae_da"
-    words = f"Latent factors were learned with {software} from {f'{outcome.items:,} ' if outcome and outcome.items else ''}{items}"
+    words = (
+        f"Latent factors were learned with {software} from "
+        f"{f'{outcome.items:,} ' if outcome and outcome.items else ''}{items}"
+    )
     words += ", masked to the object" if options.masks else ""
     words += ", after excluding listed items." if options.exclude else "."
-    return f"{words} Further items were held out{', in whole groups' if options.groups else ''}. Labels were {'' if trained.builder.condition == 'label' else 'not '}used in training."
+    return (
+        f"{words} Further items were held out{', in whole groups' if options.groups else ''}. Labels were "
+        f"{'' if trained.builder.condition == 'label' else 'not '}used in training."
+    )
 
 
 def _training(trained: Trained) -> str:
     config, roles = trained.record.config, Counter(trained.representation.roles)
     model = DESCRIPTIONS.get(config.model, config.model)
     if config.model in ("vae", "flow") and trained.builder.condition != "none":
-        model += f" with a prior conditioned on the {'label' if trained.builder.condition == 'label' else 'clean item'} (Khemakhem et al., 2020)"
+        model += (
+            f" with a prior conditioned on the {'label' if trained.builder.condition == 'label' else 'clean item'} "
+            "(Khemakhem et al., 2020)"
+        )
     parts = (
         f" ({', '.join(f'{roles[role]} of {role}' for role in ('pose', 'shape', 'content') if roles[role])})"
         if len(roles) > 1
@@ -71,8 +98,10 @@ def _training(trained: Trained) -> str:
     views = f'Views were drawn from the policy "{trained.builder.policy.text}". ' if config.policy != "none" else ""
     length = f"{config.minutes:g} minutes" if trained.steps is None else f"{trained.steps:,} steps"
     return (
-        f"The model was {model}. It had {config.latents} latents{parts}, {config.architecture} networks of width {config.width} and a {config.likelihood.capitalize()} likelihood. {views}"
-        f"It was trained for {length} in batches of {config.batch_size} by AdamW (Loshchilov and Hutter, 2019), at a peak learning rate of {config.learning_rate:g} and with seed {config.seed}. "
+        f"The model was {model}. It had {config.latents} latents{parts}, {config.architecture} networks of width "
+        f"{config.width} and a {config.likelihood.capitalize()} likelihood. {views}"
+        f"It was trained for {length} in batches of {config.batch_size} by AdamW (Loshchilov and Hutter, 2019), at a "
+        f"peak learning rate of {config.learning_rate:g} and with seed {config.seed}. "
         f"Latents are reported in {config.axes} axes."
     )
 
@@ -81,15 +110,18 @@ def _results(trained: Trained, statuses: Mapping[str, int], disjoint: bool) -> s
     outcome, words = trained.summary.outcome, []
     if outcome:
         words.append(
-            f"The held-out mean squared error through {outcome.count} latents was {outcome.error:.3g}, against {outcome.pca_error:.3g} for as many principal components."
+            f"The held-out mean squared error through {outcome.count} latents was {outcome.error:.3g}, against "
+            f"{outcome.pca_error:.3g} for as many principal components."
         )
     if statuses:
         words.append(
-            f"Of {sum(statuses.values())} latents checked, {statuses.get('identified', 0)} were identified by held-out pairs."
+            f"Of {sum(statuses.values())} latents checked, {statuses.get('identified', 0)} were identified by "
+            "held-out pairs."
         )
     if disjoint:
         words.append(
-            f"Of the others, {statuses.get('reproduces', 0)} were reproduced with a correlation of 0.9 or more by models trained on disjoint data."
+            f"Of the others, {statuses.get('reproduces', 0)} were reproduced with a correlation of 0.9 or more by "
+            "models trained on disjoint data."
         )
     else:
         words.append("Reproducibility on disjoint data was not tested.")
@@ -106,6 +138,8 @@ def _contrast(trained: Trained, asked: Mapping[str, Any] | None) -> str:
     )
     batch = f", with {asked['batch']} as a covariate" if asked.get("batch") else ""
     return (
-        f"Latents were {units}compared by {asked['by']} with t tests{batch}, controlling the false discovery rate (Benjamini and Hochberg, 1995). "
-        f"The overall test used {PERMUTATIONS} permutations. {scope_words(trained, asked.get('size', True), asked.get('pose', False))}"
+        f"Latents were {units}compared by {asked['by']} with t tests{batch}, controlling the false discovery rate "
+        "(Benjamini and Hochberg, 1995). "
+        f"The overall test used {PERMUTATIONS} permutations. "
+        f"{scope_words(trained, asked.get('size', True), asked.get('pose', False))}"
     ).strip()

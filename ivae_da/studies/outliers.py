@@ -108,7 +108,8 @@ def has_own_data(trained: Trained, data: Dataset | None = None) -> bool:
 
 
 def _signals(trained: Trained, items: Items, size: bool) -> tuple[Tensor, dict[str, np.ndarray]]:
-    model, names = trained.representation, []
+    model = trained.representation
+    names: list[str] = []
 
     def measure(chunk: Tensor) -> Tensor:
         found = image_signals(as_float(chunk)) if chunk.ndim == 4 else {}

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -41,8 +42,8 @@ from ivae_da.training.trainer import Trainer
 from ivae_da.training.watch import Watch, is_small, watched_data
 
 
-def train(plan: Plan, group: ProcessGroup, quiet: bool) -> Trained:
-    """Only the group's leader prints, and has a folder."""
+def train(plan: Plan, group: ProcessGroup, quiet: bool, began: float | None = None) -> Trained:
+    """Only the group's leader prints, and has a folder. Minutes count from a command's start, if it `began` earlier."""
     record, folder, quiet = plan.record, plan.folder if group.leads else None, quiet or not group.leads
     builder = record.builder(plan.own.encoder, plan.own.decoder)
     pairs = record.pairs(plan.data, builder, plan.own.augment)
@@ -74,6 +75,8 @@ def train(plan: Plan, group: ProcessGroup, quiet: bool) -> Trained:
             save_key(pairs.data.classes, folder.figures)
             if not quiet:
                 print(f"  preview: {preview}", file=sys.stderr)
+        if began is not None:
+            (trainer.lead,) = group.largest(time.monotonic() - began)
         Loop(trainer, watch, folder, monitor, quiet).run()
         summary, seen = _conclude(trainer, watch, pairs, initial_spectrum), _seen(plan, pairs.data)
         kinds, config = None, record.config

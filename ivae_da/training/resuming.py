@@ -120,7 +120,7 @@ def _is_spent(state: dict[str, Any], settings: Settings) -> bool:
     """Whether a checkpoint has used up this budget."""
     if settings.minutes is None:
         return state["step"] >= (settings.steps or 0)
-    return state["seconds"] >= 60 * settings.minutes
+    return max(state["seconds"] / 60, state.get("spent", 0.0)) >= settings.minutes
 
 
 def _kept_copy(folder: RunFolder) -> RunFolder | None:

@@ -18,6 +18,8 @@ from ivae_da.training.processes import ProcessGroup
 WARM_UP_STEPS = 200
 BETAS = (0.9, 0.99)
 MAX_VECTOR_GRADIENT = 10.0
+ENDING_STEPS = 250  # the axes, kinds and figures of a command take about as long as this many steps
+LEAST_TRAINED = 1 / 3  # of the minutes of a command
 
 
 class Trainer:
@@ -39,6 +41,8 @@ class Trainer:
         self.representation, self.pairs = representation.to(device), placed(pairs, device)
         self.settings, self.group, self.device, self.model = settings, group, device, representation.model.train()
         self.step, self.seconds = 0, 0.0
+        self.spent = 0.0  # the minutes that it has used up, even if it trained for less
+        self.lead: float | None = None  # a command's seconds before the first step, if the minutes are to cover them
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         groups = [
             {"params": [each for each in self.parameters if each.ndim > 1], "weight_decay": settings.weight_decay},
@@ -54,8 +58,14 @@ class Trainer:
     @property
     def progress(self) -> float:
         steps, minutes = self.settings.steps, self.settings.minutes
-        done, budget = (self.step, steps) if minutes is None else (self.seconds, 60 * minutes)
-        return min(1.0, done / budget) if budget else 1.0
+        if minutes is None:
+            return min(1.0, self.step / steps) if steps else 1.0
+        return min(1.0, self.seconds / self._training_seconds(60 * minutes)) if minutes > self.spent else 1.0
+
+    def _training_seconds(self, budget: float) -> float:
+        if self.lead is None:
+            return budget
+        return max(LEAST_TRAINED * budget, budget - self.lead - ENDING_STEPS * self.seconds / max(self.step, 1))
 
     def learning_rate(self) -> float:
         decay = 1 - self.progress if self.settings.schedule == "linear" else 1.0 if self.progress < 0.5 else 0.1
@@ -99,6 +109,7 @@ class Trainer:
         return {
             "step": self.step,
             "seconds": self.seconds,
+            "spent": (self.settings.minutes or 0.0) if self.progress == 1 else 0.0,
             "model": self.model.state_dict(),
             "scaling": self.representation.scaling.state_dict(),
             "optimiser": {"state": moments},
@@ -110,4 +121,4 @@ class Trainer:
             self.representation.scaling.load_state_dict(state["scaling"])
         for i, moments in state["optimiser"]["state"].items():
             self.optimiser.state[self.parameters[i]] = {name: each.to(self.device) for name, each in moments.items()}
-        self.step, self.seconds = int(state["step"]), float(state["seconds"])
+        self.step, self.seconds, self.spent = int(state["step"]), float(state["seconds"]), state.get("spent", 0.0)

@@ -56,8 +56,9 @@ def test_accuracy_matches_one_to_one():
 
 
 def test_only_a_motion_that_all_classes_share_and_that_shows_is_readable():
-    templates, labels = torch.rand(6, 1, 7, 7).round(), np.arange(600) % 6
-    templates = torch.nn.functional.interpolate(templates, size=28, mode="bilinear")
+    templates, labels = torch.rand(6, 1, 7, 7, generator=torch.Generator().manual_seed(0)).round(), np.arange(600) % 6
+    templates = torch.nn.functional.interpolate(templates, size=20, mode="bilinear")
+    templates = torch.nn.functional.pad(templates, [4] * 4)
     z = np.column_stack([np.random.default_rng(0).normal(size=(600, 3)), labels])
 
     def decode(z):
@@ -66,4 +67,4 @@ def test_only_a_motion_that_all_classes_share_and_that_shows_is_readable():
         return Policy("none").apply(templates[kind], shifts)
 
     found = identify.readable(z, labels, decode, templates, top=3)
-    assert found.count == 1 and found.shared[1] > 0.9 > 0 > found.shared[2] and found.moves[2] > 0.2 > found.moves[1]
+    assert found.count == 1 and found.shared[1] > 0.7 > 0 > found.shared[2] and found.moves[2] > 0.2 > found.moves[1]

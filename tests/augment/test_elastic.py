@@ -15,8 +15,11 @@ def ramps(count, height=20, width=30):
 
 
 def test_the_displacement_is_smooth_of_its_stated_size_and_not_affine():
-    moved = (Policy("elastic=0.03:0.03", "border")(ramps(3000)) - ramps(3000))[..., 4:-4, 6:-6]
-    assert moved.mean(0).abs().max() < 0.003 and float(moved.std()) == pytest.approx(0.03, rel=0.2)
+    moved = Policy("elastic=0.03:0.03", "border")(ramps(3000)) - ramps(3000)
+    down, across = ((-0.5 * (torch.linspace(-1, 1, side) / elastic.CENTRE) ** 2).softmax(0) for side in (20, 30))
+    assert float((down @ moved.square().mean((0, 1)) @ across).sqrt()) == pytest.approx(0.03, rel=0.15)
+    moved = moved[..., 4:-4, 6:-6]
+    assert moved.mean(0).abs().max() < 0.003
     assert moved.diff(dim=3).std() < 0.35 * moved.std()
     line = torch.linspace(-1, 1, NODES)
     weights = (-0.5 * (line / elastic.CENTRE) ** 2).softmax(0)

@@ -52,7 +52,7 @@ def test_what_does_not_match_is_counted_and_named(photos):
 def test_without_names_a_table_joins_by_row(tmp_path):
     FACTS[["drug"]].to_csv(tmp_path / "facts.csv", index=False)
     assert list(load_data(X, metadata=tmp_path / "facts.csv").metadata["drug"]) == list(FACTS.drug)
-    with pytest.raises(UserError, match="24 rows.*20 items"):
+    with pytest.raises(UserError, match=r"24 rows.*20 items"):
         load_data(X[:20], metadata=tmp_path / "facts.csv")
 
 

@@ -33,8 +33,10 @@ def write_series(folder, planes, files):
     sizes = " ".join(f'Size{axis}="{side}"' for axis, side in zip("TCYXZ", (*planes.shape, 1)))
     for name in names:
         xml = (
-            f'<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{name}">'
-            f'<Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYCZT" Type="uint8" {sizes}>{places}</Pixels></Image></OME>'
+            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="urn:uuid:{name}">'
+            '<Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYCZT" Type="uint8" '
+            f"{sizes}>{places}</Pixels></Image></OME>"
         )
         pages = np.stack([planes[place] for place in held[name]])
         tifffile.imwrite(folder / f"{name}.ome.tif", pages, description=xml, metadata=None, photometric="minisblack")

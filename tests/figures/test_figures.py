@@ -41,7 +41,7 @@ def test_the_jacobians_chart_has_the_floor_of_its_row():
 
 def test_without_labels_a_step_is_the_whole_datas_spread():
     run = fit(strokes(300)["x"], steps=100)
-    start = run._summary.centres[0].numpy()
+    start = run.encode(split="train")[run.kinds(split="train") == 0].mean(0)
     z = start + np.outer(np.linspace(-3, 3, 9), np.eye(3)[1]) * run.encode(split="train")[:, 1].std(ddof=1)
     np.testing.assert_allclose(run.traverse(latents=[1], range=3).items[0, 0], run.decode(z), atol=1e-4)
     assert not np.allclose(run.traverse(1, spread="class").items, run.traverse(1).items, atol=1e-3)

@@ -12,7 +12,7 @@ from experiments.cells import cells
 from ivae_da.augment import Policy
 from ivae_da.augment.elastic import MODES, displacement, without_affine
 from ivae_da.models.base import Batch
-from ivae_da.models.local import motions, orthomax, shape_fields, typical_ink
+from ivae_da.models.local import motions, shape_fields, turn_towards, typical_ink
 from tests.helpers import build, coloured_strokes, fit, randomise
 
 POLICY = "translate=0.08,stretch=0.15,elastic=0.06"
@@ -71,12 +71,14 @@ def test_a_name_says_which_way_its_latent_moves_the_picture(run):
     )
 
 
-def test_orthomax_recovers_local_motions_from_a_mixture():
-    local = torch.zeros(4, 2, 6, 6, dtype=torch.float64)
-    for i in range(4):
-        local[i, i % 2, i] = 1
-    mixing = torch.linalg.qr(torch.randn(4, 4, dtype=torch.float64)).Q
-    assert (orthomax((mixing @ local.flatten(1)).view_as(local)) @ mixing).abs().amax(1).min() > 0.99
+def test_the_turn_finds_the_aims_in_a_mixture_and_shares_out_a_faint_direction():
+    mixing = torch.linalg.qr(torch.randn(5, 5, generator=torch.Generator().manual_seed(0))).Q
+    turn = turn_towards(mixing[:, :3], torch.eye(5))
+    torch.testing.assert_close(turn[:, :3], mixing[:, :3])
+    torch.testing.assert_close(turn.T @ turn, torch.eye(5))
+    metric, aims = torch.diag(torch.tensor([1.0, 0.01])), torch.tensor([[1.0, -0.1], [0.1, 1.0]])
+    turn = turn_towards(aims, metric)
+    assert (turn.T @ metric @ turn).diagonal().min() > 5 * (aims.T @ metric @ aims).diagonal().min()
 
 
 def test_the_kinds_are_found_stored_named_and_drawn(run, tmp_path, cli, refused):

@@ -121,9 +121,8 @@ def test_a_file_that_a_command_does_not_need_does_not_stop_it(trained, tmp_path,
         (folder / name).write_text('{"0": "thick')
     cli("encode", folder, "--out", tmp_path / "z.csv")
     assert "Did it train" in cli("check", folder)
-    assert (
-        "names.json is damaged" in pytest.raises(ivae_da.UserError, ivae_da.load(folder).name, {0: "a"}).value.args[0]
-    )
+    with pytest.raises(ivae_da.UserError, match=r"names\.json is damaged"):
+        ivae_da.load(folder).name({0: "a"})
     assert (folder / "names.json").read_text() == '{"0": "thick'
 
 

@@ -34,7 +34,7 @@ def library(name: str, extra: str) -> ModuleType:
 
 def with_gaps(values: Any) -> np.ndarray:
     """For labels and measurements, where a masked entry is a missing one."""
-    return np.where(np.ma.getmaskarray(values), None, values.data) if np.ma.is_masked(values) else as_array(values)  # type: ignore[call-overload]
+    return np.where(values.mask, np.array(None), values.data) if np.ma.is_masked(values) else as_array(values)
 
 
 def as_array(values: Any) -> np.ndarray:

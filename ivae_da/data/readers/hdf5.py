@@ -28,7 +28,7 @@ def open_file(path: Path) -> Any:
 
 def datasets_of(group: Any, prefix: str = "", above: tuple[Any, ...] = ()) -> dict[str, Any]:
     """Links count as what they point to, and a broken one as nothing."""
-    found = {}
+    found: dict[str, Any] = {}
     for name in group:
         node = group.get(name)
         if isinstance(node, Mapping) and node not in (*above, group) and not name.startswith("#"):  # MATLAB's own

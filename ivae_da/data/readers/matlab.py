@@ -87,7 +87,7 @@ def _is_text(dataset: Any) -> bool:
 def _from_hdf5(dataset: Any) -> np.ndarray:
     array = hdf5.read_whole(dataset).T
     if _is_text(dataset):
-        rows = [] if dataset.attrs.get("MATLAB_empty") else np.atleast_2d(array)
+        rows: Any = [] if dataset.attrs.get("MATLAB_empty") else np.atleast_2d(array)
         return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in rows], str)
     if array.dtype == object:  # a cell array refers to its cells
         cells = [_from_hdf5(dataset.file[reference]) for reference in array.flat]

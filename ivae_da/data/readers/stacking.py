@@ -42,7 +42,7 @@ def stack_pictures(files: Sequence[tuple[str, Opener]], options: DataOptions, wh
         tqdm(files, "reading images", unit=" files", delay=1, leave=False, disable=None)
     ):
         with _decoding(name):
-            pages = [(_converted(each, white, options, records.backgrounds), *each[1:]) for each in opener()]
+            pages = [each._replace(pixels=_converted(each, white, options, records.backgrounds)) for each in opener()]
         for page, (image, has_alpha, note, own_white) in enumerate(pages, 1):
             whites.setdefault(own_white, name)
             images.append(image)

@@ -113,7 +113,8 @@ class TextFile:
                 continue
             if not max(numeric, default=0) < len(row.cells) <= self.width:
                 raise UserError(
-                    f"line {row.line} has {len(row.cells)} values, but there are {self.width} columns; mend or remove it"
+                    f"line {row.line} has {len(row.cells)} values, but there are {self.width} columns; mend or "
+                    "remove it"
                 )
             for cell in (row.cells[i] for i in numeric if not abs(to_number(row.cells[i], decimal_comma)) < 1e38):
                 mark = "comma" if decimal_comma else "point"
