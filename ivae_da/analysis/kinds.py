@@ -4,7 +4,7 @@ Points are first gathered in many small cells. Each method then groups the cells
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ TRIED = 6000  # items, for the evidence
 PATIENCE = 9  # numbers of kinds in a row that fail, after which no larger one is tried
 WINDOW = 0.15  # of the way from one kind's centre to the next, to each side
 FLOOR = 0.01  # of the points' mean variance, which every kind has in every direction
+PARTS, PART_SIZE = 4, 250  # a large kind ends as several Gaussians, which follow its border more closely
 TAILS = 15  # Student's degrees of freedom
 
 
@@ -49,28 +50,36 @@ class Trial(NamedTuple):
 
 @dataclass
 class Kinds:
-    """Each kind is a Gaussian, with a mean (K, D), a matrix that whitens it (K, D, D) and its share of the items."""
+    """Gaussians, each with a mean (G, D), a matrix that whitens it (G, D, D), its share of the items and its kind."""
 
     means: Tensor
     whiteners: Tensor
     shares: Tensor
+    owners: Tensor
     trials: list[Trial] = field(default_factory=list)
     was_given: bool = False
 
     @staticmethod
-    def of(points: np.ndarray, kinds: np.ndarray) -> "Kinds":
-        """The largest comes first. A small kind borrows its shape from the others."""
-        x, size = torch.from_numpy(points).double(), points.shape[1]
-        groups = sorted((x[kinds == kind] for kind in np.unique(kinds)), key=len, reverse=True)
+    def of(points: np.ndarray, kinds: np.ndarray, most_parts: int = 1) -> "Kinds":
+        """A small Gaussian borrows its shape from the others."""
+        groups, owners, size = [], [], points.shape[1]
+        for owner, kind in enumerate(np.unique(kinds)):
+            members = points[kinds == kind]
+            wanted = min(most_parts, len(members) // PART_SIZE)
+            parts = k_means(members, wanted, tries=1) if wanted > 1 else np.zeros(len(members))
+            groups += [torch.from_numpy(members[parts == part]).double() for part in np.unique(parts)]
+            owners += [owner] * (len(groups) - len(owners))
         means, counts = torch.stack([group.mean(0) for group in groups]), torch.tensor(list(map(len, groups)))
         scatters = torch.stack([(group - mean).T @ (group - mean) for group, mean in zip(groups, means)])
-        floor = FLOOR * x.var(0, correction=0).mean().clamp_min(1e-20) * torch.eye(size)
-        covariances = (scatters + size * (scatters.sum(0) / len(x) + floor)) / (counts + size)[:, None, None] + floor
-        return Kinds(means.float(), torch.linalg.cholesky(covariances).inverse().mT.float(), counts / len(x))
+        floor = FLOOR * max(float(points.var(0).mean()), 1e-20) * torch.eye(size)
+        pooled = scatters.sum(0) / len(points) + floor
+        covariances = (scatters + size * pooled) / (counts + size)[:, None, None] + floor
+        whiteners = torch.linalg.cholesky(covariances).inverse().mT
+        return Kinds(means.float(), whiteners.float(), counts / len(points), torch.tensor(owners))
 
     @property
     def count(self) -> int:
-        return len(self.means)
+        return int(self.owners.max()) + 1
 
     @property
     def trial(self) -> Trial | None:
@@ -82,8 +91,9 @@ class Kinds:
         distances = torch.stack(
             [((x - mean) @ each).square().sum(1) for mean, each in zip(self.means, self.whiteners)], 1
         )
-        confidence, kinds = (offsets - (TAILS + x.shape[1]) / 2 * (distances / TAILS).log1p()).softmax(1).max(1)
-        return kinds.numpy(), confidence.numpy()
+        chances = (offsets - (TAILS + x.shape[1]) / 2 * (distances / TAILS).log1p()).softmax(1)
+        confidence, kinds = (chances @ torch.eye(self.count)[self.owners]).max(1)
+        return kinds.numpy(), confidence.clamp_max(1).numpy()
 
 
 def find_kinds(points: np.ndarray, count: int | None = None) -> Kinds:
@@ -98,9 +108,9 @@ def find_kinds(points: np.ndarray, count: int | None = None) -> Kinds:
         if chosen == 1
         else Graph(points, CELLS_A_KIND * chosen).kinds(methods.get(chosen, METHODS[0]), chosen)
     )
-    found = Kinds.of(points, kinds)
+    found = Kinds.of(points, kinds, PARTS)
     order = np.argsort(-np.bincount(found.assign(points)[0], minlength=found.count), kind="stable")
-    return Kinds(found.means[order], found.whiteners[order], found.shares[order], trials, count is not None)
+    return replace(found, owners=torch.from_numpy(order.argsort())[found.owners], trials=trials, was_given=bool(count))
 
 
 def _trials(points: np.ndarray, counts: Sequence[int]) -> tuple[list[Trial], dict[int, str]]:
@@ -191,7 +201,8 @@ class Graph:
         for _ in range(REFITS):
             better = Kinds.of(self.points, found).assign(self.points)[0]
             found = better if len(np.unique(better)) == found.max() + 1 else found
-        return found
+        smooth = self._smoothed(found)
+        return smooth if len(np.unique(smooth)) == found.max() + 1 else found
 
     def _smoothed(self, kinds: np.ndarray) -> np.ndarray:
         """A cell may straddle a border, so each point takes the kind of most of its neighbours."""

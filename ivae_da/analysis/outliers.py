@@ -25,8 +25,9 @@ REASONS = {  # for a signal that is too low, and too high
 }
 TAIL = 0.1  # a signal's unit on each side reaches from the median to this quantile, which bad items barely move
 FLAGGED = 4.5
-CANDIDATES, SEARCHED_AXES = 3, 8
-COPY_RATIO, COPY_ERROR = 0.1, 0.02
+CANDIDATES, SEARCHED_AXES = 4, 12
+# A copy's difference: at most this much, and this share of either item's from its fourth nearest, or of the usual one.
+COPY_ERROR, LOCAL_SHARE, USUAL_SHARE = 0.08, 0.1, 0.02
 
 
 def image_signals(images: Tensor) -> dict[str, Tensor]:
@@ -96,7 +97,11 @@ def near_copies(z: np.ndarray, differences: Callable[[np.ndarray, np.ndarray], n
     if not len(first):
         return np.full(len(z), -1)
     found = differences(first, second)
-    alike = found <= min(COPY_ERROR, COPY_RATIO * np.median(found)) + 1e-6
+    ends, both = np.concatenate([first, second]), np.tile(found, 2)
+    order = np.lexsort((both, ends))
+    local = both[order][np.searchsorted(ends[order], np.arange(len(z))) + count - 2]
+    limit = np.maximum(LOCAL_SHARE * np.minimum(local[first], local[second]), USUAL_SHARE * np.median(found))
+    alike = found <= np.minimum(limit, COPY_ERROR) + 1e-6
     links = sparse.coo_array((np.ones(alike.sum()), (first[alike], second[alike])), (len(z), len(z)))
     families = connected_components(links, directed=False)[1]
     earliest = np.unique(families, return_index=True)[1][families]

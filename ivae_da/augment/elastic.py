@@ -44,7 +44,7 @@ def without_affine(fields: Tensor, weights: Tensor) -> Tensor:
 def displacement(modes: Tensor, shapes: Tensor | None = None) -> Tensor:
     """Across and down at each node (B, 2, NODES, NODES), from the first so many modes (B, M)."""
     shapes = mode_shapes().to(modes) if shapes is None else shapes
-    by_axis = modes.unflatten(1, (-1, 2)).transpose(1, 2)
+    by_axis = modes.unflatten(1, (-1, 2)).mT.contiguous()  # for one product, and not one for each image
     return (by_axis @ shapes[: by_axis.shape[2]].flatten(1)).unflatten(2, (NODES, NODES))
 
 

@@ -58,8 +58,9 @@ def at_every_pixel(places: Tensor, height: int, width: int) -> Tensor:
         )
         for count, side in zip(LATTICE, (height, width))
     )
-    # Two large products from the right take half the time of `interpolate`.
-    return ((places.unflatten(2, LATTICE).mT.contiguous() @ down).mT.contiguous() @ across).flatten(2)
+    # Two products take a fraction of the time of `interpolate`. x and y stay side by side, as `grid_sample` likes.
+    rows = places.mT.reshape(places.shape[0], LATTICE[0], -1) @ torch.kron(across, across.new_ones(2).diag())
+    return torch.bmm(down.T.expand(places.shape[0], -1, -1), rows).view(places.shape[0], -1, 2).mT
 
 
 def _at_points(coefficients: Tensor, xs: Tensor, ys: Tensor) -> Tensor:

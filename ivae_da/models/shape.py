@@ -26,10 +26,10 @@ from ivae_da.models.networks.pose import Reading
 from ivae_da.settings.choices import Choices
 
 PAIR_WEIGHT = 30.0
-SMOOTHNESS = 0.05  # the weight of the deformation's own prior
+SMOOTHNESS = 0.015  # the weight of the deformation's own prior
 LEAST_INK = 0.02  # so that the empty parts of a warp stay in place too
 AGREEING = 1 / 6  # of a half turn
-ELASTIC = "elastic=0.05"
+ELASTIC = "elastic=0.08"
 POSES = "affine,shear_y=9"
 CONTENT = 8
 

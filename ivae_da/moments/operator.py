@@ -76,6 +76,16 @@ def by_pixel(images: Tensor) -> Tensor:
     return images.permute(2, 3, 1, 0).contiguous().permute(3, 2, 0, 1)
 
 
+def transposed(images: Tensor) -> Tensor:
+    """D images of D values as a matrix, transposed, and stored `by_pixel`."""
+    count, channels, height, width = images.shape
+    if channels > 1:
+        return by_pixel(images.flatten(1).T.reshape(images.shape))
+    # Shuffling channels that come last is the one transposition that torch vectorises: three times as fast.
+    stored = by_pixel(images).permute(2, 3, 1, 0).view(1, 1, 1, -1).permute(0, 3, 1, 2)
+    return functional.channel_shuffle(stored, count).view(height, width, 1, count).permute(3, 2, 0, 1)
+
+
 def operators(policy: Policy, shape: tuple[int, ...], dtype: torch.dtype, nodes: int) -> Iterator[Operator]:
     _, height, width = shape
     step = max(1, PIXELS_AT_ONCE // (height * width))

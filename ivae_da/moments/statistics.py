@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ivae_da.augment import Policy
 from ivae_da.errors import UserError
-from ivae_da.moments.operator import by_pixel, operators
+from ivae_da.moments.operator import by_pixel, operators, transposed
 from ivae_da.moments.quadrature import NODES, quadrature
 from ivae_da.system.seeding import seeded
 
@@ -106,8 +106,7 @@ def second_moment(images: Tensor, policy: Policy, nodes: int = NODES) -> Tensor:
     gram = by_pixel((flat.T @ flat / len(flat)).view(size, *shape))
     total = torch.zeros_like(gram)
     for operator in operators(policy, shape, images.dtype, nodes):
-        half = operator(gram).reshape(size, size)
-        total.add_(operator(half.T.reshape(size, *shape)), alpha=operator.weight)
+        total.add_(operator(transposed(operator(gram))), alpha=operator.weight)
     result = total.reshape(size, size)
     result = (result + result.T) / 2
     result.diagonal().add_(noise_variance(policy, shape))

@@ -131,5 +131,5 @@ def warn_of_copies(representation: Representation, data: Dataset) -> None:
             f"{example}, "
             "which flatters the scores; see `ivae-da outliers`, then use --exclude or --groups",
             CopiesAcrossSplit,
-            stacklevel=4,
+            stacklevel=5,
         )

@@ -18,7 +18,7 @@ from ivae_da.runs.summary import Summary
 PLACE = ("translate_x", "translate_y", "rotate")
 SIZE = ("zoom", "stretch_x", "stretch_y")
 MOST_AXES = 32
-GAUSSIANS = ("means", "whiteners", "shares")
+GAUSSIANS = ("means", "whiteners", "shares", "owners")
 SHAPE_SHARE, ASPECT_SHARE = 1.0, 0.7  # of the content's spread. A shirt and a coat differ by a deformation alone
 
 

@@ -190,4 +190,4 @@ def _warn_of_failure(outcome: Outcome, builder: Builder, data: Dataset) -> None:
         problem = "the model explains held-out images worse than PCA does"
     else:
         return
-    warnings.warn(f"{problem}; {builder.remedy(data)}", TrainingFailed, stacklevel=4)
+    warnings.warn(f"{problem}; {builder.remedy(data)}", TrainingFailed, stacklevel=5)

@@ -52,8 +52,8 @@ def test_the_sparse_matrix_is_the_samplers_warp(seed, padding):
 def test_moments_agree_with_monte_carlo_over_the_sampler(text):
     image, policy = torch.rand(1, 3, 8, 9, dtype=torch.float64), Policy(text, "border" if "crop" in text else "zeros")
     views = policy(image.expand(SAMPLES, -1, -1, -1)).flatten(1)
-    mean, variance = moments.mean_and_variance(image, policy, nodes=1024)
-    covariance = moments.covariance(image[0], policy, nodes=1024)
+    mean, variance = moments.mean_and_variance(image, policy, nodes=4096)
+    covariance = moments.covariance(image[0], policy, nodes=4096)
     # 6 standard errors, since 23,000 entries are compared.
     assert ((views.mean(0) - mean.flatten()).abs() <= 5 * views.std(0) / SAMPLES**0.5 + 1e-6).all()
     centred = views - mean.flatten()
