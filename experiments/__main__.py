@@ -7,7 +7,7 @@ from pathlib import Path
 
 NAMES = (
     "shape analysis scores suite knee synthetic calibration ivae_benchmark few_latents regression_tables lenet "
-    "moments_speed speed"
+    "moments_speed speed commands"
 )
 
 

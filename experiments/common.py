@@ -81,10 +81,10 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 """
 
 
-def run_measured(command: Sequence[object]) -> dict[str, float]:
-    """Run a Python module in its own process, for its wall time and peak resident memory."""
+def run_measured(command: Sequence[object], **options: Any) -> dict[str, float]:
+    """The wall time of a Python module in its own process, and its peak resident memory. `options` are subprocess's."""
     started, words = time.monotonic(), [sys.executable, "-c", MEASURER, sys.executable, "-m", *map(str, command)]
-    process = subprocess.run(words, stdout=subprocess.PIPE)
+    process = subprocess.run(words, stdout=subprocess.PIPE, **options)
     if process.returncode:
         sys.exit(f"{command[0]} failed")
     return {"seconds": time.monotonic() - started, "GB": int(process.stdout) / 1e9}

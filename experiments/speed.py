@@ -67,10 +67,15 @@ def augmentation_rows(data: Dataset, device: torch.device) -> list[list[str]]:
     images, policy = data.items(data.pick("train", 512)).to(device), ivae_da.Policy("paper")
     per_image = RandomAffine((0, 5), (0.1, 0.1), (0.8, 1.25), interpolation=InterpolationMode.BILINEAR)
     batched = kornia.augmentation.RandomAffine((0.0, 5.0), (0.1, 0.1), (0.8, 1.25), p=1.0)
+    elastic = kornia.augmentation.RandomElasticTransform((15, 15), (4.0, 4.0), (0.3, 0.3), p=1.0)
+    deforming = ivae_da.Policy("translate=0.1,rotate=0:5,zoom=0.8:1.25,elastic=0.05")
     ours, *theirs = rates(device, lambda: policy(images), lambda: list(map(per_image, images)), lambda: batched(images))
+    compared = {"affine, against torchvision": (ours, theirs[0]), "affine, against kornia": (ours, theirs[1])}
+    both = rates(device, lambda: deforming(images), lambda: elastic(batched(images)))
+    compared["elastic and affine, against kornia"] = (both[0], both[1])
     return [
-        [f"augmented images/s, against {name}", f"{512 * ours:,.0f}", f"{512 * rate:,.0f}", f"{ours / rate:.1f} times"]
-        for name, rate in zip(("torchvision", "kornia"), theirs)
+        [f"views/s, {name}", f"{512 * ours:,.0f}", f"{512 * rate:,.0f}", f"{ours / rate:.1f} times"]
+        for name, (ours, rate) in compared.items()
     ]
 
 
@@ -93,14 +98,14 @@ def vae_rows(data: Dataset, device: torch.device, name: str, **settings: Any) ->
     ]
 
 
-def step_row(data: Dataset, device: torch.device, model: str) -> list[str]:
-    trainer, square = trainer_for(data, device, model=model), torch.randn(2048, 2048, device=device)
+def step_row(data: Dataset, device: torch.device, model: str, amp: bool) -> list[str]:
+    trainer, square = trainer_for(data, device, model=model, amp=amp), torch.randn(2048, 2048, device=device)
     with FlopCounterMode(display=False) as counter:
         trainer.advance()
     steps, products = rates(device, trainer.advance, lambda: square @ square)
     achieved, peak = steps * counter.get_total_flops() / 1e9, products * 2 * 2048**3 / 1e9
     return [
-        f"{model} GFLOP/s, at {1000 / steps:.0f} ms a step",
+        f"{model}{' --amp' * amp} GFLOP/s, at {1000 / steps:.0f} ms a step",
         f"{achieved:.0f}",
         f"{peak:.0f}",
         f"{achieved / peak:.0%}",
@@ -115,6 +120,6 @@ def main() -> None:
     data, device = ivae_da.load_data(args.data), choose_device(args.device)
     rows = augmentation_rows(data, device)
     with pyro.validation_enabled(False):
-        rows += [step_row(data, device, model) for model in ("equivariant", "shape")]
+        rows += [step_row(data, device, model, amp) for model in ("equivariant", "shape") for amp in (False, True)]
         rows += vae_rows(data, device, "defaults")
     print_table(["Measure", "ours", "baseline", "ratio"], rows)

@@ -194,18 +194,23 @@ class Graph:
         return self._smoothed(hierarchy.fcluster(self._tree, count, "maxclust")[self.cells])
 
     def kinds(self, method: str, count: int) -> np.ndarray:
-        """Numbered from 0 without gaps. Refitting may empty a kind, and is then left out."""
+        """Numbered from 0 without gaps."""
         found = np.unique(getattr(self, method)(count), return_inverse=True)[1]
         if found.max() + 1 < count:
             found = np.unique(k_means(self.points, count), return_inverse=True)[1]
         for _ in range(REFITS):
-            better = Kinds.of(self.points, found).assign(self.points)[0]
-            found = better if len(np.unique(better)) == found.max() + 1 else found
-        smooth = self._smoothed(found)
-        return smooth if len(np.unique(smooth)) == found.max() + 1 else found
+            found = _keeping_all(found, Kinds.of(self.points, found).assign(self.points)[0])
+        return self._smoothed(found)
 
     def _smoothed(self, kinds: np.ndarray) -> np.ndarray:
         """A cell may straddle a border, so each point takes the kind of most of its neighbours."""
         for _ in range(3):
-            kinds = np.eye(kinds.max() + 1, dtype=np.int8)[kinds[self.neighbours]].sum(1).argmax(1)
+            kinds = _keeping_all(kinds, np.eye(kinds.max() + 1, dtype=np.int8)[kinds[self.neighbours]].sum(1).argmax(1))
         return kinds
+
+
+def _keeping_all(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """`after`, except that a kind which would vanish keeps its members."""
+    while (is_lost := ~np.isin(before, after)).any():
+        after = np.where(is_lost, before, after)
+    return after

@@ -20,6 +20,7 @@ CLUSTERS, CLUSTERED = 20, 5000
 POINTS = 2000  # rows, at a tenth of which the decoder is differentiated
 CANDIDATES = 18  # principal directions, among which the local axes are sought
 TURNS, TURN_RATE = 100, 0.05
+FAVOUR = 0.1  # in cosine, for the name of an aim, so that near ties give the same names in every run
 # What the local axes aim at. Axes that are only asked to be local, as by varimax, come out differently in each run.
 AIMS = (
     "top half: taller",
@@ -35,6 +36,7 @@ AIMS = (
     "middle left: further left",
     "middle right: further right",
     "right side: taller",
+    "top centre: higher",
 )
 
 
@@ -146,7 +148,8 @@ def _named(fields: Tensor, ink: Tensor) -> list[tuple[str, float]]:
     named = motions(ink)
     ours, theirs = (functional.normalize(_weighted(each, ink)) for each in (fields, torch.stack(list(named.values()))))
     cosines = (ours @ theirs.T).numpy()
-    return [(list(named)[j], math.copysign(1, cosines[i, j])) for i, j in zip(*linear_sum_assignment(-abs(cosines)))]
+    matches = linear_sum_assignment(abs(cosines) + [FAVOUR * (name in AIMS) for name in named], maximize=True)
+    return [(list(named)[j], math.copysign(1, cosines[i, j])) for i, j in zip(*matches)]
 
 
 def shape_fields(representation: Representation) -> dict[int, Tensor]:

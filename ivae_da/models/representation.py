@@ -18,7 +18,7 @@ from ivae_da.models.priors.conditional import Prior, RefittedPrior
 VALUES_AT_ONCE = 1 << 20
 ROWS, SUMMARISED, FLOOR_ROWS = 20_000, 5000, 2000
 MARGIN = 2.0  # an informative latent's standard deviation is this many times its noise floor
-LOCAL = 13  # latents of shape that get a name. Further ones move a picture too little to be seen
+LOCAL = 14  # latents of shape that get a name. Further ones move a picture too little to be seen
 
 
 class Axes(nn.Module):

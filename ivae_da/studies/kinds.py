@@ -116,20 +116,8 @@ class KindsStudy:
                 if not sharp.is_images
                 else mean_picture(self.trained.representation, sharp, self.rows[core], self.z[core])
             )
-            rows.append(
-                torch.cat(
-                    [
-                        template[None],
-                        sharp.items(
-                            self.rows[
-                                torch.cat(
-                                    [typical[:TYPICAL], unsure[: min(BORDERLINE, max(0, len(members) - TYPICAL))]]
-                                )
-                            ]
-                        ),
-                    ]
-                )
-            )
+            shown = torch.cat([typical[:TYPICAL], unsure[: min(BORDERLINE, max(0, len(members) - TYPICAL))]])
+            rows.append(torch.cat([template[None], sharp.items(self.rows[shown])]))
             names.append(f"{self.kinds.names[kind]} ({len(members) / len(self.z):.0%})")
         columns = ["template", "typical", *[""] * (TYPICAL - 1), "borderline", *[""] * (BORDERLINE - 1)]
         title = "Kinds. A template is a mean of real items" + (

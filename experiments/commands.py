@@ -1,0 +1,145 @@
+"""Whole commands on a quiet machine: the time to a result beside an earlier release's, and the cost of larger data."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+import ivae_da
+from experiments.cells import cells
+from experiments.common import arguments, cached, print_table, run_measured
+from experiments.shape import latent_scores
+from ivae_da.identify import accuracy
+from ivae_da.system.files import write_csv
+
+Result = dict[str, float]
+# Whether it is the release's, and the flags. Steps are the fewest of those tried that reach the score in the name.
+COMMANDS = {
+    "release, to named factors of 0.93": (True, "--model equivariant --steps 1000"),
+    "to named factors of 0.93": (False, "--model shape --kinds 10 --steps 300"),
+    "to kinds of 0.95": (False, "--model shape --kinds 10 --steps 500"),
+    "to kinds of 0.96 and 18 readable latents": (False, "--model shape --kinds 10 --steps 700"),
+    "release, one minute": (True, "--model equivariant --minutes 1"),
+    "one minute": (False, "--model shape --minutes 1"),
+    "release, 100 steps": (True, "--steps 100"),
+    "100 steps": (False, "--steps 100"),
+    "the defaults": (False, "--model shape --kinds 10"),
+}
+SIZES = ((64, 5000), (64, 50_000), (128, 5000))
+UMAP = """
+import sys, numpy, umap, sklearn.mixture
+data = numpy.load(sys.argv[1])
+places = umap.UMAP(min_dist=0).fit_transform(numpy.concatenate([data["x_train"], data["x_test"]]).reshape(-1, 784))
+kinds = sklearn.mixture.GaussianMixture(10, random_state=0).fit_predict(places)
+numpy.save(sys.argv[2], kinds[len(data["x_train"]):])
+"""
+
+
+def train(data: Path, flags: str, folder: Path, **options: Any) -> Result:
+    shutil.rmtree(folder, ignore_errors=True)
+    return run_measured(["ivae_da", "train", "--data", data, "--out", folder, *flags.split()], **options)
+
+
+def train_and_score(data: Path, flags: str, folder: Path, code: Path | None) -> Result:
+    usage, run = train(data, flags, folder, cwd=code), ivae_da.load(folder)
+    own = run.read()
+    assert own.y is not None
+    scores = latent_scores(run.encode(split="test"), run.decode, own, own.test, slice(0))
+    return usage | scores | ({} if code else {"kinds": accuracy(run.kinds(split="test", count=10), own.y[own.test])})
+
+
+def seconds_of(script: str, *words: object) -> float:
+    started = time.monotonic()
+    subprocess.run([sys.executable, "-c", script, *map(str, words)], check=True)
+    return time.monotonic() - started
+
+
+def umap_and_mixture(data: Path, out: Path) -> Result:
+    return {"seconds": seconds_of(UMAP, data, out), "kinds": accuracy(np.load(out), np.load(data)["y_test"])}
+
+
+def repeat(folder: Path) -> Result:
+    shutil.rmtree(folder / "halves", ignore_errors=True)
+    return run_measured(["ivae_da", "check", folder, "--repeat"])
+
+
+def steps_a_second(data: Path, folder: Path, is_busy: bool) -> Result:
+    """With the usual threads beside another program, or with one thread alone."""
+    with subprocess.Popen([sys.executable, "-c", f"while {is_busy}: pass"]) as other:
+        env = None if is_busy else os.environ | {"OMP_NUM_THREADS": "1"}
+        try:
+            train(data, "--model shape --steps 200 --kinds 1", folder, env=env)
+        finally:
+            other.kill()
+    outcome = ivae_da.load(folder).outcome
+    assert outcome is not None and outcome.seconds
+    return {"steps a second": 200 / outcome.seconds}
+
+
+def to_results(data: Path, release: Path, out: Path, rounds: int) -> None:
+    """The commands take turns, so that a slow minute of the machine does not fall on one alone."""
+    rows: dict[str, list[Result]] = {}
+    for seed in range(rounds):
+        folder = out / f"run-{seed}"
+        parts: dict[str, tuple[Any, ...]] = {
+            name: (train_and_score, data, f"{flags} --seed {seed}", folder, release if is_old else None)
+            for name, (is_old, flags) in COMMANDS.items()
+        }
+        parts |= {
+            "check --repeat, after the defaults": (repeat, folder),
+            "UMAP and a Gaussian mixture": (umap_and_mixture, data, out / "umap.npy"),
+            "import torch": (lambda: {"seconds": seconds_of("import torch")},),
+            "one thread, alone": (steps_a_second, data, out / "short", False),
+            "with one core busy": (steps_a_second, data, out / "short", True),
+        }
+        for name, part in parts.items():
+            rows.setdefault(name, []).append(cached(out, f"{name} {seed}", *part))
+    columns = ("seconds", "GB", "named factors", "readable", "kinds", "steps a second")
+    table = [
+        [name, *(f"{median(each[key] for each in found):.3g}" if key in found[0] else "" for key in columns)]
+        for name, found in rows.items()
+    ]
+    print_table(["Command", *columns], table)
+
+
+def at_size(side: int, count: int) -> dict[str, Result]:
+    with tempfile.TemporaryDirectory() as name:
+        folder, run, well = Path(name), Path(name, "run"), np.arange(count) % 24
+        np.save(folder / "x.npy", np.concatenate([cells(1000, i, 3, side=side)[0] for i in range(count // 1000)]))
+        write_csv(folder / "wells.csv", {"well": well, "group": well % 2})
+        commands: dict[str, list[object]] = {
+            "encode": ["--out", folder / "z.npy"],
+            "kinds": ["--count", 4],
+            "check": [],
+            "contrast": ["--by", "group", "--unit", "well", "--out", folder],
+            "outliers": ["--out", folder / "bad.csv"],
+            "map": ["--out", folder / "map.png"],
+        }
+        usage = {"train": train(folder / "x.npy", f"--model shape --steps 200 --metadata {folder}/wells.csv", run)}
+        return usage | {name: run_measured(["ivae_da", name, run, *flags]) for name, flags in commands.items()}
+
+
+def main() -> None:
+    parser = arguments(__doc__, "commands")
+    parser.add_argument("part", choices=("results", "sizes"))
+    parser.add_argument("--data", type=Path, help="for results: digits, with the keys x_train, x_test and y_test")
+    parser.add_argument("--release", type=Path, help="for results: a checkout of 447e537. They need umap-learn too")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    if args.part == "sizes":
+        found = {f"{n:,} of {side} px": cached(args.out, f"{side}-{n}", at_size, side, n) for side, n in SIZES}
+        rows = [
+            [size, *("{seconds:.0f} s, {GB:.1f} GB".format(**e) for e in each.values())] for size, each in found.items()
+        ]
+        print_table(["Images", *next(iter(found.values()))], rows)
+    elif args.data and args.release:
+        to_results(args.data.resolve(), args.release, args.out.resolve(), args.rounds)
+    else:
+        parser.error("results needs --data and --release")
