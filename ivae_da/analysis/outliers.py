@@ -25,9 +25,10 @@ REASONS = {  # for a signal that is too low, and too high
 }
 TAIL = 0.1  # a signal's unit on each side reaches from the median to this quantile, which bad items barely move
 FLAGGED = 4.5
-CANDIDATES, SEARCHED_AXES = 4, 12
-# A copy's difference: at most this much, and this share of either item's from its fourth nearest, or of the usual one.
-COPY_ERROR, LOCAL_SHARE, USUAL_SHARE = 0.08, 0.1, 0.02
+CANDIDATES, SEARCHED_AXES, WAVES = 4, 12, 4
+COPY_ERROR = 0.08
+COPY_SHARE = 0.15  # of the difference between neighbours: the usual one, and each item's from its fourth nearest
+CROWDED = 0.2  # of the usual difference, which is the least that is taken for an item with many copies
 
 
 def image_signals(images: Tensor) -> dict[str, Tensor]:
@@ -79,38 +80,59 @@ def outlier_scores(signals: Mapping[str, np.ndarray], usual: Mapping[str, np.nda
     return table.max(1), [reasons[each] for each in fired]
 
 
-def near_copies(z: np.ndarray, differences: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-    """For each item, the first of its near copies, or -1. Copies are close in `z`, and far more alike than neighbours.
+def near_copies(spaces: list[np.ndarray], differences: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+    """For each item, the first of its near copies, or -1. Copies are far more alike than other neighbours are.
 
     Arguments:
+        spaces: The items as points (N, D). A neighbour in any of them may be a copy.
         differences: Of the items in two lists of rows, once aligned, as shares of their variance.
     """
     from scipy.sparse.csgraph import connected_components
-    from scipy.spatial import KDTree
 
-    centred = z - z.mean(0)
-    points = centred @ np.linalg.eigh(np.atleast_2d(centred.T @ centred)).eigenvectors[:, -SEARCHED_AXES:]
-    count = min(CANDIDATES + 1, len(z))
-    partners = KDTree(points).query(points, range(1, count + 1), eps=1.0)[1]
-    pairs = np.unique(np.sort(np.column_stack([np.arange(len(z)).repeat(count), partners.ravel()]), axis=1), axis=0)
+    size = len(spaces[0])
+    count = min(CANDIDATES + 1, size)
+    partners = np.hstack([_neighbours(points, count) for points in spaces])
+    pairs = np.unique(
+        np.sort(np.column_stack([np.arange(size).repeat(partners.shape[1]), partners.ravel()]), axis=1), axis=0
+    )
     first, second = pairs[pairs[:, 0] != pairs[:, 1]].T
     if not len(first):
-        return np.full(len(z), -1)
+        return np.full(size, -1)
     found = differences(first, second)
     ends, both = np.concatenate([first, second]), np.tile(found, 2)
     order = np.lexsort((both, ends))
-    local = both[order][np.searchsorted(ends[order], np.arange(len(z))) + count - 2]
-    limit = np.maximum(LOCAL_SHARE * np.minimum(local[first], local[second]), USUAL_SHARE * np.median(found))
+    local = both[order][np.searchsorted(ends[order], np.arange(size)) + count - 2]
+    usual = np.median(found)
+    limit = COPY_SHARE * np.minimum(local[first], local[second]).clip(CROWDED * usual, usual)
     alike = found <= np.minimum(limit, COPY_ERROR) + 1e-6
-    links = sparse.coo_array((np.ones(alike.sum()), (first[alike], second[alike])), (len(z), len(z)))
+    links = sparse.coo_array((np.ones(alike.sum()), (first[alike], second[alike])), (size, size))
     families = connected_components(links, directed=False)[1]
     earliest = np.unique(families, return_index=True)[1][families]
-    return np.where(earliest == np.arange(len(z)), -1, earliest)
+    return np.where(earliest == np.arange(size), -1, earliest)
+
+
+def _neighbours(points: np.ndarray, count: int) -> np.ndarray:
+    """Roughly, and in the widest directions only, so that time grows little faster than their number."""
+    from scipy.spatial import KDTree
+
+    centred = points - points.mean(0)
+    centred = centred @ np.linalg.eigh(np.atleast_2d(centred.T @ centred)).eigenvectors[:, -SEARCHED_AXES:]
+    return KDTree(centred).query(centred, range(1, count + 1), eps=1.0)[1]
+
+
+def coarse_spectra(images: Tensor) -> Tensor:
+    """The strengths of the widest waves in each image, which a shift leaves alone."""
+    return torch.fft.rfft2(images.mean(1))[:, range(1 - WAVES, WAVES), :WAVES].abs().flatten(1)
 
 
 def aligned_differences(first: Tensor, second: Tensor) -> Tensor:
     """For two batches of images: their squared difference at the best shift, over their variance."""
     first, second = (each - each.mean((2, 3), keepdim=True) for each in (first, second))
     products = torch.fft.irfft2((torch.fft.rfft2(first) * torch.fft.rfft2(second).conj()).sum(1), first.shape[2:])
+    peak, place = products.flatten(1).max(1, keepdim=True)
+    best = peak[:, 0]
+    for axis in (1, 2):  # between the pixels, by a parabola
+        before, after = (products.roll(shift, axis).flatten(1).gather(1, place) for shift in (1, -1))
+        best = best + ((before - after).square() / (8 * (2 * peak - before - after)).clamp_min(1e-9))[:, 0]
     energy = (first.square().sum((1, 2, 3)) + second.square().sum((1, 2, 3))) / 2
-    return (2 * (energy - products.amax((1, 2))) / energy.clamp_min(1e-9)).clamp_min(0)
+    return (2 * (energy - best) / energy.clamp_min(1e-9)).clamp_min(0)

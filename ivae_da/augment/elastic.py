@@ -51,7 +51,7 @@ def displacement(modes: Tensor, shapes: Tensor | None = None) -> Tensor:
 def _moved(places: Places, nodes: Tensor) -> tuple[Tensor, Tensor]:
     """The displacement at these places in pixels, from one in shares of the sides. Beyond the edge it stays."""
     grid = torch.stack([places.x * (2 / places.width), places.y * (2 / places.height)], 1).clamp(-1, 1).mT[:, None]
-    across, down = functional.grid_sample(nodes, grid.to(nodes), align_corners=True)[:, :, 0].unbind(1)
+    across, down = functional.grid_sample(nodes, grid.to(nodes.dtype), align_corners=True)[:, :, 0].unbind(1)
     return across * places.width, down * places.height
 
 

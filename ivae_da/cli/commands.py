@@ -46,15 +46,8 @@ def traverse(arguments: Namespace) -> None:
         require_choice("format for --paper", arguments.format, FORMATS)
         choices.setdefault("magnify", usual_magnification(run._trained))
     traversal = run.traverse(**_top(arguments), **choices, real=arguments.real)
-    place = (
-        "paper"
-        if arguments.paper
-        else "real"
-        if arguments.real
-        else "chosen"
-        if arguments.latents or arguments.image
-        else ""
-    )
+    places = {"paper": arguments.paper, "real": arguments.real, "chosen": arguments.latents or arguments.image}
+    place = next((name for name, is_asked in places.items() if is_asked), "")
     folder = arguments.out or Path(arguments.run, "figures", place)
     if arguments.paper:
         spectrum = canvas.save(spectrum_of(run._trained), folder / f"figure-04.{arguments.format}")

@@ -80,13 +80,11 @@ def show_mosaic(axes: Axes, picture: np.ndarray, row_names: list[str], column_na
 
 
 def set_title(axes: Axes, title: str, fontsize: float, most: int = 80) -> None:
-    """A title of over `most` characters takes two smaller lines."""
+    """A title of over `most` characters gets smaller, and then takes two lines."""
     title = " ".join(title.split())
-    lines = [title] if len(title) <= most else textwrap.wrap(title, int(1.4 * most), max_lines=2, placeholder="...")
-    text = "\n".join(plain(line, 2 * most) for line in lines)
-    axes.set_title(
-        text, y=1, pad=4, fontsize=fontsize if len(title) <= most else 0.72 * fontsize, fontfamily=fonts_for(text)
-    )
+    lines = textwrap.wrap(title, int(1.4 * most), max_lines=2, placeholder="...")
+    text, scale = "\n".join(plain(line, 2 * most) for line in lines), max(0.72, most / max(len(title), most))
+    axes.set_title(text, y=1, pad=4, fontsize=scale * fontsize, fontfamily=fonts_for(text))
 
 
 def tile_figure(

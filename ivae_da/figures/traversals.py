@@ -204,19 +204,15 @@ class Traversal:
 
     def save_as_paper(self, folder: Path, kind: str) -> list[Path]:
         """The first 20 latents as the paper's Figs. 5 to 10: two, then four at a time, then two."""
-        paths = []
+        paths, page = [], self.on_one_page()
         for number, places in PAPER_FIGURES.items():
             if places := range(places.start, min(places.stop, len(self.latents))):
-                titles = [
-                    f"({chr(ord('a') + i - places.start)}) {title}" if i in places else title
-                    for i, title in enumerate(self.titles)
-                ]
-                paths.append(
-                    canvas.save(
-                        replace(self.on_one_page(), titles=titles).figure(places),
-                        folder / f"figure-{number:02d}.{kind}",
-                    )
-                )
+                titles = list(self.titles)
+                for place, letter in zip(places, "abcd"):
+                    titles[place] = f"({letter}) {titles[place]}"
+                arrows = {i: each for i, each in self.displacements.items() if self.latents.index(i) in places}
+                figure = replace(page, titles=titles, displacements=arrows).figure(places)
+                paths.append(canvas.save(figure, folder / f"figure-{number:02d}.{kind}"))
         return paths
 
     def numbers(self) -> dict[str, list[Any]]:

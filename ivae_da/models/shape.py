@@ -40,11 +40,15 @@ class ShapeVAE(EquivariantVAE):
     def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Reading, batch: Batch) -> Tensor:
         count, flat = self.space.deformations, pose.flatten(0, 1)
         warps = self._warps(self.space.steps(flat))
-        pyro.factor("pairs", -PAIR_WEIGHT * self._mismatch(warps, pose, due, clean, batch).log().expand(pose.shape[:2]))
+        agrees = self._same_angle(pose, due)
+        mismatch = (self._mismatch(warps, clean, batch) @ agrees.flatten().to(warps) + 1e-6) / agrees.sum().clamp_min(1)
+        pyro.factor("pairs", -PAIR_WEIGHT * mismatch.log().expand(pose.shape[:2]))
         pyro.factor("smoothness", -SMOOTHNESS / 2 * pose[..., :count].square().sum(2))
-        # The prior's scales of shape are only fitted to what the pairs leave, and teach nothing.
+        # The scales of shape teach nothing. They are its noise floor: how far it strays in the least deformed views.
+        strength = batch.parameters["elastic"].T
+        is_mild = strength <= strength.flatten().sort().values[strength.numel() // 4]
         spread = Laplace(due[..., :count].detach(), self.prior.scale[self.content : self.free])
-        pyro.factor("shape_scale", spread.log_prob(pose[..., :count].detach()).sum(2))
+        pyro.factor("shape_scale", spread.log_prob(pose[..., :count].detach()).sum(2) * (agrees & is_mild))
         if any(not term.affine for term in terms_among(self.pinned, Warp)):
             return self.space.apply_to(pictures, flat)
         warped = read_from(pictures, at_every_pixel(warps, *self.shape[1:]), self.space.padding)
@@ -54,11 +58,11 @@ class ShapeVAE(EquivariantVAE):
         height, width = self.shape[1:]
         return places_on(LATTICE, steps, height, width, (2 / width, 2 / height))
 
-    def _mismatch(self, warps: Tensor, pose: Tensor, due: Tensor, clean: Reading, batch: Batch) -> Tensor:
-        """The mean distance, where the ink is, from a view's warp to its clean image's warp after theta's.
+    def _mismatch(self, warps: Tensor, clean: Reading, batch: Batch) -> Tensor:
+        """For each view the mean distance, where the ink is, from its warp to its clean image's after theta's.
 
-        Its logarithm is a Laplace residual with the scale maximised out. Warps are compared and not their
-        coordinates, since two deformations together are no deformation of the same modes.
+        The logarithm of their mean is a Laplace residual with the scale maximised out. Warps are compared and not
+        their coordinates, since two deformations together are no deformation of the same modes.
         """
         points, views = batch.views.shape[:2]
         theta = {
@@ -66,16 +70,17 @@ class ShapeVAE(EquivariantVAE):
             for name, values in batch.parameters.items()
             if name not in self.policy.switches
         }
-        before = clean.pose.view(points, -1, pose.shape[2]).expand(-1, views, -1).transpose(0, 1).flatten(0, 1)
+        before = clean.pose.view(points, -1, clean.pose.shape[1]).expand(-1, views, -1).transpose(0, 1).flatten(0, 1)
         offsets = warps - self._warps(warp_steps(theta) + self.space.steps(before))
         ink = ink_of(batch.views.transpose(0, 1).flatten(0, 1), LATTICE).flatten(1) + LEAST_INK
-        distances = ((offsets.square().sum(1) + 1e-6).sqrt() * ink).sum(1) / ink.sum(1)
+        return ((offsets.square().sum(1) + 1e-6).sqrt() * ink).sum(1) / ink.sum(1)
+
+    def _same_angle(self, pose: Tensor, due: Tensor) -> Tensor:
+        """A symmetric item may be read at another angle in its view, and then has another deformation too."""
         if not self.space.is_circular:
-            return distances.mean()
-        # A symmetric item may be read at another angle in its view, and then has another deformation too.
+            return pose.new_ones(pose.shape[:2]).bool()
         angle = self.pinned.index("rotate") - len(self.pinned)
-        agrees = (((pose - due)[..., angle].flatten() + 1) % 2 - 1).abs() < AGREEING
-        return ((distances * agrees).sum() + 1e-3) / (agrees.sum() + 1)
+        return (((pose - due)[..., angle] + 1) % 2 - 1).abs() < AGREEING
 
 
 class ShapeBuilder(EquivariantBuilder):

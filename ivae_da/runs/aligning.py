@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ivae_da.analysis.outliers import aligned_differences, near_copies
+from ivae_da.analysis.outliers import aligned_differences, coarse_spectra, near_copies
 from ivae_da.augment.warp import resample
-from ivae_da.data import Dataset, load_data
+from ivae_da.data import Dataset, as_float, load_data
 from ivae_da.data.limits import MAX_SIDE, chunk_rows
 from ivae_da.errors import CopiesAcrossSplit, UserError
 from ivae_da.models.representation import ROWS, Representation
@@ -92,9 +92,9 @@ def real_sweep(
 
 def copies_among(representation: Representation, data: Dataset, rows: Tensor, z: Tensor) -> np.ndarray:
     """For each of these rows, the place among them of its first near copy, or -1."""
-    is_free = torch.tensor([role != "pose" for role in representation.roles]) & (
-        representation.axes.order < representation.model.code
-    )
+    counts = representation.axes.order < representation.model.code
+    counts[[place for name, place in representation.pinned.items() if name in PLACE]] = False
+    spaces = [z[:, counts], *([representation.in_chunks(_spectra, data.subset(rows))] if data.is_images else [])]
 
     def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         parts = []
@@ -113,7 +113,11 @@ def copies_among(representation: Representation, data: Dataset, rows: Tensor, z:
             parts.append(found)
         return torch.cat(parts).numpy()
 
-    return near_copies(z[:, is_free].double().numpy(), differences)
+    return near_copies([points.double().numpy() for points in spaces], differences)
+
+
+def _spectra(items: Tensor) -> Tensor:
+    return coarse_spectra(as_float(items))
 
 
 def warn_of_copies(representation: Representation, data: Dataset) -> None:

@@ -31,10 +31,10 @@ def chosen_latents(trained: Trained, top: int, latents: Sequence[int] | None) ->
 
 def latent_titles(trained: Trained, matches: list[FactorMatch]) -> list[str]:
     """The user's name stands alone. Otherwise a latent has what it does, and the measurement that it follows."""
-    found = [(place, name) for name, place in trained.representation.pinned.items()] + list(
-        trained.summary.shape_names.items()
-    )
-    found += [(match.latent, f"{match.factor} ({match.strength})") for match in matches]
+    does = {place: name for name, place in trained.representation.pinned.items()} | trained.summary.shape_names
+    found = [(match.latent, f"{match.factor} ({match.strength})") for match in matches]
+    measured = {(match.latent, match.factor) for match in matches}
+    found = [each for each in does.items() if each not in measured] + found
     roles = trained.representation.roles
     about = {latent: ", ".join(name for place, name in found if place == latent) for latent in range(len(roles))}
     about |= trained.given_names

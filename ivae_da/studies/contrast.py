@@ -68,7 +68,7 @@ class Contrast:
     """Print it for the findings in words.
 
     Attributes:
-        effects: A record for each latent and each group but the reference, the surest first. `latent` counts from 1.
+        effects: A record for each latent and each group but the reference, largest findings first. `latent` is from 1.
         shares: The same for the share of each kind.
         p: Of the one test of whether the groups differ at all; NaN if none can be made.
         notes: What to know before believing it.
@@ -220,7 +220,12 @@ def _records(found: Effects, plan: Design, key: str, numbers: Sequence[int], nam
         }
         for row, i in np.ndindex(found.effect.shape)
     ]
-    return sorted(records, key=lambda each: (np.nan_to_num(each["p"], nan=2), -np.nan_to_num(abs(each["effect"]))))
+    return sorted(records, key=_rank)
+
+
+def _rank(record: dict[str, Any]) -> tuple[float, float]:
+    """Findings come first, by size: the surest are only those in which the units happen to vary least."""
+    return 0 if record["q"] < ALPHA else np.nan_to_num(record["p"], nan=2), -np.nan_to_num(abs(record["effect"]))
 
 
 def _shares(kinds: RunKinds | None, z: Tensor, plan: Design) -> list[dict[str, Any]]:

@@ -28,14 +28,17 @@ def test_planted_faults_come_first_with_their_reasons(run):
 
 
 def test_near_copies_are_marked_and_warned_of_and_others_are_not(run):
-    x, test = X.copy(), load_data(X).test.numpy()
-    x[test[:3]] = np.roll(x[[1, 2, 3]], 1, 2)
-    found = run.outliers(X.copy())
-    assert (found.same_as == -1).all()
+    x, test = (
+        (0.9 * X + np.random.default_rng(0).integers(25, size=X.shape)).astype(np.uint8),
+        load_data(X).test.numpy(),
+    )
+    assert (run.outliers(x).same_as == -1).all()
+    originals = np.setdiff1d(range(20), test)[:3]
+    x[test[:3]] = np.roll(x[originals], 1, 2)
     with pytest.warns(CopiesAcrossSplit, match="3 of 70 held-out"):
         found = fit(x, model="equivariant", policy="translate=0.15", latents=6, width=32, steps=200).outliers()
     assert {tuple(sorted(pair)) for pair in zip(found.row, found.same_as) if pair[1] >= 0} == {
-        tuple(sorted(pair)) for pair in zip(test, (1, 2, 3))
+        tuple(sorted(pair)) for pair in zip(test, originals)
     }
 
 

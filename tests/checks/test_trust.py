@@ -12,6 +12,7 @@ from experiments.pairs import fit_blind
 from ivae_da.checks.agreement import grade
 from ivae_da.checks.separation import coupling, pair_gains
 from ivae_da.identify import intervals
+from ivae_da.training import halves
 from tests.helpers import TINY, fit, strokes
 
 GOOD = {"steps": 300, "width": 64}
@@ -72,7 +73,7 @@ def test_repeating_trains_halves_once_and_keeps_them(trained, tmp_path, cli, mon
     first, second = (ivae_da.load(folder / "halves" / name) for name in "12")
     assert [half.settings["part"] for half in (first, second)] == ["1/2", "2/2"]
 
-    monkeypatch.setattr("ivae_da.checks.keeping.train", None)
+    monkeypatch.setattr("ivae_da.checks.keeping.train_halves", None)
     (folder / "check.json").unlink()
     check = ivae_da.load(ivae_da.load(folder).save(tmp_path / "copy")).check()
     assert check["repeat.shared"].verdict == "disjoint"
@@ -82,6 +83,20 @@ def test_repeating_trains_halves_once_and_keeps_them(trained, tmp_path, cli, mon
     )
     for command in check.summary.advice:
         cli(*shlex.split(command)[1:])
+
+
+def test_halves_side_by_side_equal_halves_in_turn(monkeypatch, capsys):
+    data = strokes(100)
+    in_turn, side_by_side = fit(data), fit(data)
+    in_turn.check(repeat=True)
+    monkeypatch.setattr(halves, "LONG", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    side_by_side.check(repeat=True)
+    assert "both halves" in capsys.readouterr().err
+    for number in (1, 2):
+        torch.testing.assert_close(
+            *(run._trained.halves[number].representation.state_dict() for run in (in_turn, side_by_side))
+        )
 
 
 def test_only_a_run_on_disjoint_rows_counts():

@@ -76,7 +76,7 @@ def test_the_likelihood_is_a_density_in_the_datas_units(model):
     """A flow's integrates to 1, and a lower bound's to a little less."""
     x = np.random.default_rng(0).normal(size=(600, 2)) @ [[3, 0.1], [1, -0.2]] + [100, 0]
     run = fit(
-        x, model=model, condition="none", latents=2, steps=300, axes="principal", noise=0.3 if model == "vae" else None
+        x, model=model, condition="none", latents=2, steps=600, axes="principal", noise=0.3 if model == "vae" else None
     )
     sides = np.linspace(80, 120, 150), np.linspace(-1.5, 1.5, 150)
     grid = np.stack(np.meshgrid(*sides), -1).reshape(-1, 2)

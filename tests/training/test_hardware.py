@@ -108,5 +108,5 @@ def test_a_full_gpu_gets_advice_of_its_own(refused, monkeypatch):
     def full(*_, **__):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr("ivae_da.api.fit", full)
-    assert "--device cpu" in refused("train", "--out", "run")
+    monkeypatch.setattr("ivae_da.api.fit_as_asked", full)
+    assert "--device cpu" in refused("train", "--data", "sample", "--out", "run")

@@ -132,6 +132,18 @@ def test_a_budget_in_minutes_ends_by_the_clock(strokes_file, tmp_path, monkeypat
     assert saves == [0, 30, 60, 90, 120]
 
 
+def test_a_commands_minutes_leave_time_for_its_start_and_its_end(strokes_file, tmp_path, monkeypatch, cli, no_figures):
+    """It starts 10 s late, and each step takes 0.125 s."""
+    clock = iter(range(10**6))
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: next(clock) / 8}))
+    monkeypatch.setattr("ivae_da.cli.time", type("Clock", (), {"monotonic": lambda: 0}))
+    monkeypatch.setattr("ivae_da.training.job.time", type("Clock", (), {"monotonic": lambda: 10}))
+    monkeypatch.setattr("ivae_da.training.trainer.ENDING_STEPS", 120)
+    cli("train", "--data", strokes_file, "--out", tmp_path, "--minutes", 0.75, *TINY_FLAGS)
+    cli("train", "--out", tmp_path, "--resume")
+    assert ivae_da.load(tmp_path).outcome.seconds == 45 - 10 - 120 / 8
+
+
 def test_a_running_tensorboard_follows_a_resumed_run(tmp_path):
     def log(first, last, value):
         events = EventLog(tmp_path, first - 1)

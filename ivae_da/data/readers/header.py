@@ -31,7 +31,7 @@ class Row(NamedTuple):
 
 def read_rows(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
     with path.open(encoding=encoding, newline="") as file:
-        skipped, lines = _after_comments(file)
+        skipped, lines = _after_comments(file, delimiter)
         reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), skipped + 1
         try:
             for row in reader:
@@ -47,12 +47,14 @@ def read_rows(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
             raise UserError(f"line {line} opens a quote that it does not close, or is too long; mend it") from error
 
 
-def _after_comments(file: Iterator[str]) -> tuple[int, Iterator[str]]:
+def _after_comments(file: Iterator[str], delimiter: str) -> tuple[int, Iterator[str]]:
     """How many lines are skipped, and the rest. The last comment at the top stays, as NumPy writes the header so."""
     skipped, kept = 0, []
     for number, text in enumerate(file):
         if text.lstrip('" \t').startswith("#"):
             skipped, kept = number, [text.replace('"', "") if text.count('"') % 2 else text]
+            if text.startswith("# ") and any(map(is_number, text.split(delimiter))):  # it would pass for data
+                kept = ["\n"]
             continue
         kept.append(text)
         if not text.isspace():
