@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 import ivae_da
 from ivae_da.figures import examples
@@ -134,10 +133,12 @@ def test_results_draw_themselves_and_have_short_reprs(trained):
     assert max(len(repr(each)) for each in (run, traversal, check, run.read())) < 100
 
 
-def test_the_notebook_goes_from_a_folder_to_named_latents(tmp_path, monkeypatch, no_figures):
-    cells = json.loads((Path(__file__).parents[2] / "examples" / "folder-to-latents.ipynb").read_text())["cells"]
+def test_the_notebook_goes_from_a_folder_to_a_figure(tmp_path, monkeypatch, no_figures):
+    examples = Path(__file__).parents[2] / "examples"
+    cells = json.loads((examples / "folder-to-latents.ipynb").read_text())["cells"]
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     monkeypatch.chdir(tmp_path)
-    exec(code.replace("STEPS = 1000", "STEPS = 20"), scope := {})
-    assert "my factor" in ivae_da.load(scope["folder"]).names
-    assert Image.open(next(Path("digits").rglob("*.png"))).size == (28, 28)
+    Path("make_cells.py").write_text((examples / "make_cells.py").read_text().replace("24, 80, 32", "24, 10, 16"))
+    exec(code.replace("STEPS = 1000", "STEPS = 10"), scope := {})
+    assert scope["contrast"].p < 0.05 and (scope["folder"] / "figure" / "units.pdf").exists()
+    assert "compared by treatment" in (scope["folder"] / "report.html").read_text()
