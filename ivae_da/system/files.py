@@ -62,8 +62,9 @@ def readable(name: str) -> str:
 
 def text_encoding(path: Path) -> str:
     """Of a file saved by an editor or a spreadsheet, on any system."""
-    found = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf).best()
-    return "utf-8-sig" if found is None or found.encoding == "utf_8" else found.encoding
+    fitting = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
+    # Valid UTF-8 is never an accident, though the library may find another reading more like a language.
+    return "utf-8-sig" if not fitting or "utf_8" in (each.encoding for each in fitting) else fitting[0].encoding
 
 
 def _inert(cell: str) -> str:

@@ -81,3 +81,10 @@ def test_a_bad_table_names_the_place(text, message, tmp_path):
     (tmp_path / "bad.csv").write_text(text)
     with pytest.raises(UserError, match=rf"bad\.csv: .*{message}"):
         load_data(tmp_path / "bad.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_few_letters_beyond_ascii_keep_their_meaning(tmp_path, encoding):
+    rows = "".join(f"{i}.25,\N{MINUS SIGN}{i}.5,wild\n" for i in range(12))
+    (tmp_path / "t.csv").write_text(f"area,length,label\n{rows}", encoding)
+    assert load_data(tmp_path / "t.csv").x[3].tolist() == [3.25, -3.5]
