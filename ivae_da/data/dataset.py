@@ -49,6 +49,7 @@ class Dataset:
     file_names: list[str] | None = None
     columns: list[str] | None = None
     metadata: dict[str, np.ndarray] = field(default_factory=dict)
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # studies take these as columns, but no CSV has them
     origin: str = "the array"
     notes: list[str] = field(default_factory=list)
     location: str | None = None

@@ -206,6 +206,7 @@ def _assemble(records: Records, options: DataOptions, fitted: Preprocessing | No
         origin=origin,
         notes=records.notes,
         metadata=records.metadata,
+        extras=records.extras,
         pixel_ranges=pixel_ranges,
         background=next(iter(records.backgrounds)) if len(records.backgrounds) == 1 else None,
     )

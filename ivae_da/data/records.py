@@ -48,5 +48,6 @@ class Records:
     backgrounds: set[str] = field(default_factory=set)  # those that were put behind transparent images
     white: int | None = None  # where the files state a depth that no number type has
     metadata: dict[str, np.ndarray] = field(default_factory=dict)  # a table's columns that are no features, as text
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # a container's other arrays of a value an item
     heeded: set[str] = field(default_factory=set)  # of the options that only some sources take
     notes: list[str] = field(default_factory=list)

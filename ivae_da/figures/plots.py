@@ -13,6 +13,8 @@ from ivae_da.figures.text import MAX_LABEL, fonts_for, plain
 
 MAX_PANELS = 12
 
+SHORT_ARROW = 0.1  # of the side
+
 
 def spectrum_figure(
     trained: np.ndarray,
@@ -76,7 +78,7 @@ def draw_curves(axes: Axes, steps: np.ndarray, curves: Sequence[tuple[str, np.nd
 
 
 def draw_displacement(axes: Axes, field: np.ndarray, picture: np.ndarray, reach: float) -> None:
-    """Arrows over the mean picture (C, H, W), to scale. They are drawn only where there is something to move."""
+    """Arrows over the mean picture (C, H, W), where there is something to move. Very short ones are lengthened."""
     grey = picture.mean(0)
     ink = np.abs(grey - np.median(grey[[0, -1]]))
     height, width = grey.shape
@@ -84,6 +86,7 @@ def draw_displacement(axes: Axes, field: np.ndarray, picture: np.ndarray, reach:
         np.linspace(0, height - 1, field.shape[1]), np.linspace(0, width - 1, field.shape[2]), indexing="ij"
     )
     shown = ink[y.round().astype(int), x.round().astype(int)] > 0.12 * ink.max()
+    times = int(np.clip(SHORT_ARROW / np.hypot(*field)[shown].max(initial=1e-9), 1, 99))
     axes.imshow(ink, cmap="Greys", vmax=3 * ink.max() + 1e-9)
     axes.quiver(
         x[shown],
@@ -93,12 +96,12 @@ def draw_displacement(axes: Axes, field: np.ndarray, picture: np.ndarray, reach:
         color="tab:red",
         angles="xy",
         scale_units="xy",
-        scale=1,
+        scale=1 / times,
         width=0.011,
         minlength=0.5,
     )
     axes.set(xticks=[], yticks=[])
-    axes.set_xlabel(f"motion to {reach:+g}", fontsize=8)
+    axes.set_xlabel(f"motion to {reach:+g}" + (f", times {times}" if times > 1 else ""), fontsize=8)
 
 
 def columns_figure(items: Tensor, rebuilt: Tensor, names: list[str]) -> Figure:

@@ -1,6 +1,5 @@
 """Axes of shape that each move one part of the picture, and names that say what they do."""
 
-import math
 from dataclasses import replace
 from typing import cast
 
@@ -12,7 +11,7 @@ from torch.nn import functional
 from ivae_da.augment.elastic import NODES, without_affine
 from ivae_da.augment.pose import PoseAndShape
 from ivae_da.identify.clustering import k_means
-from ivae_da.identify.geometry import measure_geometry
+from ivae_da.identify.geometry import Geometry, measure_geometry
 from ivae_da.models.base import Model
 from ivae_da.models.representation import LOCAL, Representation
 
@@ -20,6 +19,7 @@ CLUSTERS, CLUSTERED = 20, 5000
 POINTS = 2000  # rows, at a tenth of which the decoder is differentiated
 CANDIDATES = 18  # principal directions, among which the local axes are sought
 TURNS, TURN_RATE = 100, 0.05
+FAITHFUL = 0.55  # the cosine between a latent's displacement and a motion, from which it deserves that name
 FAVOUR = 0.1  # in cosine, for the name of an aim, so that near ties give the same names in every run
 # What the local axes aim at. Axes that are only asked to be local, as by varimax, come out differently in each run.
 AIMS = (
@@ -54,14 +54,23 @@ def shape_axes(model: Model, raw: Tensor, blur: float, local: bool) -> Tensor:
     geometry = replace(geometry, latents=shapes)
     matrix, ink = geometry.principal(), typical_ink(model, raw)
     if local:
-        matrix[:, :CANDIDATES] /= (shapes.double() @ matrix[:, :CANDIDATES]).std(0).clamp_min(1e-6)
-        directions, named = matrix.inverse()[:CANDIDATES], motions(ink)
-        aims = functional.normalize(_weighted(torch.stack([named[name] for name in AIMS[:top]]), ink))
-        likeness = _weighted(_fields(model, directions), ink) @ aims.T
-        matrix[:, :CANDIDATES] @= turn_towards(likeness, directions @ geometry.metric @ directions.T)
+        matrix = _aimed(model, geometry, matrix, ink)
     matrix = geometry.normalised(matrix)
-    matrix[:, :top] *= torch.tensor([sign for _, sign in _named(_fields(model, matrix.inverse()[:top]), ink)])
+    cosines = [cosine for _, cosine in _named(_fields(model, matrix.inverse()[:top]), ink)]
+    matrix[:, :top] *= torch.where(torch.tensor(cosines) < 0, -1, 1)
     return matrix
+
+
+def _aimed(model: Model, geometry: Geometry, principal: Tensor, ink: Tensor) -> Tensor:
+    """Data that bends in only a few ways keeps its principal axes: turned ones would all repeat those few."""
+    top, named, matrix = local_count(model), motions(ink), principal.clone()
+    matrix[:, :CANDIDATES] /= (geometry.code @ matrix[:, :CANDIDATES]).std(0).clamp_min(1e-6)
+    directions = matrix.inverse()[:CANDIDATES]
+    aims = _units(torch.stack([named[name] for name in AIMS[:top]]), ink)
+    likeness = (_fields(model, directions) * ink.sqrt()).flatten(1) @ aims.T
+    matrix[:, :CANDIDATES] @= turn_towards(likeness, directions @ geometry.metric @ directions.T)
+    cosines = (_units(_fields(model, matrix.inverse()[:top]), ink) * aims).sum(1)
+    return matrix if cosines.mean() >= FAITHFUL else principal
 
 
 def _within_kinds(content: Tensor, shapes: Tensor) -> Tensor:
@@ -84,9 +93,9 @@ def _fields(model: Model, directions: Tensor) -> Tensor:
     return cast(PoseAndShape, model.space).nodes(directions.float()).double()
 
 
-def _weighted(fields: Tensor, ink: Tensor) -> Tensor:
-    """Fields (K, 2, H, W) as vectors that count where the ink is. Their affine parts belong to the pose."""
-    return (without_affine(fields, ink) * ink.sqrt()).flatten(1)
+def _units(fields: Tensor, ink: Tensor) -> Tensor:
+    """Fields (K, 2, H, W) as unit vectors that count where the ink is."""
+    return functional.normalize((fields * ink.sqrt()).flatten(1))
 
 
 def turn_towards(likeness: Tensor, metric: Tensor) -> Tensor:
@@ -140,16 +149,26 @@ def motions(ink: Tensor) -> dict[str, Tensor]:
             )
             down[f"{place}: {'higher' if row == 'top' else 'lower'}"] = band * stripe * (-1 if row == "top" else 1)
     named = {name: torch.stack([field, 0 * field]) for name, field in across.items()}
-    return named | {name: torch.stack([0 * field, field]) for name, field in down.items()}
+    named |= {name: torch.stack([0 * field, field]) for name, field in down.items()}
+    one, none = torch.ones_like(x), torch.zeros_like(x)
+    whole = {  # on a small object, the widest deformations act like these
+        "larger": (x, y),
+        "wider and flatter": (x, -y),
+        "longer to the top right": (-y, -x),
+        "turns left": (y, -x),
+        "further right": (one, none),
+        "lower": (none, one),
+    }
+    named = {name: without_affine(field, ink) for name, field in named.items()}
+    return named | {f"whole: {name}": torch.stack(field) for name, field in whole.items()}
 
 
 def _named(fields: Tensor, ink: Tensor) -> list[tuple[str, float]]:
-    """A motion of its own for each field, with the sign that makes them agree."""
+    """A motion of its own for each field, with their cosine."""
     named = motions(ink)
-    ours, theirs = (functional.normalize(_weighted(each, ink)) for each in (fields, torch.stack(list(named.values()))))
-    cosines = (ours @ theirs.T).numpy()
+    cosines = (_units(fields, ink) @ _units(torch.stack(list(named.values())), ink).T).numpy()
     matches = linear_sum_assignment(abs(cosines) + [FAVOUR * (name in AIMS) for name in named], maximize=True)
-    return [(list(named)[j], math.copysign(1, cosines[i, j])) for i, j in zip(*matches)]
+    return [(list(named)[j], cosines[i, j]) for i, j in zip(*matches)]
 
 
 def shape_fields(representation: Representation) -> dict[int, Tensor]:
@@ -167,4 +186,8 @@ def shape_names(representation: Representation, raw: Tensor) -> dict[int, str]:
     if not fields:
         return {}
     named = _named(torch.stack(list(fields.values())), typical_ink(representation.model, raw))
-    return {place: name for place, (name, sign) in zip(fields, named) if sign > 0}
+    return {
+        place: name if cosine >= FAITHFUL else f"{name} (loosely)"
+        for place, (name, cosine) in zip(fields, named)
+        if cosine > 0
+    }

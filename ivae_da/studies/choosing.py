@@ -60,9 +60,10 @@ def scope_words(trained: Trained, size: bool, pose: bool) -> str:
 
 
 def columns_of(data: Dataset) -> dict[str, np.ndarray]:
-    """The metadata and the labels, as text."""
+    """The metadata, the labels and a container's further arrays, as text."""
     labels = data.label_names(torch.arange(len(data)))
-    return ({"label": np.array(labels)} if labels else {}) | data.metadata
+    extras = {name: as_text(values) for name, values in data.extras.items() if values.shape == (len(data),)}
+    return extras | ({"label": np.array(labels)} if labels else {}) | data.metadata
 
 
 def column(data: Dataset, name: str, flag: str) -> np.ndarray:

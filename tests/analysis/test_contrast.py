@@ -11,7 +11,7 @@ from ivae_da.analysis.contrast import Caution, cautions, design, effects, overal
 from ivae_da.augment import Policy
 from ivae_da.identify.clustering import nearest
 from ivae_da.version import VERSION
-from tests.helpers import fit, write_pictures
+from tests.helpers import fit, strokes, write_pictures
 
 UNIT = np.arange(24 * 20) // 20
 
@@ -146,3 +146,9 @@ def test_figures_have_real_text_and_their_numbers(study, tmp_path, cli):
     assert b"/Type3" not in (content := (tmp_path / "spectrum.pdf").read_bytes()) and b"FontFile2" in content
     numbers = pd.read_csv(tmp_path / "spectrum.csv").query("series == 'trained'")
     np.testing.assert_allclose(numbers.y, ivae_da.load(study).spectrum, rtol=1e-5, atol=1e-3)
+
+
+def test_a_containers_further_arrays_serve_as_columns(tmp_path):
+    arrays = {"x": strokes(60)["x"], "y": np.arange(60) // 30, "field": np.arange(60) // 10}
+    np.savez(tmp_path / "cells.npz", **arrays, pickled=np.array([{}] * 60))
+    assert "0 (3), 1 (3)" in str(fit(tmp_path / "cells.npz").contrast("label", unit="field"))

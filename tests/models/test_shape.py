@@ -10,9 +10,9 @@ from pyro.infer import TraceMeanField_ELBO
 import ivae_da
 from experiments.cells import cells
 from ivae_da.augment import Policy
-from ivae_da.augment.elastic import MODES, displacement, without_affine
+from ivae_da.augment.elastic import MODES, displacement
 from ivae_da.models.base import Batch
-from ivae_da.models.local import motions, shape_fields, turn_towards, typical_ink
+from ivae_da.models.local import motions, shape_axes, shape_fields, turn_towards, typical_ink
 from tests.helpers import build, coloured_strokes, fit, randomise
 
 POLICY = "translate=0.08,stretch=0.15,elastic=0.06"
@@ -61,7 +61,7 @@ def test_the_shape_latents_follow_the_deformation_of_a_view(run):
 def test_a_name_says_which_way_its_latent_moves_the_picture(run):
     ink = typical_ink(run._representation.model, torch.from_numpy(run.encode(raw=True)))
     for place, field in shape_fields(run._representation).items():
-        assert (without_affine(field, ink) * motions(ink)[run.names[place]] * ink).sum() > 0
+        assert (field * motions(ink)[run.names[place].removesuffix(" (loosely)")] * ink).sum() > 0
     modes = torch.eye(MODES)[:1] * 0.05
     moved = Policy("none").apply(
         torch.arange(16.0).expand(1, 1, 16, 16), {"elastic": torch.ones(1), "elastic_modes": modes}
@@ -69,6 +69,13 @@ def test_a_name_says_which_way_its_latent_moves_the_picture(run):
     assert float(7.5 - moved[0, 0, 7:9, 7:9].mean()) == pytest.approx(
         16 * float(displacement(modes)[0, 0, 7, 7]), rel=0.1
     )
+
+
+def test_data_that_bends_in_one_way_gets_one_wide_latent_of_shape_and_not_many_alike(run):
+    model, raw = run._representation.model, torch.from_numpy(run.encode(raw=True))
+    raw[:, 4:14] = 0.01 * torch.randn(700, 10) + torch.randn(700, 1) * torch.eye(10)[0]
+    spreads = (raw[:, 4:14].double() @ shape_axes(model, raw, 0.05, local=True)).std(0).sort().values
+    assert spreads[-1] > 10 * spreads[-2]
 
 
 def test_the_turn_finds_the_aims_in_a_mixture_and_shares_out_a_faint_direction():

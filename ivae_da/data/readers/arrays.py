@@ -1,6 +1,7 @@
 """Any container of named arrays, in memory or in a file."""
 
 from collections.abc import Callable, Mapping, Sized
+from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -95,6 +96,9 @@ def read_container(shapes: Shapes, fetch: Fetch, options: DataOptions) -> Record
     elif "latents_values" in used and records.z is not None and records.z.shape[1:] == (len(DSPRITES_FACTORS),):
         first = int(np.ptp(records.z[:, 0]) == 0)  # the colour is always white
         records.z, records.z_names = records.z[:, first:], DSPRITES_FACTORS[first:]
+    for key in (key for key in shapes if shapes[key] == (len(x),) and key not in roles.get("y", {}).values()):
+        with suppress(ValueError):  # a pickle, which stays closed
+            records.extras[key] = fetch(key, "y")
     chosen = [f"{role} from {', '.join(keys.values())}" for role, keys in roles.items() if set(keys.values()) <= used]
     records.notes.append(f"read {'; '.join(chosen)}")
     if unused := [key for key in shapes if key not in used]:
