@@ -203,11 +203,14 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
         settings, space = self.settings, self.space
         content, decoder, noise = autoencoder(self, self.networks(data))
         standardise = Standardise(None if data is None else data.items(data.pick("train", 256)), self.shape[0])
-        pose = Network(
-            pose_network(standardise, self.shape, self.pose_width, space.deformations + len(space.names)), settings.amp
-        )
+
+        def reader(outputs: int) -> Network:
+            return Network(pose_network(standardise, self.shape, self.pose_width, outputs), settings.amp)
+
+        later = space.deformations if space.is_circular else 0
+        pose = reader(space.deformations - later + len(space.names))
         compass = Compass(standardise, self.shape, space.padding) if space.is_circular else None
-        encoder = PosedEncoder(space, pose, compass, content)
+        encoder = PosedEncoder(space, pose, compass, reader(later) if later else None, content)
         return self.kind(encoder, decoder, noise, self.policy, self.shape, settings.latents, settings.pull)
 
 

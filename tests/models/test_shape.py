@@ -130,3 +130,10 @@ def test_check_says_whether_kinds_and_shape_repeat():
     check = fit({"x": x, "y": y}, model="shape", latents=14, kinds=2).check(repeat=True)
     assert check["kinds.accuracy"].pca > 0.9 and check["kinds.accuracy"].items == 40
     assert all(0 < check[key].value <= 1 for key in ("kinds.accuracy", "kinds.repeat", "shape.repeat"))
+
+
+def test_at_any_angle_the_deformation_is_read_in_the_items_own_frame():
+    representation, pairs, _ = build(cells(20, kinds=3, side=16)[0], model="shape", policy="rotate=180", width=8)
+    model, items = randomise(representation.model, 0.3).eval(), pairs.data.items(slice(8))
+    shapes = [model.encode(each)[:, model.content : model.free] for each in (items, items.rot90(1, (2, 3)))]
+    assert (shapes[0] - shapes[1]).abs().median() < 0.05 * shapes[0].std(0).mean()

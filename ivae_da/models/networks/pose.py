@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ivae_da.augment.pose import SHIFTS, Pose
 from ivae_da.augment.term import counting
-from ivae_da.augment.warp import sample_at
+from ivae_da.augment.warp import resample, sample_at
 from ivae_da.models.networks.layers import Resize, coarse_shape, mlp, zero_last_layer
 
 RADII, ANGLES = 12, 48
@@ -104,9 +104,13 @@ class Reading(NamedTuple):
 
 
 class PosedEncoder(nn.Module):
-    def __init__(self, space: Pose, pose: nn.Module, compass: Compass | None, content: nn.Module) -> None:
+    """With a compass, a network of its own reads the deformation, from the upright image: none can at every angle."""
+
+    def __init__(
+        self, space: Pose, pose: nn.Module, compass: Compass | None, deformation: nn.Module | None, content: nn.Module
+    ) -> None:
         super().__init__()
-        self.space, self.pose, self.compass, self.content = space, pose, compass, content
+        self.space, self.pose, self.compass, self.deformation, self.content = space, pose, compass, deformation, content
 
     def forward(self, images: Tensor) -> Reading:
         pose, directions = self.pose(images), None
@@ -114,8 +118,11 @@ class PosedEncoder(nn.Module):
             values, columns = self.space.values(self._given(pose)), list(pose.unbind(1))
             shift = torch.stack([values.get(name, 0 * values["rotate"]) for name in SHIFTS], 1)
             directions = self.compass(images, shift)
-            columns[self.space.deformations + self.space.names.index("rotate")] = peak(directions)
+            columns[self.space.names.index("rotate")] = peak(directions)
             pose = torch.stack(columns, 1)
+        if self.deformation is not None:
+            upright = resample(images, Pose.undoing_steps(self.space, self._given(pose)), self.space.padding)
+            pose = torch.cat([self.deformation(upright), pose], 1)
         return Reading(self.content(self.space.undo(images, self._given(pose))), pose, directions)
 
     def _given(self, pose: Tensor) -> Tensor:
