@@ -55,6 +55,13 @@ def labels_of(data: Dataset) -> Tensor:
     return data.y if data.y is not None else cast(Tensor, data.z)[:, 0, 0].long()
 
 
+def accuracies(kinds: np.ndarray, data: Dataset) -> Result:
+    """With about one held-out item to a class, the matching itself flatters, so all the items are scored too."""
+    labels = labels_of(data)
+    held_out = {"accuracy": accuracy(kinds[data.test], labels[data.test])}
+    return held_out | ({"on all items": accuracy(kinds, labels)} if len(data.test) < 5 * len(labels.unique()) else {})
+
+
 def latent_scores(z: np.ndarray, decode: Callable[[Tensor], Any], data: Dataset, rows: Tensor, local: slice) -> Result:
     items, labels = data.items(rows), labels_of(data)[rows]
     found, factors = readable(z, labels, decode, items), {name: image_factors(items)[name] for name in STYLE}
@@ -65,13 +72,13 @@ def latent_scores(z: np.ndarray, decode: Callable[[Tensor], Any], data: Dataset,
 
 
 def measure(data: Dataset, settings: dict[str, Any], folder: Path, ablates: bool) -> dict[str, Result]:
-    count, labels = len(labels_of(data).unique()), labels_of(data)[data.test]
+    count = len(labels_of(data).unique())
     shutil.rmtree(folder, ignore_errors=True)
     run = ivae_da.fit(data, kinds=count, quiet=True, **settings)
     run.save(folder)
     z, kinds, start = run.encode(split="test"), run.kinds(split="test"), len(run.pinned)
     local = slice(start, start + LOCAL) if "shape" in run.roles else slice(0)
-    results = {"": {"accuracy": accuracy(kinds, labels)}}
+    results = {"": accuracies(run.kinds(), data)}
     if data.z is not None:
         results[""]["MIG"] = mig(np.column_stack([run.encode(split="test", pose=True), kinds]), data.z[data.test, 0])
     if count <= 26:
@@ -117,13 +124,13 @@ def classical(run: ivae_da.Run, data: Dataset, local: slice) -> Result:
 
 def on_pca(data: Dataset) -> dict[str, Result]:
     pca, labels = baseline_pca(data, 32), labels_of(data)
-    points, held_out = (pca.encode(data.items(rows)).numpy() for rows in (data.pick("train", FITTED), data.test))
+    points, everything = (pca.encode(data.items(rows)).numpy() for rows in (data.pick("train", FITTED), data.rows()))
     count = len(labels.unique())
     found = {
-        "PCA": find_kinds(points, count).assign(held_out)[0],
-        "k-means on PCA": KMeans(count, n_init=3, random_state=0).fit(points).predict(held_out),
+        "PCA": find_kinds(points, count).assign(everything)[0],
+        "k-means on PCA": KMeans(count, n_init=3, random_state=0).fit(points).predict(everything),
     }
-    return {name: {"accuracy": accuracy(kinds, labels[data.test])} for name, kinds in found.items()}
+    return {name: accuracies(kinds, data) for name, kinds in found.items()}
 
 
 def main() -> None:
