@@ -23,9 +23,11 @@ Result = dict[str, float]
 # Whether it is the release's, and the flags. Steps are the fewest of those tried that reach the score in the name.
 COMMANDS = {
     "release, to named factors of 0.93": (True, "--model equivariant --steps 1000"),
-    "to named factors of 0.93": (False, "--model shape --kinds 10 --steps 300"),
-    "to kinds of 0.95": (False, "--model shape --kinds 10 --steps 500"),
-    "to kinds of 0.96 and 18 readable latents": (False, "--model shape --kinds 10 --steps 700"),
+    "to named factors of 0.93": (
+        False,
+        "--model equivariant --policy affine,thickness=1 --learning-rate 0.005 --steps 750",
+    ),
+    "to kinds of 0.96 and 18 readable latents": (False, "--model shape --kinds 10 --steps 350"),
     "release, one minute": (True, "--model equivariant --minutes 1"),
     "one minute": (False, "--model shape --minutes 1"),
     "release, 100 steps": (True, "--steps 100"),

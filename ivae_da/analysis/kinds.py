@@ -62,7 +62,8 @@ class Kinds:
     @staticmethod
     def of(points: np.ndarray, kinds: np.ndarray, most_parts: int = 1) -> "Kinds":
         """A small Gaussian borrows its shape from the others."""
-        groups, owners, size = [], [], points.shape[1]
+        groups, size = [], points.shape[1]
+        owners: list[int] = []
         for owner, kind in enumerate(np.unique(kinds)):
             members = points[kinds == kind]
             wanted = min(most_parts, len(members) // PART_SIZE)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ivae_da.augment.term import MODE_DRAWS
 from ivae_da.checks.findings import Check, Line
 from ivae_da.checks.subject import Inquiry, Subject
 from ivae_da.identify import intervals
@@ -25,9 +26,11 @@ def check_pinning(inquiry: Inquiry, check: Check) -> None:
     # Switches have no latent, so both sides of a pair get the same ones.
     switches = {name: drawn[name] for name in policy.switches}
     clean, views, theta = policy.apply(items, switches), policy.apply(items, drawn), space.of(drawn)
+    # A deformation also moves and stretches an item, by an amount that no parameter states.
+    posed = policy.apply(items, {name: each for name, each in drawn.items() if name not in ("elastic", MODE_DRAWS)})
     models = {"value": subject.trained, "untrained": subject.untrained}
     poses = {
-        name: [model.encode(each, raw=True)[:, model.model.content :] for each in (clean, views)]
+        name: [model.encode(each, raw=True)[:, model.model.content :] for each in (clean, posed)]
         for name, model in models.items()
     }
     for i, term in enumerate(space.names, space.deformations):
