@@ -28,6 +28,7 @@ from ivae_da.models.vae import autoencoder
 from ivae_da.settings.choices import Choices
 from ivae_da.settings.models import EquivariantSettings
 
+POSE_WEIGHT = 3.0
 CENTRING = 10.0
 MAX_PARTIAL_TURN = 180.0
 ANGLE_STRAY = 0.02  # half turns
@@ -45,7 +46,6 @@ class EquivariantVAE(PyroModel):
     prior: PosedPrior
     is_on_line: Tensor  # whether a coordinate has a Laplace prior, as an angle on the circle has not
     centring: Tensor
-    pose_weight = 3.0
     term_names: ClassVar = {"a": "reconstruction", "content": "divergence"}
 
     def __init__(
@@ -84,9 +84,8 @@ class EquivariantVAE(PyroModel):
         scale, count = self.prior.scale, self.content
         with view_plates(batch):
             content = pyro.sample("content", Normal(loc[..., :count], scale[:count]).to_event(1))
-            with poutine.scale(scale=self.pose_weight):
-                due = Laplace(loc[..., count:], scale[count:]).mask(self.is_tied(batch))
-                pose = pyro.sample("pose", due.to_event(1))
+            with poutine.scale(scale=POSE_WEIGHT):
+                pose = pyro.sample("pose", Laplace(loc[..., count:], scale[count:]).mask(self.is_on_line).to_event(1))
             if clean.directions is not None:
                 self._orient(clean, theta, pose)
             pictures = self.posed(
@@ -95,10 +94,6 @@ class EquivariantVAE(PyroModel):
             pyro.sample("a", self.noise(pictures.view(views, points, -1)), obs=batch.views.transpose(0, 1).flatten(2))
         # Without this, the canonical pictures could all drift into some pose, and every p with them.
         pyro.factor("centring", -points * views * (self.centring * clean.pose.mean(0).square()).sum())
-
-    def is_tied(self, batch: Batch) -> Tensor:
-        """Which coordinates of the views' poses (K, B, P) are held to their parameters."""
-        return self.is_on_line
 
     def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Reading, batch: Batch) -> Tensor:
         """The canonical pictures in the views' poses (K, B, P). A subclass adds its own terms of the loss here."""
@@ -112,7 +107,7 @@ class EquivariantVAE(PyroModel):
         posterior = posterior_from(outputs, self.content, batch.noise.transpose(0, 1))
         with view_plates(batch):
             pyro.sample("content", posterior)
-            with poutine.scale(scale=self.pose_weight):
+            with poutine.scale(scale=POSE_WEIGHT):
                 pyro.sample("pose", Delta(pose, event_dim=1))
             standard = Normal(torch.zeros_like(posterior.loc), 1.0).to_event(1)
             pyro.factor("pull", self.pull * kl_divergence(posterior, standard), has_rsample=True)

@@ -37,12 +37,6 @@ CONTENT = 8
 class ShapeVAE(EquivariantVAE):
     """a = F(g(c)) + noise, where F is a smooth deformation by s and then the pose p. The raw latents are (c, s, p)."""
 
-    pose_weight = 12.0  # at 3, the deformation takes a quarter of each shift and stretch
-
-    def is_tied(self, batch: Batch) -> Tensor:
-        """A deformation also shifts and stretches, by amounts that theta does not state."""
-        return self.is_on_line & _is_mild(batch)[..., None]
-
     def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Reading, batch: Batch) -> Tensor:
         count, flat = self.space.deformations, pose.flatten(0, 1)
         warps = self._warps(self.space.steps(flat))
@@ -51,8 +45,10 @@ class ShapeVAE(EquivariantVAE):
         pyro.factor("pairs", -PAIR_WEIGHT * mismatch.log().expand(pose.shape[:2]))
         pyro.factor("smoothness", -SMOOTHNESS / 2 * pose[..., :count].square().sum(2))
         # The scales of shape teach nothing. They are its noise floor: how far it strays in the least deformed views.
+        strength = batch.parameters["elastic"].T
+        is_mild = strength <= strength.flatten().sort().values[strength.numel() // 4]
         spread = Laplace(due[..., :count].detach(), self.prior.scale[self.content : self.free])
-        pyro.factor("shape_scale", spread.log_prob(pose[..., :count].detach()).sum(2) * (agrees & _is_mild(batch)))
+        pyro.factor("shape_scale", spread.log_prob(pose[..., :count].detach()).sum(2) * (agrees & is_mild))
         if any(not term.affine for term in terms_among(self.pinned, Warp)):
             return self.space.apply_to(pictures, flat)
         warped = read_from(pictures, at_every_pixel(warps, *self.shape[1:]), self.space.padding)
@@ -85,12 +81,6 @@ class ShapeVAE(EquivariantVAE):
             return pose.new_ones(pose.shape[:2]).bool()
         angle = self.pinned.index("rotate") - len(self.pinned)
         return (((pose - due)[..., angle] + 1) % 2 - 1).abs() < AGREEING
-
-
-def _is_mild(batch: Batch) -> Tensor:
-    """The least deformed quarter of the views (K, B), and all that are not deformed."""
-    strength = batch.parameters["elastic"].T
-    return strength <= strength.flatten().sort().values[strength.numel() // 4]
 
 
 class ShapeBuilder(EquivariantBuilder):
