@@ -44,7 +44,7 @@ class ShapeVAE(EquivariantVAE):
         mismatch = (self._mismatch(warps, clean, batch) @ agrees.flatten().to(warps) + 1e-6) / agrees.sum().clamp_min(1)
         pyro.factor("pairs", -PAIR_WEIGHT * mismatch.log().expand(pose.shape[:2]))
         pyro.factor("smoothness", -SMOOTHNESS / 2 * pose[..., :count].square().sum(2))
-        # The scales of shape teach nothing. They are its noise floor: how far it strays in the least deformed views.
+        # The scales of shape teach nothing. They are fitted to how far it strays in the least deformed views.
         strength = batch.parameters["elastic"].T
         is_mild = strength <= strength.flatten().sort().values[strength.numel() // 4]
         spread = Laplace(due[..., :count].detach(), self.prior.scale[self.content : self.free])

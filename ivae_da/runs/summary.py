@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment.pairs import Pairs
+from ivae_da.augment.pose import SHIFTS
 from ivae_da.data import Dataset
 from ivae_da.data.labels import UNLABELLED
 from ivae_da.identify.association import associate
@@ -151,8 +152,8 @@ def summarise(representation: Representation, data: Dataset, initial_spectrum: T
 def calibrated(summary: Summary, representation: Representation, pairs: Pairs) -> Summary:
     """With the errors of the latents that are read as a point, measured on views of training items.
 
-    Their uncertainty is the standard deviation whose 90% interval holds 90% of the true values. The noise floor of
-    a latent of shape is how much it changes between two views that no deformation tells apart.
+    Their uncertainty is the standard deviation whose 90% interval holds 90% of the true values. In the shape model,
+    their noise floor is their error when the same item is only moved or turned.
     """
     model, axes, policy = representation.model, representation.axes, pairs.policy
     if not model.pinned:
@@ -171,8 +172,9 @@ def calibrated(summary: Summary, representation: Representation, pairs: Pairs) -
         roles = np.array(representation.roles)
         summary = replace(summary, strays=errors(drawn) * torch.from_numpy(roles != "content"))
         if "shape" in roles:
-            retest = errors(drawn | {"elastic": 0 * drawn["elastic"]}) / math.sqrt(2)
-            summary.floor = retest.where(torch.from_numpy(roles == "shape"), summary.floor)
+            placed = {name: drawn[name] for name in (*SHIFTS, "rotate", *policy.switches) if name in drawn}
+            retest = errors(placed or drawn | {"elastic": 0 * drawn["elastic"]}) / math.sqrt(2)
+            summary.floor = retest.where(torch.from_numpy(roles != "content"), summary.floor)
     return summary
 
 
