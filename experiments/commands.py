@@ -27,7 +27,7 @@ COMMANDS = {
         False,
         "--model equivariant --policy affine,thickness=1 --learning-rate 0.005 --steps 750",
     ),
-    "to kinds of 0.96 and 18 readable latents": (False, "--model shape --kinds 10 --steps 350"),
+    "to kinds of 0.96 and 18 readable latents": (False, "--model shape --kinds 10 --steps 500"),
     "release, one minute": (True, "--model equivariant --minutes 1"),
     "one minute": (False, "--model shape --minutes 1"),
     "release, 100 steps": (True, "--steps 100"),

@@ -1,7 +1,9 @@
+import gc
 from pathlib import Path
 
 import numpy as np
 import pytest
+import threadpoolctl
 import torch
 
 import ivae_da
@@ -11,6 +13,12 @@ from tests.helpers import TINY, strokes
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 torch.set_num_threads(1)  # the models are tiny, and subprocesses must round alike
+
+
+def pytest_collection_finish():
+    """With everything imported: keep the workers off each other's core, and the collector off the modules."""
+    threadpoolctl.threadpool_limits(1)
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
