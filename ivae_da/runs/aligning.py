@@ -12,7 +12,7 @@ from torch import Tensor
 from ivae_da.analysis.outliers import aligned_differences, coarse_spectra, near_copies
 from ivae_da.augment.warp import resample
 from ivae_da.data import Dataset, as_float, load_data
-from ivae_da.data.limits import MAX_SIDE, chunk_rows
+from ivae_da.data.limits import MAX_SIDE
 from ivae_da.errors import CopiesAcrossSplit, UserError
 from ivae_da.models.representation import ROWS, Representation
 from ivae_da.runs.kinds import PLACE
@@ -96,22 +96,19 @@ def copies_among(representation: Representation, data: Dataset, rows: Tensor, z:
     counts[[place for name, place in representation.pinned.items() if name in PLACE]] = False
     spaces = [z[:, counts], *([representation.in_chunks(_spectra, data.subset(rows))] if data.is_images else [])]
 
+    def compared(ends: Tensor) -> Tensor:
+        items = [data.items(rows[end]) for end in ends]
+        if not data.is_images:
+            return (items[0] != items[1]).any(1).float()
+        found = aligned_differences(*items)
+        if "rotate" not in representation.pinned:
+            return found
+        raws = (representation.axes.undo(z[end]) for end in ends)
+        return found.minimum(aligned_differences(*(aligned(representation, *each, PLACE) for each in zip(items, raws))))
+
     def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        parts = []
-        for ends in zip(*(torch.from_numpy(each).split(chunk_rows(data.shape) // 4 + 1) for each in (first, second))):
-            items = [data.items(rows[end]) for end in ends]
-            if not data.is_images:
-                parts.append((items[0] != items[1]).any(1).float())
-                continue
-            found = aligned_differences(*items)
-            if "rotate" in representation.pinned:
-                upright = (
-                    aligned(representation, each, representation.axes.undo(z[end]), PLACE)
-                    for each, end in zip(items, ends)
-                )
-                found = found.minimum(aligned_differences(*upright))
-            parts.append(found)
-        return torch.cat(parts).numpy()
+        pairs = torch.from_numpy(np.column_stack([first, second]))
+        return representation.in_chunks(lambda chunk: compared(chunk.T), pairs).numpy()
 
     return near_copies([points.double().numpy() for points in spaces], differences)
 
