@@ -13,10 +13,10 @@ from ivae_da.models.representation import Representation
 from ivae_da.settings.models import Settings
 from ivae_da.system.seeding import reseed
 from ivae_da.training.devices import placed
+from ivae_da.training.optimiser import AdamW
 from ivae_da.training.processes import ProcessGroup
 
 WARM_UP_STEPS = 200
-BETAS = (0.9, 0.99)
 MAX_VECTOR_GRADIENT = 10.0
 ENDING_STEPS = 250  # the axes, kinds and figures of a command take about as long as this many steps
 LEAST_TRAINED = 1 / 3  # of the minutes of a command
@@ -44,11 +44,7 @@ class Trainer:
         self.spent = 0.0  # the minutes that it has used up, even if it trained for less
         self.lead: float | None = None  # a command's seconds before the first step, if the minutes are to cover them
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        groups = [
-            {"params": [each for each in self.parameters if each.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [each for each in self.parameters if each.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimiser = torch.optim.AdamW(groups, betas=BETAS, fused=True)
+        self.optimiser = AdamW(self.parameters, settings.weight_decay)
         if settings.compile:
             for network in self.model.modules():
                 if isinstance(network, Network):
@@ -95,24 +91,18 @@ class Trainer:
         torch.stack(list(terms.values())).sum().backward()
         if not self.pairs.data.is_images:  # outliers give vector models rare huge gradients
             nn.utils.clip_grad_norm_(self.parameters, MAX_VECTOR_GRADIENT, foreach=self.device.type != "mps")
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.learning_rate()
-        self.optimiser.step()
+        self.optimiser.step(self.learning_rate())
         self.step += 1
         return {name: term.detach() for name, term in terms.items()}
 
     def state(self) -> dict[str, Any]:
-        """The optimiser's moments are numbered in the model's order, whatever its groups are."""
-        moments = {
-            i: self.optimiser.state[each] for i, each in enumerate(self.parameters) if each in self.optimiser.state
-        }
         return {
             "step": self.step,
             "seconds": self.seconds,
             "spent": (self.settings.minutes or 0.0) if self.progress == 1 else 0.0,
             "model": self.model.state_dict(),
             "scaling": self.representation.scaling.state_dict(),
-            "optimiser": {"state": moments},
+            "optimiser": {"state": self.optimiser.state},
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -120,5 +110,5 @@ class Trainer:
         if "scaling" in state:  # a fine-tuned run's does not follow from its data
             self.representation.scaling.load_state_dict(state["scaling"])
         for i, moments in state["optimiser"]["state"].items():
-            self.optimiser.state[self.parameters[i]] = {name: each.to(self.device) for name, each in moments.items()}
+            self.optimiser.state[i] = {name: each.to(self.device) for name, each in moments.items()}
         self.step, self.seconds, self.spent = int(state["step"]), float(state["seconds"]), state.get("spent", 0.0)
