@@ -3,9 +3,9 @@
 import io
 import math
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import rc_context
@@ -110,21 +110,37 @@ def render(figure: Figure, kind: str = "png") -> bytes:
     return buffer.getvalue()
 
 
-def with_each(figure: Figure, panels: Iterable[tuple[np.ndarray, str, str]], most: int) -> list[Image.Image]:
-    """A figure of one mosaic, with each picture, title and caption in turn. The rest is drawn once, to save seconds."""
-    canvas, axes, pictures = FigureCanvasAgg(figure), figure.axes[0], []
+class Panel(NamedTuple):
+    """A mosaic with its words. `draw_inset` fills the small axes beside it."""
+
+    picture: np.ndarray
+    title: str
+    caption: str
+    draw_inset: Callable[[Axes], None] | None
+
+
+def with_each(figure: Figure, panels: Iterable[Panel], most: int) -> list[Image.Image]:
+    """A figure of one panel, with each of these in its place in turn. The rest is drawn once, to save seconds."""
+    canvas, (axes, *insets), pictures = FigureCanvasAgg(figure), figure.axes, []
+    for inset in insets:
+        inset.set_animated(True)  # which leaves it out of the blank
     axes.set_title("", y=1)
     axes.xaxis.label.set_text("")
     axes.images[0].set_visible(False)
     canvas.draw()
     blank = canvas.copy_from_bbox(figure.bbox)
     left, bottom, right, top = map(round, axes.bbox.extents)
-    for picture, title, caption in panels:
+    for picture, title, caption, draw_inset in panels:
         canvas.restore_region(blank)
         set_title(axes, title, fontsize=11, most=most)
         axes.xaxis.label.set_text(caption)
         axes.draw_artist(axes.title)
         axes.draw_artist(axes.xaxis.label)
+        if draw_inset:
+            for earlier in (*insets[0].images, *insets[0].collections):
+                earlier.remove()
+            draw_inset(insets[0])
+            figure.draw_artist(insets[0])
         page = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
         page.paste(
             as_image(picture).resize((right - left, top - bottom), Image.Resampling.NEAREST), (left, page.height - top)

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -136,24 +138,26 @@ class Traversal:
         figure = Figure(figsize=tuple(size), dpi=canvas.DPI)
         labels = [f"{step:+g}".replace("+0", "0") if self._is_labelled(i) else "" for i, step in enumerate(self.steps)]
         for place, position in enumerate(positions):
-            corner = cell * (place % across, rows - 1 - place // across) + (left, BELOW)
+            corner, panel = cell * (place % across, rows - 1 - place // across) + (left, BELOW), self._panel(position)
             axes = figure.add_axes((*(corner / size), wide / size[0], tall / size[1]))
             if self.columns:
                 draw_curves(axes, self.steps, self.column_changes(position))
             else:
-                canvas.show_mosaic(axes, self.grid(position), self.row_names, [*labels, "diff."])
-            if self.latents[position] in self.displacements:
+                canvas.show_mosaic(axes, panel.picture, self.row_names, [*labels, "diff."])
+            if panel.draw_inset:
                 side = min(ARROWS - RIGHT, tall)
-                inset = figure.add_axes((*((corner + np.array([wide + RIGHT, tall - side])) / size), *(side / size)))
-                draw_displacement(
-                    inset,
-                    self.displacements[self.latents[position]],
-                    self.tiles(position)[:, len(self.steps) // 2].mean(0),
-                    self.reach,
-                )
-            canvas.set_title(axes, self.titles[position], fontsize=11, most=MAX_TITLE)
-            axes.set_xlabel(self._caption(position), fontsize=8)
+                inset = corner + np.array([wide + RIGHT, tall - side])
+                panel.draw_inset(figure.add_axes((*(inset / size), *(side / size))))
+            canvas.set_title(axes, panel.title, fontsize=11, most=MAX_TITLE)
+            axes.set_xlabel(panel.caption, fontsize=8)
         return figure
+
+    def _panel(self, position: int) -> canvas.Panel:
+        arrows = None
+        if (moved := self.displacements.get(self.latents[position])) is not None:
+            still = self.tiles(position)[:, len(self.steps) // 2].mean(0)
+            arrows = partial(draw_displacement, field=moved, picture=still, reach=self.reach)
+        return canvas.Panel(self.grid(position), self.titles[position], self._caption(position), arrows)
 
     def _is_labelled(self, step: int) -> bool:
         return step % ((len(self.steps) - 1) // 4) == 0
@@ -173,10 +177,10 @@ class Traversal:
     def pictures(self) -> list[Image.Image]:
         """A labelled picture of each latent."""
         positions = range(len(self.latents))
-        if self.columns or self.displacements:
+        if self.columns:
             return [canvas.drawn(self.figure(range(position, position + 1))) for position in positions]
-        panels = ((self.grid(position), self.titles[position], self._caption(position)) for position in positions)
-        return canvas.with_each(self.figure(range(1)), panels, MAX_TITLE)
+        fullest = max(positions, key=lambda position: self.latents[position] in self.displacements)
+        return canvas.with_each(self.figure(range(fullest, fullest + 1)), map(self._panel, positions), MAX_TITLE)
 
     def save(self, folder: str | Path, kind: str = "png") -> list[Path]:
         """Write a file for each latent and sheets of four (`png`, `pdf`, `svg`), or one animation (`gif`)."""
@@ -195,7 +199,8 @@ class Traversal:
             whole = self.pictures()
             short = whole if page is self else page.pictures()
             pictures = [*(canvas.tiled(short[sheet.start : sheet.stop], self._across) for sheet in sheets), *whole]
-            contents = list(map(canvas.png_bytes, pictures))
+            with ThreadPoolExecutor() as threads:
+                contents = list(threads.map(canvas.png_bytes, pictures))
         names = [f"sheet-{i + 1}" for i in range(len(sheets))] + [f"latent-{i + 1:02d}" for i in self.latents]
         paths = [folder / f"{name}.{kind}" for name in names]
         for path, content in zip(paths, contents):

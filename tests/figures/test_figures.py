@@ -5,6 +5,7 @@ from PIL import Image
 import ivae_da
 from ivae_da.checks.charts import check_figures
 from ivae_da.checks.findings import Check
+from ivae_da.figures.canvas import drawn
 from ivae_da.figures.traversals import Traversal
 from tests.helpers import fit, strokes
 
@@ -64,3 +65,16 @@ def test_a_faint_difference_is_scaled_up():
     items = np.zeros((1, 1, 9, 1, 8, 8))
     items[0, 0, 2, 0, 1, 1] = 0.1
     assert Traversal(items, [0], [""], [""]).grid(0)[1, -7].sum() > 2.5
+
+
+def test_pictures_that_share_one_drawing_are_like_those_drawn_afresh():
+    generator = np.random.default_rng(0)
+    fields = {latent: generator.normal(0, 0.05, (2, 14, 14)) for latent in (1, 2)}
+    items, titles = generator.random((3, 2, 9, 1, 8, 8)), ["still", "moved", "moved again"]
+    traversal = Traversal(items, [0, 1, 2], titles, ["a", "b"], displacements=fields)
+    for position, picture in enumerate(traversal.pictures()):
+        figure = traversal.figure(range(position, position + 1))
+        differs = np.abs(np.asarray(picture, float) - np.asarray(drawn(figure).convert("RGB"))).max(2)[::-1] > 16
+        left, bottom, right, top = map(round, figure.axes[0].bbox.extents)
+        mosaic = differs[bottom - 1 : top + 1, left - 1 : right + 1]  # its pixels' edges may round the other way
+        assert differs.sum() == mosaic.sum() and mosaic.mean() < 0.1
