@@ -80,28 +80,30 @@ def outlier_scores(signals: Mapping[str, np.ndarray], usual: Mapping[str, np.nda
     return table.max(1), [reasons[each] for each in fired]
 
 
-def near_copies(spaces: list[np.ndarray], differences: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+def near_copies(
+    spaces: list[np.ndarray], differences: Callable[[np.ndarray, np.ndarray], np.ndarray], start: int = 0
+) -> np.ndarray:
     """For each item, the first of its near copies, or -1. Copies are far more alike than other neighbours are.
 
     Arguments:
         spaces: The items as points (N, D). A neighbour in any of them may be a copy.
         differences: Of the items in two lists of rows, once aligned, as shares of their variance.
+        start: Copies are sought only for the items from this one on, which saves time.
     """
     from scipy.sparse.csgraph import connected_components
 
     size = len(spaces[0])
     count = min(CANDIDATES + 1, size)
-    partners = np.hstack([_neighbours(points, count) for points in spaces])
-    pairs = np.unique(
-        np.sort(np.column_stack([np.arange(size).repeat(partners.shape[1]), partners.ravel()]), axis=1), axis=0
-    )
+    asked, partners = np.arange(start, size), np.hstack([_neighbours(points, count, start) for points in spaces])
+    pairs = np.unique(np.sort(np.column_stack([asked.repeat(partners.shape[1]), partners.ravel()]), axis=1), axis=0)
     first, second = pairs[pairs[:, 0] != pairs[:, 1]].T
     if not len(first):
         return np.full(size, -1)
     found = differences(first, second)
     ends, both = np.concatenate([first, second]), np.tile(found, 2)
     order = np.lexsort((both, ends))
-    local = both[order][np.searchsorted(ends[order], np.arange(size)) + count - 2]
+    local = np.full(size, np.inf)
+    local[asked] = both[order][np.searchsorted(ends[order], asked) + count - 2]
     usual = np.median(found)
     limit = COPY_SHARE * np.minimum(local[first], local[second]).clip(CROWDED * usual, usual)
     alike = found <= np.minimum(limit, COPY_ERROR) + 1e-6
@@ -111,13 +113,13 @@ def near_copies(spaces: list[np.ndarray], differences: Callable[[np.ndarray, np.
     return np.where(earliest == np.arange(size), -1, earliest)
 
 
-def _neighbours(points: np.ndarray, count: int) -> np.ndarray:
+def _neighbours(points: np.ndarray, count: int, start: int) -> np.ndarray:
     """Roughly, and in the widest directions only, so that time grows little faster than their number."""
     from scipy.spatial import KDTree
 
     centred = points - points.mean(0)
     centred = centred @ np.linalg.eigh(np.atleast_2d(centred.T @ centred)).eigenvectors[:, -SEARCHED_AXES:]
-    return KDTree(centred).query(centred, range(1, count + 1), eps=1.0)[1]
+    return KDTree(centred).query(centred[start:], range(1, count + 1), eps=1.0)[1]
 
 
 def coarse_spectra(images: Tensor) -> Tensor:
@@ -131,8 +133,9 @@ def aligned_differences(first: Tensor, second: Tensor) -> Tensor:
     products = torch.fft.irfft2((torch.fft.rfft2(first) * torch.fft.rfft2(second).conj()).sum(1), first.shape[2:])
     peak, place = products.flatten(1).max(1, keepdim=True)
     best = peak[:, 0]
-    for axis in (1, 2):  # between the pixels, by a parabola
-        before, after = (products.roll(shift, axis).flatten(1).gather(1, place) for shift in (1, -1))
+    places = torch.arange(products[0].numel()).view_as(products[0])
+    for axis in (0, 1):  # between the pixels, by a parabola
+        before, after = (products.flatten(1).gather(1, places.roll(shift, axis).flatten()[place]) for shift in (1, -1))
         best = best + ((before - after).square() / (8 * (2 * peak - before - after)).clamp_min(1e-9))[:, 0]
     energy = (first.square().sum((1, 2, 3)) + second.square().sum((1, 2, 3))) / 2
     return (2 * (energy - best) / energy.clamp_min(1e-9)).clamp_min(0)

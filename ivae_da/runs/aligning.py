@@ -90,8 +90,8 @@ def real_sweep(
     return items.numpy()
 
 
-def copies_among(representation: Representation, data: Dataset, rows: Tensor, z: Tensor) -> np.ndarray:
-    """For each of these rows, the place among them of its first near copy, or -1."""
+def copies_among(representation: Representation, data: Dataset, rows: Tensor, z: Tensor, start: int = 0) -> np.ndarray:
+    """For each of these rows from `start` on, the place among them of its first near copy, or -1."""
     counts = representation.axes.order < representation.model.code
     counts[[place for name, place in representation.pinned.items() if name in PLACE]] = False
     spaces = [z[:, counts], *([representation.in_chunks(_spectra, data.subset(rows))] if data.is_images else [])]
@@ -110,7 +110,7 @@ def copies_among(representation: Representation, data: Dataset, rows: Tensor, z:
         pairs = torch.from_numpy(np.column_stack([first, second]))
         return representation.in_chunks(lambda chunk: compared(chunk.T), pairs).numpy()
 
-    return near_copies([points.double().numpy() for points in spaces], differences)
+    return near_copies([points.double().numpy() for points in spaces], differences, start)[start:]
 
 
 def _spectra(items: Tensor) -> Tensor:
@@ -124,7 +124,7 @@ def warn_of_copies(representation: Representation, data: Dataset) -> None:
         data.pick("test", representation.row_budget(COMPARED) // 4),
     )
     rows = torch.cat([train, test])
-    first = copies_among(representation, data, rows, representation.encode(data.subset(rows)))[len(train) :]
+    first = copies_among(representation, data, rows, representation.encode(data.subset(rows)), len(train))
     if len(places := np.flatnonzero((first >= 0) & (first < len(train)))):
         example = f"{data.item_name(int(test[places[0]]))} and {data.item_name(int(rows[first[places[0]]]))}"
         warnings.warn(

@@ -85,6 +85,7 @@ def train(plan: Plan, group: ProcessGroup, quiet: bool, began: float | None = No
         if folder and monitor:
             if (kept := resuming.retire(folder)) and not quiet:
                 print(f"The run as it was, with its checks, names and figures: {kept}", file=sys.stderr)
+            monitor.show(trainer.step, representation, summary)
             monitor.project(representation, pairs.data)
             write_array(folder.seen, seen)
             if kinds:

@@ -101,7 +101,7 @@ class Loop:
         trainer, waited = self.trainer, self.trainer.seconds - self.snapshot_at
         reached = int(trainer.progress * SNAPSHOTS)
         due = (reached > self.snapshots and waited > MIN_SNAPSHOT_SECONDS) or waited > MAX_SNAPSHOT_SECONDS
-        if due or self.is_done:
+        if due and not self.is_done:  # the finished model is shown in its own axes
             self._require_finite_weights()
             self.snapshots, self.snapshot_at = reached, trainer.seconds
             if self.monitor:

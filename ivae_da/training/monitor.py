@@ -18,12 +18,12 @@ from ivae_da.models.axes import fit_axes
 from ivae_da.models.builder import Builder
 from ivae_da.models.ranks import data_tangents, informative_in_prior_axes, measure_ranks
 from ivae_da.models.representation import Representation
-from ivae_da.runs.summary import TOP, summarise
+from ivae_da.runs.summary import TOP, Summary, summarise
 from ivae_da.system.seeding import seeded
 from ivae_da.training.events import EventLog
 from ivae_da.training.trainer import Trainer
 
-ROWS, PROJECTED = 2000, 2500
+ROWS, PROJECTED = 2000, 1000
 AXES_STEPS = 100
 SHOWN = 12
 TRAVERSED = 4
@@ -44,10 +44,15 @@ class Monitor:
         self.log.scalars(trainer.step, values)
 
     def snapshot(self, trainer: Trainer) -> None:
-        model, data = copy.deepcopy(trainer.representation).cpu().eval(), self.pairs.data
+        """Of a model in training, in roughly fitted axes."""
+        model = copy.deepcopy(trainer.representation).cpu().eval()
         with seeded(0):
             fit_axes(model, self.pairs, replace(self.builder.settings, steps=AXES_STEPS, minutes=None))
-            summary = summarise(model, data, self.initial_spectrum)
+            self.show(trainer.step, model, summarise(model, self.pairs.data, self.initial_spectrum))
+
+    def show(self, step: int, model: Representation, summary: Summary) -> None:
+        data = self.pairs.data
+        with seeded(0):
             checked, tangents = informative_in_prior_axes(model, self.pairs), data_tangents(model, self.pairs, 1)
             ranks = measure_ranks(model, self.pairs, checked, self.builder.condition, tangents)
             values = {f"rank/{name}": float(rank.effective) for name, rank in vars(ranks).items() if rank}
@@ -55,7 +60,7 @@ class Monitor:
                 "rank/needed": ranks.variability.needed,
                 "latents/active": int(summary.informative.sum()),
             }
-            self.log.scalars(trainer.step, values | self._agreement(model))
+            self.log.scalars(step, values | self._agreement(model))
 
             rows = data.test[:SHOWN]
             items, views = data.items(rows), self.pairs.draw(rows, 1, as_float).views[:, 0]
@@ -69,7 +74,7 @@ class Monitor:
         pictures["data/augmented_pairs"] = _above(items, views)
         pictures["data/reconstructions"] = _above(views, model.reconstruct(views, self.builder.settings.latents))
         pictures["latents/spectrum"] = np.asarray(drawn(spectrum_figure(*summary.curves(), model.pinned)))
-        self.log.pictures(trainer.step, pictures)
+        self.log.pictures(step, pictures)
 
     def project(self, representation: Representation, data: Dataset) -> None:
         rows, names = representation.rows(data, "test", PROJECTED), data.file_names or range(len(data))
