@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment import Policy
+from ivae_da.augment.table import terms_among
+from ivae_da.augment.term import Recolour
 from ivae_da.errors import UserError
-from ivae_da.moments.operator import by_pixel, operators, transposed
+from ivae_da.moments.operator import blocks, by_pixel, operators, transposed
 from ivae_da.moments.quadrature import NODES, quadrature
 from ivae_da.system.seeding import seeded
 
@@ -103,11 +105,17 @@ def second_moment(images: Tensor, policy: Policy, nodes: int = NODES) -> Tensor:
     shape = require_images(images)
     size = require_dense(shape)
     flat = images.flatten(1)
-    gram = by_pixel((flat.T @ flat / len(flat)).view(size, *shape))
-    total = torch.zeros_like(gram)
-    for operator in operators(policy, shape, images.dtype, nodes):
-        total.add_(operator(transposed(operator(gram))), alpha=operator.weight)
-    result = total.reshape(size, size)
-    result = (result + result.T) / 2
+    gram = flat.T @ flat / len(flat)
+    if terms_among(policy.parameters, Recolour):
+        gram = by_pixel(gram.view(size, *shape))
+        total = torch.zeros_like(gram)
+        for operator in operators(policy, shape, images.dtype, nodes):
+            total.add_(operator(transposed(operator(gram))), alpha=operator.weight)
+    else:
+        total = torch.zeros_like(gram)
+        for block in blocks(policy, shape, images.dtype, nodes):
+            block.add_warped(total, gram, shape)
+    total = total.reshape(size, size)
+    result = total.tril() + total.tril(-1).T
     result.diagonal().add_(noise_variance(policy, shape))
     return result

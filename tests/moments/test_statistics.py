@@ -82,9 +82,10 @@ def test_a_flip_has_the_moments_of_a_coin():
     torch.testing.assert_close(variance, 0.75 * 0.25 * (image - image.flip(3)) ** 2)
 
 
-@pytest.mark.parametrize("text", ["paper", POLICIES[-1]])
-def test_the_second_moment_is_the_mean_of_each_images_own(text):
-    images, policy = torch.rand(3, 3, 8, 9, dtype=torch.float64), Policy(text)
+@pytest.mark.parametrize("text", ["paper", "elastic=0.08,hflip=0.3|noise=0.2|none", "blur=0.5", POLICIES[-1]])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_second_moment_is_the_mean_of_each_images_own(text, channels):
+    images, policy = torch.rand(3, channels, 8, 9, dtype=torch.float64), Policy(text)
     means = moments.mean_and_variance(images, policy, 16)[0].flatten(1)
     each = [moments.covariance(image, policy, 16) + mean.outer(mean) for image, mean in zip(images, means)]
     torch.testing.assert_close(moments.second_moment(images, policy, 16), torch.stack(each).mean(0))
