@@ -20,13 +20,12 @@ from ivae_da.identify import accuracy
 from ivae_da.system.files import write_csv
 
 Result = dict[str, float]
+QUICK = "--model equivariant --architecture pca --learning-rate 0.01 --steps 150"
 # Whether it is the release's, and the flags. Steps are the fewest of those tried that reach the score in the name.
 COMMANDS = {
     "release, to named factors of 0.93": (True, "--model equivariant --steps 1000"),
-    "to named factors of 0.93": (
-        False,
-        "--model equivariant --policy affine,thickness=1 --learning-rate 0.005 --steps 750",
-    ),
+    "to named factors of 0.93": (False, f"{QUICK} --policy affine,thickness=1"),
+    "release, with those flags that it has": (True, QUICK),
     "to kinds of 0.96 and 18 readable latents": (False, "--model shape --kinds 10 --steps 500"),
     "release, one minute": (True, "--model equivariant --minutes 1"),
     "one minute": (False, "--model shape --minutes 1"),
@@ -85,6 +84,10 @@ def steps_a_second(data: Path, folder: Path, is_busy: bool) -> Result:
     return {"steps a second": 200 / outcome.seconds}
 
 
+def spread(values: list[float]) -> str:
+    return f"{median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
+
+
 def to_results(data: Path, release: Path, out: Path, rounds: int) -> None:
     """The commands take turns, so that a slow minute of the machine does not fall on one alone."""
     rows: dict[str, list[Result]] = {}
@@ -105,7 +108,7 @@ def to_results(data: Path, release: Path, out: Path, rounds: int) -> None:
             rows.setdefault(name, []).append(cached(out, f"{name} {seed}", *part))
     columns = ("seconds", "GB", "named factors", "readable", "kinds", "steps a second")
     table = [
-        [name, *(f"{median(each[key] for each in found):.3g}" if key in found[0] else "" for key in columns)]
+        [name, *(spread([each[key] for each in found]) if key in found[0] else "" for key in columns)]
         for name, found in rows.items()
     ]
     print_table(["Command", *columns], table)

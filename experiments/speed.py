@@ -22,11 +22,13 @@ from ivae_da.models.base import Batch
 from ivae_da.models.builder import resolve
 from ivae_da.models.posterior import posterior_from
 from ivae_da.models.vae import VAE
-from ivae_da.training.devices import choose_device
+from ivae_da.system.seeding import flushing_denormals
+from ivae_da.training.devices import choose_device, using_threads
 from ivae_da.training.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
 
 ROUNDS, ROUND_SECONDS = 9, 0.25
+STEPS = 10
 
 
 def rates(device: torch.device, *functions: Callable[[], object]) -> list[float]:
@@ -47,6 +49,17 @@ def rates(device: torch.device, *functions: Callable[[], object]) -> list[float]
 def trainer_for(data: Dataset, device: torch.device, **settings: Any) -> Trainer:
     builder = resolve(settings, data)
     return Trainer(builder.build(data), Pairs(data, builder.policy), builder.settings, ProcessGroup(), device)
+
+
+def stepping(trainer: Trainer) -> Callable[[], None]:
+    """Steps as the training loop takes them."""
+
+    def steps() -> None:
+        with using_threads(trainer.threads), flushing_denormals():
+            for _ in range(STEPS):
+                trainer.advance()
+
+    return steps
 
 
 def plain_elbo(vae: VAE, batch: Batch) -> dict[str, Tensor]:
@@ -85,7 +98,8 @@ def vae_rows(data: Dataset, device: torch.device, name: str, **settings: Any) ->
     with FlopCounterMode(display=False) as counter:
         ours.advance()
     square = torch.randn(2048, 2048, device=device)
-    steps, plain_steps, products = rates(device, ours.advance, plain.advance, lambda: square @ square)
+    *calls, products = rates(device, stepping(ours), stepping(plain), lambda: square @ square)
+    steps, plain_steps = (STEPS * rate for rate in calls)
     achieved, peak, batch = steps * counter.get_total_flops() / 1e9, products * 2 * 2048**3 / 1e9, ours.points
     return [
         [f"VAE GFLOP/s, {name}, against a 2048² product", f"{achieved:.0f}", f"{peak:.0f}", f"{achieved / peak:.0%}"],
@@ -102,7 +116,8 @@ def step_row(data: Dataset, device: torch.device, model: str, amp: bool) -> list
     trainer, square = trainer_for(data, device, model=model, amp=amp), torch.randn(2048, 2048, device=device)
     with FlopCounterMode(display=False) as counter:
         trainer.advance()
-    steps, products = rates(device, trainer.advance, lambda: square @ square)
+    calls, products = rates(device, stepping(trainer), lambda: square @ square)
+    steps = STEPS * calls
     achieved, peak = steps * counter.get_total_flops() / 1e9, products * 2 * 2048**3 / 1e9
     return [
         f"{model}{' --amp' * amp} GFLOP/s, at {1000 / steps:.0f} ms a step",

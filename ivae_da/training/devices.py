@@ -3,8 +3,11 @@
 import math
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
+from torch import nn
 
 from ivae_da.augment.pairs import Pairs
 from ivae_da.augment.warp import sample_at
@@ -16,6 +19,7 @@ from ivae_da.training.processes import ProcessGroup
 
 CPU = torch.device("cpu")
 MAX_DATA_SHARE = 0.6  # of a GPU's free memory
+SMALL_BATCH, SMALL_PRODUCTS = 1 << 18, 1 << 28  # a step's values, and its views times the weights
 
 
 def prepare_device(settings: Settings, shape: tuple[int, ...], warps: bool, group: ProcessGroup) -> torch.device:
@@ -122,6 +126,30 @@ def placed(pairs: Pairs, device: torch.device) -> Pairs:
         warnings.warn(f"the data does not fit on {device}, so each batch is made on the CPU", stacklevel=2)
         return pairs
     return pairs.to(device)
+
+
+def step_threads(model: nn.Module, views: int, shape: tuple[int, ...]) -> int:
+    """A small step is thousands of brief operations, and waking a second thread for each costs more than it saves.
+
+    More threads than two are left as they are. So are convolutions, whose work does not show in their weights.
+    """
+    weights, threads = sum(each.numel() for each in model.parameters()), torch.get_num_threads()
+    is_small = views * math.prod(shape) <= SMALL_BATCH and views * weights <= SMALL_PRODUCTS
+    convolves = any(isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) for layer in model.modules())
+    return 1 if threads == 2 and is_small and not convolves else threads
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if count == before:  # even setting the same number stops MKL from choosing fewer for small matrices
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def describe(device: torch.device, group: ProcessGroup) -> str:

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from ivae_da.errors import TrainingStopped
 from ivae_da.runs.folder import RunFolder
 from ivae_da.system.seeding import flushing_denormals, seeded
+from ivae_da.training.devices import using_threads
 from ivae_da.training.monitor import Monitor
 from ivae_da.training.trainer import Trainer
 from ivae_da.training.watch import Watch
@@ -65,6 +66,7 @@ class Loop:
             caught_signals() as signals,
             seeded(0, trainer.device),
             pyro.validation_enabled(False),
+            using_threads(trainer.threads),
             flushing_denormals(),
             self.bar,
         ):

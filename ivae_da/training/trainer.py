@@ -12,7 +12,7 @@ from ivae_da.models.networks.layers import Network
 from ivae_da.models.representation import Representation
 from ivae_da.settings.models import Settings
 from ivae_da.system.seeding import reseed
-from ivae_da.training.devices import placed
+from ivae_da.training.devices import placed, step_threads
 from ivae_da.training.optimiser import AdamW
 from ivae_da.training.processes import ProcessGroup
 
@@ -49,6 +49,7 @@ class Trainer:
             for network in self.model.modules():
                 if isinstance(network, Network):
                     network.compile_for_training()
+        self.threads = step_threads(self.model, settings.batch_size // group.size, pairs.data.shape)
         self.objective = group.synchronised(self.model, device)
 
     @property

@@ -9,9 +9,10 @@ import pytest
 import torch
 
 import ivae_da
+from ivae_da.training.devices import using_threads
 from ivae_da.training.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
-from tests.helpers import TINY, build, logged_steps, strokes, vectors
+from tests.helpers import TINY, build, fit, logged_steps, strokes, vectors
 from tests.training.two_processes import CASES, gradients
 
 ACCELERATORS = [
@@ -89,3 +90,15 @@ def test_a_cuda_step_does_not_synchronise(model):
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert all(term.isfinite() for term in terms.values())
+
+
+@pytest.mark.parametrize(
+    ("threads", "settings", "used"),
+    [(2, {}, 1), (3, {}, 3), (2, {"batch_size": 2048}, 2), (2, {"width": 2048}, 2), (2, {"architecture": "conv"}, 2)],
+)
+def test_small_steps_take_one_of_two_threads_and_give_the_other_back(threads, settings, used, monkeypatch):
+    seen, advance = [], Trainer.advance
+    monkeypatch.setattr(Trainer, "advance", lambda trainer: seen.append(torch.get_num_threads()) or advance(trainer))
+    with using_threads(threads):
+        fit(strokes(64), steps=1, **settings)
+        assert (seen, torch.get_num_threads()) == ([used], threads)
