@@ -20,12 +20,13 @@ from ivae_da.identify import accuracy
 from ivae_da.system.files import write_csv
 
 Result = dict[str, float]
-QUICK = "--model equivariant --architecture pca --learning-rate 0.01 --steps 150"
+QUICK = "--model equivariant --architecture pca --learning-rate 0.01 --steps 200"
 # Whether it is the release's, and the flags. Steps are the fewest of those tried that reach the score in the name.
 COMMANDS = {
     "release, to named factors of 0.93": (True, "--model equivariant --steps 1000"),
     "to named factors of 0.93": (False, f"{QUICK} --policy affine,thickness=1"),
     "release, with those flags that it has": (True, QUICK),
+    "to kinds of 0.95": (False, f"{QUICK} --policy affine,thickness=1 --kinds 10"),
     "to kinds of 0.96 and 18 readable latents": (False, "--model shape --kinds 10 --steps 500"),
     "release, one minute": (True, "--model equivariant --minutes 1"),
     "one minute": (False, "--model shape --minutes 1"),
@@ -76,12 +77,12 @@ def steps_a_second(data: Path, folder: Path, is_busy: bool) -> Result:
     with subprocess.Popen([sys.executable, "-c", f"while {is_busy}: pass"]) as other:
         env = None if is_busy else os.environ | {"OMP_NUM_THREADS": "1"}
         try:
-            train(data, "--model shape --steps 200 --kinds 1", folder, env=env)
+            train(data, "--model shape --steps 400 --kinds 1", folder, env=env)
         finally:
             other.kill()
     outcome = ivae_da.load(folder).outcome
     assert outcome is not None and outcome.seconds
-    return {"steps a second": 200 / outcome.seconds}
+    return {"steps a second": 400 / outcome.seconds}
 
 
 def spread(values: list[float]) -> str:

@@ -153,6 +153,7 @@ def using_threads(count: int) -> Iterator[None]:
 
 
 def describe(device: torch.device, group: ProcessGroup) -> str:
-    details = {"cuda": lambda: torch.cuda.get_device_name(device), "cpu": lambda: f"{torch.get_num_threads()} threads"}
+    threads = f"{torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)}"
+    details = {"cuda": lambda: torch.cuda.get_device_name(device), "cpu": lambda: threads}
     text = f"{device} ({details[device.type]()})" if device.type in details else str(device)
     return text if group.size == 1 else f"{text}, in each of {group.size} processes"
