@@ -62,7 +62,7 @@ class TrainingSettings(Record):
         "on a small set, choose the best weights on a tenth of the training rows, and not on the held-out ones", True
     )
     device: str = setting("auto, cpu, cuda, cuda:N or mps", "auto")
-    amp: bool = setting("run the networks in bfloat16", False)
+    amp: bool = setting("run the networks in bfloat16; slow on a CPU without it", False)
     compile: bool = setting("compile the networks of the training step with torch.compile", False)
 
     def __post_init__(self) -> None:

@@ -129,7 +129,7 @@ def placed(pairs: Pairs, device: torch.device) -> Pairs:
 
 
 def step_threads(model: nn.Module, views: int, shape: tuple[int, ...]) -> int:
-    """A small step is thousands of brief operations, and waking a second thread for each costs more than it saves.
+    """A small step is thousands of brief operations: a second thread saves little, and stalls each if its core is busy.
 
     More threads than two are left as they are. So are convolutions, whose work does not show in their weights.
     """
