@@ -1,6 +1,7 @@
 """TensorBoard's files."""
 
 import shutil
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,6 +21,8 @@ class EventLog:
     def __init__(self, folder: Path, step: int) -> None:
         from torch.utils.tensorboard import SummaryWriter  # only training with a folder needs it
 
+        if any(folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
+            time.sleep(1)  # files are read in order of name, which within one second is that of the process number
         self.folder, self.writer = folder, SummaryWriter(str(folder), purge_step=step + 1)
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:

@@ -144,8 +144,9 @@ def test_a_commands_minutes_leave_time_for_its_start_and_its_end(strokes_file, t
     assert ivae_da.load(tmp_path).outcome.seconds == 45 - 10 - 120 / 8
 
 
-def test_a_running_tensorboard_follows_a_resumed_run(tmp_path):
+def test_a_running_tensorboard_follows_a_resumed_run(tmp_path, monkeypatch):
     def log(first, last, value):
+        monkeypatch.setattr(os, "getpid", lambda: 9 - first)  # the later process has the lower number
         events = EventLog(tmp_path, first - 1)
         for step in range(first, last + 1):
             events.scalars(step, {"loss": value})
