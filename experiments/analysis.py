@@ -1,7 +1,4 @@
-"""Known answers for the analysis: planted bad items, false alarms and a planted widening, and the number of kinds."""
-
-from pathlib import Path
-from typing import Any
+"""Known answers for the analysis: planted bad items, and the number of kinds."""
 
 import numpy as np
 
@@ -9,10 +6,6 @@ import ivae_da
 from experiments.cells import FAULTS, cells, with_faults
 from experiments.common import arguments, print_table
 from ivae_da.data.conforming import conform
-from ivae_da.studies.contrast import Contrast
-from ivae_da.system.files import write_csv
-
-UNITS, CELLS_A_UNIT = 24, 60
 
 
 def planted_outliers(folder: str, strangers: str, data: str | None) -> None:
@@ -26,28 +19,6 @@ def planted_outliers(folder: str, strangers: str, data: str | None) -> None:
     print_table(
         ["In the worst 4%", "all", *FAULTS],
         [[own.name, worst[faults != ""].mean(), *(worst[faults == each].mean() for each in FAULTS)]],
-    )
-
-
-def contrasts(steps: int, out: Path) -> None:
-    """Each unit has a width of its own, which is a strong unit effect."""
-    random, unit = np.random.default_rng(0), np.arange(UNITS * CELLS_A_UNIT) // CELLS_A_UNIT
-    widths = np.exp(random.normal(0, 0.04, UNITS))[unit]
-    run = ivae_da.fit(cells(len(unit), widths=widths)[0], model="shape", steps=steps, quiet=True)
-
-    def contrast(images: np.ndarray | None, groups: np.ndarray, **asked: Any) -> Contrast:
-        table = write_csv(out / "units.csv", {"group": ["ab"[each] for each in groups], "well": unit})
-        return run.contrast("group", data=images, metadata=table, **asked)
-
-    nulls = [(random.permutation(UNITS) % 2)[unit] for _ in range(100)]
-    alarms = [
-        sum(any(each["q"] < 0.05 for each in contrast(None, groups, **asked).effects) for groups in nulls)
-        for asked in ({"unit": "well"}, {})
-    ]
-    first = contrast(cells(len(unit), 1, widths=widths * 1.1 ** (unit % 2))[0], unit % 2, unit="well").effects[0]
-    print_table(
-        ["False alarms in 100", "the same without --unit", "first for a widening of 10%", "its q"],
-        [[*alarms, first["name"], f"{first['q']:.1g}"]],
     )
 
 
@@ -65,7 +36,7 @@ def counts(steps: int) -> None:
 
 def main() -> None:
     parser = arguments(__doc__, "analysis")
-    parser.add_argument("part", choices=("outliers", "contrasts", "counts"))
+    parser.add_argument("part", choices=("outliers", "counts"))
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--run", default="checkpoints/emnist-shape")
     parser.add_argument("--data", help="the run's, if it has moved")
@@ -73,7 +44,5 @@ def main() -> None:
     args = parser.parse_args()
     if args.part == "outliers":
         planted_outliers(args.run, args.strangers, args.data)
-    elif args.part == "contrasts":
-        contrasts(args.steps, args.out)
     else:
         counts(args.steps)

@@ -39,7 +39,8 @@ def trained(case: str, seed: int, out: Path) -> ivae_da.Run:
 
 def measure(case: str, seed: int, out: Path) -> dict[str, Any]:
     """The statuses never see the true latents, which only give `recovers`."""
-    check = trained(case, seed, out).check(data=planted(case, seed))
+    arrays = planted(case, seed)
+    check = trained(case, seed, out).check(data=arrays | {"z": arrays["z"][:, None]})  # a row for each view
     return {
         "identified": [latent.status == "identified" for latent in check.latents],
         "recovered": [(latent.recovers or 0) >= RECOVERED for latent in check.latents],

@@ -1,8 +1,8 @@
 """The object that users hold: a trained model and what can be done with it."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from ivae_da.checks import check_run
 from ivae_da.checks.findings import Check
-from ivae_da.checks.keeping import halves_of, show_names, store_check, stored_checks
+from ivae_da.checks.keeping import forget_kinds, halves_of, show_names, store_check, stored_checks
 from ivae_da.data import Dataset, Source
 from ivae_da.data.pixels import to_vectors
 from ivae_da.data.readers.arrays import as_array
+from ivae_da.data.readers.columns import listed
 from ivae_da.data.stored import Items
 from ivae_da.errors import UserError
 from ivae_da.figures import canvas
@@ -35,18 +36,22 @@ from ivae_da.runs.drawing import (
 )
 from ivae_da.runs.folder import RunFolder
 from ivae_da.runs.inputs import Measurements, read_examples
+from ivae_da.runs.kinds import FILES, RunKinds
+from ivae_da.runs.migrations import contrast_to_remake
 from ivae_da.runs.names import renamed
 from ivae_da.runs.reading import has_changed, read_as_run
 from ivae_da.runs.summary import TOP, Outcome
 from ivae_da.runs.trained import Trained
 from ivae_da.settings.choices import split_choices
 from ivae_da.studies.contrast import Contrast, contrast_of
+from ivae_da.studies.designs import Names
 from ivae_da.studies.kinds import kinds_of
 from ivae_da.studies.maps import Map, map_of
 from ivae_da.studies.methods import methods_text
 from ivae_da.studies.outliers import Outliers, outliers_of
 from ivae_da.system.files import write_bytes
 from ivae_da.system.memory import require_memory
+from ivae_da.system.results import write_result
 
 
 class Run:
@@ -280,13 +285,43 @@ class Run:
     ) -> np.ndarray:
         """Each item's kind, in whole numbers from 0 for the largest. Kinds are fitted on the run's own data, and kept.
 
+        Those that they replace can be had back with `restore_kinds`.
+
         Arguments:
             count: How many to find. By default those that the run has, or else as many as the data shows.
             size: Whether the latents of size count; and `pose`, those of position and angle. By default neither.
         """
         dataset = self.read(data) if split != "all" or data is None else self.read(data, groups=None)
         kinds = kinds_of(self._trained, dataset, count, size, pose)
-        return kinds.assign(self._representation.encode(self._stored_items(dataset, split)))[0]
+        found = kinds.assign(self._representation.encode(self._stored_items(dataset, split)))[0]
+        self._keep_kinds(kinds)
+        return found
+
+    def _keep_kinds(self, kinds: RunKinds, is_saved: bool = False) -> None:
+        """What described the kinds before them goes, unless the run's table of them `is_saved` anew."""
+        old, folder = self._trained.kinds, self._trained.writable
+        if not self._trained.keep_kinds(kinds):
+            return
+        forget_kinds(self._checks.values(), self._trained)
+        if folder and not is_saved:
+            write_result(folder.kinds_result, {}, FILES)
+        if old and old.given_names:
+            warnings.warn(
+                f"the kinds called {listed(list(old.given_names.values()))} are replaced; `kinds --restore` or "
+                "`restore_kinds()` brings them back",
+                stacklevel=3,
+            )
+
+    def _earlier_kinds(self, back: int) -> RunKinds:
+        if not 1 <= back <= len(earlier := self._trained.earlier_kinds):
+            raise UserError(
+                f"this run has {len(self._trained.earlier_kinds)} earlier sets of kinds, so none is {back} back"
+            )
+        return earlier[-back]
+
+    def restore_kinds(self, back: int = 1) -> None:
+        """Go back to the kinds, with their names, from before the last replacement, or from `back` replacements ago."""
+        self._keep_kinds(self._earlier_kinds(back))
 
     @property
     def kind_names(self) -> list[str]:
@@ -294,16 +329,14 @@ class Run:
 
     def name_kinds(self, names: Mapping[int, str | None]) -> None:
         """As `name` does for latents."""
-        kinds = kinds_of(self._trained)
-        given = renamed(kinds.given_names, names, replace(kinds, given_names={}).names, "kinds")
-        self._trained.keep_kinds(replace(kinds, given_names=given))
+        self._keep_kinds(kinds_of(self._trained).named(names))
 
     def contrast(
         self,
         by: str,
         *,
-        unit: str | None = None,
-        batch: str | None = None,
+        unit: Names | None = None,
+        batch: Names | None = None,
         data: Source | None = None,
         reference: str | None = None,
         dose: bool | None = None,
@@ -314,26 +347,35 @@ class Run:
         """What differs between the groups of a column of the metadata, or along it. "label" is the labels.
 
         Arguments:
-            unit: The column of what was treated independently, such as a well or an animal.
+            unit: The column of what was treated independently, such as a well or an animal; or several
+                columns, where names are reused. By default the run's `groups`. "none" says that each item was.
             batch: The column of plates or days. Groups are compared only within one.
             reference: The group that the others are compared with; by default one called control, or the first.
             dose: Whether the column is a dose; by default, if it has three or more different numbers.
             size: Whether the latents of size count; and `pose`, those of position and angle.
             options: Of reading the data, such as `metadata` and `exclude`.
         """
-        asked: dict[str, Any] = {
-            "by": by,
-            "unit": unit,
-            "batch": batch,
-            "reference": reference,
-            "dose": dose,
-            "size": size,
-            "pose": pose,
-        }
         dataset = self.read(data, **options)
-        result = contrast_of(self._trained, dataset, **asked)
-        self._trained.keep_contrast(asked, dataset)
+        result = contrast_of(self._trained, dataset, by, unit, batch, reference, dose, size, pose)
+        self._keep_contrast(result, dataset)
         return result
+
+    def _keep_contrast(self, result: Contrast, data: Dataset) -> None:
+        if self._trained.is_own(data):
+            self._trained.keep_contrast(result.to_dict())
+
+    @property
+    def _kept_contrast(self) -> Contrast | None:
+        if not (content := self._trained.contrast):
+            return None
+        try:
+            place = self._trained.folder.path if self._trained.folder else Path()
+            if (remade := contrast_to_remake(content, self._record, place)) is None:
+                return Contrast.from_dict(content).as_named_now(self._trained)
+            return contrast_of(self._trained, self.read(**remade[1]), **remade[0])
+        except (ValueError, KeyError, TypeError) as error:
+            warnings.warn(f"the run's last contrast is left out ({error}); make it again", stacklevel=3)
+            return None
 
     def outliers(
         self, data: Source | None = None, *, size: bool = True, pose: bool = False, **options: Any
@@ -347,9 +389,12 @@ class Run:
 
     def methods(self) -> str:
         """A paragraph for a paper, with its references."""
+        return self._methods(self._kept_contrast)
+
+    def _methods(self, contrast: Contrast | None) -> str:
         check = self._checks.get(self._record.fingerprint)
         statuses = Counter(latent.status for latent in check.latents) if check and check.summary else {}
-        return methods_text(self._trained, statuses, bool(check and check.disjoint), self._trained.contrast)
+        return methods_text(self._trained, statuses, bool(check and check.disjoint), contrast)
 
     def refit_axes(self, axes: str | None = None, *, blur: float | None = None, data: Source | None = None) -> "Run":
         """A new run with the same model in other axes. It has no folder until you `save` it.
@@ -362,12 +407,19 @@ class Run:
         changes = split_choices({"axes": axes, "axes_blur": blur})[0]
         return Run(self._trained.with_new_axes(self.read(data), changes))
 
-    def report(self, path: str | Path | None = None) -> Path:
-        """Write one HTML page that works offline, with the last check if there is one."""
+    def report(self, path: str | Path | None = None, *, show: Sequence[str] = ()) -> Path:
+        """Write one HTML page that works offline, with the last check and the last contrast if there are any.
+
+        Arguments:
+            show: Columns to colour the map by. The page holds no others but the labels and those that were contrasted.
+        """
         if path is None and self._trained.folder is None:
             raise UserError("this run has no folder; give the report a path")
         target = Path(path) if path is not None else self._trained.folder.path / "report.html"  # type: ignore[union-attr]
-        page = report_page(self._trained, self._titles, self.last_check, self._checked_data, self.methods())
+        contrast, columns = self._kept_contrast, show.split(",") if isinstance(show, str) else list(show)
+        page = report_page(
+            self._trained, self._titles, self.last_check, self._checked_data, self._methods(contrast), contrast, columns
+        )
         write_bytes(target, page.encode(errors="replace"))
         return target
 

@@ -43,7 +43,7 @@ def test_an_input_is_never_overwritten(command, refused):
     write_pictures(Path("photos"), X, "{label}/{i}.png")
     Path("link.png").symlink_to("photos/a/4.png")
     np.save("writers.npy", np.arange(60) // 6)
-    fit("photos", groups="writers.npy", steps=0).save("run")
+    fit("photos", groups="writers.npy", join="order", steps=0).save("run")
     assert "would be lost" in refused(*command.split())
 
 

@@ -13,6 +13,7 @@ import torch
 import ivae_da
 from ivae_da.cli.parser import build_parser
 from ivae_da.identify import image_factors, match_factors
+from tests import projects
 from tests.helpers import coloured_strokes, error_ratio, fit, strokes, vectors
 
 ROOT = Path(__file__).parents[1]
@@ -130,3 +131,17 @@ def test_the_shipped_models_explain_other_digits(folder):
     assert all(abs(match.correlation) > 0.6 for match in matches if match.factor in ("slant", "width", "thickness"))
     titles = " ".join(run.traverse().titles)
     assert all(factor in titles for factor in ("slant", "width", "thickness"))
+
+
+@pytest.mark.parametrize("name", ["crops", "stains"])
+def test_a_moved_project_of_format_3_is_read_as_it_was_trained(name, tmp_path):
+    """Today its files would be scaled, masked, merged as channels, ranged and split in other ways."""
+    getattr(projects, f"write_{name}")(tmp_path)
+    folder = shutil.copytree(FIXTURES / "projects-3" / name, tmp_path / "run")
+    expected = np.load(folder / "expected.npz")
+    for run in (ivae_da.load(folder), ivae_da.load(ivae_da.load(folder).save(tmp_path / "copy"))):
+        np.testing.assert_allclose(run.encode(), expected["z"], atol=1e-5)
+        assert run.read().test.tolist() == expected["test"].tolist() and run.kind_names[0] == "round"
+        assert len(run.encode(split="test")) == len(expected["test"])
+    if name == "crops":
+        assert "within each animal" in run.methods() and "Size: not tested" in run.methods()

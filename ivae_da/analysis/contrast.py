@@ -1,198 +1,193 @@
 """What differs between groups of items, or along a dose. Items of one unit are not independent, so units are tested.
 
-Each value is averaged within a unit. The units' means are fitted by least squares, with a level for each batch.
+The means of the units' parts are fitted by weighted least squares, with a level for each batch. The weights come from
+a working covariance, which only has to be roughly right: the errors are taken from how the units really scatter.
 """
 
-import math
-import re
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import scipy  # which imports `stats` only when it is used
 from scipy import linalg, sparse
 
-from ivae_da.errors import UserError, require_choice
+from ivae_da.analysis.design import Design, group_means, numbered, summing, within
+from ivae_da.data.limits import BUDGET_VALUES
+from ivae_da.errors import UserError
 
-PERMUTATIONS = 999
+PERMUTATIONS, PLAINLY = 999, 100
 ALPHA = 0.05
-FEW_UNITS = 3
-MOST_GROUPS = 50
-CONTROLS = re.compile(r"(?i)(neg\w*[ _-]?)?(control|ctrl|wt|wild[ _-]?type|dmso|vehicle|untreated|mock|baseline|none)")
-
-
-class Caution(Enum):
-    ITEMS_AS_UNITS = auto()
-    TOO_FEW_UNITS = auto()  # for any test
-    FEW_UNITS = auto()
-    CONFOUNDED = auto()  # the groups never share a batch
-    BATCH_EXPLAINS = auto()
-    PAIRED = auto()
-
-
-@dataclass
-class Design:
-    """The units of an experiment.
-
-    Attributes:
-        unit: Each item's, from 0. A unit that lies in several groups or batches counts once in each.
-        group: Each unit's place among the `levels`, of which the first is the reference.
-        block: Units are compared only within one: a batch, or a unit that lies in several groups.
-        doses: The levels as numbers, if they are a dose.
-    """
-
-    unit: np.ndarray
-    unit_names: list[str]
-    group: np.ndarray
-    block: np.ndarray
-    levels: list[str]
-    doses: np.ndarray | None
-    cautions: list[Caution]
-
-    @property
-    def predictors(self) -> np.ndarray:
-        """A column for each group but the reference; or the dose, from 0 at the lowest to 1 at the highest."""
-        if self.doses is None:
-            return np.eye(len(self.levels))[self.group, 1:]
-        return ((self.doses - self.doses.min()) / np.ptp(self.doses))[self.group, None]
-
-    @property
-    def compared(self) -> list[str]:
-        return self.levels[1:] if self.doses is None else self.levels[-1:]
+HALF_WEIGHT = 20  # the mean of this many items weighs half as much as that of very many
+PAIRED_VARIANCE = 1000  # of a unit in a paired design, over that of its parts, so that it is compared with itself
+TINY = 1e-9
 
 
 @dataclass
 class Effects:
-    """Each is shaped (comparisons, values), and NaN where nothing can be tested. `means` are the units'."""
+    """Each is shaped (comparisons, values), and NaN where nothing can be tested."""
 
     effect: np.ndarray
     low: np.ndarray
     high: np.ndarray
     p: np.ndarray
     q: np.ndarray
-    means: np.ndarray
 
 
-def design(
-    by: np.ndarray,
-    unit: np.ndarray | None,
-    batch: np.ndarray | None,
-    doses: np.ndarray | None = None,
-    reference: str | None = None,
-) -> Design:
-    """The first three hold text for each item, and `doses` the same as `by` in numbers, if it is a dose."""
-    levels, firsts, group = np.unique(by, return_index=True, return_inverse=True)
-    if len(levels) < 2:
-        raise UserError(f"every item has the value {str(levels[0])!r}, and a contrast takes two or more groups")
-    if doses is None and len(levels) > MOST_GROUPS:
-        raise UserError(f"{len(levels):,} groups are over the limit of {MOST_GROUPS}; is this the column of the units?")
-    if reference is not None:
-        require_choice("reference", reference, levels.tolist())
-    is_other = [name != reference if reference else not CONTROLS.fullmatch(name) for name in levels.tolist()]
-    order = np.argsort(is_other if doses is None else doses[firsts], kind="stable")
-    group, batches = order.argsort()[group], _numbered(np.zeros(len(by)) if batch is None else batch)
-    subjects = _numbered(np.arange(len(by)) if unit is None else unit, batches)
-    units = _numbered(subjects, group)
-    first = np.unique(units, return_index=True)[1]
-    is_paired = np.mean(np.bincount(subjects[first])[subjects[first]] > 1) > 0.5
-    names = [" / ".join(str(each[row]) for each in (batch, unit) if each is not None) or str(row) for row in first]
-    cautions = [Caution.ITEMS_AS_UNITS] if unit is None else [Caution.PAIRED] if is_paired else []
-    block = (subjects if is_paired else batches)[first]
-    return Design(
-        units,
-        names,
-        group[first],
-        block,
-        levels[order].tolist(),
-        None if doses is None else doses[firsts][order],
-        cautions,
-    )
+class Model:
+    """The linear model of `values` (items, values), whose last `shares` columns are 0 or 1.
+
+    Attributes:
+        whitening: Makes the parts independent and alike in variance, under the working covariance.
+        y: The parts' means, and `batches` their batches as columns, both whitened.
+        item_variance: Of each value, between the items of a part. For a share it is the binomial's.
+    """
+
+    def __init__(self, values: np.ndarray, plan: Design, shares: int = 0) -> None:
+        parts, batches = len(plan.unit), plan.batch.max() + 1
+        if parts * batches > BUDGET_VALUES:
+            raise UserError(f"{batches:,} batches are too many for {parts:,} units; is that column the --unit?")
+        own, common = (1.0, PAIRED_VARIANCE) if plan.is_paired else (0.5, 0.5)
+        variances = own + HALF_WEIGHT / plan.counts
+        self.plan, self.by_unit = plan, summing(plan.unit)
+        self.whitening = _inverse_roots(plan.unit, lambda rows: common + variances[rows, None] * np.eye(rows.shape[1]))
+        self.y = self.whitening @ group_means(values - values.mean(0), plan.part)
+        self.batches = self.whitening @ (plan.batch[:, None] == np.arange(batches)).astype(float)
+        self.item_variance = np.square(within(values, plan.part)).sum(0) / max(len(values) - parts, 1)
+        if shares:
+            self.item_variance[-shares:] = values[:, -shares:].var(0)
+
+    def effects(self) -> Effects:
+        """In the values' own units, with Benjamini and Hochberg's q over all of them."""
+        from statsmodels.regression.linear_model import OLS  # a second to import
+        from statsmodels.stats.multitest import multipletests
+
+        coding = self.plan.coding
+        x = np.column_stack([self.whitening @ coding[self.plan.group], self.batches])
+        model = OLS(self.y, x, hasconst=True)
+        with warnings.catch_warnings(action="ignore"):  # of a group that a batch hides, which is found below
+            fitted = model.fit()
+        compared, basis = model.pinv_wexog[: coding.shape[1]], linalg.orth(x)
+        residuals = self.y - x @ fitted.params.reshape(x.shape[1], -1)
+        # Bell and McCaffrey's correction gives back to each unit's residuals what the fit has taken from them.
+        correction = _inverse_roots(
+            self.plan.unit, lambda rows: np.eye(rows.shape[1]) - basis[rows] @ basis[rows].swapaxes(1, 2)
+        )
+        effect, (error, freedom) = compared @ self.y, np.full((2, len(compared), self.y.shape[1]), np.nan)
+        for row, weights in enumerate(compared):
+            if abs(weights @ x[:, row] - 1) > 1e-6:  # no batch holds that group beside the others
+                effect[row] = np.nan
+            elif np.abs(corrected := correction @ weights).max() > 1e-6 * np.abs(weights).max():
+                error[row], known = self._error(weights, corrected, residuals)
+                least, most = self._freedom(corrected, basis), self.by_unit.shape[0] - basis.shape[1]
+                freedom[row] = 1 / ((1 - known**2) / least + known**2 / max(least, most))
+        law = scipy.stats.t(freedom)
+        p, half = 2 * law.sf(np.abs(effect) / error), law.isf(ALPHA / 2) * error
+        q, tested = np.full_like(p, np.nan), np.isfinite(p)
+        q[tested] = multipletests(p[tested], method="fdr_bh")[1] if tested.any() else []
+        return Effects(effect, effect - half, effect + half, p, q)
+
+    def _error(
+        self, weights: np.ndarray, corrected: np.ndarray, residuals: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The larger of two standard errors of `weights @ y`, and the share of its square that the items fix.
+
+        The sandwich (CR2, which is HC2 where each unit is one part) lets every unit have its own variance. It is too
+        small when a group's few units agree by chance, so the other pools them: a variance between units, and the
+        items' variance over their count.
+        """
+        squares = np.square(self.by_unit @ (corrected[:, None] * residuals))
+        total, of_items = self._variances(weights)
+        between = total - HALF_WEIGHT * of_items
+        seen = self.by_unit @ corrected**2 > TINY * total.max()  # a group's only unit leaves no residual
+        trust = between[seen] / total[seen] ** 2
+        excess = trust @ (squares[seen] - np.outer(of_items[seen], self.item_variance)) / (trust @ between[seen])
+        known = self.item_variance * of_items.sum()
+        variance = np.maximum(squares.sum(0), excess.clip(0) * between.sum() + known).clip(1e-300)
+        return np.sqrt(variance), known / variance
+
+    def _variances(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's share in that of `weights @ y`: under the working covariance, and from items of variance 1."""
+        return self.by_unit @ weights**2, self.by_unit @ ((self.whitening @ weights) ** 2 / self.plan.counts)
+
+    def _freedom(self, corrected: np.ndarray, basis: np.ndarray) -> float:
+        """Satterthwaite's, for the sandwich."""
+        own, taken = self.by_unit @ corrected**2, self.by_unit @ (corrected[:, None] * basis)
+        lost = np.square(taken).sum(1)
+        return (own - lost).sum() ** 2 / ((own * (own - 2 * lost)).sum() + np.square(taken.T @ taken).sum())
+
+    def overall_p(self) -> float:
+        """How often chance gives studentised effects as large, over all the values together.
+
+        Shuffling the units' groups is exact when units are alike. Flipping their signs also holds when a small group
+        scatters more than the others, so the larger p counts.
+        """
+        plan, basis, random = self.plan, linalg.orth(self.batches), np.random.default_rng(0)
+        slot, groups, strata = plan.shuffling()
+        coding = np.eye(groups.max() + 1) if plan.doses is None and groups.max() > 1 else plan.coding
+
+        def unbatched(columns: np.ndarray) -> np.ndarray:
+            return columns - basis @ (basis.T @ columns)
+
+        def predictors(assigned: np.ndarray) -> np.ndarray:
+            return unbatched(self.whitening @ coding[assigned[slot]]).T
+
+        def chance(draw: Callable[[], tuple[np.ndarray, np.ndarray]]) -> float:
+            """It stops once the p is plainly large (Besag and Clifford)."""
+            beaten = 0
+            for drawn in range(1, PERMUTATIONS + 1):
+                if (beaten := beaten + (self._evidence(*draw()) >= observed)) == PLAINLY:
+                    return beaten / drawn
+            return (1 + beaten) / (1 + PERMUTATIONS)
+
+        x, y, units = predictors(groups), unbatched(self.y), self.by_unit.shape[0]
+        observed = self._evidence(x, y) * (1 - TINY)
+        return max(
+            plan.least_p,
+            chance(lambda: (predictors(groups[(strata + random.random(len(strata))).argsort()]), y)),
+            chance(lambda: (x, unbatched(y * random.choice([-1, 1], units)[plan.unit, None]))),
+        )
+
+    def _evidence(self, predictors: np.ndarray, y: np.ndarray) -> float:
+        """The sum of about z^2, from the t of each value's slope on each predictor."""
+        evidence = 0.0
+        for x in predictors[np.square(predictors).sum(1) > TINY]:
+            (own, of_items), scores = self._variances(x), self.by_unit @ (x[:, None] * y)
+            leverage, total = own / own.sum(), scores.sum(0)
+            squares = np.square(scores - np.outer(leverage, total)) / (1 - leverage[:, None]).clip(TINY) ** 2
+            variance = np.maximum(squares.sum(0), self.item_variance * of_items.sum()).clip(1e-300)
+            # A t that rests on a few units says less. Half their number keeps small, scattered groups honest.
+            weights = squares @ (1 / variance) + TINY
+            freedom = weights.sum() ** 2 / (weights @ weights) / 2
+            evidence += freedom * np.log1p(total**2 / variance / freedom).sum()
+        return evidence
 
 
-def _numbered(*columns: np.ndarray) -> np.ndarray:
-    """Each distinct combination, from 0."""
-    codes = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        distinct, places = np.unique(column, return_inverse=True)
-        codes = np.unique(codes * len(distinct) + places, return_inverse=True)[1]
-    return codes
+def _inverse_roots(unit: np.ndarray, blocks: Callable[[np.ndarray], np.ndarray]) -> sparse.csr_array:
+    """A matrix with a block for each unit, to the power of -1/2. `blocks` gives those of one size, from rows."""
+    sizes, entries = np.bincount(unit), []
+    for size in np.unique(sizes):
+        rows = np.flatnonzero(sizes[unit] == size).reshape(-1, size)
+        values, vectors = np.linalg.eigh(blocks(rows))
+        roots = vectors * ((values > TINY) * values.clip(TINY) ** -0.5)[:, None] @ vectors.swapaxes(1, 2)
+        entries.append([each.ravel() for each in np.broadcast_arrays(roots, rows[:, :, None], rows[:, None])])
+    roots, rows, columns = map(np.concatenate, zip(*entries))
+    return sparse.csr_array((roots, (rows, columns)))
 
 
-def group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
-    return members @ values / members.sum(1).clip(1)[:, None]
-
-
-def _within(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    return values - group_means(values, groups)[groups]
-
-
-def effects(values: np.ndarray, plan: Design, standardise: bool = True) -> Effects:
-    """By a t test, with Benjamini and Hochberg's q over all of them. The unit is the items' spread within groups."""
-    means, x = group_means(values, plan.unit), _within(plan.predictors, plan.block)
-    y, freedom = _within(means, plan.block), _freedom(plan)
-    inverse = np.linalg.pinv(x.T @ x)
-    effect = inverse @ x.T @ y
-    effect[np.abs(np.diag(inverse @ x.T @ x) - 1) > 1e-6] = np.nan  # no batch holds that group beside the others
-    variance = np.square(y - x @ (inverse @ x.T @ y)).sum(0) / freedom if freedom > 0 else np.full(y.shape[1], np.nan)
-    error = np.sqrt(np.outer(np.diag(inverse), variance)).clip(1e-300)
-    p, half = (
-        2 * scipy.stats.t.sf(np.abs(effect) / error, max(freedom, 1)),
-        scipy.stats.t.ppf(1 - ALPHA / 2, max(freedom, 1)) * error,
-    )
-    q, tested = np.full_like(p, np.nan), np.isfinite(p)
-    q[tested] = scipy.stats.false_discovery_control(p[tested]) if tested.any() else []
-    spread = _item_spread(values, plan) if standardise else 1.0
-    return Effects(effect / spread, (effect - half) / spread, (effect + half) / spread, p, q, means)
-
-
-def _item_spread(values: np.ndarray, plan: Design) -> np.ndarray:
+def item_spread(values: np.ndarray, plan: Design) -> np.ndarray:
+    """The standard deviation of the items within their groups, or about the line of the dose."""
     if plan.doses is None:
-        return _within(values, plan.group[plan.unit]).std(0).clip(1e-30)
-    x = np.column_stack([plan.predictors[plan.unit], np.ones(len(values))])
+        return within(values, plan.group[plan.part]).std(0).clip(1e-30)
+    x = np.column_stack([plan.coding[plan.group[plan.part]], np.ones(len(values))])
     return (values - x @ np.linalg.lstsq(x, values, rcond=None)[0]).std(0).clip(1e-30)
-
-
-def _freedom(plan: Design) -> int:
-    return (
-        len(plan.group)
-        - len(np.unique(plan.block))
-        - int(np.linalg.matrix_rank(_within(plan.predictors, plan.block), 1e-9))
-    )
-
-
-def overall_p(means: np.ndarray, plan: Design) -> float:
-    """How often shuffling the units' groups, within blocks, explains as much of all the values together."""
-    x, y = _within(plan.predictors, plan.block), _within(means, plan.block)
-    if _freedom(plan) < 1 or not np.abs(x).max() > 1e-9:
-        return math.nan
-    basis, y = linalg.orth(x), y / y.std(0).clip(1e-30)
-    random, places = np.random.default_rng(0), plan.block.argsort(kind="stable")
-    basis, y, blocks = basis[places], y[places], plan.block[places]
-    shuffled = (basis[(blocks + random.random(len(blocks))).argsort()] for _ in range(PERMUTATIONS))
-    observed = np.square(basis.T @ y).sum() * (1 - 1e-9)
-    return (1 + sum(np.square(each.T @ y).sum() >= observed for each in shuffled)) / (1 + PERMUTATIONS)
-
-
-def cautions(values: np.ndarray, found: Effects, plan: Design) -> list[Caution]:
-    result = list(plan.cautions)
-    if np.isnan(found.effect).any():
-        return [*result, Caution.CONFOUNDED]
-    if _freedom(plan) < 1:
-        return [*result, Caution.TOO_FEW_UNITS]
-    if (len(plan.group) / 2 if plan.doses is not None else np.bincount(plan.group).min()) <= FEW_UNITS:
-        result.append(Caution.FEW_UNITS)
-    unblocked = replace(plan, block=np.zeros_like(plan.block))
-    if not (found.q < ALPHA).any() and (effects(values, unblocked).q < ALPHA).any():
-        result.append(Caution.BATCH_EXPLAINS)
-    return result
 
 
 def explained_share(values: np.ndarray, column: np.ndarray, groups: np.ndarray) -> float:
     """The most of any value's variance within the groups that lies between a column's values, beyond chance."""
-    cells, count = _numbered(column, groups), len(values)
+    cells, count = numbered(column, groups), len(values)
     if count - cells.max() < count / 2:  # nearly every item has a value of its own
         return 0.0
-    left = np.square(_within(values, cells)).sum(0) / (count - cells.max() - 1)
-    total = np.square(_within(values, groups)).sum(0) / (count - groups.max() - 1)
+    left = np.square(within(values, cells)).sum(0) / (count - cells.max() - 1)
+    total = np.square(within(values, groups)).sum(0) / (count - groups.max() - 1)
     return float((1 - left / total.clip(1e-30)).max())

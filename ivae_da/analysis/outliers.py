@@ -6,11 +6,11 @@ A likelihood alone ranks blank and blurred images highest. So several plain sign
 from collections.abc import Callable, Mapping
 
 import numpy as np
-import torch
-from scipy import sparse, special
+from scipy import special
 from torch import Tensor
 
 from ivae_da.augment.term import counting
+from ivae_da.data.copies import COPY_ERROR, COPY_SHARE, CROWDED, families, neighbour_finder
 from ivae_da.data.preprocessing import border_level, border_pixels
 
 REASONS = {  # for a signal that is too low, and too high
@@ -25,10 +25,7 @@ REASONS = {  # for a signal that is too low, and too high
 }
 TAIL = 0.1  # a signal's unit on each side reaches from the median to this quantile, which bad items barely move
 FLAGGED = 4.5
-CANDIDATES, SEARCHED_AXES, WAVES = 4, 12, 4
-COPY_ERROR = 0.08
-COPY_SHARE = 0.15  # of the difference between neighbours: the usual one, and each item's from its fourth nearest
-CROWDED = 0.2  # of the usual difference, which is the least that is taken for an item with many copies
+CANDIDATES = 4
 
 
 def image_signals(images: Tensor) -> dict[str, Tensor]:
@@ -90,11 +87,10 @@ def near_copies(
         differences: Of the items in two lists of rows, once aligned, as shares of their variance.
         start: Copies are sought only for the items from this one on, which saves time.
     """
-    from scipy.sparse.csgraph import connected_components
-
     size = len(spaces[0])
     count = min(CANDIDATES + 1, size)
-    asked, partners = np.arange(start, size), np.hstack([_neighbours(points, count, start) for points in spaces])
+    asked = np.arange(start, size)
+    partners = np.hstack([neighbour_finder(points)(asked, count) for points in spaces])
     pairs = np.unique(np.sort(np.column_stack([asked.repeat(partners.shape[1]), partners.ravel()]), axis=1), axis=0)
     first, second = pairs[pairs[:, 0] != pairs[:, 1]].T
     if not len(first):
@@ -107,35 +103,6 @@ def near_copies(
     usual = np.median(found)
     limit = COPY_SHARE * np.minimum(local[first], local[second]).clip(CROWDED * usual, usual)
     alike = found <= np.minimum(limit, COPY_ERROR) + 1e-6
-    links = sparse.coo_array((np.ones(alike.sum()), (first[alike], second[alike])), (size, size))
-    families = connected_components(links, directed=False)[1]
-    earliest = np.unique(families, return_index=True)[1][families]
+    family = families(first[alike], second[alike], size)
+    earliest = np.unique(family, return_index=True)[1][family]
     return np.where(earliest == np.arange(size), -1, earliest)
-
-
-def _neighbours(points: np.ndarray, count: int, start: int) -> np.ndarray:
-    """Roughly, and in the widest directions only, so that time grows little faster than their number."""
-    from scipy.spatial import KDTree
-
-    centred = points - points.mean(0)
-    centred = centred @ np.linalg.eigh(np.atleast_2d(centred.T @ centred)).eigenvectors[:, -SEARCHED_AXES:]
-    return KDTree(centred).query(centred[start:], range(1, count + 1), eps=1.0)[1]
-
-
-def coarse_spectra(images: Tensor) -> Tensor:
-    """The strengths of the widest waves in each image, which a shift leaves alone."""
-    return torch.fft.rfft2(images.mean(1))[:, range(1 - WAVES, WAVES), :WAVES].abs().flatten(1)
-
-
-def aligned_differences(first: Tensor, second: Tensor) -> Tensor:
-    """For two batches of images: their squared difference at the best shift, over their variance."""
-    first, second = (each - each.mean((2, 3), keepdim=True) for each in (first, second))
-    products = torch.fft.irfft2((torch.fft.rfft2(first) * torch.fft.rfft2(second).conj()).sum(1), first.shape[2:])
-    peak, place = products.flatten(1).max(1, keepdim=True)
-    best = peak[:, 0]
-    places = torch.arange(products[0].numel()).view_as(products[0])
-    for axis in (0, 1):  # between the pixels, by a parabola
-        before, after = (products.flatten(1).gather(1, places.roll(shift, axis).flatten()[place]) for shift in (1, -1))
-        best = best + ((before - after).square() / (8 * (2 * peak - before - after)).clamp_min(1e-9))[:, 0]
-    energy = (first.square().sum((1, 2, 3)) + second.square().sum((1, 2, 3))) / 2
-    return (2 * (energy - best) / energy.clamp_min(1e-9)).clamp_min(0)

@@ -48,6 +48,16 @@ def store_check(check: Check, trained: Trained) -> None:
             canvas.save(figure, folder.figures / f"{name}{suffix}.png")
 
 
+def forget_kinds(checks: Iterable[Check], trained: Trained) -> None:
+    """The run's kinds have been replaced, so their scores no longer hold."""
+    for check in checks:
+        lines = [line for line in check.lines if not line.key.startswith("kinds.")]
+        if len(lines) < len(check.lines):
+            check.lines = lines
+            if folder := trained.writable:
+                folder.write_check(check.to_dict(), trained.record)
+
+
 def halves_of(trained: Trained, data: Dataset | None = None) -> list[Trained]:
     """Both or none. With `data`, missing ones are trained: on the run's own data, or on this if that is gone."""
     halves = trained.halves

@@ -6,7 +6,6 @@ from ivae_da.checks.agreement import add_agreement
 from ivae_da.checks.factors import add_matches
 from ivae_da.checks.findings import Check, Line
 from ivae_da.checks.subject import MAX_LISTED, Inquiry
-from ivae_da.data import as_float
 from ivae_da.identify import intervals
 from ivae_da.identify.agreement import MIN_ROWS, mcc
 from ivae_da.identify.disentanglement import TITLES, all_scores
@@ -22,7 +21,7 @@ def check_truth(inquiry: Inquiry, check: Check) -> None:
     if data.z is None or len(rows) < MIN_ROWS:
         return
     truth = dict.fromkeys(subject.encoders(), data.z[rows, 0])
-    views = inquiry.items if data.a is None else as_float(data.a[rows, 0])
+    views = data.seen_in_truth(rows)
     add_agreement(check, "truth", "Against the true latents", subject, views, truth, truth)
     if check["truth.strong"].value is not None:
         agreement = mcc(subject.top_latents(views)["value"], truth["value"])
@@ -35,7 +34,7 @@ def check_disentanglement(inquiry: Inquiry, check: Check) -> None:
     subject, data, rows = inquiry.subject, inquiry.subject.data, inquiry.rows
     if data.z is None or len(rows) < MIN_ITEMS or not data.z[rows, 0].std(0).any():
         return
-    truth, views = data.z[rows, 0], inquiry.items if data.a is None else as_float(data.a[rows, 0])
+    truth, views = data.z[rows, 0], data.seen_in_truth(rows)
     count = min(subject.settings.latents, MAX_LISTED)
     codes = {name: encode(views)[:, :count] for name, encode in subject.encoders().items()}
     scores = {name: all_scores(z, truth) for name, z in codes.items()}

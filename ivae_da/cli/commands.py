@@ -32,6 +32,7 @@ from ivae_da.figures import canvas
 from ivae_da.figures.examples import RECONSTRUCTED, reconstructions_figure
 from ivae_da.run import Run
 from ivae_da.runs.drawing import spectrum_of, usual_magnification
+from ivae_da.runs.reading import only_for_own_data
 from ivae_da.settings import DEFAULT_DATA
 from ivae_da.settings.choices import data_fields, split_choices
 from ivae_da.studies.kinds import kinds_of
@@ -96,7 +97,8 @@ def encode(arguments: Namespace) -> None:
     if arguments.uncertainty:
         columns |= zip((f"sd_{each}" for each in run.names), run.uncertainty(data, split=split).T)
     if arguments.kinds:
-        found = kinds_of(run._trained, data).assign(torch.from_numpy(run.encode(data, split=split)))
+        kept = run._trained.kinds or kinds_of(run._trained, data)
+        found = kept.assign(torch.from_numpy(run.encode(data, split=split)))
         columns |= zip(("kind" if "kind" not in columns else "kind_number", "kind_confidence"), found)
     if arguments.log_likelihood:
         columns["log_likelihood"] = run.log_likelihood(data, split=split)
@@ -207,7 +209,7 @@ def report(arguments: Namespace) -> None:
             print(f"ivae-da: the report goes without a new check: {error}", file=sys.stderr)
         else:
             _check(run, data, arguments)
-    print(run.report(arguments.out))
+    print(run.report(arguments.out, show=arguments.show or ()))
 
 
 def compare(arguments: Namespace) -> None:
@@ -218,10 +220,8 @@ def compare(arguments: Namespace) -> None:
     data, scored = api.load_data(arguments.data or DEFAULT_DATA, **options), None
     if arguments.scored_on:
         fitted = data.preprocessing()
-        scored = conform(
-            load_data(arguments.scored_on, replace(data.options, groups=None, metadata=None, exclude=None), fitted),
-            fitted,
-        )
+        alike = replace(data.options, **only_for_own_data(data.options))
+        scored = conform(load_data(arguments.scored_on, replace(alike, groups=None), fitted), fitted)
     comparison = Comparison(data, arguments.out, settings.pop("minutes"), settings, scored)
     entrants = {name: comparison.entrant(name) for name in map(str.strip, arguments.models.split(","))}
     table = comparison.run(entrants, arguments.seeds)

@@ -96,8 +96,8 @@ def read_latents(path: Path, names: list[str]) -> np.ndarray:
 
 
 def read_data(run: Run, arguments: Namespace, **unless_given: Any) -> Dataset:
-    """Of a table that is new to the run, say which columns were taken."""
+    """Of a table that is new to the run, say which columns were taken, or how it was joined."""
     data = run.read(arguments.data, **(unless_given | given(arguments, data_fields())))
-    if arguments.data and data.columns:
+    if arguments.metadata or (arguments.data and (data.columns or data.file_names)):
         print(data.describe(), file=sys.stderr)
     return data

@@ -150,6 +150,7 @@ def build_parser() -> Parser:
     check = command("check", "test whether the latents can be trusted", run=True, data="the run's own")
     report = command("report", "write an HTML page to explore the run", run=True, data="the run's own")
     report.add_argument("--out", type=Path, help="default: RUN/report.html")
+    report.add_argument("--show", metavar="COLUMNS", help="to colour the map by; the page holds no others unasked")
     for sub in (check, report):
         sub.add_argument(
             "--against", nargs="+", action="extend", default=[], metavar="RUN", help="runs to compare with"
@@ -213,12 +214,19 @@ def _add_studies(command: Callable[..., Parser]) -> None:
     kinds = command("kinds", "find the kinds of item, without labels", True, f"{own}; other data is only assigned")
     kinds.add_argument("--count", type=positive, help="how many (default: those stored, or as many as the data shows)")
     kinds.add_argument("--name", nargs="+", action="extend", type=kind_name, metavar="K=NAME", help="as in 0=round")
-    kinds.add_argument("--out", type=Path, help="a folder (default: RUN/kinds)")
+    kinds.add_argument(
+        "--restore", nargs="?", const=1, type=positive, metavar="N", help="go back to the kinds before the last N (1)"
+    )
+    kinds.add_argument("--out", type=Path, help="a folder (default: RUN/kinds; for other data, one beside that)")
 
     contrast = command("contrast", "test what differs between groups, or along a dose", True, own)
     contrast.add_argument("--by", required=True, metavar="COLUMN", help="of the metadata, or label")
-    contrast.add_argument("--unit", metavar="COLUMN", help="what was treated independently, such as a well")
-    contrast.add_argument("--batch", metavar="COLUMN", help="such as a plate; groups are compared only within one")
+    contrast.add_argument(
+        "--unit",
+        metavar="COLUMNS",
+        help="what was treated independently, as in well or plate,well; or none (default: --groups)",
+    )
+    contrast.add_argument("--batch", metavar="COLUMNS", help="such as a plate; groups are compared only within one")
     contrast.add_argument("--reference", metavar="GROUP", help="default: one called control, or else the first")
     contrast.add_argument("--dose", action=argparse.BooleanOptionalAction, help="default: for 3 or more numbers")
     contrast.add_argument("--out", type=Path, required=True, help="a folder")

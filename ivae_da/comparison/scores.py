@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ivae_da.comparison.coders import Coder
-from ivae_da.data import Dataset, as_float
+from ivae_da.data import Dataset
 from ivae_da.data.limits import row_budget
 from ivae_da.identify import disentanglement
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
@@ -58,7 +58,7 @@ class Scorer:
         ):
             scores |= self._of_strokes(coder, z, self.labels)
         if self.data.z is not None and len(self.rows) >= MIN_ITEMS:
-            seen = z if self.data.a is None else coder.latents(as_float(self.data.a[self.rows, 0]))
+            seen = coder.latents(self.data.seen_in_truth(self.rows))
             scores |= self._against_truth(seen[:, : coder.count], self.data.z[self.rows, 0])
         return scores
 

@@ -28,21 +28,32 @@ def conform(data: Dataset, fitted: Preprocessing) -> Dataset:
         if unused := [name for name in data.columns if name not in fitted.columns]:
             data = replace(data, notes=[*data.notes, f"ignored the columns {unused}, which the run does not have"])
         data = replace(_mapped(data, lambda vectors: vectors[:, order]), columns=fitted.columns)
+    ours, theirs = fitted.reading.channels, data.reading.channels
+    if ours and theirs and ours != theirs and sorted(ours) == sorted(theirs):
+        data = _mapped(data, lambda images: images[:, [theirs.index(name) for name in ours]])
+        data.reading = replace(data.reading, channels=ours)
     if data.shape != fitted.shape:
         raise UserError(f"{data.origin}: items have shape {data.shape}, but the run was trained on {fitted.shape}")
     return data
 
 
 def in_fitted_range(data: Dataset, fitted: Preprocessing) -> Dataset:
-    """Data that was read on its own inferred its own range. Where the run's is wider, that one was meant."""
+    """Data that was read on its own inferred its own range. The run's was meant, unless these floats exceed it."""
     if data.options.pixel_range is not None or len(data.pixel_ranges) != 1:
         return data
     ((kind, (low, high)),) = data.pixel_ranges.items()
     black, white = fitted.pixel_ranges.get(kind, (low, high))
-    if (black, white) == (low, high) or low < black or high > white:
+    own, meant = data.reading.channel_ranges or [(low, high)], [(black, white)]
+    if kind == "integer" and len(fitted.reading.channel_ranges) == data.shape[0]:
+        meant = fitted.reading.channel_ranges
+    if own == meant or (kind != "integer" and (low < black or high > white)):
         return data
-    rescaled = _mapped(data, lambda images: (as_float(images) * (high - low) + low - black) / (white - black))
-    return replace(rescaled, pixel_ranges={kind: (black, white)})
+    (lows, highs), (blacks, whites) = (torch.tensor(each).T[:, :, None, None] for each in (own, meant))
+    rescaled = _mapped(
+        data, lambda images: ((as_float(images) * (highs - lows) + lows - blacks) / (whites - blacks)).clamp(0, 1)
+    )
+    reading = replace(data.reading, channel_ranges=meant if len(meant) > 1 else [])
+    return replace(rescaled, pixel_ranges={kind: (black, white)}, reading=reading)
 
 
 def _mapped(data: Dataset, change: Callable[[Tensor], Tensor]) -> Dataset:

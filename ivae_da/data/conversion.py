@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ivae_da.data import limits, pixels
+from ivae_da.data import limits, pixels, ranges
 from ivae_da.data.pixels import Range
 from ivae_da.data.preprocessing import Preprocessing
-from ivae_da.data.records import Records
+from ivae_da.data.records import Records, reading_of
 from ivae_da.data.stored import Items, OnDisk, StoredItems
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
@@ -30,25 +30,25 @@ def convert(
     arrays = [(stored.sample() if isinstance(stored, OnDisk) else stored).reshape(-1, *shape)]
     if records.a is not None:
         arrays.append(_flat_views(records.a, stored.shape).reshape(-1, *shape))
-    ranges: dict[str, Range] = {}
+    found: dict[str, Range] = {}
     converters: list[Convert] = [pixels.to_vectors] * len(arrays)
     if len(shape) > 1:
-        ranges = _ranges(arrays, options, fitted, origin)
-        if records.white and not options.pixel_range and not (fitted and "integer" in fitted.pixel_ranges):
-            ranges["integer"] = (0.0, float(records.white))
-        used = [ranges[pixels.number_type(array)] for array in arrays]
-        notes = [
-            f"{a.dtype} pixels, with {black:g} as black and {white:g} as white"
-            for a, (black, white) in zip(arrays, used)
-        ]
-        records.notes[:0] = dict.fromkeys(notes)
-        layout = _layout(records, arrays[0], used[0], options, fitted)
+        found = _ranges(arrays, records.white, options, fitted, origin)
+        used = [[found[ranges.number_type(array)]] for array in arrays]
+        layout = _layout(records, arrays[0], used[0][0], options, fitted)
+        records.reading.channel_ranges = own = _channel_ranges(arrays[0], layout, used[0][0], options, fitted)
+        used = [own if own and array.dtype == arrays[0].dtype else each for array, each in zip(arrays, used)]
+        records.notes[:0] = dict.fromkeys(
+            f"{array.dtype} pixels, with {', '.join(f'{black:g}' for black, _ in each)} as black and "
+            f"{', '.join(f'{white:g}' for _, white in each)} as white"
+            for array, each in zip(arrays, used)
+        )
         converters = [_image_converter(shape, layout, each, options, records) for each in used]
     for array, converter in zip(arrays, converters):
         first = converter(array[:1])
         limits.check_bytes((len(array), *first.shape[1:]), first.element_size())
     x = _from_disk(stored, converters[0], records.notes) if isinstance(stored, OnDisk) else converters[0](arrays[0])
-    return x, converters[1](arrays[1]).unflatten(0, (len(x), -1)) if records.a is not None else None, ranges
+    return x, converters[1](arrays[1]).unflatten(0, (len(x), -1)) if records.a is not None else None, found
 
 
 def _item_shape(records: Records, options: DataOptions, fitted: Preprocessing | None) -> tuple[int, ...]:
@@ -86,7 +86,22 @@ def _layout(
     elif channels > 4 and not records.channels_first:
         records.notes.append(f"the {channels} channels are read from axis {1 if is_first else 3}")
     transposed = records.transposed if options.transpose is None else options.transpose
-    return pixels.Layout(channels_first=is_first, has_alpha=has_alpha, transposed=transposed)
+    sides, stored = images.shape[-2:] if is_first else images.shape[1:3], reading_of(options)
+    sides, scale = sides[::-1] if transposed else sides, stored.scale if stored.mixed_sizes else None
+    if options.size and options.size != sides and not options.stretch:
+        records.reading.scale = scale or pixels.common_scale(np.array([sides]), options.size)
+    return pixels.Layout(channels_first=is_first, has_alpha=has_alpha, transposed=transposed, scale=scale)
+
+
+def _channel_ranges(
+    images: np.ndarray, layout: pixels.Layout, common: Range, options: DataOptions, fitted: Preprocessing | None
+) -> list[Range]:
+    if ranges.number_type(images) != "integer" or images.ndim < 4 or layout.has_alpha or options.pixel_range:
+        return []
+    channels = list(np.moveaxis(images, 1 if layout.channels_first else 3, 0))
+    if fitted:
+        return fitted.reading.channel_ranges if len(fitted.reading.channel_ranges) == len(channels) else []
+    return ranges.channel_ranges(channels, common) if len(channels) > 1 and common[1] > 255 else []
 
 
 def _looks_transparent(images: np.ndarray, pixel_range: Range) -> bool:
@@ -96,16 +111,16 @@ def _looks_transparent(images: np.ndarray, pixel_range: Range) -> bool:
 
 
 def _image_converter(
-    shape: tuple[int, ...], layout: pixels.Layout, pixel_range: Range, options: DataOptions, records: Records
+    shape: tuple[int, ...], layout: pixels.Layout, pixel_range: list[Range], options: DataOptions, records: Records
 ) -> Convert:
     backgrounds = records.backgrounds
     # Masks of 0 and 1 become floats, unless there are too many for that.
-    compact = pixel_range == (0, 1) and 4 * math.prod(records.x.shape) > limits.MAX_BYTES
+    compact = pixel_range == [(0, 1)] and 4 * math.prod(records.x.shape) > limits.MAX_BYTES
 
     def to_images(array: np.ndarray) -> Tensor:
         if compact and array.dtype.kind in "bui":
             return pixels.to_images(
-                (array > 0).view(np.uint8).reshape(-1, *shape) * 255, layout, (0, 255), options, backgrounds
+                (array > 0).view(np.uint8).reshape(-1, *shape) * 255, layout, [(0, 255)], options, backgrounds
             )
         return pixels.to_images(array.reshape(-1, *shape), layout, pixel_range, options, backgrounds)
 
@@ -126,19 +141,21 @@ def _from_disk(source: OnDisk, convert: Convert, notes: list[str]) -> Items:
 
 
 def _ranges(
-    arrays: list[np.ndarray], options: DataOptions, fitted: Preprocessing | None, origin: str
+    arrays: list[np.ndarray], white: int | None, options: DataOptions, fitted: Preprocessing | None, origin: str
 ) -> dict[str, Range]:
-    """Arrays of one number type share a range."""
-    ranges = {}
-    for kind in dict.fromkeys(map(pixels.number_type, arrays)):
-        alike = [array for array in arrays if pixels.number_type(array) == kind]
-        unit_floats = pixels.holds((0.0, 1.0), alike) and kind == "float"
+    """Arrays of one number type share a range. `white` is what the files state."""
+    found = {}
+    for kind in dict.fromkeys(map(ranges.number_type, arrays)):
+        alike = [array for array in arrays if ranges.number_type(array) == kind]
+        unit_floats = kind == "float" and ranges.holds((0.0, 1.0), alike)
         # The user's range speaks of x; views that were saved as floats in [0, 1] beside it keep their own.
         if options.black_and_white and (alike[0] is arrays[0] or not unit_floats):
-            ranges[kind] = options.black_and_white
+            found[kind] = options.black_and_white
+        elif fitted is None:
+            found[kind] = ranges.infer_range(alike, white)
         else:
-            ranges[kind] = fitted.range_for(alike, origin) if fitted else pixels.infer_range(alike)
-    return ranges
+            found[kind] = (0.0, white) if white and kind not in fitted.pixel_ranges else fitted.range_for(alike, origin)
+    return found
 
 
 def _flat_views(a: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -14,7 +14,7 @@ from torch import Tensor
 from ivae_da.data.labels import UNLABELLED
 from ivae_da.data.limits import chunk_rows, row_budget
 from ivae_da.data.pixels import Range
-from ivae_da.data.preprocessing import APPEARANCE_ITEMS, Preprocessing, measure_appearance, padding_for
+from ivae_da.data.preprocessing import APPEARANCE_ITEMS, Preprocessing, Reading, measure_appearance, padding_for
 from ivae_da.data.splits import held_out_mask, part_of
 from ivae_da.data.stored import Items, StoredItems
 from ivae_da.errors import UserError, require_choice
@@ -31,10 +31,10 @@ def as_float(items: Tensor) -> Tensor:
 class Dataset:
     """Images (N, C, H, W), as uint8 or as floats in [0, 1], or float vectors (N, D).
 
-    `a` holds the user's own views (N, K, ...), and `z` the true latents (N, K, n), named by `z_names`.
+    `a` holds the user's own views (N, K, ...), and `z` the true latents (N, 1, n), or (N, K, n) if `z_of_views`.
     `y` is -1 for an item without a label, and `x` stays on the disk if it is very large.
     `train` and `test` are row numbers. `location` is the name or absolute path under which it can be read
-    again, and `options`, `pixel_ranges` and `background` say how it was read.
+    again, and `options`, `pixel_ranges`, `background` and `reading` say how it was read.
     """
 
     x: Items
@@ -45,8 +45,11 @@ class Dataset:
     a: Tensor | None = None
     z: Tensor | None = None
     z_names: list[str] | None = None
+    z_of_views: bool = False
     groups: Tensor | None = None
+    group_names: list[str] = field(default_factory=list)
     file_names: list[str] | None = None
+    other_names: dict[str, str] = field(default_factory=dict)  # the files of further channels, and their items' names
     columns: list[str] | None = None
     metadata: dict[str, np.ndarray] = field(default_factory=dict)
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # studies take these as columns, but no CSV has them
@@ -56,6 +59,8 @@ class Dataset:
     options: DataOptions = field(default_factory=DataOptions)
     pixel_ranges: dict[str, Range] = field(default_factory=dict)
     background: str | None = None
+    reading: Reading = field(default_factory=Reading)
+    keeps_copies_together: bool = False  # on one side of the split
     kept: Tensor | None = None  # all the rows that are not excluded, if any are
     left_out: int = 0  # of the held-out rows, because a run was trained on them
 
@@ -82,6 +87,14 @@ class Dataset:
     def is_on_disk(self) -> bool:
         return isinstance(self.x, StoredItems)
 
+    @property
+    def has_lost_sizes(self) -> bool:
+        return self.options.stretch and self.reading.mixed_sizes
+
+    def seen_in_truth(self, rows: Tensor) -> Tensor:
+        """What `z[rows, 0]` describes: the items, or their first views."""
+        return as_float(self.a[rows, 0]) if self.z_of_views and self.a is not None else self.items(rows)
+
     def take(self, rows: Tensor) -> Tensor:
         """The rows as they are stored, which for most images is bytes."""
         return self.x[rows] if isinstance(self.x, StoredItems) else self.x.index_select(0, rows)
@@ -95,6 +108,9 @@ class Dataset:
 
     def item_name(self, row: int) -> str:
         return self.file_names[row] if self.file_names else f"row {row}"
+
+    def excluded_names(self) -> list[str]:
+        return [self.item_name(row) for row in np.setdiff1d(np.arange(len(self)), self.rows().numpy()).tolist()]
 
     def table(self, rows: Tensor, values: Mapping[str, Any], metadata: bool = True) -> dict[str, Any]:
         """The columns of a CSV file: the items' names and labels, these values, and then the metadata."""
@@ -202,6 +218,7 @@ class Dataset:
             columns=self.columns,
             pixel_ranges=self.pixel_ranges,
             background=self.background,
+            reading=self.reading,
             minus_one_is_class="-1" in self.classes,
             appearance={name: (float(values.min()), float(values.max())) for name, values in joined.items()},
         )

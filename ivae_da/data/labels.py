@@ -1,7 +1,10 @@
-"""Labels of any kind become class numbers from 0, and `UNLABELLED` where one is missing."""
+"""Cells of any kind become text, names of groups, or class numbers from 0 with `UNLABELLED` for a missing one."""
 
 import re
 import unicodedata
+from collections import Counter
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,18 +19,44 @@ def nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def as_cells(values: np.ndarray) -> np.ndarray:
+    """Text, with "" for None and NaN only. The array holds objects, so one long cell makes no other as wide."""
+    return np.array(list(map(_cell, values.flat)), object).reshape(values.shape)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(int(value) if float(value).is_integer() else value)
+    return "" if value is None else nfc(value.decode() if isinstance(value, bytes) else str(value))
+
+
 def as_text(values: np.ndarray) -> np.ndarray:
     """With "" for every way of writing that a value is missing."""
-    if values.dtype.kind == "O":
-        cells = [
-            "" if cell is None else cell.decode() if isinstance(cell, bytes) else str(cell) for cell in values.flat
-        ]
-        values = np.array(cells, str).reshape(values.shape)
-    distinct, places = np.unique(
-        np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values, return_inverse=True
-    )
-    names = ["" if str(name).strip().lower() in NO_LABEL else nfc(str(name)) for name in distinct]
-    return np.array(names, str)[places].reshape(values.shape)
+    cells = as_cells(values)
+    cells.ravel()[[cell.strip().lower() in NO_LABEL for cell in cells.flat]] = ""
+    return cells
+
+
+def one_spelling(values: np.ndarray, fractions: bool = True) -> np.ndarray:
+    """Names that differ only in case, in spaces or as 1 and 1.0 do, in their commonest spelling.
+
+    Arguments:
+        fractions: Whether 1.1 and 1.10 are the same, as doses are and identifiers are not.
+    """
+    cells = [" ".join(cell.split()) for cell in as_cells(values)]
+    counts, usual = Counter(cells), dict[object, str]()
+    number = r"[-+]?(\d+\.?\d*|\.\d+)" if fractions else r"\d+(\.0+)?"
+
+    def key(name: str) -> object:
+        if re.fullmatch(number, name):
+            return Decimal(name)
+        # In a symbol of two letters the case has a meaning: NA and Na, or the genotypes Aa and aa.
+        is_symbol = len(name) == 2 and name.isalpha() and name.lower() not in ("wt", "ko")
+        is_cased = is_symbol and (len(set(name.lower())) == 1 or {name.upper(), name.capitalize()} <= counts.keys())
+        return name if is_cased else name.casefold()
+
+    spellings = {name: usual.setdefault(key(name), name) for name in sorted(counts, key=lambda n: (-counts[n], len(n)))}
+    return np.array([spellings[cell] for cell in cells], object)
 
 
 def numbered(y: np.ndarray, names: dict[int, str], literal: bool = False) -> tuple[Tensor | None, list[str]]:
@@ -35,10 +64,10 @@ def numbered(y: np.ndarray, names: dict[int, str], literal: bool = False) -> tup
     if y.dtype.kind == "O" and all(cell is None or isinstance(cell, int | float) for cell in y):
         y = y.astype(float)
     if y.dtype.kind in "SUO":
-        y = np.array(list(map(nfc, y.tolist()))) if literal else as_text(y)
+        y = as_cells(y) if literal else as_text(y)
         present = y != ""
         known = y[present]
-        if known.size and np.char.isdecimal(known[known != "-1"]).all() and np.char.str_len(known).max() < 16:
+        if known.size and all(re.fullmatch(r"-1|\d{1,15}", name) for name in set(known)):
             known = known.astype(np.int64)  # so that 10 sorts after 9
     else:
         present = np.isfinite(y)

@@ -1,7 +1,6 @@
 """Choose the reader for a source, and turn its records into a `Dataset`."""
 
 import os
-import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,29 +15,31 @@ from torch import Tensor
 from ivae_da.data import labels, pixels, readers, splits
 from ivae_da.data.conversion import convert
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.excluding import without_listed
 from ivae_da.data.groups import find_groups
-from ivae_da.data.metadata import column_named, matched_names, read_metadata
+from ivae_da.data.masks import with_masks
+from ivae_da.data.metadata import column_named, read_metadata, read_tables
+from ivae_da.data.names import is_image_name, matched_names
 from ivae_da.data.preprocessing import Preprocessing
-from ivae_da.data.readers import arrays, named
+from ivae_da.data.readers import arrays, channels, named
 from ivae_da.data.readers.columns import listed
-from ivae_da.data.records import Records, RunOptions
-from ivae_da.data.restricting import masked, without_listed
+from ivae_da.data.records import Records, RunOptions, reading_of
 from ivae_da.errors import UserError, reading
-from ivae_da.settings.data import DataOptions
+from ivae_da.settings.data import NONE, DataOptions
 from ivae_da.system.files import readable
 
 Pictures = Image.Image | Sequence[Any] | torch.utils.data.Dataset
 Source = str | os.PathLike[str] | np.ndarray | Tensor | Mapping[str, Any] | Pictures | Dataset  # or a DataFrame
 
-PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
-MASK_SUFFIX = re.compile(r"(?i)[_-](cp_)?(masks?|seg)$")
-FOR_IMAGES = ("image_size", "pixel_range", "background", "transpose")
+FOR_IMAGES = ("image_size", "pixel_range", "background", "transpose", "stretch")
 NEEDS = {
     **dict.fromkeys(FOR_IMAGES, "images, or rows of as many values as an image has"),
     "vectors": "flat rows",
     "data_dir": "the name of a set that is downloaded",
     "keys": "a file of named arrays, or a table",
     "columns": "a table with a header",
+    "header": "a table of numbers",
+    "channels": "image files",
     "label_column": "a table, or --metadata (for an array's key, use --keys y=)",
 }
 
@@ -48,11 +49,13 @@ def load_data(
     options: DataOptions | None = None,
     fitted: Preprocessing | None = None,
     given: Container[str] | None = None,
+    seeks_copies: bool = True,
 ) -> Dataset:
     """Read a named set, a path, or data in memory.
 
     With `fitted`, nothing that a run's training data settled is inferred again, and the options are the run's:
-    only those that were `given` for this data have to apply to it.
+    only those that were `given` for this data have to apply to it. Without `seeks_copies`, the split is by rows,
+    which saves time where it is not used.
     """
     if isinstance(source, Dataset):
         return source
@@ -60,26 +63,41 @@ def load_data(
     origin = readable(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the array"
     if fitted:
         background = options.background or (None if fitted.shape[0] in (2, 4) else fitted.background)
+        if "image_size" in (given or ()) and not fitted.reading.mixed_sizes:  # it asks for this data to fit the frame
+            fitted = replace(fitted, reading=replace(fitted.reading, scale=None))
         changes: dict[str, Any] = {"background": background, "vectors": options.vectors or not fitted.is_images}
         settled = RunOptions(**(vars(options) | changes), fitted=fitted)
     with reading(origin):
-        records = _read(source, settled)
-        _add_metadata(records, settled)
-        data = _assemble(records, settled, fitted, origin)
-        _require_heeded(
-            [
-                name
-                for name, value in vars(options).items()
-                if value and (not fitted if given is None else name in given)
-            ],
-            records,
-            data,
+        records = _with_channels(_read(source, settled), settled)
+        records.reading.legacy = reading_of(settled).legacy
+        _add_metadata(records, settled, or_order=records.reading.legacy and "metadata" not in (given or ()))
+        data = replace(
+            _assemble(records, settled, fitted, origin, seeks_copies), location=locate(source), options=options
         )
-        if options.masks:
-            data = masked(data, _masks(records, data, options.masks, options))
-    if options.exclude:
-        data = without_listed(data, Path(options.exclude).expanduser())
-    return replace(data, location=locate(source), options=options)
+        asked = [name for name, value in vars(options).items() if value and (name, value) != ("channels", NONE)]
+        _require_heeded([name for name in asked if (not fitted if given is None else name in given)], records, data)
+        data = with_masks(data, records, settled)
+    return without_listed(data, options.exclude) if options.exclude else data
+
+
+def _with_channels(records: Records, options: DataOptions) -> Records:
+    """Files are the channels of one item by the columns of the table, or else by their names."""
+    names = records.file_names
+    if records.sources is None or not names or records.reading.channels:
+        return records
+    with reading(options.metadata):
+        tables = read_tables(Path(options.metadata).expanduser()) if options.metadata else {}
+    for table in tables.values():
+        files = {name: cells for name, cells in table.items() if is_image_name(cells[0])}
+        found = {name: matched_names(names, list(cells)) for name, cells in files.items()} if len(files) > 1 else {}
+        if chosen := channels.channel_columns({name: files[name] for name in found if found[name]}, options):
+            rows, places = np.full((len(files[chosen[0]]), len(chosen)), channels.MISSING), np.argsort(names)
+            for channel, name in enumerate(chosen):
+                rows[list(found[name].values()), channel] = places[
+                    np.searchsorted(names, list(found[name]), sorter=places)
+                ]
+            return channels.merged(records, rows, chosen)
+    return channels.by_markers(records, options)
 
 
 def _require_heeded(given: list[str], records: Records, data: Dataset) -> None:
@@ -91,54 +109,29 @@ def _require_heeded(given: list[str], records: Records, data: Dataset) -> None:
             raise UserError(f"--{name.replace('_', '-')} does not apply: it needs {NEEDS[name]}; drop it")
 
 
-def _masks(records: Records, data: Dataset, where: str, options: DataOptions) -> Tensor:
-    """True inside, shaped (N, H, W). Whatever is not black is inside."""
-    if not data.is_images:
-        raise UserError("--masks does not apply: it needs images; drop it")
-    if records.masks is None and not Path(where).expanduser().exists():
-        raise UserError(f"--masks {where!r} is no key of this data, nor a folder; give this data's own masks")
-    alike = DataOptions(image_size=f"{data.shape[1]}x{data.shape[2]}", transpose=options.transpose, background="black")
-    masks = load_data(where if records.masks is None else records.masks > 0, alike)
-    rows: Sequence[int] = range(len(masks))
-    if masks.file_names and data.file_names:
-        found = matched_names(
-            data.file_names, [MASK_SUFFIX.sub("", name.rpartition(".")[0]) for name in masks.file_names]
-        )
-        if lost := [name for name in data.file_names if name not in found]:
-            raise UserError(f"{len(lost):,} items have no mask of their name in {where}: {listed(lost)}")
-        rows = [found[name] for name in data.file_names]
-    if len(rows) != len(data):
-        raise UserError(f"--masks {where!r} has {len(rows):,} masks for {len(data):,} items")
-    levels = masks.take(torch.tensor(rows)).amax(1)
-    return levels > levels.amax((1, 2), keepdim=True) / 2
-
-
-def with_tables(data: Dataset, metadata: str | None = None, exclude: str | None = None) -> Dataset:
-    """These two options can be applied to data that has been read already."""
+def with_tables(
+    data: Dataset, metadata: str | None = None, join: str | None = None, exclude: str | None = None
+) -> Dataset:
+    """These options can be applied to data that has been read already."""
     if metadata:
-        data = replace(
-            data,
-            metadata=data.metadata | read_metadata(metadata, data.file_names, len(data)),
-            options=replace(data.options, metadata=metadata),
-        )
-    return (
-        replace(without_listed(data, Path(exclude)), options=replace(data.options, exclude=exclude))
-        if exclude
-        else data
-    )
+        columns, note = read_metadata(metadata, replace(data, metadata={}) if data.options.metadata else data, join)
+        options = replace(data.options, metadata=metadata, join=join)
+        data = replace(data, metadata=data.metadata | columns, notes=[*data.notes, note], options=options)
+    return without_listed(data, exclude) if exclude else data
 
 
-def _add_metadata(records: Records, options: DataOptions) -> None:
+def _add_metadata(records: Records, options: DataOptions, or_order: bool) -> None:
     if options.metadata:
-        columns = read_metadata(options.metadata, records.file_names, len(records.x))
+        columns, note = read_metadata(options.metadata, records, options.join, or_order)
         records.metadata |= columns
-        records.notes.append(f"metadata: {listed(list(columns))}")
+        records.notes.append(note)
     if options.label_column and (cells := column_named(records.metadata, options.label_column)) is not None:
-        records.y, records.labels_are_names, records.label_names = (
-            cells,
-            False,
-            records.label_names if not options.metadata else None,
-        )
+        records.y, records.labels_are_names = cells, False
+        if options.metadata:
+            records.label_names = None
+        if options.metadata and not records.reading.legacy:  # groups as people type them, of which -1 is still none
+            records.y = labels.one_spelling(cells)
+            records.labels_are_names = "-1" not in records.y
         records.heeded.add("label_column")
     elif options.label_column and options.metadata:
         raise UserError(
@@ -159,17 +152,9 @@ def _read(source: Any, options: DataOptions) -> Records:
     if source in named.NAMES:
         return replace(named.read_named(str(source), options), heeded=set() if source == "sample" else {"data_dir"})
     path = Path(source).expanduser()
-    if path.is_dir() and source != "":
-        return readers.read_folder(path, options)
     if not path.exists() or source == "":
         raise UserError(f"no such file, folder or name; the names are {', '.join(named.NAMES)}")
-    if path.suffix.lower() in PICKLES:
-        raise UserError("it is a pickle, which can run code and is never loaded; save its arrays as an .npz")
-    if path.suffix.lower() not in readers.FILE_READERS:
-        raise UserError(
-            f"unknown kind of file; give {', '.join(sorted(readers.FILE_READERS))}, or a folder of images or IDX files"
-        )
-    return readers.FILE_READERS[path.suffix.lower()](path, options)
+    return readers.read_path(path, options)
 
 
 def with_labels(data: Dataset, y: ArrayLike) -> Dataset:
@@ -177,31 +162,42 @@ def with_labels(data: Dataset, y: ArrayLike) -> Dataset:
     return replace(data, y=numbers, classes=classes)
 
 
-def _assemble(records: Records, options: DataOptions, fitted: Preprocessing | None, origin: str) -> Dataset:
+def _assemble(
+    records: Records, options: DataOptions, fitted: Preprocessing | None, origin: str, seeks_copies: bool
+) -> Dataset:
     x, a, pixel_ranges = convert(records, options, fitted, origin)
     count = len(x)
-    groups = None
+    groups, names, held_out = None, np.empty(0), None
     if options.groups:
-        names, groups = np.unique(_column("groups", find_groups(records, options.groups), count), return_inverse=True)
+        names, groups = np.unique(find_groups(records, options), return_inverse=True)
         if len(names) < 2:
             raise UserError(f"--groups {options.groups!r} gives one group; holding some out takes two or more")
         records.notes.append(f"{len(names)} groups, each wholly trained on or wholly held out")
-    held_out = torch.from_numpy(splits.held_out_mask(count, records.test_rows, groups, options))
+    elif seeks_copies and not records.test_rows and not records.reading.legacy and isinstance(x, Tensor):
+        held_out = splits.held_out_with_copies(x, options)
+    is_held_out = torch.from_numpy(
+        splits.held_out_mask(count, records.test_rows, groups, options) if held_out is None else held_out
+    )
     y, classes = (None, []) if records.y is None else _labels(records, records.y, count, fitted)
     z = None if records.z is None else _true_latents(records.z, count, 1 if a is None else a.shape[1])
     if z is not None and records.z_names and not len(records.z_names) == len(set(records.z_names)) == z.shape[2]:
         raise UserError(f"z_names must give each of z's {z.shape[2]} columns a name of its own")
     return Dataset(
         x,
-        train=(~held_out).nonzero()[:, 0],
-        test=held_out.nonzero()[:, 0],
+        train=(~is_held_out).nonzero()[:, 0],
+        test=is_held_out.nonzero()[:, 0],
         y=y,
         classes=classes,
         a=a,
         z=z,
         z_names=None if z is None else records.z_names,
         groups=None if groups is None else torch.from_numpy(groups),
+        group_names=labels.as_cells(names).tolist(),
+        z_of_views=records.z is not None and records.z.ndim == 3,
+        keeps_copies_together=held_out is not None,
+        reading=records.reading,
         file_names=records.file_names,
+        other_names=records.other_names,
         columns=records.columns if x.ndim == 2 else None,
         origin=origin,
         notes=records.notes,

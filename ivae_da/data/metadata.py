@@ -1,124 +1,122 @@
-"""Tables about the items, joined to them by file name or else by row."""
+"""Tables about the items: reading them in any format, and giving each item its row."""
 
+import re
 import warnings
 from collections import Counter
-from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ivae_da.data.labels import as_text, nfc
+from ivae_da.data.joining import ORDER, UNMATCHED, Columns, Described, Join, NothingMatches, join
+from ivae_da.data.labels import as_text
+from ivae_da.data.names import is_image_name
+from ivae_da.data.readers import workbooks
 from ivae_da.data.readers.arrays import library, with_gaps
 from ivae_da.data.readers.columns import NAME_COLUMNS, listed
-from ivae_da.data.readers.frames import as_words
-from ivae_da.data.readers.pictures import SUFFIXES
+from ivae_da.data.readers.frames import PARQUET, as_words
 from ivae_da.data.readers.table import holds_numbers, read_words, to_number
 from ivae_da.errors import UserError, reading
 
-Columns = dict[str, np.ndarray]  # as text, with "" where a value is missing
-ROW_NUMBERS = ("id", "index")  # these may count the rows of the table and nothing else
-UNMATCHED = -1
+BINARY = (*PARQUET, *workbooks.SUFFIXES)
 
 
-@dataclass
-class Mismatches:
-    """Items with no row of their own, names in several rows, and rows that match no item."""
-
-    unmatched: list[str] = field(default_factory=list)
-    doubled: list[str] = field(default_factory=list)
-    spare: list[str] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        words = ("items have no row of their own", "names are in several rows", "rows match no item")
-        return "; ".join(
-            f"{len(names):,} {what} ({listed(names)})" for what, names in zip(words, vars(self).values()) if names
-        )
+def read_tables(path: Path) -> dict[str, Columns]:
+    """The file's table, or one for each sheet of a workbook, by its name."""
+    if path.suffix.lower() in workbooks.SUFFIXES:
+        tables = workbooks.read_sheets(path, read_words)
+    else:
+        tables = {"": _parquet_columns(path) if path.suffix.lower() in PARQUET else read_words(path)}
+    for table in tables.values():
+        if names := list(filter(is_image_name, table)):
+            raise UserError(f"it starts with {names[0]}, and so has no header; add a row that names the columns")
+    return {sheet: _with_wells(table) for sheet, table in tables.items()}
 
 
-def read_columns(path: Path) -> Columns:
-    if path.suffix.lower() not in (".parquet", ".pq"):
-        return read_words(path)
+def _parquet_columns(path: Path) -> Columns:
     frame = library("pyarrow.parquet", "parquet").read_pandas(path).to_pandas()
-    return {str(name): as_words(each) for name, each in frame.reset_index(drop=frame.index.name is None).items()}
+    if not len(frame):
+        raise UserError("the table is empty; give at least one row")
+    only_counts = frame.index.names == [None] and frame.index.tolist() == list(range(len(frame)))
+    levels = {} if only_counts else dict(frame.index.to_frame(index=False).items())
+    index = {name if isinstance(name, str) else f"index{name or ''}": each for name, each in levels.items()}
+    return {str(name): as_words(each) for name, each in (index | dict(frame.items())).items()}
 
 
-def read_metadata(path: str, file_names: list[str] | None, count: int) -> Columns:
+def _with_wells(table: Columns) -> Columns:
+    """A plate that is drawn as a grid, or has its rows and columns apart, gets a column of wells."""
+    (corner, letters), *others = table.items()
+    counts_up = len(others) > 1 and [name for name, _ in others] == [str(i + 1) for i in range(len(others))]
+    if counts_up and all(re.fullmatch("[A-Za-z]", cell) for cell in letters):
+        name = "treatment" if corner.lower() in ("index", "row", "well", "plate") else corner
+        wells = [f"{letter}{int(column):02}" for column, _ in others for letter in letters]
+        return {"well": np.array(wells, object), name: np.concatenate([cells for _, cells in others])}
+    plain = {re.sub("^(metadata_|well[ _]?(?=.))", "", name.lower()): cells for name, cells in table.items()}
+    rows, columns = plain.get("row"), plain.get("column", plain.get("col"))
+    if "well" in plain or rows is None or columns is None or holds_numbers(rows):
+        return table
+    return {"well": rows + columns, **table}
+
+
+def joined_table(path: Path, items: Described, asked: str | None = None) -> tuple[Columns, Join]:
+    """Of a workbook, the one sheet that is about these items."""
+    tables, found = read_tables(path), {}
+    for sheet, table in tables.items():
+        with suppress(*([UserError] if len(tables) > 1 else [])):
+            found[sheet] = table, join(table, items, asked)
+    if len(found) != 1:
+        raise UserError(
+            f"{len(found)} of its sheets ({listed(list(found or tables))}) match the items; save the right one as a "
+            "file of its own, or hide the others"
+        )
+    return next(iter(found.values()))
+
+
+def item_columns(
+    path: Path, items: Described, asked: str | None = None, or_order: bool = False, complete: bool = False
+) -> tuple[Columns, str]:
+    """The table's columns with a cell for each item, and how they were joined, with an example.
+
+    Arguments:
+        or_order: Whether the order of the rows serves where nothing matches, though the items have names.
+        complete: Whether every item must have a row.
+    """
+    try:
+        table, found = joined_table(path, items, asked)
+    except NothingMatches:
+        if not or_order:
+            raise
+        table, found = joined_table(path, items, ORDER)
+    names, lost = items.file_names or [f"item {row}" for row in range(len(items))], found.rows == UNMATCHED
+    if complete and lost.any():
+        raise UserError(f"it has no row for {names[lost.argmax()]}, or more than one; give each item one row")
+    mismatches = _mismatches(table, found, [name for name, is_lost in zip(names, lost) if is_lost])
+    if lost.any():
+        warnings.warn(f"{path}: {mismatches}", stacklevel=4)
+    columns = {name: np.where(lost, "", cells[found.rows]) for name, cells in table.items() if name != found.names}
+    shown = int(np.flatnonzero(~lost)[(~lost).sum() // 2])
+    example = ", ".join(f"{name} {cells[shown][:30]}" for name, cells in list(columns.items())[:4])
+    return columns, f"joined {found.how}: {names[shown]} has {example}" + (f"; {mismatches}" if mismatches else "")
+
+
+def _mismatches(table: Columns, found: Join, lost: list[str]) -> str:
+    keys = ["/".join(key) for key in zip(*(table[name] for name in found.keys))]
+    used = {keys[row] for row in set(found.rows.tolist()) - {UNMATCHED}} if keys else set()
+    left = Counter(key for key in keys if key not in used)
+    lists = {
+        "items have no row of their own": lost,
+        "names are in several rows": [key for key, times in left.items() if times > 1],
+        "rows match no item": [key for key, times in left.items() if times == 1],
+    }
+    return "; ".join(f"{len(names):,} {what} ({listed(names)})" for what, names in lists.items() if names)
+
+
+def read_metadata(path: str, items: Described, asked: str | None, or_order: bool = False) -> tuple[Columns, str]:
+    """With the line for the summary."""
     with reading(path):
-        columns, mismatches = join(read_columns(Path(path).expanduser()), file_names, count)
-    if str(mismatches):
-        warnings.warn(f"{path}: {mismatches}", stacklevel=3)
-    return columns
-
-
-def join(table: Columns, file_names: list[str] | None, count: int) -> tuple[Columns, Mismatches]:
-    """The table's other columns with a value for each item, and what did not match."""
-    keys = [
-        name
-        for name, cells in table.items()
-        if name.lower() in NAME_COLUMNS or Path(cells[0]).suffix.lower() in SUFFIXES
-    ]
-    length = len(next(iter(table.values())))
-    key, rows = _best_match(file_names, table, keys or list(table)) if file_names else ("", np.full(count, UNMATCHED))
-    if (rows == UNMATCHED).all():
-        if file_names and any(name.lower() not in ROW_NUMBERS for name in keys):
-            raise UserError(
-                f"it has no row for {file_names[0]}, or more than one; give each item one row, under its path"
-            )
-        if length != count:
-            raise UserError(
-                f"it has {length:,} rows and no file names that match; give one row for each of the {count:,} items"
-            )
-        return {name: cells for name, cells in table.items() if name.lower() not in ROW_NUMBERS}, Mismatches()
-    left = Counter(np.delete(table[key], rows[rows != UNMATCHED]).tolist())
-    mismatches = Mismatches(
-        [name for name, row in zip(file_names or [], rows) if row == UNMATCHED],
-        [name for name, times in left.items() if times > 1],
-        [name for name, times in left.items() if times == 1],
-    )
-    return {
-        name: np.where(rows == UNMATCHED, "", cells[rows]) for name, cells in table.items() if name != key
-    }, mismatches
-
-
-def _best_match(file_names: list[str], table: Columns, keys: list[str]) -> tuple[str, np.ndarray]:
-    """The column of names, and each item's row. Where files share a name, another column may give the folder."""
-    listings = [
-        (key, table[key].tolist()) for key in keys if not holds_numbers(table[key]) or key.lower() in NAME_COLUMNS
-    ]
-    listings += [
-        (key, [f"{folder}/{name}" for folder, name in zip(other, names)])
-        for key, names in listings[:1]
-        for other in table.values()
-        if len(set(names)) < len(names)
-    ]
-    key, best = "", dict[str, int]()
-    for name, listing in listings:
-        if len(best) < len(file_names) and len(found := matched_names(file_names, listing)) > len(best):
-            key, best = name, found
-    return key, np.array([best.get(name, UNMATCHED) for name in file_names])
-
-
-def matched_names(file_names: list[str], listing: list[str]) -> dict[str, int]:
-    """By the longest ending of the path that just one item and just one row have."""
-    ours, theirs = ([_endings(name) for name in names] for names in (file_names, listing))
-    items, counts = (Counter(ending for endings in side for ending in endings) for side in (ours, theirs))
-    rows = {ending: row for row, endings in enumerate(theirs) for ending in endings if counts[ending] == 1}
-    whole = {endings[0] for endings in theirs}
-    found = {}
-    for name, endings in zip(file_names, ours):
-        # One of the two paths must be given in full, or a/1.png would take the row of b/1.png.
-        usable = [each for each in endings if each in rows and (each == endings[0] or each in whole)]
-        if usable and items[usable[0]] == 1:
-            found[name] = rows[usable[0]]
-    return found
-
-
-def _endings(name: str) -> list[str]:
-    """a/1.png, 1.png, a/1 and 1."""
-    parts = PurePosixPath(nfc(name).replace("\\", "/")).parts or ("",)
-    tails = ["/".join(parts[start:]) for start in range(len(parts))]
-    return list(dict.fromkeys(tails + [tail.rpartition(".")[0] or tail for tail in tails]))
+        columns, how = item_columns(Path(path).expanduser(), items, asked, or_order)
+    return columns, f"metadata ({listed(list(columns))}) is {how}"
 
 
 def column_named(columns: Columns, name: str) -> np.ndarray | None:
@@ -150,14 +148,10 @@ def typed(cells: np.ndarray) -> np.ndarray:
     return np.array(list(map(to_number, distinct.tolist())))[places]
 
 
-def read_factors(path: Path, file_names: list[str] | None, count: int) -> dict[str, np.ndarray]:
+def read_factors(path: Path, items: Described, in_order: bool) -> dict[str, np.ndarray]:
     """The user's own measurements. Every item must have a row."""
-    columns, problems = join(read_columns(path), file_names, count)
+    columns, _ = item_columns(path, items, ORDER if in_order else None, complete=True)
     measured = {name: typed(cells) for name, cells in columns.items() if name.lower() not in NAME_COLUMNS}
     if not measured:
         raise UserError("it has names and no measurement; add a column for each")
-    if problems.unmatched:
-        raise UserError(
-            f"it has no row for {problems.unmatched[0]}, or more than one; give each item one row, under its path"
-        )
     return measured

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,11 +17,8 @@ Range = tuple[float, float]
 
 LUMA = (0.299, 0.587, 0.114)
 FEW_CHANNELS = 4
-FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
-INTEGER_RANGES = ((0.0, 1.0), (0.0, 255.0), (0.0, 4095.0), (0.0, 65535.0))
-USUAL_RANGES = {"8-bit": (0.0, 255.0), "integer": (0.0, 65535.0), "float": (0.0, 1.0)}
 WHITE_INK = 0.95
-OVERSHOOT = 0.01  # resampled floats stray a little outside their range
+OVERSIZED = 2  # times the 99th percentile of the sizes, from where an image does not set the scale
 
 
 @dataclass(kw_only=True)
@@ -30,6 +28,7 @@ class Layout:
     channels_first: bool
     has_alpha: bool
     transposed: bool
+    scale: float | None  # by which they are resized, if not so that they just fit
 
 
 def check_item_shape(shape: Sequence[int], options: DataOptions) -> None:
@@ -75,46 +74,15 @@ def value_range(array: np.ndarray) -> tuple[float, float]:
     return low, high
 
 
-def number_type(array: np.ndarray) -> str:
-    """Arrays of one type are expected to share a range. Other integers than bytes do not show theirs."""
-    return "float" if array.dtype.kind == "f" else "8-bit" if array.dtype == np.uint8 else "integer"
-
-
-def _extremes(arrays: Sequence[np.ndarray]) -> Range:
-    lows, highs = zip(*map(value_range, arrays))
-    return min(lows), max(highs)
-
-
-def _within(extremes: Range, limits: Range, floating: bool) -> bool:
-    slack = OVERSHOOT * (limits[1] - limits[0]) if floating else 0
-    return limits[0] - slack <= extremes[0] and extremes[1] <= limits[1] + slack
-
-
-def holds(limits: Range, arrays: Sequence[np.ndarray]) -> bool:
-    return _within(_extremes(arrays), limits, arrays[0].dtype.kind == "f")
-
-
-def infer_range(arrays: Sequence[np.ndarray]) -> Range:
-    """The values that stand for black and white: the narrowest usual range that holds arrays of one number type."""
-    (low, high), floating = _extremes(arrays), arrays[0].dtype.kind == "f"
-    for black, white in FLOAT_RANGES if floating else INTEGER_RANGES:
-        if _within((low, high), (black, white), floating):
-            if floating and white == 255 and high < 16:
-                break  # more likely standardised, or overshooting 1, than nearly black
-            return black, white
-    raise UserError(
-        f"pixels run from {low:g} to {high:g}, which is no usual range; "
-        f"say which values are black and white, as in --pixel-range={low:g}:{high:g}"
-    )
-
-
 def to_vectors(array: np.ndarray) -> Tensor:
     value_range(array)
     return torch.from_numpy(np.array(array, dtype=np.float32, order="C"))
 
 
-def to_images(array: np.ndarray, layout: Layout, limits: Range, options: DataOptions, backgrounds: set[str]) -> Tensor:
-    """Return uint8 where that loses nothing, and float32 in [0, 1] otherwise."""
+def to_images(
+    array: np.ndarray, layout: Layout, limits: list[Range], options: DataOptions, backgrounds: set[str]
+) -> Tensor:
+    """As uint8 where that loses nothing, and else as float32 in [0, 1]. `limits` has one range, or one a channel."""
     if array.ndim == 3:
         array = array[:, None]
     elif not layout.channels_first:
@@ -123,19 +91,21 @@ def to_images(array: np.ndarray, layout: Layout, limits: Range, options: DataOpt
         array = array.swapaxes(2, 3)
     count, channels, height, width = array.shape
     size = options.size or (height, width)
-    as_bytes = array.dtype.kind in "ui" and limits == (0, 255)
+    as_bytes = array.dtype.kind in "ui" and limits == [(0, 255)]
     if as_bytes and array.dtype == np.uint8 and not layout.has_alpha and size == (height, width):
         return torch.from_numpy(np.require(array, requirements=["C", "W"]))
     shape = (count, channels - 1 if layout.has_alpha else channels, *size)
     images = np.empty(shape, np.uint8 if as_bytes else np.float32)
-    black, white = limits
+    black, white = np.array(limits, np.float32).T[:, :, None, None]
     step = chunk_rows(array.shape[1:])
     for start in range(0, count, step):
         chunk = ((array[start : start + step].astype(np.float32) - black) / (white - black)).clip(0, 1)
         if layout.has_alpha:
             chunk = np.stack([flatten_alpha(image, options.background, backgrounds) for image in chunk])
         if size != (height, width):
-            chunk = np.stack([resize(image, size) for image in chunk])
+            chunk = np.stack(
+                [resize(image, size) if options.stretch else framed(image, size, layout.scale) for image in chunk]
+            )
         images[start : start + step] = np.rint(chunk * 255) if as_bytes else chunk
     return torch.from_numpy(images)
 
@@ -151,10 +121,36 @@ def flatten_alpha(image: np.ndarray, background: str | None, used: set[str]) -> 
     return colour * alpha + (1 - alpha) * (background == "white")
 
 
-def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Resize a float32 (C, H, W) image, with antialiasing."""
-    planes = [Image.fromarray(plane).resize(size[::-1], Image.Resampling.BILINEAR) for plane in image]
+def resize(image: np.ndarray, size: Sequence[int], box: Any = None) -> np.ndarray:
+    """Resize a float32 (C, H, W) image, or its part (left, top, right, bottom), with antialiasing."""
+    planes = [Image.fromarray(plane).resize((size[1], size[0]), Image.Resampling.BILINEAR, box) for plane in image]
     return np.stack([np.asarray(plane) for plane in planes])
+
+
+def common_scale(sizes: np.ndarray, frame: Sequence[int]) -> float:
+    """At which images of these sizes (N, 2) fit the frame. A stray overview must not shrink all the others."""
+    shares = (sizes / frame).max(1)
+    return 1 / float(shares[shares <= OVERSIZED * np.quantile(shares, 0.99, method="lower")].max())
+
+
+def framed(image: np.ndarray, frame: Sequence[int], scale: float | None = None) -> np.ndarray:
+    """The image at this scale, or as large as fits, in the middle of a frame that has the level of its border."""
+    own, sides = np.array(image.shape[1:]), np.array(frame)
+    scale = scale or common_scale(own[None], frame)
+    if np.allclose(own * scale, sides):
+        return resize(image, frame)
+    border = np.concatenate([image[:, 0], image[:, -1], image[:, :, 0], image[:, :, -1]], 1)
+
+    def padded(array: np.ndarray, margins: np.ndarray) -> np.ndarray:
+        widths = [(margin, margin) for margin in margins.astype(int)]
+        return np.stack([np.pad(each, widths, constant_values=np.median(edge)) for each, edge in zip(array, border)])
+
+    # The scale is exact, since whole pixels would round a small cell's size by several per cent.
+    outside = np.floor((sides - own * scale) / 2).clip(0)
+    inner = sides - 2 * outside
+    margins = np.ceil((inner / scale - own) / 2).clip(0) + 1
+    (top, left), (bottom, right) = (own / 2 + margins + sign * inner / scale / 2 for sign in (-1, 1))
+    return padded(resize(padded(image, margins), inner.astype(int).tolist(), (left, top, right, bottom)), outside)
 
 
 def grey(images: Tensor) -> Tensor:

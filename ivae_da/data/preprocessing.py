@@ -12,11 +12,33 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ivae_da.data import pixels
+from ivae_da.data import ranges
 from ivae_da.data.pixels import Range
 
 DARK = 0.05
 APPEARANCE_ITEMS = 4096
+
+
+@dataclass(kw_only=True)
+class Reading:
+    """What the readers decided.
+
+    Attributes:
+        scale: By which the images were resized, unless they were stretched.
+        mixed_sizes: Whether the images differed in size, so that the scale is all that keeps their sizes apart.
+        channels: Their names, if each had a file of its own.
+        channel_ranges: Black and white for each channel, if they differ.
+        guessed_labels: Whether the labels are a column that nobody named as such.
+        legacy: Whether to read as the runs before format 4 were trained: masks beside images and files of channels as
+            items, deep colour PNGs at 8 bits, a table with no key in order, cells as typed, and the split by rows.
+    """
+
+    scale: float | None = None
+    mixed_sizes: bool = False
+    channels: list[str] = field(default_factory=list)
+    channel_ranges: list[Range] = field(default_factory=list)
+    guessed_labels: bool = False
+    legacy: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +62,7 @@ class Preprocessing:
     background: str | None = None
     appearance: dict[str, Range] = field(default_factory=dict)
     minus_one_is_class: bool = False
+    reading: Reading = field(default_factory=Reading)
 
     @property
     def is_images(self) -> bool:
@@ -47,24 +70,27 @@ class Preprocessing:
 
     @staticmethod
     def from_dict(content: dict[str, Any]) -> "Preprocessing":
-        ranges: dict[str, Any] = {
+        typed: dict[str, Any] = {
             key: {name: (float(low), float(high)) for name, (low, high) in content[key].items()}
             for key in ("pixel_ranges", "appearance")
         }
-        return Preprocessing(**{**content, **ranges, "shape": tuple(content["shape"])})
+        typed["reading"] = reading = Reading(**content["reading"])
+        reading.channel_ranges = [(float(low), float(high)) for low, high in reading.channel_ranges]
+        return Preprocessing(**{**content, **typed, "shape": tuple(content["shape"])})
 
     def range_for(self, arrays: list[np.ndarray], origin: str) -> Range:
         """Black and white for new arrays of one number type: as in training, wherever that can be meant."""
-        kind = pixels.number_type(arrays[0])
+        kind = ranges.number_type(arrays[0])
         stored = self.pixel_ranges.get(kind)
-        if stored is not None and not any(_on_another_scale(array, stored) for array in arrays):
-            if not pixels.holds(stored, arrays):
+        is_measured = kind == "integer" and not self.reading.legacy  # so a brighter plate must stay brighter
+        if stored is not None and (is_measured or not any(_on_another_scale(array, stored) for array in arrays)):
+            if not ranges.holds(stored, arrays):
                 _warn(
                     f"{origin} has pixels outside the run's range of {stored[0]:g} to {stored[1]:g}, which are clipped"
                 )
             return stored
-        inferred = pixels.infer_range(arrays)
-        if stored is not None or inferred != pixels.USUAL_RANGES[kind]:
+        inferred = ranges.usual_range(arrays)
+        if stored is not None or inferred != ranges.USUAL_RANGES[kind]:
             _warn(f"{origin} is not stored like the training data, and is read as {inferred[0]:g} to {inferred[1]:g}")
         return inferred
 

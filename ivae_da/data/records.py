@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
-from ivae_da.data.preprocessing import Preprocessing
+from ivae_da.data.preprocessing import Preprocessing, Reading
 from ivae_da.data.stored import OnDisk
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
@@ -15,6 +15,7 @@ class RunOptions(DataOptions):
     """The options of data that a run is to take, which has settled the features."""
 
     fitted: Preprocessing
+    binary: bool = False  # the files are masks
 
     def __post_init__(self) -> None:
         """The options that it is made from have been checked."""
@@ -27,6 +28,11 @@ class RunOptions(DataOptions):
         return self.fitted.columns
 
 
+def reading_of(options: DataOptions) -> Reading:
+    """What the run's own reading has settled, which is nothing if there is no run."""
+    return options.fitted.reading if isinstance(options, RunOptions) else Reading()
+
+
 @dataclass
 class Records:
     x: np.ndarray | OnDisk
@@ -37,7 +43,9 @@ class Records:
     z_names: list[str] | None = None
     groups: np.ndarray | None = None
     masks: np.ndarray | None = None
+    mask_files: list[str] = field(default_factory=list)  # that lie beside the images
     file_names: list[str] | None = None
+    other_names: dict[str, str] = field(default_factory=dict)  # the files of further channels, and their items' names
     columns: list[str] | None = None
     label_names: dict[int, str] | None = None
     test_rows: int = 0  # the last rows are the source's own test split
@@ -51,3 +59,7 @@ class Records:
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # a container's other arrays of a value an item
     heeded: set[str] = field(default_factory=set)  # of the options that only some sources take
     notes: list[str] = field(default_factory=list)
+    reading: Reading = field(default_factory=Reading)
+
+    def __len__(self) -> int:
+        return len(self.x)

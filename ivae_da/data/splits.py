@@ -1,11 +1,14 @@
 """Which rows are held out, and which belong to each part. Groups are never divided."""
 
 import numpy as np
+from torch import Tensor
 
+from ivae_da.data.copies import Copies
 from ivae_da.settings.data import DataOptions
 
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT = 10_000
+MAX_SEARCHED = 200_000  # items, for near copies
 
 
 def held_out_mask(count: int, test_rows: int, groups: np.ndarray | None, options: DataOptions) -> np.ndarray:
@@ -16,6 +19,26 @@ def held_out_mask(count: int, test_rows: int, groups: np.ndarray | None, options
     rows_so_far = np.bincount(places).cumsum()
     held_groups = min(int(np.searchsorted(rows_so_far, wanted)) + 1, len(rows_so_far) - 1)
     return places < held_groups
+
+
+def held_out_with_copies(items: Tensor, options: DataOptions) -> np.ndarray | None:
+    """As `held_out_mask`, but near copies stay together. None if the items are too many, or too alike, for that."""
+    if not 2 < len(items) <= MAX_SEARCHED:
+        return None
+    wanted = int(held_out_mask(len(items), 0, None, options).sum())
+    order, copies = _shuffled_places(np.arange(len(items)), options.split_seed).argsort(), Copies(items)
+    step = max(20, wanted // 8)
+    for end in range(step, 3 * wanted + step, step):
+        copies.follow(order[end - step : end], most=4 * wanted + 1000)
+        family, is_whole = copies.families()
+        sizes, chosen, total = np.bincount(family), [], 0
+        for each in dict.fromkeys(family[order[:end]][is_whole[order[:end]]].tolist()):
+            if total < wanted and total + sizes[each] <= (wanted if 2 * total >= wanted else 2.5 * wanted):
+                chosen.append(each)
+                total += sizes[each]
+        if total >= wanted:
+            break
+    return np.isin(family, chosen) if total >= max(2, wanted / 2) else None
 
 
 def part_of(rows: np.ndarray, groups: np.ndarray | None, part: tuple[int, int], seed: int) -> np.ndarray:

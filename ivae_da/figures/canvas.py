@@ -3,7 +3,7 @@
 import io
 import math
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -186,6 +186,12 @@ def chart_numbers(figure: Figure) -> dict[str, list[Any]]:
         for matrix in (np.asarray(image.get_array()) for image in axes.images if image.get_array().ndim == 2):  # type: ignore[union-attr]
             rows += [(title, "matrix", x + 1, y + 1, value) for (y, x), value in np.ndenumerate(matrix)]
     return dict(zip(("panel", "series", "x", "y", "value"), map(list, zip(*rows))))
+
+
+def rendered(figures: Mapping[str, Figure], kind: str) -> dict[str, bytes]:
+    """By their file names."""
+    require_choice("picture format", kind, FORMATS)
+    return {f"{name}.{kind}": render(figure, kind) for name, figure in figures.items()}
 
 
 def save_chart(figure: Figure, path: Path) -> list[Path]:

@@ -21,6 +21,7 @@ from ivae_da.figures.animation import animation
 from ivae_da.figures.plots import draw_curves, draw_displacement
 from ivae_da.figures.text import label_width, save_key
 from ivae_da.system.files import write_bytes
+from ivae_da.system.results import write_result
 
 STEPS = 9
 REACH = 2.0
@@ -202,9 +203,8 @@ class Traversal:
             with ThreadPoolExecutor() as threads:
                 contents = list(threads.map(canvas.png_bytes, pictures))
         names = [f"sheet-{i + 1}" for i in range(len(sheets))] + [f"latent-{i + 1:02d}" for i in self.latents]
-        paths = [folder / f"{name}.{kind}" for name in names]
-        for path, content in zip(paths, contents):
-            write_bytes(path, content)
+        files = {f"{name}.{kind}": content for name, content in zip(names, contents)}
+        paths = write_result(folder, files, rf"(sheet|latent)-\d+\.{kind}")
         return paths + save_key(self.row_names, folder)
 
     def save_as_paper(self, folder: Path, kind: str) -> list[Path]:

@@ -159,15 +159,10 @@ class Builder(ABC, Generic[S]):
         return builder, copied
 
     def afresh(self) -> "Builder[S]":
-        """A copy whose own modules, trained by now, are initialised again."""
+        """A copy whose own modules, trained by now, are initialised again. What the user has frozen stays."""
         fresh = copy.deepcopy(self)
         with seeded(self.settings.weight_seed), torch.no_grad():
-            for module in fresh.own_modules.modules():
-                if hasattr(module, "reset_parameters"):
-                    module.reset_parameters()  # type: ignore[operator]
-                    continue
-                for parameter in module.parameters(recurse=False):  # shuffling keeps its scale and nothing learned
-                    parameter.copy_(parameter.flatten()[torch.randperm(parameter.numel())].view_as(parameter))
+            _initialise(fresh.own_modules)
         return fresh
 
     @property
@@ -191,6 +186,22 @@ class Builder(ABC, Generic[S]):
                 raise UserError(f"{wanted}, but it failed: {error}") from error
             if outputs[0].numel() not in accepted:
                 raise UserError(f"{wanted}, but it gave shape {tuple(outputs.shape[1:])}")
+
+
+def _initialise(module: nn.Module) -> None:
+    """Some modules reset their children's parameters too, so the frozen ones are put back afterwards."""
+    frozen = [(each, each.clone()) for each in module.parameters() if not each.requires_grad]
+    if frozen and len(frozen) == len(list(module.parameters())):
+        return
+    if hasattr(module, "reset_parameters"):
+        module.reset_parameters()  # type: ignore[operator]
+    else:
+        for parameter in module.parameters(recurse=False):  # shuffling keeps its scale and nothing learned
+            parameter.copy_(parameter.flatten()[torch.randperm(parameter.numel())].view_as(parameter))
+    for child in module.children():
+        _initialise(child)
+    for parameter, values in frozen:
+        parameter.copy_(values)
 
 
 def builder_class(model: str) -> type[Builder]:

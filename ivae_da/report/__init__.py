@@ -22,13 +22,23 @@ from ivae_da.runs.drawing import chosen_latents, reconstructions_of, spectrum_of
 from ivae_da.runs.reading import read_as_run
 from ivae_da.runs.summary import TOP, Summary
 from ivae_da.runs.trained import Trained
+from ivae_da.studies.contrast import Contrast
 from ivae_da.studies.outliers import has_own_data
+from ivae_da.system.places import shown, without_whole_paths
 
 SLIDER_STEPS, SLIDER_VALUES = 17, 200_000
 MODEL_NAMES = {"vae": "A VAE", "flow": "A flow", "equivariant": "An equivariant VAE", "shape": "A shape model"}
 
 
-def report_page(trained: Trained, titles: list[str], check: Check | None, data: Dataset | None, methods: str) -> str:
+def report_page(
+    trained: Trained,
+    titles: list[str],
+    check: Check | None,
+    data: Dataset | None,
+    methods: str,
+    contrast: Contrast | None,
+    show: list[str],
+) -> str:
     """`data` is for the parts that show items. Without it, the run's own is used if that takes no download."""
     summary, record = trained.summary, trained.record
     is_small = len(summary.centres) * math.prod(trained.representation.shape) <= SLIDER_VALUES
@@ -40,6 +50,8 @@ def report_page(trained: Trained, titles: list[str], check: Check | None, data: 
         magnify=usual_magnification(trained),
     )
     data = data or trained.data or _own_data(trained)
+    if record.preprocessing.reading.guessed_labels and "label" not in show:  # they may be patients' names
+        traversal = replace(traversal, row_names=[f"class {i + 1}" for i in range(len(traversal.row_names))])
     again, differences = repeat_command(record, trained.steps, summary.outcome.items if summary.outcome else None)
     _, steps, _, height, width = traversal.tiles(0).shape
     environment = jinja2.Environment(
@@ -48,17 +60,18 @@ def report_page(trained: Trained, titles: list[str], check: Check | None, data: 
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
+    environment.filters["without_paths"] = without_whole_paths
     return environment.get_template("report.html").render(
         name=trained.name,
         about=_about(trained),
-        settings=record.settings(),
+        settings=record.with_paths(shown).settings(),
         command=again,
         differences=differences,
         check=check,
         statuses=STATUS_WORDS,
         trust=trust_in_words(check),
         explain=explanation,
-        findings=study_sections(trained, data),
+        findings=study_sections(trained, data, contrast, show),
         methods=methods,
         latent_count=len(summary.spectrum),
         informative=int(summary.informative.sum()),
@@ -120,4 +133,4 @@ def _about(trained: Trained) -> str:
 
 def run_word(trained: Trained) -> str:
     """The run as a command names it."""
-    return command(trained.folder.path).removeprefix("ivae-da ") if trained.folder else "RUN"
+    return command(shown(str(trained.folder.path))).removeprefix("ivae-da ") if trained.folder else "RUN"

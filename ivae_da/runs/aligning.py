@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ivae_da.analysis.outliers import aligned_differences, coarse_spectra, near_copies
+from ivae_da.analysis.outliers import near_copies
 from ivae_da.augment.warp import resample
 from ivae_da.data import Dataset, as_float, load_data
+from ivae_da.data.copies import aligned_differences, coarse_spectra
 from ivae_da.data.limits import MAX_SIDE
+from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.errors import CopiesAcrossSplit, UserError
 from ivae_da.models.representation import ROWS, Representation
 from ivae_da.runs.kinds import PLACE
@@ -40,9 +42,18 @@ def sharpest(data: Dataset) -> Dataset:
         return data
     channels, height, width = data.shape
     zoom = min(MAX_SIDE / max(height, width), (SHARP_BYTES / (len(data) * channels * height * width)) ** 0.5)
-    for size in (None, f"{int(zoom * height)}x{int(zoom * width)}") if zoom > 1 else ():
+    scale, stretch = data.reading.scale, data.options.stretch
+    zoom = zoom if stretch else min(zoom, 1 / (scale or 1))
+    sides = round(zoom * height), round(zoom * width)
+    reading = replace(data.reading, scale=scale and scale * zoom, mixed_sizes=not stretch)
+    alike = Preprocessing(
+        shape=(channels, *sides), pixel_ranges=data.pixel_ranges, background=data.background, reading=reading
+    )
+    for size in [*[None] * stretch, f"{sides[0]}x{sides[1]}"] if zoom > 1 else []:
         with suppress(UserError), warnings.catch_warnings(action="ignore"):
-            larger = load_data(data.location, replace(data.options, image_size=size, vectors=False))
+            larger = load_data(
+                data.location, replace(data.options, image_size=size, vectors=False, exclude=None), alike
+            )
             if len(larger) == len(data) and larger.is_images:
                 return larger if larger.shape[1] * larger.shape[2] > height * width else data
     return data
@@ -118,7 +129,9 @@ def _spectra(items: Tensor) -> Tensor:
 
 
 def warn_of_copies(representation: Representation, data: Dataset) -> None:
-    """Of a large set, only some thousands of items are compared."""
+    """In a split that the user gave, by folders or by groups. Of a large set, only some thousands are compared."""
+    if data.keeps_copies_together:
+        return
     train, test = (
         data.pick("train", representation.row_budget(COMPARED)),
         data.pick("test", representation.row_budget(COMPARED) // 4),
@@ -130,7 +143,7 @@ def warn_of_copies(representation: Representation, data: Dataset) -> None:
         warnings.warn(
             f"{len(places):,} of {len(test):,} held-out items have a near copy among the training ones, such as "
             f"{example}, "
-            "which flatters the scores; see `ivae-da outliers`, then use --exclude or --groups",
+            "which flatters the scores; see `ivae-da outliers`, then use --exclude",
             CopiesAcrossSplit,
             stacklevel=5,
         )

@@ -12,6 +12,7 @@ from typing import Any
 from ivae_da.data.readers.named import NAMES
 from ivae_da.runs.record import RunRecord
 from ivae_da.settings.fields import Record
+from ivae_da.system.places import shown, without_whole_paths
 
 
 def command(*words: object, **settings: Any) -> str:
@@ -60,6 +61,8 @@ def repeat_command(record: RunRecord, steps: int | None, items: int | None) -> t
         )
     elif data not in NAMES and not Path(data).exists():
         differences.append("The data is no longer in this place. Give its new one after --data.")
+    elif data not in NAMES and not Path(shown(data)).exists():
+        differences.append("This page names files without their folders. Add those, or run it where the files are.")
     if record.config.minutes is not None and steps is not None:
         settings |= {"minutes": None, "steps": steps}
         differences.append(
@@ -72,4 +75,4 @@ def repeat_command(record: RunRecord, steps: int | None, items: int | None) -> t
         differences.append("The run started from the weights of another, which had no folder.")
     if record.own:
         differences.append(f"The run had your own {' and '.join(record.own)}, which only `fit` in Python can take.")
-    return training_command(data or "YOUR_DATA", record.options, settings), differences
+    return without_whole_paths(training_command(data or "YOUR_DATA", record.options, settings)), differences

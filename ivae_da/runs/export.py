@@ -42,6 +42,8 @@ def export(representation: Representation, path: Path) -> Path:
         program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default)
     ):
         program.graph.erase_node(node)  # it would insist on the CPU
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # it holds paths of this machine
     program.graph_module.recompile()
     buffer = io.BytesIO()
     torch.export.save(program, buffer)

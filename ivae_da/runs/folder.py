@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import filelock
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -23,12 +24,16 @@ from ivae_da.identify.factors import FactorMatch
 from ivae_da.models.representation import Representation
 from ivae_da.runs.commands import command
 from ivae_da.runs.migrations import migrate
+from ivae_da.runs.reading import relocated
 from ivae_da.runs.record import FORMAT, RunRecord
 from ivae_da.runs.summary import Outcome, Summary
-from ivae_da.system.files import read_json, write_bytes, write_json
+from ivae_da.settings.data import DataOptions
+from ivae_da.system.files import read_json, write_array, write_bytes, write_json
+from ivae_da.system.places import without_whole_paths
 
 SUMMARY = "summary."
 STORED_AS = {"stds": "spreads"}
+KEPT_TABLES = {"metadata": "metadata", "exclude": "excluded"}  # the options, and the names of their copies
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RuntimeError, EOFError, OSError)
 T = TypeVar("T")
 
@@ -44,6 +49,9 @@ class RunFolder:
         self.names = self.path / "names.json"
         self.seen = self.path / "seen.npy"
         self.kinds = self.path / "kinds.safetensors"
+        self.earlier_kinds = self.path / "earlier-kinds"
+        self.kinds_result = self.path / "kinds"
+        self.split = self.path / "split.npy"
         self.contrast = self.path / "contrast.json"
         self.halves = self.path / "halves"
         self.earlier = self.path / "earlier"
@@ -105,7 +113,9 @@ class RunFolder:
         return f"`{command('train', '--out', self.path, '--resume')}`"
 
     def write_record(self, record: RunRecord) -> None:
-        write_json(self.config, record.to_dict())
+        if record.split is not None:
+            write_array(self.split, record.split)
+        write_json(self.config, record.to_dict(self.path))
 
     def read_record(self) -> RunRecord:
         if not self.config.is_file():
@@ -115,27 +125,38 @@ class RunFolder:
         with self._reading(self.config):
             content = read_json(self.config)
             if content["format"] <= FORMAT:
-                return self._with_kept_metadata(RunRecord.from_dict(migrate(content)))
+                record = RunRecord.from_dict(migrate(content), self.path)
+                record.split = self.read_extra(self.split, np.load)
+                return relocated(self._with_kept_tables(record), self.path)
         raise UserError(
             f"{self.path} has format {content['format']}, and this release reads up to {FORMAT}; upgrade ivae_da"
         )
 
-    def keep_metadata(self, table: str | None) -> None:
-        if table is not None and Path(table).is_file():
-            content, name = (
-                Path(table).read_bytes(),
-                "metadata" + (".parquet" if table.endswith((".parquet", ".pq")) else ".csv"),
-            )
-            write_bytes(self.path / name, content)
-            for other in set(self.path.glob("metadata.*")) - {self.path / name}:
-                other.unlink()
+    def keep_tables(self, options: DataOptions) -> None:
+        """Copies of the metadata and the exclusions that the run was trained with."""
+        for option, name in KEPT_TABLES.items():
+            if (table := getattr(options, option)) and Path(table).is_file():
+                write_bytes(self.path / f"{name}{Path(table).suffix.lower() or '.txt'}", Path(table).read_bytes())
 
-    def _with_kept_metadata(self, record: RunRecord) -> RunRecord:
-        """The run's copy of the table serves where the record names none that is there."""
-        kept, named = next(self.path.glob("metadata.*"), None), record.options.metadata
-        if kept and not (named and Path(named).is_file()):
-            record.options = replace(record.options, metadata=str(kept.resolve()))
+    def _with_kept_tables(self, record: RunRecord) -> RunRecord:
+        """The run's copy of a table serves where the record names none that is there."""
+        for option, name in KEPT_TABLES.items():
+            kept, named = next(self.path.glob(f"{name}.*"), None), getattr(record.options, option)
+            if kept and not (named and Path(named).is_file()) and (named or record.preprocessing.reading.legacy):
+                copy: dict[str, Any] = {option: str(kept.resolve())}
+                record.options = replace(record.options, **copy)
         return record
+
+    def kinds_files(self) -> list[Path]:
+        """Of the earlier kinds, from the oldest on."""
+        return sorted(self.earlier_kinds.glob("[0-9]*.safetensors"))
+
+    def add_earlier_kinds(self, content: bytes) -> None:
+        last = max((int(file.stem) for file in self.kinds_files() if file.stem.isdecimal()), default=0)
+        write_bytes(self.earlier_kinds / f"{last + 1:04}.safetensors", content)
+
+    def write_contrast(self, content: dict[str, Any]) -> None:
+        write_bytes(self.contrast, json.dumps(content, allow_nan=False).encode())
 
     def write_checkpoint(self, state: dict[str, Any]) -> None:
         buffer = io.BytesIO()  # torch's own writer hides a full disk behind an obscure error
@@ -232,6 +253,8 @@ class RunFolder:
         if stored is not None and stored != record.fingerprint:
             self.check.replace(self.check_file(stored, record))
         path = self.check_file(check["fingerprint"], record)
+        if summary := check.get("summary"):
+            check = check | {"summary": summary | {"advice": list(map(without_whole_paths, summary["advice"]))}}
         write_json(path, check)
         return path
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ivae_da.data import Dataset, Source
+from ivae_da.data.joining import ORDER
 from ivae_da.data.metadata import as_measurement, read_factors
 from ivae_da.errors import UserError, reading
 from ivae_da.runs.reading import read_as_run
@@ -42,7 +43,11 @@ def read_measurements(factors: Measurements | None, data: Dataset) -> dict[str, 
     if factors is None:
         return {}
     with reading(factors if isinstance(factors, str | Path) else "factors"):
-        given = read_factors(Path(factors), data.file_names, len(data)) if isinstance(factors, str | Path) else factors
+        given = (
+            read_factors(Path(factors), data, data.options.join == ORDER)
+            if isinstance(factors, str | Path)
+            else factors
+        )
         columns = {str(name): as_measurement(values) for name, values in given.items()}
         for name, column in columns.items():
             if column.shape not in ((len(data),), (len(data), 1)):

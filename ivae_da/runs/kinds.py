@@ -1,7 +1,9 @@
 """A run's kinds: which of its latents they are found in, and how it stores them."""
 
+import hashlib
 import json
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +15,13 @@ from torch.nn import functional
 from ivae_da.analysis.kinds import FITTED, Kinds, Trial, find_kinds
 from ivae_da.data import Dataset
 from ivae_da.models.representation import Representation
+from ivae_da.runs.names import renamed
 from ivae_da.runs.summary import Summary
+from ivae_da.system.results import PICTURE
 
 PLACE = ("translate_x", "translate_y", "rotate")
 SIZE = ("zoom", "stretch_x", "stretch_y")
+FILES = rf"(kinds(-\d+)?|evidence){PICTURE}|(kinds|evidence)\.csv"
 MOST_AXES = 32
 GAUSSIANS = ("means", "whiteners", "shares", "owners")
 SHAPE_SHARE, ASPECT_SHARE = 1.0, 0.7  # of the content's spread. A shirt and a coat differ by a deformation alone
@@ -34,6 +39,20 @@ class RunKinds:
     size: bool
     pose: bool
     given_names: dict[int, str] = field(default_factory=dict)
+    excluded: list[str] = field(default_factory=list)  # the items that they were fitted without
+
+    @property
+    def digest(self) -> str:
+        """The same for the same kinds, whatever they are called."""
+        return hashlib.sha256(self.found.means.numpy().tobytes()).hexdigest()[:16]
+
+    def named(self, names: Mapping[int, str | None]) -> "RunKinds":
+        defaults = replace(self, given_names={}).names
+        return replace(self, given_names=renamed(self.given_names, names, defaults, "kinds"))
+
+    def has_left_out(self, data: Dataset) -> bool:
+        """Whether they were fitted without just those items that this data excludes."""
+        return set(data.excluded_names()) == set(self.excluded) & set(map(data.item_name, range(len(data))))
 
     @property
     def names(self) -> list[str]:
@@ -45,7 +64,7 @@ class RunKinds:
     def to_bytes(self) -> bytes:
         tensors = {name: value.contiguous() for name, value in vars(self).items() if isinstance(value, Tensor)}
         tensors |= {name: getattr(self.found, name).contiguous() for name in GAUSSIANS}
-        about = {name: getattr(self, name) for name in ("shares", "size", "pose", "given_names")}
+        about = {name: getattr(self, name) for name in ("shares", "size", "pose", "given_names", "excluded")}
         about["found"] = {name: getattr(self.found, name) for name in ("trials", "was_given")}
         return safetensors.torch.save(tensors, {"about": json.dumps(about)})
 

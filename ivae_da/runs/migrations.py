@@ -3,6 +3,7 @@
 The weights and checkpoints of every format load as they are.
 """
 
+import filecmp
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,9 +14,10 @@ import torch
 from ivae_da.data.preprocessing import DARK, Preprocessing
 from ivae_da.identify.factors import FactorMatch
 from ivae_da.models.representation import Representation
-from ivae_da.runs.reading import find_training_data
+from ivae_da.runs.reading import find_training_data, nearby
 from ivae_da.runs.record import FORMAT, RunRecord
 from ivae_da.runs.summary import Summary
+from ivae_da.settings.data import NONE
 
 Content = dict[str, Any]
 STRAY_SCALES = 1.8  # a pinned latent's uncertainty over the scale of its prior, as measured on digits
@@ -56,6 +58,29 @@ def _from_format_2(content: Content) -> Content:
     }
 
 
+def _from_format_3(content: Content) -> Content:
+    """Format 3 stretched images to their size, and had the `legacy` reading. Its paths are whole, and stay so."""
+    options = {**content["options"], "stretch": content["options"].get("image_size") is not None}
+    preprocessing = {**content["preprocessing"], "reading": {"legacy": True}}
+    return {**content, "format": 4, "options": options, "preprocessing": preprocessing}
+
+
+def contrast_to_remake(content: Content, record: RunRecord, folder: Path) -> tuple[Content, Content] | None:
+    """Format 3 kept only the arguments of a contrast: these, and the data options. None for a whole result.
+
+    It copied that contrast's table into the run, and took the items as independent where it had no unit.
+    """
+    if "effects" in content:
+        return None
+    asked, options = dict(content), {}
+    kept, own = next(folder.glob("metadata.*"), None), record.options.metadata
+    if asked.pop("metadata") and kept and not (own and Path(own).is_file() and filecmp.cmp(own, kept, shallow=False)):
+        options["metadata"] = str(kept)
+    if exclude := asked.pop("exclude"):
+        options["exclude"] = nearby(exclude, folder)
+    return asked | {"unit": asked["unit"] or (None if record.options.groups else NONE)}, options
+
+
 def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
     """The values that format 1 filled in by itself, for any of its models."""
     shared: dict[str, tuple] = {
@@ -91,7 +116,7 @@ def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
     }
 
 
-MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_format_1, 2: _from_format_2}
+MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}
 
 
 def fill_gaps(record: RunRecord, representation: Representation, summary: Summary) -> None:

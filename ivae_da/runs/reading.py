@@ -1,21 +1,30 @@
 """Read data as a run's own was read."""
 
+import hashlib
 import warnings
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
 from ivae_da.data import Dataset, Source, load_data
 from ivae_da.data.conforming import conform, in_fitted_range
+from ivae_da.data.excluding import without_listed
+from ivae_da.data.joining import ORDER
 from ivae_da.data.loading import locate, with_tables
 from ivae_da.errors import UserError
 from ivae_da.runs.record import RunRecord
 from ivae_da.settings.choices import Choices, split_data_choices
-from ivae_da.settings.data import SIDE_FILES, DataOptions
+from ivae_da.settings.data import BESIDE, SIDE_FILES, DataOptions
+from ivae_da.system.places import is_whole_path
 
 COMPARED_ITEMS = 512
 SPLITTING = ("groups", "split_seed")
+NEARBY = 3  # folders above a run, in which its data is sought after a move
 
 
 def read_as_run(record: RunRecord, source: Source | None = None, own: bool = False, **changes: Any) -> Dataset:
@@ -30,33 +39,114 @@ def read_as_run(record: RunRecord, source: Source | None = None, own: bool = Fal
             return read_as_run(record, record.data, **changes)
         except UserError as error:
             raise UserError(f"{error}. If the run's data has moved, give it with --data") from error
-    is_own = own or (record.data is not None and locate(source) == record.data)
-    fitted = record.preprocessing
+    fitted, given = record.preprocessing, located(split_data_choices(changes))
     if isinstance(source, Dataset):
-        given = located(split_data_choices(changes))
-        late = {
-            name: given.pop(name)
-            for name in ("metadata", "exclude")
-            if given.get(name) not in (None, getattr(source.options, name))
-        }
+        late = {name: given.pop(name, None) for name in ("metadata", "join", "exclude")}
         require_read_with(source, given)
+        late |= {name: None for name in ("metadata", "exclude") if late[name] == getattr(source.options, name)}
         return conform(in_fitted_range(with_tables(source, **late), fitted), fitted)
-    given = located(split_data_choices(changes))
-    options = replace(record.options, **({} if is_own else _only_for_own_data(record.options)) | changes | given)
+    is_own = own or (record.data is not None and (locate(source) == record.data or _has_moved_to(record, source)))
+    usual = {} if is_own else only_for_own_data(record.options)
+    if record.options.join == ORDER and (not is_own or given.get("metadata") not in (None, record.options.metadata)):
+        usual["join"] = None  # that was said of one table
+    options = replace(record.options, **usual | changes | given)
+    whole, is_split_alike = (
+        replace(options, exclude=None),
+        all(vars(options)[n] == vars(record.options)[n] for n in SPLITTING),
+    )
+    # A caller that has no use for the split says so with groups=None.
+    is_settled = (is_own and is_split_alike and record.split is not None) or changes.get("groups", "") is None
+    read = partial(load_data, source, fitted=fitted, given=given, seeks_copies=not is_settled)
     try:
-        data = conform(load_data(source, options, fitted, given), fitted)
+        data = read(whole)
     except UserError:
-        if is_own or not options.keys or "keys" in changes:
+        if is_own and record.options.metadata and "metadata" in given:  # the run's groups may be in its own table only
+            earlier = replace(whole, metadata=record.options.metadata, join=record.options.join)
+            data = with_tables(read(earlier, given=given.keys() - {"metadata"}), whole.metadata, whole.join)
+        elif not is_own and options.keys and "keys" not in changes:  # other data, other keys
+            data = read(replace(whole, keys=None))
+        else:
             raise
-        data = conform(load_data(source, replace(options, keys=None), fitted, given), fitted)  # other data, other keys
-    if not is_own:
-        fitted.warn_if_unlike(data.items(data.pick("all", COMPARED_ITEMS)), data.origin)
+    data = conform(data, fitted)
+    if is_own:
+        return _as_trained(record, data, options.exclude, is_split_alike)
+    fitted.warn_if_unlike(data.items(data.pick("all", COMPARED_ITEMS)), data.origin)
+    return without_listed(data, options.exclude) if options.exclude else data
+
+
+def only_for_own_data(options: DataOptions) -> dict[str, Any]:
+    """Other data has no rows in the run's tables, none of their columns, and other masks, even under the same names."""
+    changes: dict[str, Any] = dict.fromkeys(("exclude", "metadata"))
+    if options.metadata:
+        changes["label_column"] = None
+    if (options.metadata and "(" not in (options.groups or "")) or is_whole_path(options.groups or ""):
+        changes["groups"] = None
+    return changes | ({"masks": BESIDE} if is_whole_path(options.masks or "") else {})
+
+
+def _has_moved_to(record: RunRecord, source: Source) -> bool:
+    """If the run's data is gone from its place and this is the very same, the record takes the new place."""
+    place = locate(source)
+    if place is None or not is_whole_path(record.data or "") or Path(record.data or "").exists():
+        return False
+    if is_same := find_training_data(replace(record, data=place)) is not None:
+        record.data = place
+    return is_same
+
+
+def nearby(text: str, folder: Path) -> str:
+    """A path that is gone may have moved along with the run in this folder."""
+    path, above = Path(text), folder.resolve().parents[:NEARBY]
+    if not is_whole_path(text) or path.exists():
+        return text
+    places = (each.joinpath(*path.parts[1:][-depth:]) for each in above for depth in range(1, NEARBY + 1))
+    return str(next(filter(Path.exists, places), path))
+
+
+def relocated(record: RunRecord, folder: Path) -> RunRecord:
+    """A run that has moved apart from its data, or stored whole paths, finds that very data if it lies close by."""
+    moved = record.with_paths(lambda path: nearby(path, folder))
+    is_moved = (moved.data, moved.options) != (record.data, record.options)
+    return replace(moved, init=record.init) if is_moved and find_training_data(moved) else record
+
+
+def split_of(data: Dataset) -> np.ndarray | None:
+    """For `RunRecord.split`."""
+    if data.is_on_disk or not (data.file_names or data.keeps_copies_together):
+        return None
+    return np.column_stack([_keys(data), np.isin(np.arange(len(data)), data.test.numpy())])
+
+
+def _keys(data: Dataset) -> np.ndarray:
+    """Each stands for an item's content and its name."""
+    names = [hashlib.blake2b(name.encode(errors="replace"), digest_size=8).digest() for name in data.file_names or []]
+    return data.hashes(torch.arange(len(data))) ^ (np.frombuffer(b"".join(names), "<i8") if names else 0)
+
+
+def _first_rows(stored: np.ndarray | None, data: Dataset) -> np.ndarray | None:
+    """The row that each item had in training, if these are the same items, or named ones less a few."""
+    if stored is None or data.is_on_disk or len(data) > len(stored):
+        return None
+    if np.array_equal(keys := _keys(data), stored[:, 0]):
+        return np.arange(len(data))
+    places = {key: row for row, key in enumerate(stored[:, 0].tolist())} if data.file_names else {}
+    return np.array([places[key] for key in keys.tolist()]) if places.keys() >= set(keys.tolist()) else None
+
+
+def _as_trained(record: RunRecord, data: Dataset, exclude: str | None, is_split_alike: bool) -> Dataset:
+    """Where files have only been deleted, the rest are still the run's own data, with the split that they had."""
+    stored, first_rows = record.split, _first_rows(record.split, data)
+    if stored is not None and first_rows is not None and is_split_alike:
+        held_out = torch.from_numpy(stored[first_rows, 1] == 1)
+        train, test = (~held_out).nonzero()[:, 0], held_out.nonzero()[:, 0]
+        data = replace(data, train=train, test=test, keeps_copies_together=data.groups is None)
+    has_shrunk = stored is not None and first_rows is not None and len(data) < len(stored)
+    may_have_shrunk = np.arange(len(data)) if data.file_names and first_rows is None else None
+    for path in filter(None, dict.fromkeys([record.options.exclude, exclude])):  # a further list adds to the run's
+        data = without_listed(data, path, first_rows if has_shrunk else may_have_shrunk)
+    if has_shrunk and data.options == record.options:
+        data.fingerprint = record.fingerprint
     return data
-
-
-def _only_for_own_data(options: DataOptions) -> dict[str, Any]:
-    """Other data has no rows in the run's tables, and so none of the columns that were named in them."""
-    return dict.fromkeys(("exclude", "metadata", *(("label_column", "groups") if options.metadata else ())))
 
 
 def read_again(record: RunRecord, data: Dataset, reader: RunRecord) -> Dataset:

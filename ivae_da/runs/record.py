@@ -1,8 +1,11 @@
 """What a run's config.json says: its settings, its data and how that was read."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import nn
 
 from ivae_da.augment.pairs import Augment, Pairs
@@ -11,11 +14,12 @@ from ivae_da.data.pixels import check_item_shape
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.errors import UserError
 from ivae_da.models.builder import Builder, builder_class
-from ivae_da.settings.data import DataOptions
+from ivae_da.settings.data import SIDE_FILES, DataOptions
 from ivae_da.settings.models import MODELS, Settings
+from ivae_da.system.places import absolute, relative
 from ivae_da.version import VERSION
 
-FORMAT = 3
+FORMAT = 4
 
 
 class Own(NamedTuple):
@@ -32,12 +36,13 @@ class RunRecord:
 
     Attributes:
         chosen: The settings that the user gave; the others are the model's defaults for this data.
-        data: A name or a path, or None for arrays.
+        data: A name or a path, or None for arrays. Paths are whole in memory, and relative to the run on the disk.
         own: The user's own parts, whose code is not stored.
         init: The folder of the run whose weights it started from.
         ancestors: The digests of those weights, and of any that they started from.
         beginnings: What its first weights came from: a seed, and the digest of the user's modules.
         version: Of the release that trained it.
+        split: Each item's key, and whether it is held out. It outlasts the deletion of some files.
     """
 
     config: Settings
@@ -52,12 +57,21 @@ class RunRecord:
     ancestors: list[str] = field(default_factory=list)
     beginnings: list[str] = field(default_factory=list)
     version: str | None = VERSION
+    split: np.ndarray | None = field(default=None, compare=False)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+    def to_dict(self, folder: Path) -> dict[str, Any]:
+        stored = asdict(self.with_paths(lambda path: relative(path, folder)))
+        return {"format": FORMAT, **{name: value for name, value in stored.items() if name != "split"}}
+
+    def with_paths(self, change: Callable[[str], str]) -> "RunRecord":
+        """With this change made to everything that may be a path."""
+        named = {name: getattr(self.options, name) for name in ("data_dir", *SIDE_FILES)}
+        changed: dict[str, Any] = {name: path and change(path) for name, path in named.items()}
+        data, init = (path and change(path) for path in (self.data, self.init))
+        return replace(self, data=data, init=init, options=replace(self.options, **changed))
 
     @staticmethod
-    def from_dict(content: dict[str, Any]) -> "RunRecord":
+    def from_dict(content: dict[str, Any], folder: Path) -> "RunRecord":
         rest = {name: value for name, value in content.items() if name != "format"}
         typed = {
             "config": MODELS[rest["config"]["model"]].settings(**rest["config"]),
@@ -69,7 +83,7 @@ class RunRecord:
         if len(shape) not in (1, 3) or not all(isinstance(side, int) and side > 0 for side in shape):
             raise ValueError("the shape is not valid")
         check_item_shape((1, *shape), DataOptions())
-        return record
+        return record.with_paths(lambda path: absolute(path, folder))
 
     def builder(self, encoder: nn.Module | None = None, decoder: nn.Module | None = None) -> Builder:
         self.require_own(encoder=encoder, decoder=decoder)

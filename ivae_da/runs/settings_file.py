@@ -10,6 +10,7 @@ from ivae_da.runs.migrations import migrate
 from ivae_da.runs.record import FORMAT
 from ivae_da.settings.choices import settings_of, split_choices
 from ivae_da.system.files import text_encoding
+from ivae_da.system.places import absolute
 
 
 def read_settings(path: Path, model: str | None = None) -> dict[str, Any]:
@@ -26,7 +27,7 @@ def read_settings(path: Path, model: str | None = None) -> dict[str, Any]:
         raise UserError(f'{path}: must hold settings by name, as in {{"steps": 1000}}')
     try:
         if "format" in content and all(isinstance(content.get(key), dict) for key in ("config", "options")):
-            content = _of_a_run(content, model)
+            content = _of_a_run(content, model, path.parent)
         settings = _unique([(name.replace("-", "_"), value) for name, value in content.items()])
         split_choices({name: value for name, value in settings.items() if name not in ("data", "out")})
         if not all(isinstance(settings.get(name), str | None) and settings.get(name) != "" for name in ("data", "out")):
@@ -36,7 +37,7 @@ def read_settings(path: Path, model: str | None = None) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _of_a_run(content: dict[str, Any], model: str | None) -> dict[str, Any]:
+def _of_a_run(content: dict[str, Any], model: str | None, folder: Path) -> dict[str, Any]:
     """All of a run's settings; but for another model only those that the user chose, and that it has."""
     try:
         if content["format"] > FORMAT:
@@ -49,7 +50,8 @@ def _of_a_run(content: dict[str, Any], model: str | None) -> dict[str, Any]:
             config = {name: config[name] for name in record["chosen"] if name in settings_of(model)}
     except (KeyError, TypeError) as error:
         raise UserError(f"it is not a whole config.json ({error!r}); restore it from a copy") from error
-    return {**config, **record["options"], "data": record.get("data")}
+    reading = {**record["options"], "data": record.get("data")}
+    return config | {name: absolute(each, folder) if isinstance(each, str) else each for name, each in reading.items()}
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -24,10 +24,10 @@ from ivae_da.models.representation import Representation
 from ivae_da.runs import migrations
 from ivae_da.runs.folder import RunFolder, digest
 from ivae_da.runs.kinds import RunKinds, fit_kinds
-from ivae_da.runs.reading import find_training_data
+from ivae_da.runs.reading import COMPARED_ITEMS, find_training_data
 from ivae_da.runs.record import Own, RunRecord
 from ivae_da.runs.summary import Summary, calibrated, summarise
-from ivae_da.system.files import read_json, readable, write_array, write_bytes, write_json
+from ivae_da.system.files import read_json, readable, write_array, write_bytes
 
 HASHED = 1_000_000
 
@@ -39,7 +39,8 @@ class Trained:
     Attributes:
         steps: How many these weights were trained for, if that is known.
         data: The training data, where that is already in memory.
-        contrast: The arguments of the last one on its own data, for the report and the methods.
+        contrast: The last one on its own data as it is stored, for the report and the methods.
+        earlier_kinds: Those that were replaced, the oldest first.
         seen: The hashes of the items that it was trained on, if they are in memory.
         halves: Two runs like it, on disjoint halves of its training rows, once they have been needed.
     """
@@ -54,6 +55,7 @@ class Trained:
     folder: RunFolder | None = None
     given_names: dict[int, str] = field(default_factory=dict)
     kinds: RunKinds | None = None
+    earlier_kinds: list[RunKinds] = field(default_factory=list)
     contrast: dict[str, Any] | None = None
     seen: np.ndarray | None = None
     halves: dict[int, "Trained"] = field(default_factory=dict)
@@ -76,6 +78,7 @@ class Trained:
             folder=folder,
             given_names=folder.read_names(),
             kinds=folder.read_extra(folder.kinds, RunKinds.read),
+            earlier_kinds=list(filter(None, (folder.read_extra(file, RunKinds.read) for file in folder.kinds_files()))),
             contrast=folder.read_extra(folder.contrast, lambda file: dict(read_json(file))),
         )
 
@@ -84,9 +87,11 @@ class Trained:
             write_array(folder.seen, seen)
         if self.kinds:
             write_bytes(folder.kinds, self.kinds.to_bytes())
+        for kinds in self.earlier_kinds:
+            folder.add_earlier_kinds(kinds.to_bytes())
         if self.contrast:
-            write_json(folder.contrast, self.contrast)
-        folder.keep_metadata(self.record.options.metadata)
+            folder.write_contrast(self.contrast)
+        folder.keep_tables(self.record.options)
         folder.write_weights(self.representation, self.summary)
         if self.given_names:
             folder.write_names(self.given_names)
@@ -120,20 +125,31 @@ class Trained:
     def names(self) -> list[str]:
         return [self.given_names.get(i, name) for i, name in enumerate(self.default_names)]
 
-    def keep_kinds(self, kinds: RunKinds) -> RunKinds:
-        self.kinds = kinds
-        if folder := self.writable:
-            write_bytes(folder.kinds, kinds.to_bytes())
-        return kinds
+    def is_own(self, data: Dataset) -> bool:
+        """Whether these are the run's own items, with whatever table and exclusions."""
+        if data.location is not None or self.data is None:
+            is_there = data.location is not None and data.location == self.record.data
+            return is_there or data.fingerprint == self.record.fingerprint
+        rows = self.data.pick("all", COMPARED_ITEMS)
+        return len(data) == len(self.data) and data.take(rows).equal(self.data.take(rows))
 
-    def keep_contrast(self, asked: dict[str, Any], data: Dataset) -> None:
-        """With the table that it was made from."""
-        if data.location != self.record.data or (data.location is None and len(data) != len(self.data or ())):
-            return
-        self.contrast = asked | {name: getattr(data.options, name) for name in ("metadata", "exclude")}
+    def keep_kinds(self, kinds: RunKinds) -> bool:
+        """Whether they replace other kinds, which the run then keeps among its earlier ones."""
+        old, folder = self.kinds, self.writable
+        replaces = old is not None and old.digest != kinds.digest
+        if old and replaces:
+            if folder:
+                folder.add_earlier_kinds(old.to_bytes())
+            self.earlier_kinds = [*self.earlier_kinds, old]
+        if folder and kinds is not old:
+            write_bytes(folder.kinds, kinds.to_bytes())
+        self.kinds = kinds
+        return replaces
+
+    def keep_contrast(self, content: dict[str, Any]) -> None:
         if folder := self.writable:
-            write_json(folder.contrast, self.contrast)
-            folder.keep_metadata(data.options.metadata)
+            folder.write_contrast(content)
+        self.contrast = content
 
     def completed(self, top: ArrayLike) -> Tensor:
         """The most significant latents, followed by the others at their mean."""

@@ -67,7 +67,11 @@ def _plain(spec: Field, value: Any) -> Any:
         return ("x" if name == "image_size" else ":").join(map(str, value))
     if name == "keys" and isinstance(value, Mapping):
         return ",".join(f"{role}={key or ''}" for role, key in value.items())
-    return ",".join(map(str, value)) if name == "columns" and isinstance(value, tuple | list) else value
+    return (
+        ",".join(map(str, value))
+        if name in ("columns", "channels", "groups") and isinstance(value, tuple | list)
+        else value
+    )
 
 
 def _whole(value: Any) -> Any:

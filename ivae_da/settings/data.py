@@ -9,6 +9,7 @@ from ivae_da.errors import UserError
 from ivae_da.settings.fields import Record, setting
 
 ROLES = ("x", "y", "a", "z", "z_names")
+NONE, BESIDE = "none", "beside"  # values of --masks, and the first of --channels too
 SIDE_FILES = ("groups", "metadata", "masks", "exclude")  # the options that may name a file or folder
 
 
@@ -17,8 +18,12 @@ class DataOptions(Record):
     """How to read a data source."""
 
     data_dir: str | None = setting("folder that holds, or is to hold, the files of a named set", None)
-    image_size: str | None = setting("resize images to SIDE, or to HEIGHTxWIDTH", None)
-    pixel_range: str | None = setting("the values that are black and white, as LOW:HIGH (default: inferred)", None)
+    image_size: str | None = setting("bring images to SIDE, or to HEIGHTxWIDTH, all at one scale and padded", None)
+    stretch: bool = setting("stretch each image to fill --image-size, which loses its size and its aspect", False)
+    channels: str | None = setting(
+        "an item's files, by parts of their names or by columns, as in w1,w2; or none (default: detected)", None
+    )
+    pixel_range: str | None = setting("the values that are black and white, as LOW:HIGH (default: from the data)", None)
     background: str | None = setting(
         "what shows through transparency, or none to keep it as a channel (default: white, but black behind white ink)",
         None,
@@ -28,13 +33,18 @@ class DataOptions(Record):
     vectors: bool = setting("read rows as vectors even if they look like images", False)
     keys: str | None = setting("which of a container's arrays are which, as in x=imgs,y=labels", None)
     columns: str | None = setting("a table's features, as in Area*,Length (default: all numbers but identifiers)", None)
-    metadata: str | None = setting("a table of facts about the items, joined by file name or else by row", None)
+    header: bool | None = setting("whether a table's first row of numbers names its columns (default: judged)", None)
+    metadata: str | None = setting("a table with a row for each item, well or animal, joined by the items' names", None)
+    join: str | None = setting("how --metadata matches the items: COLUMNS, COLUMNS=(PATTERN), or order", None)
     label_column: str | None = setting("the column of the table, or of --metadata, that holds the labels", None)
     groups: str | None = setting(
-        "hold out whole groups: an array's key, a column, a file, or a file name (pattern)", None
+        "hold out whole groups: an array's key, columns, a file, or a file name (pattern)", None
     )
-    masks: str | None = setting("keep only what lies inside these: a folder of images named alike, or a key", None)
-    exclude: str | None = setting("leave out the items that this file lists, by name or row, as `outliers` does", None)
+    masks: str | None = setting(
+        "keep only what lies inside these: a folder of images named alike, a key, or none (default: any beside them)",
+        None,
+    )
+    exclude: str | None = setting("leave out the items that this list names, or that this table flags", None)
     split_seed: int = setting("seed of the held-out split and of --part", 0, least=0)
 
     def __post_init__(self) -> None:

@@ -1,8 +1,9 @@
 """What differs between groups of items: the table, the words and the figures."""
 
+import base64
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,76 +12,58 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ivae_da.analysis.contrast import (
-    ALPHA,
-    Caution,
-    Design,
-    Effects,
-    cautions,
-    design,
-    effects,
-    explained_share,
-    group_means,
-    overall_p,
-)
+from ivae_da.analysis.contrast import ALPHA, Effects, Model, explained_share, item_spread
+from ivae_da.analysis.design import Design, group_means, numbered
 from ivae_da.data import Dataset
-from ivae_da.data.metadata import typed
 from ivae_da.data.readers.columns import listed
-from ivae_da.errors import UserError
 from ivae_da.figures import canvas
 from ivae_da.figures.findings import means_figure, units_figure
 from ivae_da.runs.aligning import mean_picture, sharpest
-from ivae_da.runs.kinds import PLACE, SIZE, RunKinds
+from ivae_da.runs.kinds import PLACE, SIZE
 from ivae_da.runs.trained import Trained
-from ivae_da.studies.choosing import column, scope_of
-from ivae_da.system.files import write_bytes, write_csv
+from ivae_da.studies.choosing import scope_of
+from ivae_da.studies.designs import Experiment, Names, experiment_of
+from ivae_da.system.files import csv_bytes
+from ivae_da.system.results import PICTURE, write_result
 
 PLOTTED, TOLD, PICTURED = 6, 5, 12
 HIDDEN_UNIT = 0.1  # of a latent's variance
-CAUTIONS = {
-    Caution.ITEMS_AS_UNITS: (
-        "Items are taken as independent. If they come from wells, fields or animals, name that column with --unit, "
-        "or the p values are far too small."
-    ),
-    Caution.TOO_FEW_UNITS: (
-        "There are too few units for any test: it takes at least two in one of the groups. The effects are only "
-        "descriptions."
-    ),
-    Caution.FEW_UNITS: (
-        "There are too few units for a sensitive test, three or fewer in a group, so finding nothing says little."
-    ),
-    Caution.CONFOUNDED: (
-        "The batch explains the difference: some groups never share a batch with the others, so the two cannot be "
-        "told apart, and those are not tested."
-    ),
-    Caution.BATCH_EXPLAINS: (
-        "The batch explains the difference: it shows when batches are ignored, and is gone within them."
-    ),
-    Caution.PAIRED: (
-        "Most units hold several groups, so groups are compared within each unit. If one name stands for several "
-        "wells, give --batch too."
-    ),
-}
+FEW_UNITS = 3
+FILES = rf"(effects|units|shares)\.csv|summary\.txt|(units|means){PICTURE}"
 
 
 @dataclass(repr=False, kw_only=True)
 class Contrast:
-    """Print it for the findings in words.
+    """Print it for the findings in words. It holds all that it shows, so it stays as it was made.
 
     Attributes:
         effects: A record for each latent and each group but the reference, largest findings first. `latent` is from 1.
         shares: The same for the share of each kind.
         p: Of the one test of whether the groups differ at all; NaN if none can be made.
         notes: What to know before believing it.
+        least_p: The smallest that `p` can be in this design.
+        units: The table of the units, with a row for each in each of its groups; `unit_means` has the same rows.
+        columns: Each item's group and batch, by the column's name and then by the item's.
+        kinds: The digest of the kinds whose shares were tested.
     """
 
     effects: list[dict[str, Any]]
     shares: list[dict[str, Any]]
     p: float
     notes: list[str]
+    least_p: float
     by: str
-    design: Design
-    unit_means: dict[str, np.ndarray]
+    unit: str | None
+    batch: str | None
+    is_paired: bool
+    excluded: int
+    scope: str
+    levels: list[str]
+    doses: list[float] | None
+    units: dict[str, list[Any]]
+    unit_means: dict[str, list[float]]
+    columns: dict[str, dict[str, str]]
+    kinds: str | None
     pictures: Tensor | None
     pictured: list[str]
 
@@ -90,28 +73,33 @@ class Contrast:
     def __str__(self) -> str:
         return "\n".join(self.sentences())
 
+    @property
+    def found(self) -> list[dict[str, Any]]:
+        return [each for each in self.effects if each["q"] < ALPHA]
+
     def sentences(self) -> list[str]:
-        plan, found = self.design, [each for each in self.effects if each["q"] < ALPHA]
-        sizes = listed([f"{level} ({count:,})" for level, count in zip(plan.levels, np.bincount(plan.group))])
+        groups = self.units["group"]
+        sizes = listed([f"{level} ({groups.count(level):,})" for level in (self.levels if self.doses is None else [])])
         words = [
             f"By {self.by}, with the number of units: {sizes}."
-            if plan.doses is None
-            else f"Along {self.by} as a dose, from {plan.levels[0]} to {plan.levels[-1]}, in {len(plan.group):,} units."
+            if self.doses is None
+            else f"Along {self.by} as a dose, from {self.levels[0]} to {self.levels[-1]}, "
+            f"over {len(groups):,} means of units."
         ]
+        if self.least_p >= ALPHA and not math.isnan(self.p):
+            words.append(
+                f"With so few units the overall p cannot fall below {self.least_p:.2g} (it is {self.p:.2g}), so only "
+                "the single effects can show a difference."
+            )
+        elif not math.isnan(self.p):
+            verdict = "They differ" if self.p < ALPHA else "No overall difference was shown"
+            words.append(f"{verdict} (p = {self.p:.2g}, by permutation of the units).")
         if not math.isnan(self.p):
             words.append(
-                f"{'They differ' if self.p < ALPHA else 'No overall difference was shown'} (p = {self.p:.2g}, by "
-                "permutation of the units)."
+                f"{len(self.found)} of {len(self.effects)} effects have q under {ALPHA}. Each is in standard "
+                f"deviations of the items, against {self.by} {self.levels[0]}."
             )
-            words.append(
-                f"{len(found)} of {len(self.effects)} effects have q under {ALPHA}. Each is in standard deviations "
-                f"of the items, against {self.by} {plan.levels[0]}."
-            )
-        words += [
-            f"  {each['name']} ({self.by} {each['group']}): {each['effect']:+.2f} ({each['low']:+.2f} to "
-            f"{each['high']:+.2f}), q = {each['q']:.2g}"
-            for each in found[:TOLD]
-        ]
+        words += [f"  {self.in_words(each)}" for each in self.found[:TOLD]]
         words += [
             f"  The share of {each['name']} ({self.by} {each['group']}): {each['effect']:+.0%}, q = {each['q']:.2g}"
             for each in self.shares
@@ -119,34 +107,75 @@ class Contrast:
         ][:TOLD]
         return words + self.notes
 
+    def in_words(self, effect: dict[str, Any]) -> str:
+        return (
+            f"{effect['name']} ({self.by} {effect['group']}): {effect['effect']:+.2f} ({effect['low']:+.2f} to "
+            f"{effect['high']:+.2f}), q = {effect['q']:.2g}"
+        )
+
+    @property
+    def _plotted(self) -> list[str]:
+        return list(dict.fromkeys(each["name"] for each in self.effects))[:PLOTTED]
+
     def figures(self) -> dict[str, Figure]:
-        plan, names = self.design, list(dict.fromkeys(each["name"] for each in self.effects))[:PLOTTED]
-        means = np.column_stack([self.unit_means[name] for name in names])
-        figures = {"units": units_figure(means, plan.group, plan.levels, names, plan.doses)}
+        means, places = [self.unit_means[name] for name in self._plotted], {v: i for i, v in enumerate(self.levels)}
+        groups, doses = (
+            np.array([places[each] for each in self.units["group"]]),
+            np.array(self.doses) if self.doses else None,
+        )
+        figures = {"units": units_figure(np.column_stack(means), groups, self.levels, self._plotted, doses)}
         if self.pictures is not None:
             figures["means"] = means_figure(self.pictures, self.pictured, "Means of real images")
         return figures
 
     def save(self, folder: str | Path, kind: str = "png") -> list[Path]:
         """Write `effects.csv`, `units.csv`, `shares.csv` if there are kinds, `summary.txt` and the figures."""
-        folder, plan = Path(folder), self.design
-        units = {
-            "unit": plan.unit_names,
-            "group": [plan.levels[each] for each in plan.group],
-            "items": np.bincount(plan.unit),
-        }
-        tables: dict[str, Any] = {
+        tables = {
             "effects": _columns(self.effects),
-            "units": units | self.unit_means,
+            "units": self.units | self.unit_means,
             "shares": _columns(self.shares),
         }
-        paths = [write_csv(folder / f"{name}.csv", table) for name, table in tables.items() if table]
-        write_bytes(folder / "summary.txt", f"{self}\n".encode(errors="replace"))
-        return [
-            *paths,
-            folder / "summary.txt",
-            *(canvas.save(figure, folder / f"{name}.{kind}") for name, figure in self.figures().items()),
-        ]
+        files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items() if table}
+        files["summary.txt"] = f"{self}\n".encode(errors="replace")
+        return write_result(Path(folder), files | canvas.rendered(self.figures(), kind), FILES)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What the report and the methods need, which is no unit's name. JSON has None for NaN."""
+        packed = self.pictures is not None and base64.b64encode(self.pictures.numpy().astype("<f4").tobytes()).decode()
+        return vars(self) | {
+            "p": None if math.isnan(self.p) else self.p,
+            "effects": _with_gaps(self.effects, None),
+            "shares": _with_gaps(self.shares, None),
+            "units": {"group": self.units["group"]},
+            "unit_means": {name: self.unit_means[name] for name in self._plotted},
+            "pictures": None if self.pictures is None else [list(self.pictures.shape), packed],
+        }
+
+    @staticmethod
+    def from_dict(content: dict[str, Any]) -> "Contrast":
+        typed: dict[str, Any] = {name: _with_gaps(content[name], math.nan) for name in ("effects", "shares")}
+        if content["pictures"]:
+            shape, packed = content["pictures"]
+            typed["pictures"] = torch.tensor(np.frombuffer(base64.b64decode(packed), "<f4").reshape(shape))
+        typed["p"] = content["p"] or math.nan
+        return Contrast(**content | typed)
+
+    def as_named_now(self, trained: Trained) -> "Contrast":
+        """The same result under the run's present names. It says so if the run's kinds are others by now."""
+        names = {each["name"]: trained.names[each["latent"] - 1] for each in self.effects}
+        renamed = replace(
+            self,
+            effects=[each | {"name": names[each["name"]]} for each in self.effects],
+            unit_means={names[name]: means for name, means in self.unit_means.items()},
+        )
+        if trained.kinds and trained.kinds.digest == self.kinds:
+            return replace(renamed, shares=[each | {"name": trained.kinds.names[each["kind"]]} for each in self.shares])
+        stale = ["Its shares are those of kinds that have since been replaced."] if self.shares else []
+        return replace(renamed, notes=self.notes + stale)
+
+
+def _with_gaps(records: list[dict[str, Any]], gap: float | None) -> list[dict[str, Any]]:
+    return [{name: gap if each is None or each != each else each for name, each in row.items()} for row in records]
 
 
 def _columns(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
@@ -157,68 +186,88 @@ def contrast_of(
     trained: Trained,
     data: Dataset,
     by: str,
-    unit: str | None = None,
-    batch: str | None = None,
+    unit: Names | None = None,
+    batch: Names | None = None,
     reference: str | None = None,
     dose: bool | None = None,
     size: bool = True,
     pose: bool = False,
 ) -> Contrast:
-    """Every item counts, since the model never saw the groups."""
-    scope, named = scope_of(trained, size, pose), {"--by": by, "--unit": unit, "--batch": batch}
-    cells = {flag: column(data, name, flag) for flag, name in named.items() if name is not None}
-    known = np.all([each != "" for each in cells.values()], 0)
-    if not known.any():
-        raise UserError(f"no item has a value in {' and '.join(repr(named[flag]) for flag in cells)}; fill the column")
-    cells, rows = {flag: each[known] for flag, each in cells.items()}, data.rows()[known]
-    plan = design(
-        cells["--by"], cells.get("--unit"), cells.get("--batch"), _doses(cells["--by"], by, dose, reference), reference
-    )
-    z = trained.representation.encode(data.subset(rows))
-    values, names = z[:, scope.latents].double().numpy(), [trained.names[i] for i in scope.latents]
-    found = effects(values, plan)
-    notes = [CAUTIONS[each] for each in cautions(values, found, plan)]
-    notes += [f"{(~known).sum():,} items with an empty cell were left out."] if not known.all() else []
-    notes += _hidden_units(data, rows, values, plan, by, batch) if unit is None else []
+    """Every item counts, since the model never saw the groups. Latents and shares are one family of tests."""
+    scope = scope_of(trained, data, size, pose)
+    experiment = experiment_of(data, by, unit, batch, reference, dose, trained.record.options.groups)
+    plan, rows, levels = experiment.plan, experiment.rows, experiment.levels
+    z, kinds = trained.representation.encode(data.subset(rows)), trained.kinds
+    latents, names = z[:, scope.latents].double().numpy(), [trained.names[i] for i in scope.latents]
+    kind_names = kinds.names if kinds and kinds.found.count > 1 else []
+    members = np.eye(len(kind_names))[kinds.assign(z)[0]] if kinds and kind_names else np.empty((len(z), 0))
+    values = np.column_stack([latents / item_spread(latents, plan), members])
+    model = Model(values, plan, len(kind_names))
+    found, excluded = model.effects(), len(data) - len(data.rows())
+
+    notes = experiment.notes + _cautions(values, len(kind_names), found, plan)
+    notes += [f"{excluded:,} items were excluded."] if excluded else []
+    notes += _hidden_units(data, experiment, latents, by) if experiment.unit is None else []
     if trained.builder.condition == "label":
         notes.append("This run was trained with the labels, so a contrast of those proves nothing.")
-    pictured = _pictured(plan) if data.is_images else {}
+
+    dots = numbered(plan.unit, plan.group)[plan.part]
+    first, item_names = np.unique(dots, return_index=True)[1], list(map(data.item_name, rows.tolist()))
+    standardised = (latents - latents.mean(0)) / latents.std(0).clip(1e-30)
+    in_groups = dict(zip(levels, group_means(group_means(members, dots), plan.group[plan.part][first])))
+    shares = _records(found, len(names), experiment, "kind", range(len(kind_names)), kind_names)
+    pictured = _pictured(experiment) if data.is_images else {}
     sharp, only = sharpest(data) if pictured else data, (() if pose else PLACE) + (() if size else SIZE)
-    pictures = [
-        mean_picture(trained.representation, sharp, rows[members], z[members], only) for members in pictured.values()
-    ]
+    pictures = [mean_picture(trained.representation, sharp, rows[each], z[each], only) for each in pictured.values()]
     return Contrast(
-        effects=_records(found, plan, "latent", [i + 1 for i in scope.latents], names),
-        shares=_shares(trained.kinds, z, plan),
-        p=overall_p(found.means, plan),
+        effects=_records(found, 0, experiment, "latent", [i + 1 for i in scope.latents], names),
+        shares=[
+            each | {f"share_in_{role}": float(in_groups[each[role]][each["kind"]]) for role in ("group", "reference")}
+            for each in shares
+        ],
+        p=model.overall_p() if np.isfinite(found.p).any() else math.nan,
         notes=[*notes, *filter(None, [scope.words])],
+        least_p=plan.least_p,
         by=by,
-        design=plan,
-        unit_means=dict(zip(names, ((found.means - values.mean(0)) / values.std(0).clip(1e-30)).T)),
+        unit=experiment.unit,
+        batch=experiment.batch,
+        is_paired=plan.is_paired,
+        excluded=excluded,
+        scope=scope.words,
+        levels=levels,
+        doses=None if plan.doses is None else plan.doses.tolist(),
+        units={
+            "unit": experiment.cells.get("unit", np.array(item_names, object))[first].tolist(),
+            "group": experiment.cells["by"][first].tolist(),
+            "items": np.bincount(dots).tolist(),
+        },
+        unit_means=dict(zip(names, group_means(standardised, dots).T.tolist())),
+        columns={
+            name: dict(zip(item_names, experiment.cells[role]))
+            for role, name in (("by", by), ("batch", experiment.batch))
+            if name
+        },
+        kinds=kinds.digest if kinds else None,
         pictures=torch.stack(pictures) if pictures else None,
         pictured=list(pictured),
     )
 
 
-def _doses(cells: np.ndarray, name: str, dose: bool | None, reference: str | None) -> np.ndarray | None:
-    """Three or more different numbers are a dose, unless the user says otherwise."""
-    numbers = typed(cells)
-    if dose and (numbers.dtype.kind != "f" or reference is not None):
-        raise UserError(f"a dose takes numbers in {name!r}, and no --reference")
-    is_dose = numbers.dtype.kind == "f" and reference is None and len(np.unique(numbers)) > 2
-    return numbers if (is_dose if dose is None else dose) else None
-
-
-def _records(found: Effects, plan: Design, key: str, numbers: Sequence[int], names: list[str]) -> list[dict[str, Any]]:
+def _records(
+    found: Effects, start: int, experiment: Experiment, key: str, numbers: Sequence[int], names: list[str]
+) -> list[dict[str, Any]]:
+    """Of the values from the column `start` on."""
+    levels = experiment.levels
     records = [
         {
-            key: numbers[i],
-            "name": names[i],
-            **{part: float(getattr(found, part)[row, i]) for part in ("effect", "low", "high", "p", "q")},
-            "group": plan.compared[row],
-            "reference": plan.levels[0],
+            key: number,
+            "name": name,
+            **{part: float(values[row, column]) for part, values in vars(found).items()},
+            "group": group,
+            "reference": levels[0],
         }
-        for row, i in np.ndindex(found.effect.shape)
+        for row, group in enumerate(levels[1:] if experiment.plan.doses is None else levels[-1:])
+        for column, (number, name) in enumerate(zip(numbers, names), start)
     ]
     return sorted(records, key=_rank)
 
@@ -228,23 +277,40 @@ def _rank(record: dict[str, Any]) -> tuple[float, float]:
     return 0 if record["q"] < ALPHA else np.nan_to_num(record["p"], nan=2), -np.nan_to_num(abs(record["effect"]))
 
 
-def _shares(kinds: RunKinds | None, z: Tensor, plan: Design) -> list[dict[str, Any]]:
-    if kinds is None or kinds.found.count < 2:
-        return []
-    found = effects(np.eye(kinds.found.count)[kinds.assign(z)[0]], plan, standardise=False)
-    shares = dict(zip(plan.levels, group_means(found.means, plan.group)))
-    records = _records(found, plan, "kind", range(kinds.found.count), kinds.names)
-    return [
-        each | {f"share_in_{role}": shares[each[role]][each["kind"]] for role in ("group", "reference")}
-        for each in records
-    ]
+def _cautions(values: np.ndarray, shares: int, found: Effects, plan: Design) -> list[str]:
+    if np.isnan(found.effect).any():
+        return [
+            "The batch explains the difference: some groups never share a batch with the others, so the two cannot "
+            "be told apart, and those are not tested."
+        ]
+    if np.isnan(found.p).all():
+        return [
+            "There are too few units for any test: it takes at least two in one of the groups. The effects are only "
+            "descriptions."
+        ]
+    words = []
+    if (plan.units_per_group.min() if plan.doses is None else plan.units_per_group.sum() / 2) <= FEW_UNITS:
+        words.append(
+            "There are too few units for a sensitive test, three or fewer in a group, so finding nothing says little."
+        )
+    if plan.batch.any() and not (found.q < ALPHA).any():
+        ignoring = Model(
+            values, Design.of(plan.group[plan.part], plan.unit[plan.part], None, plan.doses), shares
+        ).effects()
+        shown = ignoring.q < ALPHA
+        if shown.any() and (np.abs(found.effect) < np.abs(ignoring.effect) / 2)[shown].all():
+            words.append(
+                "The batch explains the difference: it shows when batches are ignored, and is gone within them."
+            )
+    return words
 
 
-def _hidden_units(data: Dataset, rows: Tensor, values: np.ndarray, plan: Design, *used: str | None) -> list[str]:
+def _hidden_units(data: Dataset, experiment: Experiment, latents: np.ndarray, by: str) -> list[str]:
+    groups = experiment.plan.group[experiment.plan.part]
     shares = {
-        name: explained_share(values, cells[rows.numpy()], plan.group[plan.unit])
+        name: explained_share(latents, cells[experiment.rows.numpy()], groups)
         for name, cells in data.metadata.items()
-        if name not in used
+        if name not in (by, experiment.batch)
     }
     return [
         f"Warning: {name!r} explains {share:.0%} of a latent's variance, and may be the unit."
@@ -253,13 +319,12 @@ def _hidden_units(data: Dataset, rows: Tensor, values: np.ndarray, plan: Design,
     ]
 
 
-def _pictured(plan: Design) -> dict[str, Tensor]:
+def _pictured(experiment: Experiment) -> dict[str, Tensor]:
     """The items of each group. Many doses are pictured in four ranges."""
-    group, levels = plan.group[plan.unit], np.arange(len(plan.levels))
+    plan, names = experiment.plan, experiment.levels
+    group, levels = plan.group[plan.part], np.arange(len(names))
     ranges = np.array_split(levels, 4) if plan.doses is not None and len(levels) > PICTURED else levels[:PICTURED, None]
     return {
-        " to ".join(dict.fromkeys(plan.levels[i] for i in each[[0, -1]])): torch.from_numpy(
-            np.flatnonzero(np.isin(group, each))
-        )
+        " to ".join(dict.fromkeys(names[i] for i in each[[0, -1]])): torch.tensor(np.flatnonzero(np.isin(group, each)))
         for each in ranges
     }

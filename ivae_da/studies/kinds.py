@@ -1,7 +1,6 @@
 """The kinds of a run, with the items of some data assigned to them."""
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +15,11 @@ from ivae_da.figures import canvas
 from ivae_da.figures.examples import rows_figure
 from ivae_da.figures.findings import evidence_figure
 from ivae_da.runs.aligning import mean_picture, sharpest
-from ivae_da.runs.kinds import RunKinds, fit_kinds
+from ivae_da.runs.kinds import FILES, RunKinds, fit_kinds
 from ivae_da.runs.trained import Trained
 from ivae_da.studies.choosing import scope_words
-from ivae_da.system.files import write_csv
+from ivae_da.system.files import csv_bytes
+from ivae_da.system.results import write_result
 
 TYPICAL, BORDERLINE = 6, 3
 ON_A_SHEET = 20
@@ -32,22 +32,17 @@ def kinds_of(
     size: bool | None = None,
     pose: bool | None = None,
 ) -> RunKinds:
-    """The stored ones, unless others are asked for. New ones are fitted on the run's own data, and replace them."""
-    old = trained.kinds
-    excludes = (
-        known is not None
-        and known.location == trained.record.data
-        and known.options.exclude != trained.record.options.exclude
-    )
-    if (
-        old
-        and not excludes
-        and count in (None, old.found.count)
-        and size in (None, old.size)
-        and pose in (None, old.pose)
-    ):
-        return old
-    own = known if excludes else trained.training_data(known)
+    """The stored ones, unless others are asked for. New ones are fitted on the run's own data, and not yet kept.
+
+    Other exclusions ask for new kinds too, but by themselves they never replace kinds that have names.
+    """
+    old, is_own = trained.kinds, known is not None and trained.is_own(known)
+    excludes = known is not None and is_own and known.options.exclude != trained.record.options.exclude
+    if old and count in (None, old.found.count) and size in (None, old.size) and pose in (None, old.pose):
+        is_protected = old.given_names and (count, size, pose) == (None, None, None)
+        if known is None or not excludes or is_protected or old.has_left_out(known):
+            return old
+    own = known if excludes else trained.training_data(known) or (known if is_own else None)
     if own is None:
         raise UserError("kinds are fitted on the run's own data, which was not found; give that with --data")
     data = trained.pairs(own).data
@@ -62,11 +57,8 @@ def kinds_of(
     size, pose = (
         bool(old and getattr(old, name)) if given is None else given for name, given in (("size", size), ("pose", pose))
     )
-    if old and old.given_names:
-        warnings.warn(
-            f"the kinds are new, so their names are dropped: {listed(list(old.given_names.values()))}", stacklevel=3
-        )
-    return trained.keep_kinds(fit_kinds(trained.representation, trained.summary, data, count, size, pose))
+    kinds = fit_kinds(trained.representation, trained.summary, data, count, size, pose)
+    return replace(kinds, excluded=own.excluded_names())
 
 
 def kinds_in_words(kinds: RunKinds) -> str:
@@ -79,6 +71,7 @@ def kinds_in_words(kinds: RunKinds) -> str:
         )
     shares = listed([f"{name} {share:.0%}" for name, share in zip(kinds.names, kinds.shares)])
     words = f"{found.count} kinds{', as asked' if found.was_given else ''}: {shares}."
+    words += f" They were fitted without {len(kinds.excluded):,} excluded items." if kinds.excluded else ""
     if trial is None:
         return f"{words} There are too few items to test them."
     words += f" Two halves of the items agree on {trial.repeats:.0%}."
@@ -98,7 +91,8 @@ class KindsStudy:
         self.kind, self.confidence = self.kinds.assign(self.z)
 
     def __str__(self) -> str:
-        return f"{kinds_in_words(self.kinds)} {scope_words(self.trained, self.kinds.size, self.kinds.pose)}".strip()
+        scope = scope_words(self.trained, self.data, self.kinds.size, self.kinds.pose)
+        return f"{kinds_in_words(self.kinds)} {scope}".strip()
 
     def sheets(self) -> list[Figure]:
         """A row for each kind that has items: its template, its most typical members, and its least sure ones."""
@@ -129,13 +123,9 @@ class KindsStudy:
     def save(self, folder: Path, kind: str = "png") -> list[Path]:
         found, names = self.kinds.found, np.array(self.kinds.names)
         values = {"kind": self.kind, "kind_name": names[self.kind].tolist(), "kind_confidence": self.confidence}
-        paths = [write_csv(folder / "kinds.csv", self.data.table(self.rows, values))]
-        paths += [
-            canvas.save(sheet, folder / f"kinds{f'-{i + 1}' if i else ''}.{kind}")
-            for i, sheet in enumerate(self.sheets())
-        ]
-        return paths + (
-            canvas.save_chart(evidence_figure(found.trials, found.count), folder / f"evidence.{kind}")
-            if found.trials
-            else []
-        )
+        figures = {f"kinds{f'-{i + 1}' if i else ''}": sheet for i, sheet in enumerate(self.sheets())}
+        tables = {"kinds.csv": csv_bytes(self.data.table(self.rows, values))}
+        if found.trials:
+            figures["evidence"] = evidence_figure(found.trials, found.count)
+            tables["evidence.csv"] = csv_bytes(canvas.chart_numbers(figures["evidence"]))
+        return write_result(folder, tables | canvas.rendered(figures, kind), FILES)

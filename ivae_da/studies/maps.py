@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 
 from ivae_da.analysis.maps import EMBEDDED, embed
 from ivae_da.data import Dataset
-from ivae_da.data.labels import as_text
+from ivae_da.data.labels import one_spelling
 from ivae_da.data.metadata import column_named, typed
 from ivae_da.data.readers.columns import listed
+from ivae_da.data.readers.table import holds_numbers
 from ivae_da.errors import UserError
 from ivae_da.figures import canvas
 from ivae_da.figures.findings import MOST_COLOURS, map_figure
@@ -73,7 +74,11 @@ def map_of(
     most: int = EMBEDDED,
 ) -> Map:
     """A `colour` that is to be used is checked before the work."""
-    scope, z, rows = scope_of(trained, size, pose), trained.representation.encode(data.of_split()), data.rows().numpy()
+    scope, z, rows = (
+        scope_of(trained, data, size, pose),
+        trained.representation.encode(data.of_split()),
+        data.rows().numpy(),
+    )
     colourings = {name: _few_or_numbers(cells[rows]) for name, cells in columns_of(data).items()}
     if trained.kinds and trained.kinds.found.count > 1:
         colourings.setdefault("kind", np.array(trained.kinds.names)[trained.kinds.assign(z)[0]])
@@ -86,4 +91,4 @@ def map_of(
 
 
 def _few_or_numbers(cells: np.ndarray) -> np.ndarray:
-    return typed(cells) if len(np.unique(cells)) > MOST_COLOURS // 2 else as_text(cells)
+    return typed(cells) if holds_numbers(cells) and len(set(cells)) > MOST_COLOURS // 2 else one_spelling(cells)

@@ -1,12 +1,13 @@
 """A paragraph for a paper, from what the run stores and nothing else."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
-from ivae_da.analysis.contrast import PERMUTATIONS
+from ivae_da.analysis.contrast import ALPHA, PERMUTATIONS
 from ivae_da.runs.trained import Trained
-from ivae_da.studies.choosing import scope_words
+from ivae_da.settings.data import NONE
+from ivae_da.studies.contrast import Contrast
 from ivae_da.studies.kinds import kinds_in_words
 
 REFERENCES = {
@@ -28,6 +29,10 @@ REFERENCES = {
         "variational autoencoders. NeurIPS."
     ),
     "Loshchilov and Hutter, 2019": "Loshchilov, I. and Hutter, F. (2019). Decoupled weight decay regularization. ICLR.",
+    "Bell and McCaffrey, 2002": (
+        "Bell, R. M. and McCaffrey, D. F. (2002). Bias reduction in standard errors for linear regression with "
+        "multi-stage samples. Survey Methodology 28, 169-181."
+    ),
     "Benjamini and Hochberg, 1995": (
         "Benjamini, Y. and Hochberg, Y. (1995). Controlling the false discovery rate: a practical and powerful "
         "approach to multiple testing. Journal of the Royal Statistical Society B 57, 289-300."
@@ -48,14 +53,12 @@ DESCRIPTIONS = {
 }
 
 
-def methods_text(
-    trained: Trained, statuses: Mapping[str, int], disjoint: bool, contrast: Mapping[str, Any] | None
-) -> str:
-    """`statuses` counts the last check's latents, and `contrast` holds the arguments of the last contrast."""
+def methods_text(trained: Trained, statuses: Mapping[str, int], disjoint: bool, contrast: Contrast | None) -> str:
+    """`statuses` counts the last check's latents, and `contrast` is the one that the run keeps."""
     text = " ".join(
         filter(
             None,
-            [_data(trained), _training(trained), _results(trained, statuses, disjoint), _contrast(trained, contrast)],
+            [_data(trained), _training(trained), _results(trained, statuses, disjoint), _contrast(contrast)],
         )
     )
     return "\n".join([text, "", "References", *sorted(entry for key, entry in REFERENCES.items() if key in text)])
@@ -74,7 +77,7 @@ def _data(trained: Trained) -> str:
         f"Latent factors were learned with {software} from "
         f"{f'{outcome.items:,} ' if outcome and outcome.items else ''}{items}"
     )
-    words += ", masked to the object" if options.masks else ""
+    words += ", masked to the object" if options.masks not in (None, NONE) else ""
     words += ", after excluding listed items." if options.exclude else "."
     return (
         f"{words} Further items were held out{', in whole groups' if options.groups else ''}. Labels were "
@@ -130,16 +133,20 @@ def _results(trained: Trained, statuses: Mapping[str, int], disjoint: bool) -> s
     return " ".join(words)
 
 
-def _contrast(trained: Trained, asked: Mapping[str, Any] | None) -> str:
-    if not asked:
+def _contrast(made: Contrast | None) -> str:
+    if made is None:
         return ""
-    units = (
-        f"averaged within each {asked['unit']} and " if asked.get("unit") else "taken as independent between items and "
-    )
-    batch = f", with {asked['batch']} as a covariate" if asked.get("batch") else ""
-    return (
-        f"Latents were {units}compared by {asked['by']} with t tests{batch}, controlling the false discovery rate "
-        "(Benjamini and Hochberg, 1995). "
-        f"The overall test used {PERMUTATIONS} permutations. "
-        f"{scope_words(trained, asked.get('size', True), asked.get('pose', False))}"
-    ).strip()
+    units = f"averaged within each {made.unit} and" if made.unit else "taken as independent between items and"
+    words = [
+        f"After {made.excluded:,} items were excluded, latents" if made.excluded else "Latents",
+        f"were {units} compared by {made.by}{', paired within units,' if made.is_paired else ''} by weighted least",
+        f"squares{f', with {made.batch} as a covariate' if made.batch else ''}. Standard errors were the larger of a",
+        "pooled and a cluster-robust one (Bell and McCaffrey, 2002), and the false discovery rate was controlled",
+        f"(Benjamini and Hochberg, 1995). {made.sentences()[0]}",
+    ]
+    if not math.isnan(made.p):
+        words.append(f"The overall test, with up to {PERMUTATIONS} permutations, gave p = {made.p:.2g}.")
+        words.append(f"{len(made.found)} of {len(made.effects)} effects had q under {ALPHA}.")
+    if made.found:
+        words.append(f"The largest, in standard deviations, was {made.in_words(made.found[0])}.")
+    return " ".join([*words, made.scope]).strip()

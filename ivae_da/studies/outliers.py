@@ -1,5 +1,7 @@
 """The items to look at before any other result."""
 
+import csv
+import io
 import textwrap
 from collections import Counter
 from dataclasses import dataclass
@@ -10,17 +12,20 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ivae_da.analysis.outliers import FLAGGED, image_signals, latent_distances, outlier_scores
+from ivae_da.analysis.outliers import FLAGGED, REASONS, image_signals, latent_distances, outlier_scores
 from ivae_da.data import Dataset, as_float
+from ivae_da.data.readers.table import to_number
 from ivae_da.data.stored import Items
+from ivae_da.errors import UserError, require_choice
 from ivae_da.figures import canvas
 from ivae_da.runs.aligning import copies_among
 from ivae_da.runs.trained import Trained
 from ivae_da.studies.choosing import scope_of
-from ivae_da.system.files import write_csv
+from ivae_da.system.files import csv_bytes, write_bytes
 
 USUAL = 5000
 SHOWN, ACROSS = 24, 6
+SCORED = ("score", "reason", "flagged", "same_as")
 
 
 @dataclass(repr=False)
@@ -64,22 +69,57 @@ class Outliers:
         return figure
 
     def save(self, path: str | Path, kind: str = "png") -> list[Path]:
-        """Write the table, and beside it the sheet of the worst."""
+        """Write the table, and beside it the sheet of the worst. A table that has been edited is never replaced."""
+        require_choice("picture format", kind, canvas.FORMATS)
         copies = [
             "" if row < 0 else self.data.file_names[row] if self.data.file_names else str(row) for row in self.same_as
         ]
         flags = ["yes" if flagged else "no" for flagged in self.flagged]
         table = self.data.table(
             torch.tensor(self.row),
-            {"row": self.row, "score": self.score.round(2), "reason": self.reason, "flagged": flags, "same_as": copies},
+            {
+                "row": self.row,
+                "score": np.floor(100 * self.score.astype(float)) / 100,
+                "reason": self.reason,
+                "flagged": flags,
+                "same_as": copies,
+            },
         )
         table = {"row": self.row} | {name: cells for name, cells in table.items() if name != "index"}
-        return [write_csv(Path(path), table), canvas.save(self.sheet(), Path(path).with_suffix(f".{kind}"))]
+        path, content, sheet = Path(path), csv_bytes(table), canvas.render(self.sheet(), kind)
+        if path.exists() and path.read_bytes() != content:
+            if not _is_unedited(path.read_bytes(), content):
+                raise UserError(
+                    f"{path} has been edited, or is about other items, and would be lost; choose another --out, or "
+                    "delete it"
+                )
+            for other in canvas.FORMATS:  # they show the table that is replaced
+                path.with_suffix(f".{other}").unlink(missing_ok=True)
+        write_bytes(path, content)
+        write_bytes(path.with_suffix(f".{kind}"), sheet)
+        return [path, path.with_suffix(f".{kind}")]
+
+
+def _is_unedited(old: bytes, new: bytes) -> bool:
+    """Whether a table differs from the new one only as another scoring of the same items would."""
+    before, now = (
+        list(csv.DictReader(io.StringIO(each.decode("utf-8-sig", "replace"), newline=""))) for each in (old, new)
+    )
+
+    def facts(rows: list[dict[str, str]]) -> list[str]:
+        return sorted(str({name: cell for name, cell in row.items() if name not in SCORED}) for row in rows)
+
+    reasons = {reason for both in REASONS.values() for reason in both}
+    return facts(before) == facts(now) and all(
+        row.get("reason") in reasons
+        and row.get("flagged") == ("yes" if to_number(row.get("score") or "") >= FLAGGED else "no")
+        for row in before
+    )
 
 
 def outliers_of(trained: Trained, data: Dataset, size: bool = True, pose: bool = False) -> Outliers:
     """Other data is held against the run's own where that is at hand, so that a few items can be judged too."""
-    scope, model, rows = scope_of(trained, size, pose), trained.representation, data.rows()
+    scope, model, rows = scope_of(trained, data, size, pose), trained.representation, data.rows()
     own = trained.training_data(data) if has_own_data(trained, data) else None
     z, signals = _signals(trained, data.of_split(), size)
     usual_z, usual = (

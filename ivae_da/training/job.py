@@ -82,6 +82,7 @@ def train(plan: Plan, group: ProcessGroup, quiet: bool, began: float | None = No
         kinds, config = None, record.config
         if not plan.is_half and (config.kinds or not record.classes or "shape" in representation.roles):
             kinds = fit_kinds(representation, summary, pairs.data, config.kinds)
+            kinds.excluded = plan.data.excluded_names()
         if folder and monitor:
             if (kept := resuming.retire(folder)) and not quiet:
                 print(f"The run as it was, with its checks, names and figures: {kept}", file=sys.stderr)
@@ -130,7 +131,7 @@ def _claim(stack: ExitStack, folder: RunFolder | None, plan: Plan, trainer: Trai
         return resuming.restore(folder, plan.record, trainer)
     folder.require_unused()
     folder.write_record(plan.record)
-    folder.keep_metadata(plan.record.options.metadata)
+    folder.keep_tables(plan.record.options)
     return None
 
 

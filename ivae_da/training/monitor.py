@@ -85,7 +85,7 @@ class Monitor:
         """MCC with the last snapshot, which shows the latents settling, and with the true latents if known."""
         data = self.pairs.data
         rows = data.test[: model.row_budget(ROWS)]
-        z = model.encode(data.take(rows) if data.a is None else data.a[rows, 0])[:, :TOP]
+        z = model.encode(data.seen_in_truth(rows))[:, :TOP]
         references = {"previous": self.previous, "truth": None if data.z is None else data.z[rows, 0]}
         self.previous = z
         values: dict[str, float] = {}

@@ -24,7 +24,7 @@ from ivae_da.training.processes import ProcessGroup
 from ivae_da.training.starting import Plan, Request
 from ivae_da.training.trainer import Trainer
 
-MOVABLE = ("device", "compile", "data_dir", "keys", *SIDE_FILES)  # the fingerprint guards those of the data
+MOVABLE = ("device", "compile", "data_dir", "keys", "join", *SIDE_FILES)  # the fingerprint guards those of the data
 BUDGET = ("steps", "minutes")
 
 
@@ -134,9 +134,11 @@ def _kept_copy(folder: RunFolder) -> RunFolder | None:
 
 def _keep_copy(folder: RunFolder, step: int) -> None:
     if _has_weights(folder) and _kept_copy(folder) is None:
-        for file in (folder.weights, folder.checkpoint, folder.config):  # the last one marks a whole copy
-            with file.open("rb") as source, atomic_write(folder.earlier / f"step-{step}" / file.name) as target:
+        copy = RunFolder(folder.earlier / f"step-{step}")
+        for file in (folder.weights, folder.checkpoint):
+            with file.open("rb") as source, atomic_write(copy.path / file.name) as target:
                 shutil.copyfileobj(source, target)
+        copy.write_record(folder.read_record())  # last, since it marks a whole copy
 
 
 def retire(folder: RunFolder) -> Path | None:
@@ -147,6 +149,9 @@ def retire(folder: RunFolder) -> Path | None:
         *folder.path.glob("check*.json"),
         folder.names,
         folder.kinds,
+        folder.earlier_kinds,
+        folder.kinds_result,
+        folder.contrast,
         folder.timing,
         folder.halves,
         folder.path / "report.html",

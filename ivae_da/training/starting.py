@@ -10,7 +10,7 @@ from ivae_da.data.loading import locate
 from ivae_da.errors import UserError
 from ivae_da.models.builder import MIN_TRAINED, Builder, resolve
 from ivae_da.runs.folder import RunFolder, digest
-from ivae_da.runs.reading import read_as_run, read_new
+from ivae_da.runs.reading import read_as_run, read_new, split_of
 from ivae_da.runs.record import Own, RunRecord
 from ivae_da.runs.trained import Trained
 from ivae_da.settings import DEFAULT_DATA
@@ -100,6 +100,7 @@ def _new_record(data: Dataset, chosen: Choices, own: Own, inherited: Choices | N
         classes=data.classes,
         own=[name for name, part in own._asdict().items() if part is not None],
         beginnings=beginnings(builder),
+        split=split_of(data),
     )
 
 
@@ -110,7 +111,7 @@ def _fine_tuning_data(start: Trained, data: Source | None, options: Choices) -> 
         return read_as_run(start.record, **options)
     usual: dict[str, Any] = {"vectors": True}
     if fitted.is_images:
-        usual = {"image_size": f"{fitted.shape[1]}x{fitted.shape[2]}"}
+        usual = {"image_size": f"{fitted.shape[1]}x{fitted.shape[2]}", "stretch": start.record.options.stretch}
     return conform(load_data(data, DataOptions(**{**usual, **options}), given=options), fitted)
 
 

@@ -1,83 +1,19 @@
+"""The `contrast` command, on trained runs."""
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import stats
 
 import ivae_da
 from experiments.cells import cells
-from ivae_da.analysis import contrast
-from ivae_da.analysis.contrast import Caution, cautions, design, effects, overall_p
+from ivae_da import UserError
 from ivae_da.augment import Policy
 from ivae_da.identify.clustering import nearest
 from ivae_da.version import VERSION
 from tests.helpers import fit, strokes, write_pictures
 
 UNIT = np.arange(24 * 20) // 20
-
-
-def measured(random, latents=10):
-    """Units differ as much as the items within one do."""
-    return random.normal(size=(24, latents))[UNIT] + random.normal(size=(len(UNIT), latents))
-
-
-def contrasted(values, groups, unit=UNIT, batch=None, **asked):
-    plan = design(np.asarray(groups).astype(str), unit, batch, **asked)
-    return plan, effects(values, plan)
-
-
-def test_two_groups_give_the_t_test_of_the_units_means():
-    values, groups = measured(np.random.default_rng(0)), UNIT % 2
-    _, found = contrasted(values, groups)
-    means = values.reshape(24, 20, -1).mean(1)
-    expected = stats.ttest_ind(means[1::2], means[::2])
-    spread = np.sqrt((values[groups == 0].var(0) + values[groups == 1].var(0)) / 2)
-    np.testing.assert_allclose(found.p[0], expected.pvalue)
-    np.testing.assert_allclose([found.low[0], found.high[0]], np.array(expected.confidence_interval()) / spread)
-
-
-def test_a_dose_gives_the_regression_and_units_in_both_groups_the_paired_test():
-    values, doses = measured(np.random.default_rng(0), 1), (UNIT % 4) ** 2.0
-    means = values.reshape(24, 20).mean(1)
-    assert contrasted(values, doses, doses=doses)[1].p[0, 0] == pytest.approx(
-        stats.linregress(doses[::20], means).pvalue
-    )
-    plan, found = contrasted(values, UNIT % 2, UNIT // 2)
-    assert found.p[0, 0] == pytest.approx(stats.ttest_rel(means[::2], means[1::2]).pvalue) and plan.cautions == [
-        Caution.PAIRED
-    ]
-
-
-def test_strong_unit_effects_raise_no_false_alarms(monkeypatch):
-    monkeypatch.setattr(contrast, "PERMUTATIONS", 99)
-    random, alarms = np.random.default_rng(0), []
-    for _ in range(300):
-        values, groups = measured(random), (random.permutation(24) % 2)[UNIT]
-        plan, found = contrasted(values, groups)
-        alarms.append(
-            [
-                found.q.min() < 0.05,
-                overall_p(found.means, plan) <= 0.05,
-                contrasted(values, groups, None)[1].q.min() < 0.05,
-            ]
-        )
-    by_unit, overall, by_item = np.mean(alarms, 0)
-    assert 0.02 < by_unit < 0.08 and 0.02 < overall < 0.08 and by_item > 0.9
-
-
-@pytest.mark.parametrize(
-    ("groups", "unit", "batch", "caution"),
-    [
-        (UNIT // 12, UNIT // 12, None, Caution.TOO_FEW_UNITS),
-        (UNIT // 12, UNIT // 6, None, Caution.FEW_UNITS),
-        (UNIT // 12, UNIT, UNIT // 12, Caution.CONFOUNDED),
-        (np.isin(UNIT, [0, 1, *range(14, 24)]), UNIT, UNIT // 12, Caution.BATCH_EXPLAINS),
-    ],
-)
-def test_a_design_that_cannot_tell_is_called_out(groups, unit, batch, caution):
-    values = measured(np.random.default_rng(0), 2) + 20 * (UNIT // 12)[:, None]
-    plan, found = contrasted(values, groups, unit, batch)
-    assert cautions(values, found, plan) == [caution]
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +54,7 @@ def test_a_planted_widening_comes_first_and_position_stays_out(study, tmp_path, 
     assert "within each well" in run.methods() and "Benjamini, Y." in run.methods() and VERSION in run.methods()
     assert "stretch_x" not in {each["name"] for each in run.contrast("drug", unit="well", size=False).effects}
     assert "translate_x" in {each["name"] for each in run.contrast("drug", unit="well", pose=True).effects[:2]}
-    assert "'drug' explains" in str(run.contrast("plate", dose=False))
+    assert "'drug' explains" in str(run.contrast("plate", unit="none", dose=False))
 
 
 @pytest.mark.parametrize(
@@ -126,14 +62,14 @@ def test_a_planted_widening_comes_first_and_position_stays_out(study, tmp_path, 
     [("dose", "choose from drug, well"), ("same", "two or more groups"), ("empty", "no item has a value")],
 )
 def test_a_column_that_cannot_be_contrasted_is_refused(by, message, study, tmp_path, refused):
-    assert message in refused("contrast", study, "--by", by, "--out", tmp_path)
+    assert message in refused("contrast", study, "--by", by, "--unit", "well", "--out", tmp_path)
 
 
 def test_the_metadata_is_in_every_table_and_excluded_items_in_none(study, tmp_path, cli):
     (tmp_path / "skip.txt").write_text("001.png\n3\n")
     for command in ("encode", "outliers", "map"):
-        cli(command, study, "--exclude", tmp_path / "skip.txt", "--out", tmp_path / "t.csv")
-        table = pd.read_csv(tmp_path / "t.csv").set_index("file")
+        cli(command, study, "--exclude", tmp_path / "skip.txt", "--out", tmp_path / f"{command}.csv")
+        table = pd.read_csv(tmp_path / f"{command}.csv").set_index("file")
         assert (
             len(table) == len(UNIT) - 2 and not {"001.png", "003.png"} & set(table.index) and table.well["100.png"] == 5
         )
@@ -152,3 +88,83 @@ def test_a_containers_further_arrays_serve_as_columns(tmp_path):
     arrays = {"x": strokes(60)["x"], "y": np.arange(60) // 30, "field": np.arange(60) // 10}
     np.savez(tmp_path / "cells.npz", **arrays, pickled=np.array([{}] * 60))
     assert "0 (3), 1 (3)" in str(fit(tmp_path / "cells.npz").contrast("label", unit="field"))
+
+
+WELL = np.arange(120) // 10
+
+
+@pytest.fixture(scope="module")
+def contrasted(tmp_path_factory):
+    """Contrasts 12 wells of vectors, in which the last six are shifted, by columns with a value for each well."""
+    random, table = np.random.default_rng(0), tmp_path_factory.mktemp("designs") / "table.csv"
+    x = random.normal(size=(120, 3)) + 0.3 * random.normal(size=(12, 3))[WELL] + 4 * (WELL >= 6)[:, None]
+    run = fit({"x": x, "well": WELL}, groups="well", condition="none", steps=30, kinds=1)
+
+    def contrast(by, columns=(), **asked):
+        pd.DataFrame({"by": by, **dict(columns)}).iloc[WELL].to_csv(table, index=False)
+        return run.contrast("by", metadata=table, **asked)
+
+    return contrast
+
+
+@pytest.mark.parametrize(
+    ("typed", "levels", "doses"),
+    [
+        (["NA", "control", "Na", "nan"], ["control", "NA", "Na", "nan"], None),
+        (["Control", "control ", "control", "drug  A", "Drug a", "drug A"], ["control", "drug A"], None),
+        (["1", "1.0", "01", "2"], ["1", "2"], None),
+        (["AA", "Aa", "aa"], ["AA", "Aa", "aa"], None),
+        (["10", "2"], ["2", "10"], None),
+        (["line 10", "line 2", "WT"], ["WT", "line 2", "line 10"], None),
+        (["10", "none", "1"], ["none", "1", "10"], None),
+        (["10", "0.5", "2", "2.0"], ["0.5", "2", "10"], [0.5, 2, 10]),
+    ],
+)
+def test_groups_are_read_as_people_type_them(typed, levels, doses, contrasted):
+    found = contrasted(np.resize(typed, 12))
+    assert (found.levels, found.doses, sum(found.units["items"])) == (levels, doses, 120)
+
+
+def test_a_control_is_a_dose_of_nothing_and_a_reference_has_any_spelling(contrasted):
+    assert contrasted(["10", "none", "1"] * 4, dose=True).doses == [0, 1, 10]
+    assert contrasted(["a", "Drug"] * 6, reference="drug ").levels == ["Drug", "a"]
+    with pytest.raises(UserError, match="a dose takes different numbers"):
+        contrasted(["10", "high", "1"] * 4, dose=True)
+
+
+def test_the_runs_groups_are_the_units_and_without_them_one_is_asked_for(contrasted, study):
+    found = contrasted(["a", "b"] * 6)
+    assert len(found.units["unit"]) == 12 and "--groups" in found.notes[0] and "not paired" in found.notes[0]
+    assert len(contrasted(["a", "b"] * 6, unit="none").units["unit"]) == 120
+    with pytest.raises(UserError, match=r"--unit COLUMN.*well.*--unit none"):
+        ivae_da.load(study).contrast("drug")
+
+
+def test_one_name_is_one_unit_unless_a_second_column_tells_them_apart(contrasted):
+    columns = {"name": [f"A{i % 6}" for i in range(12)], "plate": np.arange(12) // 6}
+    once = contrasted(["a", "b"] * 6, columns, unit="name", batch="plate")
+    assert len(once.units["unit"]) == 6 and "--unit plate,name" in once.notes[0]
+    for unit in ("plate,name", ["plate", "name"]):
+        assert len(contrasted(["a", "b"] * 6, columns, unit=unit, batch="plate").units["unit"]) == 12
+
+
+SKEWED = list("aaaaabbbbbba")
+
+
+@pytest.mark.parametrize(
+    ("by", "unit", "batch", "words"),
+    [
+        (list("aaaaaabbbbbb"), np.arange(12) // 6, None, "too few units for any test"),
+        (list("aaaaaabbbbbb"), np.arange(12) // 3, None, "cannot fall below 0.33"),
+        (list("aaaaaabbbbbb"), np.arange(12), np.arange(12) // 6, "never share a batch"),
+        (SKEWED, np.arange(12), np.arange(12) // 6, "is gone within them"),
+    ],
+)
+def test_a_design_that_cannot_tell_is_called_out(by, unit, batch, words, contrasted):
+    found = contrasted(by, {"u": unit, "b": batch}, unit="u", batch=None if batch is None else "b")
+    assert words in str(found) and "They differ" not in str(found)
+
+
+def test_a_paired_design_is_not_told_that_a_batch_explains_it(contrasted):
+    found = contrasted(list("ababaabbabbb"), {"animal": np.arange(12) // 2}, unit="animal")
+    assert found.is_paired and "is paired" in found.notes[0] and "batch" not in str(found)

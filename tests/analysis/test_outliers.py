@@ -27,7 +27,7 @@ def test_planted_faults_come_first_with_their_reasons(run):
     assert "blank" in reasons["blank"] and reasons["noise"] == "noisy" and found.flagged.sum() < 28
 
 
-def test_near_copies_are_marked_and_warned_of_and_others_are_not(run):
+def test_near_copies_are_marked_and_warned_of_in_a_given_split(run):
     x, test = (
         (0.9 * X + np.random.default_rng(0).integers(25, size=X.shape)).astype(np.uint8),
         load_data(X).test.numpy(),
@@ -36,7 +36,9 @@ def test_near_copies_are_marked_and_warned_of_and_others_are_not(run):
     originals = np.setdiff1d(range(20), test)[:3]
     x[test[:3]] = np.roll(x[originals], 1, 2)
     with pytest.warns(CopiesAcrossSplit, match="3 of 70 held-out"):
-        found = fit(x, model="equivariant", policy="translate=0.15", latents=6, width=32, steps=200).outliers()
+        given = {"x": x, "side": np.isin(np.arange(700), test)}
+        settings = {"policy": "translate=0.15", "latents": 6, "width": 32, "steps": 200, "split_seed": 3}
+        found = fit(given, groups="side", model="equivariant", **settings).outliers()
     assert {tuple(sorted(pair)) for pair in zip(found.row, found.same_as) if pair[1] >= 0} == {
         tuple(sorted(pair)) for pair in zip(test, originals)
     }

@@ -17,6 +17,7 @@ from tests.helpers import TINY, build, strokes
 @pytest.fixture(scope="module")
 def square():
     arrays = {name: values[:4000] for name, values in synthetic_pairs(2, 2, seed=0).items()}
+    arrays["z"] = arrays["z"][:, None]  # they are those of the views
     return arrays, ivae_da.fit(arrays, steps=1200, batch_size=256, quiet=True)
 
 

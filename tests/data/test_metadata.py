@@ -36,7 +36,9 @@ def test_a_table_joins_by_name_however_it_is_saved(seed, photos):
 
 
 def test_what_does_not_match_is_counted_and_named(photos):
-    pd.concat([FACTS[1:], FACTS[5:6], FACTS[:1].assign(file="lost.png")]).to_csv(photos / "facts.csv", index=False)
+    pd.concat([FACTS[1:], FACTS[5:6].assign(drug="other"), FACTS[:1].assign(file="lost.png")]).to_csv(
+        photos / "facts.csv", index=False
+    )
     with pytest.warns(
         UserWarning, match=r"2 items have no row.*00.png, 05.png.*1 names are in several.*1 rows.*lost.png"
     ):

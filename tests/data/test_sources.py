@@ -18,7 +18,7 @@ from scipy import sparse
 
 import ivae_da
 from ivae_da import UserError, load_data
-from ivae_da.data import limits
+from ivae_da.data import limits, splits
 from ivae_da.data.stored import StoredItems
 from tests.helpers import TINY_FLAGS, fit, strokes, vectors, write_pictures
 
@@ -248,6 +248,7 @@ LARGE = {
 def test_data_past_the_limit_trains_resumes_and_encodes_as_it_would_in_memory(name, tmp_path, monkeypatch, no_figures):
     path = tmp_path / name
     LARGE[name](path)
+    monkeypatch.setattr(splits, "MAX_SEARCHED", 0)  # data that is read in place is not searched for copies
 
     def results(out):
         fit(path, out=out, steps=5, policy="noise=0.1")

@@ -7,6 +7,7 @@ import pytest
 
 from ivae_da import UserError, load_data
 from ivae_da.data.metadata import read_factors
+from ivae_da.data.records import Records
 from tests.helpers import fit, strokes
 
 V = np.random.default_rng(0).normal(size=(12, 3)).round(3).astype(np.float32)
@@ -84,6 +85,10 @@ def test_pixels_go_by_their_names_and_counts_are_no_pixels(table):
     assert read([f"gene{i}" for i in range(64)], random.poisson(2, (40, 64))).shape == (64,)
 
 
+def named(files):
+    return Records(np.empty(len(files)), file_names=files)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_measurements_find_their_files_however_those_are_written(seed, table):
     random, files = np.random.default_rng(seed), [f"{'ab'[i % 2]}/{i}.png" for i in range(6)]
@@ -91,17 +96,17 @@ def test_measurements_find_their_files_however_those_are_written(seed, table):
         seed % 4
     ]
     lines = [f"{spell(files[i])},{['', 'NA', 'x', 'y', 'x', 'y'][i]},{i or ''}" for i in random.permutation(6)]
-    found = read_factors(table(f"{['file', 'name', 'id'][seed % 3]},site,size", *lines), files, len(files))
+    found = read_factors(table(f"{['file', 'name', 'id'][seed % 3]},site,size", *lines), named(files), False)
     np.testing.assert_array_equal(found["size"], [np.nan, 1, 2, 3, 4, 5])
     assert found["site"][2:].tolist() == list("xyxy")
 
 
 def test_files_of_one_name_are_told_apart_or_refused(table):
     files = ["a/0.png", "b/0.png"]
-    assert read_factors(table("file,class,v", "0.png,b,2", "0.png,a,1"), files, len(files))["v"].tolist() == [1, 2]
+    assert read_factors(table("file,class,v", "0.png,b,2", "0.png,a,1"), named(files), False)["v"].tolist() == [1, 2]
     for lines in (["0.png,2", "0.png,1"], ["0.png,2"], ["a/0.png,1", "c/0.png,2"]):
-        with pytest.raises(UserError, match="no row for"):
-            read_factors(table("file,v", *lines), files, len(files))
+        with pytest.raises(UserError, match=r"no row for|none of its columns|rows that differ"):
+            read_factors(table("file,v", *lines), named(files), False)
 
 
 FEATURES = pd.DataFrame(

@@ -64,7 +64,7 @@ SAVED = {
     "zstd": (GREY, {"compression": "zstd"}, GREY / 255),
     "tiles": (GREY, {"compression": "lzw", "tile": (16, 16), "bigtiff": True, "byteorder": ">"}, GREY / 255),
     "float predictor": (np.float32(GREY / 255), {"compression": "zlib", "predictor": 3}, GREY / 255),
-    "dim 12 bits": (np.uint16(GREY), {"bitspersample": 12}, GREY / 4095),
+    "dim 12 bits": (np.uint16(GREY), {"bitspersample": 12}, GREY / 255),
     "10 bits": (np.uint16(GREY) * 4, {"bitspersample": 10}, GREY / 1023 * 4),
     "4 bits": (GREY // 16, {"bitspersample": 4}, GREY // 16 / 15),
     "1 bit": (GREY > 99, {}, GREY <= 99),  # tifffile marks it as white at zero

@@ -54,7 +54,7 @@ def run(tmp_path_factory):
     run.check([run], factors={NASTY[0]: run.encode()[:, 0]})
     run.name({1: NASTY[1]})
     run.kinds(count=2)
-    run.contrast("label")
+    run.contrast("label", unit="none")
     return run
 
 
@@ -107,7 +107,8 @@ def test_a_printed_page_shows_the_traversals(page_file, opened):
     assert np.median(np.asarray(sheet.render().to_pil().convert("L"))) > 240
 
 
-def test_a_run_timed_in_minutes_repeats_by_its_steps(strokes_file, tmp_path, opened, cli, no_figures):
+def test_a_run_timed_in_minutes_repeats_by_its_steps(strokes_file, tmp_path, opened, cli, no_figures, monkeypatch):
+    monkeypatch.chdir(strokes_file.parent)  # a page names files from the working folder
     timed = fit(strokes_file, steps=None, minutes=0.005)
     page = opened(timed.report(tmp_path / "page.html"))
     cli(*shlex.split(page.locator("#command").inner_text())[1:], "--out", tmp_path / "again")

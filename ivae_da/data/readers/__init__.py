@@ -7,31 +7,56 @@ from typing import Any
 from PIL import Image
 
 from ivae_da.data.limits import check_bytes
-from ivae_da.data.readers import arrays, frames, hdf5, idx, images, matlab, numpy_files, objects, pictures, tabular
+from ivae_da.data.readers import (
+    arrays,
+    frames,
+    hdf5,
+    idx,
+    images,
+    matlab,
+    numpy_files,
+    objects,
+    pictures,
+    tabular,
+    workbooks,
+)
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
 
 Reader = Callable[[Path, DataOptions], Records]
-PARQUET = (".parquet", ".pq")
 
+PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 FILE_READERS: dict[str, Reader] = {
     ".npy": numpy_files.read_npy,
     ".npz": numpy_files.read_npz,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), hdf5.read_hdf5),
     ".mat": matlab.read_mat,
-    **dict.fromkeys(PARQUET, frames.read_parquet),
+    **dict.fromkeys(frames.PARQUET, frames.read_parquet),
     ".h5ad": frames.read_h5ad,
     **dict.fromkeys((".csv", ".tsv", ".txt"), tabular.read_csv),
+    **dict.fromkeys(workbooks.SUFFIXES, tabular.read_workbook),
     **dict.fromkeys(pictures.SUFFIXES, images.read_image_file),
 }
+
+
+def read_path(path: Path, options: DataOptions) -> Records:
+    if path.is_dir():
+        return read_folder(path, options)
+    if path.suffix.lower() in PICKLES:
+        raise UserError("it is a pickle, which can run code and is never loaded; save its arrays as an .npz")
+    if path.suffix.lower() not in FILE_READERS:
+        raise UserError(
+            f"unknown kind of file; give {', '.join(sorted(FILE_READERS))}, or a folder of images or IDX files"
+        )
+    return FILE_READERS[path.suffix.lower()](path, options)
 
 
 def read_folder(folder: Path, options: DataOptions) -> Records:
     if idx.find_images(folder):
         return idx.read_idx_folder(folder, options)
     suffixes = (Path(name).suffix.lower() for name in images.walk(folder))
-    is_partitions = all(suffix in PARQUET for suffix in suffixes if suffix) and any(folder.rglob("*.p*q*"))
+    is_partitions = all(suffix in frames.PARQUET for suffix in suffixes if suffix) and any(folder.rglob("*.p*q*"))
     return (frames.read_parquet if is_partitions else images.read_image_folder)(folder, options)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ivae_da.data.labels import as_text
+from ivae_da.data.labels import as_cells
 from ivae_da.data.limits import check_bytes
 from ivae_da.data.pixels import check_item_shape
 from ivae_da.data.readers import objects, tabular
@@ -20,6 +20,8 @@ from ivae_da.data.readers.table import PREVIEW_LINES
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
+
+PARQUET = (".parquet", ".pq")
 
 
 def read_frame(frame: Any, options: DataOptions, file_name: str = "") -> Records:
@@ -86,8 +88,7 @@ def _described(
 
 
 def as_words(column: Any) -> np.ndarray:
-    values = np.asarray(column.astype(object), object)
-    return as_text(np.array([int(v) if isinstance(v, float) and v.is_integer() else v for v in values], object))
+    return as_cells(np.where(column.isna(), np.array(None), np.asarray(column.astype(object), object)))
 
 
 def read_parquet(path: Path, options: DataOptions) -> Records:

@@ -7,8 +7,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from ivae_da.errors import UserError
 
@@ -16,6 +19,15 @@ DELIMITERS = ("\t", ";", "|", ",", " ")
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 SEARCHED = 20
 UNIT = re.compile(r"[(\[].*[)\]]|%|°.?|\w*[/^]\S+|[kcmµun]?(m|s|g|l|L|M|V|A|Hz|Pa|mol)|min|h|K|px|deg|a\.u\.")
+
+
+class Numbers(Enum):
+    """What the first row of numbers is."""
+
+    HEADER = auto()
+    ITEM = auto()
+    USUAL = auto()  # a header only if it is 0, 1, 2, ... or starts with a known name
+    JUDGED = auto()  # also if it runs one way, far from the values below it
 
 
 class Row(NamedTuple):
@@ -105,10 +117,10 @@ class Heading:
     notes: list[str] = field(default_factory=list)
 
 
-def find_heading(rows: list[Row], known: Collection[str]) -> Heading:
+def find_heading(rows: list[Row], known: Collection[str], numbers: Numbers) -> Heading:
     """`known` holds names, in lower case, that only a header would have."""
     start = _first_row_of_numbers(rows[:SEARCHED])
-    if start + 1 < len(rows) and _is_header_of_numbers(rows[start].cells, known):
+    if start + 1 < len(rows) and numbers is not Numbers.ITEM and _is_header(rows, start, known, numbers):
         return Heading(rows[start].cells, rows[start + 1 :], _titles(rows[:start]))
     width, top = usual_width(rows[start:]), start
     while top and rows[top - 1].length >= width and _is_faulty_data(rows[top - 1].cells):
@@ -128,9 +140,17 @@ def find_heading_of_words(rows: list[Row]) -> Heading | None:
     for place, row in enumerate(rows[: min(SEARCHED, len(rows) - 1)]):
         is_comment = row.cells[0].startswith("#") and not any(map(is_number, rows[place + 1].cells))
         if len(row.cells) >= width and not is_comment:
-            header = None if any(map(is_number, row.cells)) else _as_header(row, width, rows[place + 1 :])
+            header = (
+                None
+                if any(map(is_number, row.cells)) and not _heads_a_grid(row)
+                else _as_header(row, width, rows[place + 1 :])
+            )
             return Heading(header, rows[place + 1 :], _titles(rows[:place])) if header else None
     return None
+
+
+def _heads_a_grid(row: Row) -> bool:
+    return len(row.cells) > 2 and row.cells[1:] == [str(i) for i in range(1, len(row.cells))]
 
 
 def _titles(rows: list[Row]) -> list[str]:
@@ -154,6 +174,41 @@ def _first_row_of_numbers(rows: list[Row]) -> int:
         if 2 * count > max(counts) and any(map(is_number, row.cells)):
             return place
     raise UserError("it holds no rows of numbers; check that it is a table and not empty")
+
+
+def _is_header(rows: list[Row], start: int, known: Collection[str], numbers: Numbers) -> bool:
+    if _is_header_of_numbers(rows[start].cells, known):
+        return True
+    if start and len(rows[start - 1].cells) >= len(rows[start].cells) - 1 > 0:  # the line above is the header
+        return False
+    return numbers is Numbers.HEADER or (numbers is Numbers.JUDGED and _is_axis(rows[start], rows[start + 1 :]))
+
+
+def _is_axis(row: Row, body: list[Row]) -> bool:
+    """Wavelengths or times only rise, or only fall, and lie far from what was measured at them."""
+    places = [i for i, cell in enumerate(row.cells) if is_number(cell)]
+    whole = [
+        each.cells for each in (row, *body) if all(i < len(each.cells) and is_number(each.cells[i]) for i in places)
+    ]
+    if len(places) < 3 or len(whole) < 2:
+        return False
+    table = np.array([[float(plain_number(cells[i]).replace(",", ".")) for i in places] for cells in whole])
+    steps = np.diff(np.nan_to_num(table).clip(-1e38, 1e38))
+    one_way = (steps > 0).all(1) | (steps < 0).all(1)
+    if not one_way[0]:
+        return False
+    even = one_way & (np.ptp(steps, axis=1) <= 0.01 * np.abs(steps).max(1))
+    low, high = table[1:].min(0), table[1:].max(0)
+    is_far = np.mean((table[0] < 2 * low - high) | (table[0] > 2 * high - low)) > 0.5
+    is_regular = even[0] and even[1:].mean() < 0.5
+    if is_far and (is_regular or len(whole) > 8):
+        return True
+    if (is_regular and len(places) > 4) or (len(places) > 7 and one_way[1:].mean() < 0.1):
+        raise UserError(
+            f"line {row.line} runs from {table[0, 0]:g} to {table[0, -1]:g} in order, so it may be a header or an "
+            "item; say which with --header or --no-header"
+        )
+    return False
 
 
 def _is_header_of_numbers(cells: list[str], known: Collection[str]) -> bool:

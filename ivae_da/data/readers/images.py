@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -12,26 +13,30 @@ from ivae_da.data.labels import nfc
 from ivae_da.data.readers.pictures import SUFFIXES
 from ivae_da.data.readers.stacking import pictures_in, stack_pictures
 from ivae_da.data.readers.tiff import Siblings
-from ivae_da.data.records import Records
+from ivae_da.data.records import Records, reading_of
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
 from ivae_da.system.files import readable
 
 HELD_OUT_FOLDERS = {"test", "val", "valid", "validation"}
+BESIDE = re.compile(r"(?i)(.+?)[_-](cp_)?(?:(masks?|seg)|outlines|flows|dP|output)")  # as Cellpose names its results
 
 
 def read_image_file(path: Path, options: DataOptions) -> Records:
-    return _read_files(path.parent, [path.name], options)
+    return read_files(path.parent, [path.name], options)
 
 
 def read_image_folder(folder: Path, options: DataOptions) -> Records:
     found = list(walk(folder))
     names = [name for name in found if f".{name.rpartition('.')[2].lower()}" in SUFFIXES]
-    if options.masks:  # which may lie among the images
+    if options.masks and Path(options.masks) != folder.resolve():  # which may lie among the images
         names = [name for name in names if not (folder.resolve() / name).is_relative_to(options.masks)]
     if not names:
         raise UserError("it holds no PNG, JPEG, BMP, TIFF, WebP, PGM or IDX files; check the path")
     notes = _skipped(set(found) - set(names), "files that are not images")
+    results = {} if reading_of(options).legacy else _results_among(names)
+    names = [name for name in names if name not in results]
+    notes += _skipped({name for name, is_mask in results.items() if not is_mask}, "pictures of a segmentation")
     tops = set(map(_top, names))
     has_split = "train" in tops and (tops <= {"train", ""} or bool(tops & HELD_OUT_FOLDERS))
     if has_split:
@@ -41,14 +46,24 @@ def read_image_folder(folder: Path, options: DataOptions) -> Records:
             notes + _skipped(strays, "images outside the splits"),
         )
     names.sort(key=lambda name: (has_split and _top(name) != "train", nfc(name)))
-    records = _read_files(folder, names, options)
+    records = read_files(folder, names, options)
     names = [names[place] for place in records.sources or []]
     folders = [name.split("/")[has_split:-1] for name in names]
     classes = [readable(parts[0]) if parts else "" for parts in folders]
     records.y, records.labels_are_names = np.array(classes) if len(set(classes)) > 1 else None, True
     records.test_rows = sum(_top(name) != "train" for name in names) if has_split else 0
     records.notes += notes
+    records.mask_files = sorted(name for name, is_mask in results.items() if is_mask)
     return records
+
+
+def _results_among(names: list[str]) -> dict[str, bool]:
+    """The files that a segmentation has left beside the images, and whether each is a mask."""
+    stems = {name: name.rpartition("/")[2].rpartition(".")[0] for name in names}
+    matches = {name: match for name, stem in stems.items() if (match := BESIDE.fullmatch(stem))}
+    images = {stem for name, stem in stems.items() if name not in matches}
+    endings = {match[0].removeprefix(match[1]) for match in matches.values() if match[1] in images}
+    return {name: bool(match[3]) for name, match in matches.items() if match[0].removeprefix(match[1]) in endings}
 
 
 def _top(name: str) -> str:
@@ -59,7 +74,7 @@ def _skipped(names: set[str], what: str) -> list[str]:
     return [f"skipped {len(names)} {what}, such as {readable(min(names))}"] if names else []
 
 
-def _read_files(folder: Path, names: list[str], options: DataOptions) -> Records:
+def read_files(folder: Path, names: list[str], options: DataOptions) -> Records:
     siblings = Siblings()
     return stack_pictures([(readable(name), partial(pictures_in, folder / name, siblings)) for name in names], options)
 

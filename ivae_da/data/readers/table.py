@@ -16,6 +16,7 @@ from ivae_da.data.limits import MAX_BYTES, check_bytes
 from ivae_da.data.readers.columns import NAME_COLUMNS, Role, Table, column_roles, text_columns
 from ivae_da.data.readers.header import (
     MISSING,
+    Numbers,
     Row,
     find_delimiter,
     find_heading,
@@ -26,7 +27,7 @@ from ivae_da.data.readers.header import (
     swallows_rows,
     usual_width,
 )
-from ivae_da.data.records import RunOptions
+from ivae_da.data.records import RunOptions, reading_of
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
 from ivae_da.system.files import text_encoding
@@ -40,13 +41,17 @@ GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a thousand o
 class TextFile:
     """A delimited file whose header has been found. With `may_be_words`, it need not hold any number."""
 
-    def __init__(self, path: Path, known: Collection[str], may_be_words: bool = False) -> None:
+    def __init__(
+        self, path: Path, known: Collection[str], may_be_words: bool = False, numbers: Numbers = Numbers.USUAL
+    ) -> None:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"it is over the limit of {MAX_FILE_BYTES / GIB:g} GiB for CSV; save it as .npy")
         self.path, self.encoding = path, text_encoding(path)
         self.delimiter = find_delimiter(path, self.encoding)
+        if may_be_words and self.delimiter == " " and len(next(self._rows()).cells) == 1:
+            self.delimiter = ","  # one column, whose cells have spaces
         preview = list(itertools.islice(self._rows(), PREVIEW_LINES))
-        heading = (find_heading_of_words(preview) if may_be_words else None) or find_heading(preview, known)
+        heading = (find_heading_of_words(preview) if may_be_words else None) or find_heading(preview, known, numbers)
         self.header, self.first_line, self.notes = heading.header, heading.body[0].line, heading.notes
         self.width = max(len(self.header or []), usual_width(heading.body))
         body = [row.padded(self.width) for row in heading.body if not self._is_aside(row.cells)]
@@ -104,7 +109,7 @@ class TextFile:
         cells = column.fillna("").str.strip()
         if any(swallows_rows(cell, self.width, self.delimiter) for cell in cells[cells.str.contains("\n")]):
             self.refuse([], False)
-        return cells.to_numpy(str)
+        return cells.to_numpy(object)
 
     def refuse(self, numeric: list[int], decimal_comma: bool) -> NoReturn:
         """pandas has met a fault. Go through the file again, to name its line."""
@@ -124,9 +129,15 @@ class TextFile:
         raise UserError("a line opens a quote that it does not close; mend it")
 
 
+def first_numbers(options: DataOptions) -> Numbers:
+    if options.header is not None:
+        return Numbers.HEADER if options.header else Numbers.ITEM
+    return Numbers.USUAL if reading_of(options).legacy else Numbers.JUDGED
+
+
 def read_table(path: Path, options: DataOptions) -> Table:
     """Every cell of a feature must be a finite number."""
-    file = TextFile(path, text_columns(options))
+    file = TextFile(path, text_columns(options), numbers=first_numbers(options))
     starts = [
         None if _is_words(cells) else np.array([to_number(cell, "," in cell) for cell in cells])
         for cells in file.starts
@@ -171,12 +182,12 @@ def read_words(path: Path) -> dict[str, np.ndarray]:
     columns = {name: np.concatenate([file.words(frame[i]) for frame in frames]) for i, name in enumerate(file.names)}
     numeric = {name: tuple(cells) for name, cells in columns.items() if holds_numbers(cells)}
     if _has_decimal_commas(list(numeric.values()), file.delimiter):
-        columns |= {name: np.char.replace(columns[name], ",", ".") for name in numeric}
+        columns |= {name: np.array([cell.replace(",", ".") for cell in columns[name]], object) for name in numeric}
     return columns
 
 
 def holds_numbers(cells: np.ndarray) -> bool:
-    present = [cell for cell in np.unique(cells).tolist() if cell.lower() not in MISSING]
+    present = [cell for cell in set(cells) if cell.lower() not in MISSING]
     return bool(present) and all(map(is_number, present))
 
 

@@ -1,5 +1,6 @@
 """What a table's columns mean: labels, names and groups, beside vectors or images in the Kaggle layout."""
 
+import itertools
 import math
 import re
 from dataclasses import replace
@@ -9,12 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from ivae_da.data.limits import MIN_SIDE
+from ivae_da.data.readers import workbooks
+from ivae_da.data.readers.channels import channel_columns, merged
 from ivae_da.data.readers.columns import LABEL_COLUMNS, NAME_COLUMNS, Table, label_column, listed, text_columns
 from ivae_da.data.readers.header import is_number
 from ivae_da.data.readers.idx import emnist_classes
 from ivae_da.data.readers.pictures import SUFFIXES
 from ivae_da.data.readers.stacking import pictures_in, stack_pictures
-from ivae_da.data.readers.table import TextFile, holds_numbers, read_table, read_words
+from ivae_da.data.readers.table import TextFile, first_numbers, holds_numbers, read_table, read_words
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.settings.data import DataOptions
@@ -26,14 +29,26 @@ SMOOTH = 0.2
 
 
 def read_csv(path: Path, options: DataOptions) -> Records:
-    if (records := read_listing(path, options)) is not None:
+    return _read_text(path, options, path)
+
+
+def _read_text(text: Path, options: DataOptions, source: Path) -> Records:
+    if (records := read_listing(text, options, source.parent)) is not None:
         return records
-    return from_table(read_table(path, options), options, path.name)
+    return from_table(read_table(text, options), options, source.name)
 
 
-def read_listing(path: Path, options: DataOptions) -> Records | None:
-    """The images of a table that lists their files, with paths from its own folder. None for any other table."""
-    file, key = TextFile(path, text_columns(options), may_be_words=True), options.chosen_keys.get("x")
+def read_workbook(path: Path, options: DataOptions) -> Records:
+    sheets = workbooks.read_sheets(path, lambda sheet: _read_text(sheet, options, path))
+    if len(sheets) > 1:
+        raise UserError(f"it has the sheets {listed(list(sheets))}; save one as a file of its own, or hide the others")
+    return next(iter(sheets.values()))
+
+
+def read_listing(path: Path, options: DataOptions, folder: Path) -> Records | None:
+    """The images of a table that lists their files, with paths from `folder`. None for any other table."""
+    file = TextFile(path, text_columns(options), may_be_words=True, numbers=first_numbers(options))
+    key = options.chosen_keys.get("x")
     files = [name for name, cells in zip(file.names, file.starts) if Path(cells[0]).suffix.lower() in SUFFIXES]
     is_features = (
         options.vectors
@@ -45,11 +60,18 @@ def read_listing(path: Path, options: DataOptions) -> Records | None:
     if key is not None and key not in files:
         raise UserError(f"--keys x={key} names no column of image files; choose features with --columns")
     columns = read_words(path)
-    names = columns.pop(key or files[0]).tolist()
-    places = [path.parent / Path(name.replace("\\", "/")).expanduser() for name in names]
+    chosen = [key] if key else channel_columns({name: columns[name] for name in files}, options) or files[:1]
+    names = [name for row in zip(*(columns[each] for each in chosen)) for name in row]
+    places = [place for row in zip(*(_places(columns, each, folder) for each in chosen)) for place in row]
+    columns = {name: cells for name, cells in columns.items() if name not in chosen}
     if key is None and not places[0].is_file() and any(map(holds_numbers, columns.values())):
         return None
     records = stack_pictures([(name, partial(pictures_in, place, {})) for name, place in zip(names, places)], options)
+    if len(chosen) > 1:
+        if len(records) != len(names):
+            raise UserError("its files have several pages, so they cannot be channels; choose one with --keys x=")
+        records = merged(records, np.arange(len(names)).reshape(-1, len(chosen)), chosen)
+        records.sources = list(range(len(records)))
     file_names, rows = records.file_names, records.sources
     described = {name: column[rows] for name, column in columns.items()}
     add_text(
@@ -59,6 +81,16 @@ def read_listing(path: Path, options: DataOptions) -> Records | None:
     return records
 
 
+def _places(columns: dict[str, np.ndarray], name: str, folder: Path) -> list[Path]:
+    """CellProfiler gives the folder of FileName_DNA in PathName_DNA, which serves if it is on this machine."""
+    parents = columns.get(name.replace("FileName_", "PathName_")) if "FileName_" in name else None
+    is_here = parents is not None and (folder / parents[0]).is_dir()
+    return [
+        folder / parent / Path(cell.replace("\\", "/")).expanduser()
+        for parent, cell in zip(parents if parents is not None and is_here else itertools.repeat(""), columns[name])
+    ]
+
+
 def from_table(table: Table, options: DataOptions, file_name: str) -> Records:
     table = _without_summary_rows(table)
     records = Records(table.numbers, notes=table.notes)
@@ -66,7 +98,7 @@ def from_table(table: Table, options: DataOptions, file_name: str) -> Records:
         records.columns = table.names
     add_text(records, table.text, options, table.names)
     records.metadata |= table.identifiers
-    records.heeded.add("columns")
+    records.heeded |= {"columns", "header"}
     if not options.vectors:
         _as_kaggle_images(records, table, file_name)
     left_out = [*table.text, *table.identifiers, *table.unused]
@@ -94,6 +126,7 @@ def add_text(
     label = label if chosen is None else chosen.lower()
     if label:
         records.y = text.pop(label)
+        records.reading.guessed_labels = chosen is None and label not in LABEL_COLUMNS
         records.notes.append(f"labels come from {label!r}")
     if name := next((name for name in (*NAME_COLUMNS, *distinct) if name in text), None):
         records.file_names = text.pop(name).tolist()

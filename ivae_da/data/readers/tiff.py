@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ivae_da.data.limits import MIN_SIDE, check_bytes
-from ivae_da.data.readers.pictures import Picture, require_small
+from ivae_da.data.readers.pictures import Picture, require_small, upright
 
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 WHITE_IS_ZERO, PALETTE = 0, 3
@@ -19,7 +19,7 @@ JPEG = (6, 7, 33007, 34892)  # these compressions give RGB
 PREMULTIPLIED, ALPHA = 1, 2  # of the extra samples; any other is data
 SMOOTH = 0.1  # the largest step of a colour table that only shows intensities
 NO_FILE = object()
-FLIPPED = {2: (3,), 3: (2, 3), 4: (2,), 6: (3,), 7: (2, 3), 8: (2,)}  # by the orientation tag
+
 
 Siblings = dict[Path, list[Picture]]  # the pictures of an OME series' other files, so that it is read only once
 
@@ -86,8 +86,7 @@ def _pictures(series: Any) -> list[Picture]:
     require_small(page.imagewidth * page.imagelength)
     check_bytes(series.shape, series.dtype.itemsize)
     array, white = _intensities(_by_picture(series.asarray(), _axes(series)), page)
-    orientation = int(page.tags.valueof("Orientation", 1))
-    array = np.flip(array.swapaxes(2, 3) if orientation > 4 else array, FLIPPED.get(orientation, ()))
+    array = upright(array, int(page.tags.valueof("Orientation", 1)))
     has_alpha = array.shape[1] in (2, 4) and tuple(page.extrasamples) in ((PREMULTIPLIED,), (ALPHA,))
     if has_alpha and page.extrasamples[0] == PREMULTIPLIED:
         alpha = array[:, -1:] / (1 if array.dtype.kind == "f" else 2**page.bitspersample - 1)
@@ -95,7 +94,9 @@ def _pictures(series: Any) -> list[Picture]:
         array = np.concatenate([colours if array.dtype.kind == "f" else colours.round(), array[:, -1:]], 1).astype(
             array.dtype
         )
-    return [Picture(pixels, has_alpha, white=white) for pixels in array]
+    opaque = 1 if array.dtype.kind == "f" else white or np.iinfo(array.dtype).max
+    is_doubtful = has_alpha and page.extrasamples[0] == ALPHA and bool((array[:, -1] != opaque).any())
+    return [Picture(pixels, has_alpha, white=white, is_alpha_doubtful=is_doubtful) for pixels in array]
 
 
 def _intensities(array: np.ndarray, page: Any) -> tuple[np.ndarray, int | None]:

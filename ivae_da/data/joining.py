@@ -1,0 +1,252 @@
+"""Which row of a table belongs to each item. Content decides, and the order of the rows only where nothing else can."""
+
+import itertools
+import re
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from ivae_da.data.labels import as_cells
+from ivae_da.data.names import Words, is_image_name, matched_names, readings, words
+from ivae_da.data.readers.columns import NAME_COLUMNS, NUMBERING, listed
+from ivae_da.data.readers.pictures import PAGE
+from ivae_da.data.readers.table import holds_numbers
+from ivae_da.errors import UserError
+
+Columns = dict[str, np.ndarray]  # as text, with "" for an empty cell
+
+ORDER = "order"
+UNMATCHED = -1
+PLATE = re.compile(r"(?i).*(plate|barcode|experiment).*")
+MOST_KEYS = 3
+WAYS_OUT = r"name the column with --join COLUMN, or also its place in the names, as in --join 'well=_([A-H]\d+)_'"
+
+
+class Described(Protocol):
+    """What is known of the items before the join."""
+
+    file_names: list[str] | None
+    other_names: dict[str, str]
+    metadata: Columns
+    extras: Columns
+
+    def __len__(self) -> int: ...
+
+
+class NothingMatches(UserError):
+    """No column of the table says which item a row is about."""
+
+
+@dataclass
+class Join:
+    """Each item's row, or `UNMATCHED`. `how` completes "joined", and the column `names` only repeats the names."""
+
+    rows: np.ndarray
+    how: str
+    keys: list[str] = field(default_factory=list)
+    names: str | None = None
+
+    @property
+    def matched(self) -> int:
+        return int((self.rows != UNMATCHED).sum())
+
+
+def join(table: Columns, items: Described, asked: str | None = None) -> Join:
+    """`asked` is the user's --join."""
+    if asked == ORDER:
+        return _in_order(table, items)
+    if asked:
+        return _as_asked(table, items, asked)
+    whole = _by_names(table, items)
+    if whole and whole.matched == len(items):
+        return whole
+    try:
+        parts = _by_parts(table, items, list(table))
+    except UserError:
+        if whole:
+            return whole
+        raise
+    if found := [each for each in (whole, parts) if each]:
+        return max(found, key=lambda each: each.matched)
+    if _has_names(items):
+        raise NothingMatches(
+            f"none of its columns ({listed(list(table))}) matches the items' names, such as {_name(items, 0)}; add a "
+            f"column of file names, or {WAYS_OUT}. If it has a row for each item in their order, pass --join {ORDER}"
+        )
+    return _without_names(table, items)
+
+
+def _has_names(items: Described) -> bool:
+    """The pages of a single file have only an order."""
+    return bool(items.file_names) and len({name.partition(PAGE)[0] for name in items.file_names or []}) > 1
+
+
+def _name(items: Described, row: int) -> str:
+    return items.file_names[row] if items.file_names else f"item {row}"
+
+
+def _length(table: Columns) -> int:
+    return len(next(iter(table.values())))
+
+
+def _in_order(table: Columns, items: Described) -> Join:
+    if _length(table) != len(items):
+        raise UserError(
+            f"it has {_length(table):,} rows and no column that matches the items; give one row for each of the "
+            f"{len(items):,} items"
+        )
+    return Join(np.arange(len(items)), "by the order of its rows")
+
+
+def _without_names(table: Columns, items: Described) -> Join:
+    """In order, unless a column says otherwise."""
+    for name, cells in table.items():
+        if name.lower() in ("row", "index") and (rows := _numbered_rows(cells, len(items))) is not None:
+            return Join(rows, f"by the row numbers in {name!r}", [name], name)
+    in_order = _in_order(table, items)
+    for name, cells in table.items():
+        rows, own = _numbered_rows(cells, len(items)) if NUMBERING.fullmatch(name) else None, _own_column(items, name)
+        if rows is not None and (rows != in_order.rows).any():
+            raise UserError(
+                f"its column {name!r} numbers the items in another order than its rows have; "
+                f"say which holds, with --join {name} or --join {ORDER}"
+            )
+        if own is not None and list(map(words, own)) != list(map(words, cells)):
+            raise UserError(
+                f"its column {name!r} disagrees with the data's, so its rows may be in another order; "
+                f"give each item an identifier in both, or pass --join {ORDER}"
+            )
+    return in_order
+
+
+def _numbered_rows(cells: np.ndarray, count: int) -> np.ndarray | None:
+    """If the cells count all the items, from 0 or from 1."""
+    if len(cells) != count or not all(cell.isdecimal() and len(cell) < 16 for cell in cells):
+        return None
+    numbers = cells.astype(np.int64)
+    return numbers.argsort() if numbers.min() < 2 and len(set(numbers)) == np.ptp(numbers) + 1 == count else None
+
+
+def _as_asked(table: Columns, items: Described, asked: str) -> Join:
+    listing, _, pattern = asked.partition("=")
+    known = {name.lower(): name for name in table}
+    if unknown := [name for name in listing.split(",") if name.strip().lower() not in known]:
+        raise UserError(f"--join {unknown[0]!r} is not among its columns {listed(list(table))}")
+    keys = [known[name.strip().lower()] for name in listing.split(",")]
+    if pattern:
+        found = _by_values(table, dict(zip(keys, _captured(pattern, len(keys), items))))
+    elif not items.file_names and (rows := _numbered_rows(table[keys[0]], len(items))) is not None:
+        found = Join(rows, f"by the row numbers in {keys[0]!r}", keys)
+    else:
+        whole = _by_names({key: table[key] for key in keys}, items)
+        found = whole if whole and len(keys) == 1 else _by_parts(table, items, keys, is_asked=True)
+    if found is None or not found.matched:
+        raise UserError(f"--join {asked!r} gives no item a row of its own, such as {_name(items, 0)}; {WAYS_OUT}")
+    return found
+
+
+def _captured(pattern: str, count: int, items: Described) -> list[list[Words]]:
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise UserError(f"--join has a pattern that is not valid ({error})") from error
+    if compiled.groups != count or not items.file_names:
+        raise UserError("a pattern in --join needs file names, and one (group) for each column")
+    matches = [compiled.search(name) for name in items.file_names]
+    return [[words(match[group + 1] or "") if match else () for match in matches] for group in range(count)]
+
+
+def _by_names(table: Columns, items: Described) -> Join | None:
+    """Whole names, of any of an item's files. Where files share one, another column may give the folder."""
+    file_names = items.file_names or []
+    keys = [name for name, cells in table.items() if name.lower() in NAME_COLUMNS or is_image_name(cells[0])]
+    listings = [
+        (key, [cell.removeprefix("'") for cell in table[key]])
+        for key in (keys or table if file_names else [])
+        if not holds_numbers(table[key]) or (key in keys and not set(file_names).isdisjoint(table[key]))
+    ]
+    listings += [
+        (key, [f"{folder}/{name}" for folder, name in zip(other, names)])
+        for key, names in listings[:1]
+        for other in table.values()
+        if len(set(names)) < len(names)
+    ]
+    key, best = "", dict[str, int]()
+    for name, listing in listings:
+        if len(best) < len(file_names) and len(found := listed_items(items, listing)) > len(best):
+            key, best = name, found
+    rows = np.array([best.get(name, UNMATCHED) for name in file_names])
+    return Join(rows, f"by the names in {key!r}", [key], key if key in keys else None) if best else None
+
+
+def listed_items(items: Described, listing: list[str]) -> dict[str, int]:
+    """For each item that is listed by the name of one of its files, that place in the listing."""
+    found = matched_names([*items.other_names, *(items.file_names or [])], listing)
+    return {items.other_names.get(name, name): place for name, place in found.items()}
+
+
+def _by_parts(table: Columns, items: Described, columns: list[str], is_asked: bool = False) -> Join | None:
+    """By the fewest columns that tell the rows apart, among those whose values are in the names or in the data."""
+    names = list(map(words, items.file_names or []))
+    values: dict[str, list[Words]] = {}
+    doubts, last_names = [], set(map(_last_name, items.file_names or []))
+    for column in columns:
+        if (own := _own_column(items, column)) is not None:
+            values[column] = list(map(words, own))
+        elif is_image_name(table[column][0]) and not last_names.isdisjoint(map(_last_name, table[column])):
+            continue  # whole names, which are not of every file that is called so
+        elif found_in_names := readings(column, table[column], names, is_asked):
+            values[column] = found_in_names[0]
+            doubts += [column] * (len(found_in_names) > 1)
+    plates = [column for column in values if PLATE.fullmatch(column)]
+    joins: list[Join] = []
+    for size in [len(columns)] if is_asked else range(1, MOST_KEYS + 1):
+        for keys in itertools.combinations(values, size) if not joins else []:
+            if found := _by_values(table, {key: values[key] for key in (*plates, *keys)}):
+                joins.append(found)
+    if not joins:
+        if values and _has_names(items):
+            raise NothingMatches(
+                f"the items match {listed(list(values))}, but rows that differ have the same values there; give each "
+                f"one row, or add what tells them apart to the table and the names. Else pass --join {ORDER}"
+            )
+        return None
+
+    def weight(found: Join) -> float:
+        """Numbers agree by chance more easily than words do."""
+        return found.matched / (2 if all(holds_numbers(table[key]) for key in found.keys) else 1)
+
+    best = max(joins, key=weight)
+    rivals = [each for each in joins if weight(each) == weight(best) and (each.rows != best.rows).any()]
+    if unsure := rivals[0].keys + best.keys if rivals else [key for key in best.keys if key in doubts]:
+        raise UserError(f"{' and '.join(unsure)} can match {_name(items, 0)} in more than one way; {WAYS_OUT}")
+    return best
+
+
+def _last_name(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[2]
+
+
+def _by_values(table: Columns, values: dict[str, list[Words]]) -> Join | None:
+    """`values` holds each item's under some columns. None unless those tell the rows apart, and match."""
+    rows: dict[tuple[Words, ...], int] = {}
+    for row, key in enumerate(zip(*(map(words, table[column]) for column in values))):
+        first = rows.setdefault(key, row) if all(key) else row
+        if first != row and any(cells[first] != cells[row] for name, cells in table.items() if name not in values):
+            return None
+    found = Join(
+        np.array([rows.get(key, UNMATCHED) for key in zip(*values.values())]),
+        f"by {' and '.join(map(repr, values))}",
+        list(values),
+        next((name for name in values if name.lower() in NAME_COLUMNS and len(values) == 1), None),
+    )
+    return found if found.matched else None
+
+
+def _own_column(items: Described, name: str) -> np.ndarray | None:
+    """The data's own column of that name, if it holds words or whole numbers."""
+    for own, cells in (items.extras | items.metadata).items():
+        if own.lower().removeprefix("metadata_") == name.lower().removeprefix("metadata_"):
+            return None if cells.dtype.kind == "f" and (cells % 1).any() else as_cells(cells)
+    return None

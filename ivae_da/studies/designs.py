@@ -1,0 +1,148 @@
+"""The design of a contrast, from the columns that the user names; and that design in words."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from ivae_da.analysis.design import Design
+from ivae_da.data import Dataset
+from ivae_da.data.groups import combined
+from ivae_da.data.labels import one_spelling
+from ivae_da.data.metadata import column_named
+from ivae_da.data.readers.columns import listed
+from ivae_da.data.readers.table import to_number
+from ivae_da.errors import UserError
+from ivae_da.settings.data import NONE
+from ivae_da.studies.choosing import column, columns_of
+from ivae_da.system.places import shown
+
+MOST_GROUPS = 50
+CONTROLS = re.compile(r"(?i)(neg\w*[ _-]?)?(control|ctrl|wt|wild[ _-]?type|dmso|vehicle|untreated|mock|baseline|none)")
+Names = str | Sequence[str]
+
+
+@dataclass(kw_only=True)
+class Experiment:
+    """The items that have a value in every column, with those values.
+
+    Attributes:
+        levels: The groups' names, with the reference first.
+        unit: What the units are called, or None if each item is one; and so is `batch`.
+        cells: Each item's value under "by", and under "unit" and "batch" where there are such.
+    """
+
+    rows: Tensor
+    plan: Design
+    levels: list[str]
+    unit: str | None
+    batch: str | None
+    cells: dict[str, np.ndarray]
+    notes: list[str]
+
+
+def experiment_of(
+    data: Dataset,
+    by: str,
+    unit: Names | None,
+    batch: Names | None,
+    reference: str | None,
+    dose: bool | None,
+    run_groups: str | None,
+) -> Experiment:
+    """Without `unit`, the groups that the run held out whole are the units."""
+    typed = column(data, by, "--by")
+    cells = {"by": one_spelling(typed)}
+    unit_name, source = _name(unit), ""
+    if unit is None:
+        unit_name, cells["unit"] = _groups_as_units(data, run_groups)
+        source = " (the run's --groups)"
+    elif unit_name != NONE:
+        cells["unit"] = _columns(data, unit, "--unit")
+    if batch is not None:
+        cells["batch"] = _columns(data, batch, "--batch")
+    known = np.all([each != "" for each in cells.values()], 0)
+    if not known.any():
+        named = filter(None, [by, "unit" in cells and unit_name, _name(batch)])
+        raise UserError(f"no item has a value in {' and '.join(map(repr, named))}; fill the column")
+    respelled = {f"{old!r} as {new!r}" for old, new in set(zip(typed, cells["by"])) if old != new and new}
+    cells = {role: each[known] for role, each in cells.items()}
+    levels, doses = _levels(sorted(set(cells["by"])), by, reference, dose)
+    places = {level: place for place, level in enumerate(levels)}
+    plan = Design.of(np.array([places[cell] for cell in cells["by"]]), cells.get("unit"), cells.get("batch"), doses)
+    unit_name = unit_name if "unit" in cells else None
+    notes = _reading(plan, unit_name, source, _name(batch))
+    notes += [f"In {by}, these were read as one group: {listed(sorted(respelled))}."] if respelled else []
+    notes += [f"{(~known).sum():,} items with an empty cell were left out."] if not known.all() else []
+    return Experiment(
+        rows=data.rows()[known], plan=plan, levels=levels, unit=unit_name, batch=_name(batch), cells=cells, notes=notes
+    )
+
+
+def _name(names: Names | None) -> str | None:
+    return names if names is None or isinstance(names, str) else ",".join(names)
+
+
+def _columns(data: Dataset, names: Names, flag: str) -> np.ndarray:
+    if isinstance(names, str):
+        names = [names] if column_named(columns_of(data), names) is not None else names.split(",")
+    return combined([column(data, name.strip(), flag) for name in names or [""]])
+
+
+def _groups_as_units(data: Dataset, run_groups: str | None) -> tuple[str, np.ndarray]:
+    if data.groups is not None:
+        names = combined([np.array(data.group_names, object)])
+        return shown(data.options.groups or ""), names[data.groups[data.rows()].numpy()]
+    if run_groups and all(column_named(columns_of(data), name) is not None for name in run_groups.split(",")):
+        return run_groups, _columns(data, run_groups, "--groups")
+    raise UserError(
+        "say what was treated independently, such as a well or an animal, with --unit COLUMN (the columns are "
+        f"{listed(list(columns_of(data)))}); or if each item was, pass --unit {NONE}"
+    )
+
+
+def _levels(names: list[str], by: str, reference: str | None, dose: bool | None) -> tuple[list[str], np.ndarray | None]:
+    """The groups in order, and their doses. Three or more numbers are a dose, unless the user says otherwise."""
+    if len(names) < 2:
+        raise UserError(f"every item has the value {names[0]!r}, and a contrast takes two or more groups")
+    numbers = {name: to_number(name) for name in names}
+    if dose or (dose is None and reference is None and len(names) > 2 and np.isfinite(list(numbers.values())).all()):
+        numbers |= {name: 0.0 for name in names if CONTROLS.fullmatch(name)}
+        if not np.isfinite(list(numbers.values())).all() or reference is not None or len(set(numbers.values())) < 2:
+            raise UserError(f"a dose takes different numbers in {by!r}, or a control for 0, and no --reference")
+        names.sort(key=numbers.__getitem__)
+        return names, np.array([numbers[name] for name in names])
+    if len(names) > MOST_GROUPS:
+        raise UserError(f"{len(names):,} groups are over the limit of {MOST_GROUPS}; is this the column of the units?")
+    if reference is not None:
+        *spelled, asked = one_spelling(np.array([*names, reference], object))
+        if asked not in spelled:
+            raise UserError(f"unknown reference {reference!r}; choose from {listed(names)}")
+        reference = names[spelled.index(asked)]
+
+    def place(name: str) -> tuple:
+        parts = re.split(r"((?:^-)?\d+(?:\.\d+)?)", name.casefold())  # numbers stand at the odd places
+        in_order = [float(part) if i % 2 else part for i, part in enumerate(parts)]
+        return name != reference, not CONTROLS.fullmatch(name), in_order
+
+    return sorted(names, key=place), None
+
+
+def _reading(plan: Design, unit: str | None, source: str, batch: str | None) -> list[str]:
+    """Which items were taken as one unit, and whether units are compared with themselves."""
+    if unit is None:
+        return ["Each item is taken as an independent unit, as asked. The design is not paired."]
+    count, shared = plan.unit.max() + 1, int((plan.per_unit(plan.group) > 1).sum())
+    words = f"The units are the {count:,} names under {unit}{source}; one name is one unit. "
+    if plan.is_paired:
+        words += f"The design is paired: {shared:,} units hold several groups, which are compared within each."
+    else:
+        words += "The design is not paired" + (f", though {shared:,} units hold several groups." if shared else ".")
+    if crossing := int((plan.per_unit(plan.batch) > 1).sum()):
+        words += (
+            f" {crossing:,} units lie in more than one {batch}, and each counts once. If a name stands for another "
+            f"thing in each {batch}, pass --unit {batch},{unit}."
+        )
+    return [words]

@@ -1,0 +1,191 @@
+"""Nothing that a user has made is lost or goes stale, and nothing private is passed on."""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import ivae_da
+from ivae_da import UserError
+from tests.helpers import fit, strokes, vectors
+from tests.projects import write_wells
+
+CONTRAST = ("contrast", "run", "--by", "treatment", "--out", "found")
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    write_wells(folder)
+    (folder / "skip.txt").write_text("w00_00.png\n")
+    tables = {"metadata": folder / "cells.csv", "exclude": folder / "skip.txt"}
+    run = fit(folder / "cells", groups="well", kinds=2, steps=100, **tables)
+    run.name_kinds({0: "round"})
+    run.save(folder / "run")
+    return folder
+
+
+@pytest.fixture
+def project(original, tmp_path, monkeypatch, no_figures):
+    """A copy of the whole project, as the working folder."""
+    monkeypatch.chdir(shutil.copytree(original, tmp_path / "project"))
+    Path("bad.txt").write_text("w01_01.png\nw02_03.png\n")
+    return Path.cwd()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_reading_and_failing_change_nothing(project, cli, refused):
+    before = contents("run")
+    cli("encode", "run", "--kinds", "--exclude", "bad.txt", "--out", "z.csv")
+    run = ivae_da.load("run")
+    run.kinds(run.read(exclude="bad.txt"))
+    assert "choose among" in refused("kinds", "run", "--count", 3, "--name", "7=odd")
+    refused("kinds", "run", "--count", 3, "--out", "z.csv/inside")
+    refused(*CONTRAST[:-1], "z.csv/inside")
+    assert contents("run") == before
+
+
+def test_replaced_kinds_come_back_with_their_names(project, cli):
+    cli("kinds", "run")
+    first = Path("run/kinds/kinds.csv").read_text()
+    cli("kinds", "run", "--count", 3, "--exclude", "bad.txt", "--name", "2=odd")
+    assert "odd" in cli("kinds", "run", "--count", 3, "--exclude", "bad.txt")
+    cli("kinds", "run", "--count", 1, "--out", "elsewhere")
+    assert not Path("run/kinds/kinds.csv").exists()
+    assert "round" in cli("kinds", "run", "--restore", 2) and Path("run/kinds/kinds.csv").read_text() == first
+    run = ivae_da.load(ivae_da.load("run").save("copy"))
+    with pytest.warns(UserWarning, match="round are replaced"):
+        run.restore_kinds(2)
+    assert ivae_da.load("copy").kind_names[2] == "odd"
+    with pytest.raises(UserError, match="4 earlier sets"):
+        run.restore_kinds(5)
+
+
+def test_an_edited_table_of_outliers_is_never_replaced(project, cli, refused):
+    for kind in ("pdf", "png"):
+        cli("outliers", "run", "--out", "bad.csv", "--format", kind)
+    table = pd.read_csv("bad.csv")
+    for edited in (table.assign(flagged="yes"), table[1:], table.assign(note="seen")):
+        edited.to_csv("bad.csv", index=False)
+        assert "has been edited" in refused("outliers", "run", "--out", "bad.csv")
+        assert pd.read_csv("bad.csv").equals(edited.reset_index(drop=True))
+    table.assign(score=table.score / 100, flagged="no").to_csv("bad.csv", index=False)  # as another scoring leaves it
+    cli("outliers", "run", "--out", "bad.csv")
+    assert pd.read_csv("bad.csv").equals(table) and not Path("bad.pdf").exists()
+
+
+def test_other_data_and_other_tables_leave_the_runs_own_alone(project, cli):
+    cli("kinds", "run")
+    before = contents("run")
+    shutil.copytree("cells", "other", ignore=shutil.ignore_patterns("w00*"))
+    pd.read_csv("cells.csv")[["file", "treatment"]].to_csv("fixed.csv", index=False)
+    assert "kinds-other" in cli("kinds", "run", "--data", "other")
+    cli(*CONTRAST, "--metadata", "fixed.csv")
+    assert contents("run").items() >= before.items()
+
+
+def test_a_new_result_leaves_no_file_of_the_old_one_and_loses_no_edit(project, cli):
+    cli(*CONTRAST, "--format", "svg")
+    cli(*CONTRAST)
+    assert {"units.svg", "units.png", "shares.csv"} <= {path.name for path in Path("found").iterdir()}
+    Path("found/summary.txt").write_text("mine")
+    Path("found/notes.txt").write_text("mine too")
+    cli("kinds", "run", "--count", 1)
+    cli(*CONTRAST)
+    names = {str(path.relative_to("found")) for path in Path("found").rglob("[!.]*.*")}
+    assert names == {
+        "effects.csv",
+        "units.csv",
+        "summary.txt",
+        "units.png",
+        "means.png",
+        "notes.txt",
+        "earlier/summary-1.txt",
+    }
+    assert Path("found/earlier/summary-1.txt").read_text() == "mine"
+
+
+def test_the_report_and_the_methods_give_the_contrast_that_was_made(project, cli):
+    table = pd.read_csv("cells.csv")
+    table.assign(treatment=table.treatment.map({"control": "drug", "drug": "control"})).to_csv("fixed.csv", index=False)
+    right = ivae_da.load("run").contrast("treatment").effects[0]
+    made = ivae_da.load("run").contrast("treatment", metadata="fixed.csv", exclude="bad.txt")
+    assert right["effect"] * next(each["effect"] for each in made.effects if each["name"] == right["name"]) < 0
+    for gone in ("fixed.csv", "bad.txt"):
+        Path(gone).unlink()
+    run = ivae_da.load("run")
+    page = run.report().read_text()
+    assert all(sentence in page.replace("&#39;", "'") for sentence in made.sentences())
+    assert made.in_words(made.found[0]) in run.methods() and "After 3 items were excluded" in run.methods()
+
+
+def test_a_project_works_on_after_a_move_and_after_flagged_images_are_deleted(project, original, cli):
+    run = ivae_da.load("run")
+    assert run.settings["data"] == str(project / "cells")
+    before = dict(zip(np.array(run.read().file_names)[run.read().test], run.encode(split="test").tolist()))
+    for gone in ("cells/w00_00.png", "cells/w01_01.png", "cells.csv", "skip.txt"):
+        Path(gone).unlink()
+    run = ivae_da.load("run")
+    after = dict(zip(np.array(run.read().file_names)[run.read().test], run.encode(split="test").tolist()))
+    assert after.keys() == before.keys() - {"w01_01.png"} and len(run.encode()) == 46
+    assert run.check().fingerprint == json.loads(Path("run/config.json").read_text())["fingerprint"]
+    assert "1 items were excluded" in cli(*CONTRAST, "--exclude", "bad.txt")
+    cli("kinds", "run", "--count", 3)
+
+
+def test_a_run_or_its_data_may_move_alone(project):
+    expected = ivae_da.load("run").encode()
+    Path("runs").mkdir()
+    np.testing.assert_array_equal(ivae_da.load(shutil.move("run", "runs")).encode(), expected)
+    data = ivae_da.load("runs/run").read(shutil.move("cells", "renamed"))
+    assert "treatment" in data.metadata and data.excluded_names() == ["w00_00.png"]
+
+
+def test_what_is_passed_on_holds_no_unasked_column_and_no_whole_path(project, cli, monkeypatch):
+    cli("contrast", project / "run", *CONTRAST[2:])
+    monkeypatch.chdir(Path(__file__).parent)
+    cli("report", project / "run", "--repeat")
+    ivae_da.load(project / "run").export(project / "encoder.pt2")
+    with zipfile.ZipFile(project / "encoder.pt2") as archive:
+        assert not any(str(Path(ivae_da.__file__).parent).encode() in archive.read(name) for name in archive.namelist())
+    assert [
+        path for path, content in contents(project / "run").items() if project.parent.name.encode() in content
+    ] == []
+    page = (project / "run" / "report.html").read_text()
+    assert "Patient-" not in page and '"name": "treatment"' in page
+    assert "Patient-3" in ivae_da.load(project / "run").report(show=["patient"]).read_text()
+
+
+@pytest.mark.parametrize("patients", [40, 4])
+def test_a_page_does_not_name_the_rows_or_guessed_classes_of_a_table(patients, tmp_path):
+    table = pd.DataFrame(vectors(40)["x"], columns=list("abcd")).assign(
+        who=[f"Patient-{i % patients}" for i in range(40)]
+    )
+    assert "Patient-" not in fit(table, condition="none").report(tmp_path / "page.html").read_text()
+
+
+def test_frozen_layers_are_the_same_in_the_halves_and_the_others_are_not():
+    frozen = nn.Sequential(nn.Linear(144, 8), nn.LayerNorm(8)).requires_grad_(False)
+    frozen[1].weight.normal_()
+    run = fit(strokes(100), encoder=nn.Sequential(nn.Flatten(), frozen, nn.Linear(8, 6)))
+    run.check(repeat=True)
+    first, second = (half.builder.encoder for half in run._trained.halves.values())
+    torch.testing.assert_close([first[1].state_dict(), second[1].state_dict()], [frozen.state_dict()] * 2)
+    assert (first[2].weight - second[2].weight).abs().mean() > 0.05
+
+
+def test_true_latents_are_the_items_unless_each_view_has_a_row():
+    x = vectors(600)["x"]
+    pairs = {"x": x, "a": np.random.default_rng(0).permutation(x)[:, None]}
+    run = fit(pairs, model="flow", latents=4)
+    for z in (run.encode(x), run.encode(pairs["a"][:, 0])[:, None]):
+        assert run.check(data=pairs | {"z": z})["truth.strong"].value > 0.999
