@@ -13,6 +13,7 @@ import torch
 from scipy.cluster import hierarchy
 from torch import Tensor
 
+from ivae_da.data.limits import chunk_rows
 from ivae_da.identify.clustering import accuracy, k_means, nearest
 
 FITTED = 12_000
@@ -88,13 +89,16 @@ class Kinds:
 
     def assign(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's likeliest kind, and its probability, which is the confidence."""
-        x, offsets = torch.from_numpy(points).float(), self.shares.log() + self.whiteners.diagonal(0, 1, 2).log().sum(1)
-        distances = torch.stack(
-            [((x - mean) @ each).square().sum(1) for mean, each in zip(self.means, self.whiteners)], 1
-        )
-        chances = (offsets - (TAILS + x.shape[1]) / 2 * (distances / TAILS).log1p()).softmax(1)
-        confidence, kinds = (chances @ torch.eye(self.count)[self.owners]).max(1)
-        return kinds.numpy(), confidence.clamp_max(1).numpy()
+        offsets = self.shares.log() + self.whiteners.diagonal(0, 1, 2).log().sum(1)
+        kinds, confidence = np.empty(len(points), np.int64), np.empty(len(points), np.float32)
+        step = chunk_rows(self.means.shape)
+        for start in range(0, len(points), step):  # the memory does not grow with the kinds times the points
+            part, x = slice(start, start + step), torch.from_numpy(points[start : start + step]).float()
+            distances = ((x - self.means[:, None]) @ self.whiteners).square().sum(2).T
+            chances = (offsets - (TAILS + x.shape[1]) / 2 * (distances / TAILS).log1p()).softmax(1)
+            best = torch.zeros(len(x), self.count).index_add(1, self.owners, chances).max(1)
+            kinds[part], confidence[part] = best.indices.numpy(), best.values.numpy()
+        return kinds, confidence.clip(max=1)
 
 
 def find_kinds(points: np.ndarray, count: int | None = None) -> Kinds:

@@ -53,7 +53,7 @@ def one_spelling(values: np.ndarray, fractions: bool = True) -> np.ndarray:
         # In a symbol of two letters the case has a meaning: NA and Na, or the genotypes Aa and aa.
         is_symbol = len(name) == 2 and name.isalpha() and name.lower() not in ("wt", "ko")
         is_cased = is_symbol and (len(set(name.lower())) == 1 or {name.upper(), name.capitalize()} <= counts.keys())
-        return name if is_cased else name.casefold()
+        return name if is_cased else unicodedata.normalize("NFKC", name).casefold()
 
     spellings = {name: usual.setdefault(key(name), name) for name in sorted(counts, key=lambda n: (-counts[n], len(n)))}
     return np.array([spellings[cell] for cell in cells], object)

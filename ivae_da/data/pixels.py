@@ -133,17 +133,26 @@ def common_scale(sizes: np.ndarray, frame: Sequence[int]) -> float:
     return 1 / float(shares[shares <= OVERSIZED * np.quantile(shares, 0.99, method="lower")].max())
 
 
+def _background_level(plane: np.ndarray) -> float:
+    """The border's commonest level. Its median may be ink, in a tight crop."""
+    border = np.sort(np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]]))
+    quarter = len(border) // 4
+    widths = border[quarter:] - border[:-quarter]
+    starts = np.flatnonzero(widths == widths.min())
+    return float(border[starts[len(starts) // 2] + quarter // 2])
+
+
 def framed(image: np.ndarray, frame: Sequence[int], scale: float | None = None) -> np.ndarray:
     """The image at this scale, or as large as fits, in the middle of a frame that has the level of its border."""
     own, sides = np.array(image.shape[1:]), np.array(frame)
     scale = scale or common_scale(own[None], frame)
     if np.allclose(own * scale, sides):
         return resize(image, frame)
-    border = np.concatenate([image[:, 0], image[:, -1], image[:, :, 0], image[:, :, -1]], 1)
+    levels = list(map(_background_level, image))
 
     def padded(array: np.ndarray, margins: np.ndarray) -> np.ndarray:
         widths = [(margin, margin) for margin in margins.astype(int)]
-        return np.stack([np.pad(each, widths, constant_values=np.median(edge)) for each, edge in zip(array, border)])
+        return np.stack([np.pad(each, widths, constant_values=level) for each, level in zip(array, levels)])
 
     # The scale is exact, since whole pixels would round a small cell's size by several per cent.
     outside = np.floor((sides - own * scale) / 2).clip(0)

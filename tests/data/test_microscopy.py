@@ -42,6 +42,12 @@ def test_framing_keeps_area_aspect_centre_and_background(seed):
         assert spread == pytest.approx(np.hypot(0.015**0.5 * sides[axis] * scale, blur), rel=0.03)
 
 
+def test_ink_along_most_of_a_tight_crops_border_is_not_its_background():
+    image = np.ones((1, 20, 8), np.float32)
+    image[:, :, 0], image[:, :12, -1], image[:, 0] = np.linspace(0, 0.5, 20), np.linspace(0.1, 0.6, 12), 0.2
+    assert framed(image, (32, 32), 1)[0, 0, 0] == 1
+
+
 SIDES = np.array([20, 30, 24, 36] * 6)
 
 
