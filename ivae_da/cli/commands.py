@@ -35,6 +35,7 @@ from ivae_da.runs.drawing import spectrum_of, usual_magnification
 from ivae_da.runs.reading import only_for_own_data
 from ivae_da.settings import DEFAULT_DATA
 from ivae_da.settings.choices import data_fields, split_choices
+from ivae_da.studies.choosing import column
 from ivae_da.studies.kinds import kinds_of
 from ivae_da.system.files import write_array, write_csv
 
@@ -198,6 +199,10 @@ def report(arguments: Namespace) -> None:
     run = api.load(arguments.run)
     if arguments.out:
         outputs.require_output(arguments.out, (".html", ".htm"))
+    if arguments.show:  # before a check is made and kept
+        data = outputs.read_data(run, arguments)
+        for name in arguments.show.split(","):
+            column(data, name.strip(), "--show")
     compares = arguments.against or arguments.factors or arguments.repeat
     is_asked = compares or given(arguments, ["data", *data_fields()])
     if is_asked or run.last_check is None or run.last_check.summary is None:

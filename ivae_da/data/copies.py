@@ -105,7 +105,7 @@ class Copies:
         return near, found, found <= limits[:, None] + EXACT
 
     def _linked(self, asked: np.ndarray) -> np.ndarray:
-        """A gap lies between an item's copies and its other neighbours. Without one, they only blend into each other."""
+        """A gap lies between an item's copies and its other neighbours. Without one, they only blend."""
         near, found, is_close = self._compared(asked, CROWD)
         rising = np.sort(np.where(np.isnan(found), np.inf, found))
         before_gap = (GAP * rising[:, :-1] <= rising[:, 1:]) & np.isfinite(rising[:, 1:])

@@ -91,11 +91,10 @@ def _with_channels(records: Records, options: DataOptions) -> Records:
         files = {name: cells for name, cells in table.items() if is_image_name(cells[0])}
         found = {name: matched_names(names, list(cells)) for name, cells in files.items()} if len(files) > 1 else {}
         if chosen := channels.channel_columns({name: files[name] for name in found if found[name]}, options):
-            rows, places = np.full((len(files[chosen[0]]), len(chosen)), channels.MISSING), np.argsort(names)
-            for channel, name in enumerate(chosen):
-                rows[list(found[name].values()), channel] = places[
-                    np.searchsorted(names, list(found[name]), sorter=places)
-                ]
+            rows = np.full((len(files[chosen[0]]), len(chosen)), channels.MISSING)
+            places = {name: place for place, name in enumerate(names)}
+            for channel, column in enumerate(chosen):
+                rows[list(found[column].values()), channel] = [places[name] for name in found[column]]
             return channels.merged(records, rows, chosen)
     return channels.by_markers(records, options)
 

@@ -66,7 +66,9 @@ def _read_masks(data: Dataset, records: Records, where: str) -> Tensor:
     levels = convert(found, alike, None, where)[0][:].amax(1)
     inside = levels > levels.amax((1, 2), keepdim=True) / 2
     if found.file_names and data.file_names:
-        return _by_name(inside, found.file_names, data.file_names, data.other_names)
+        marker = rf"(?i)[_ -]{re.escape(data.reading.channels[0])}" if data.reading.channels else "$"
+        aliases = {re.sub(marker, "", name): name for name in data.file_names} | data.other_names
+        return _by_name(inside, found.file_names, data.file_names, aliases)
     if len(inside) != len(data):
         raise UserError(f"--masks {where!r} has {len(inside):,} masks for {len(data):,} items")
     return inside
@@ -76,7 +78,8 @@ def _by_name(masks: Tensor, mask_names: list[str], names: list[str], other_names
     """An item with masks of several channels keeps what lies in any."""
     owners = {name: name for name in names} | other_names
     listing, rows = [MASK_SUFFIX.sub("", stem(name)) for name in mask_names], defaultdict[str, list[int]](list)
-    for short in (str, lambda name: name.rpartition("/")[2]):  # as images/1.png has masks/1_mask.png
+    # The second way finds masks/a/1.png for images/a/1.png, and the third by the file's own name alone.
+    for short in (str, lambda name: name.partition("/")[2] or name, lambda name: name.rpartition("/")[2]):
         ours = [short(stem(name)) for name in owners]
         found = matched_names(ours, list(map(short, listing))) if not rows else {}
         for key, owner in zip(ours, owners.values()):

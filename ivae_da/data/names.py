@@ -57,11 +57,8 @@ def readings(column: str, cells: np.ndarray, names: list[Words], is_asked: bool)
     if not names or (holds_numbers(cells) and not all(re.fullmatch(r"\d*(\.0+)?", cell) for cell in cells)):
         return []
     known = {words(cell) for cell in set(cells) if len(cell) <= LONGEST_KEY} - {()}
-    few, is_numbers = (
-        names[:: 1 + len(names) // SCREENED],
-        all(len(each) == 1 and each[0].isdecimal() for each in known),
-    )
-    if not is_asked and len(known) > SCREENED and not _slots(few, known):
+    is_numbers = all(len(each) == 1 and each[0].isdecimal() for each in known)
+    if not is_asked and len(known) > SCREENED and not _slots(names[:: 1 + len(names) // SCREENED], known):
         return []
     slots = _slots(names, known)
     if is_numbers and not is_asked:

@@ -16,6 +16,7 @@ from ivae_da.data.conforming import conform, in_fitted_range
 from ivae_da.data.excluding import without_listed
 from ivae_da.data.joining import ORDER
 from ivae_da.data.loading import locate, with_tables
+from ivae_da.data.readers.named import NAMES
 from ivae_da.errors import UserError
 from ivae_da.runs.record import RunRecord
 from ivae_da.settings.choices import Choices, split_data_choices
@@ -38,6 +39,8 @@ def read_as_run(record: RunRecord, source: Source | None = None, own: bool = Fal
         try:
             return read_as_run(record, record.data, **changes)
         except UserError as error:
+            if record.data in NAMES or Path(record.data).exists():
+                raise
             raise UserError(f"{error}. If the run's data has moved, give it with --data") from error
     fitted, given = record.preprocessing, located(split_data_choices(changes))
     if isinstance(source, Dataset):
@@ -50,21 +53,20 @@ def read_as_run(record: RunRecord, source: Source | None = None, own: bool = Fal
     if record.options.join == ORDER and (not is_own or given.get("metadata") not in (None, record.options.metadata)):
         usual["join"] = None  # that was said of one table
     options = replace(record.options, **usual | changes | given)
-    whole, is_split_alike = (
-        replace(options, exclude=None),
-        all(vars(options)[n] == vars(record.options)[n] for n in SPLITTING),
-    )
-    # A caller that has no use for the split says so with groups=None.
-    is_settled = (is_own and is_split_alike and record.split is not None) or changes.get("groups", "") is None
-    read = partial(load_data, source, fitted=fitted, given=given, seeks_copies=not is_settled)
+    is_split_alike = all(getattr(options, name) == getattr(record.options, name) for name in SPLITTING)
+    # groups=None says that the split is not wanted. But a run from memory knows its own data only with it.
+    is_unwanted = changes.get("groups", "") is None and record.data is not None
+    seeks_copies = not (is_unwanted or (is_own and is_split_alike and record.split is not None))
+    read = partial(load_data, source, fitted=fitted, seeks_copies=seeks_copies)
+    whole = replace(options, exclude=None)
     try:
-        data = read(whole)
+        data = read(whole, given=given)
     except UserError:
         if is_own and record.options.metadata and "metadata" in given:  # the run's groups may be in its own table only
             earlier = replace(whole, metadata=record.options.metadata, join=record.options.join)
             data = with_tables(read(earlier, given=given.keys() - {"metadata"}), whole.metadata, whole.join)
         elif not is_own and options.keys and "keys" not in changes:  # other data, other keys
-            data = read(replace(whole, keys=None))
+            data = read(replace(whole, keys=None), given=given)
         else:
             raise
     data = conform(data, fitted)

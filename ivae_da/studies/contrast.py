@@ -200,7 +200,9 @@ def contrast_of(
     z, kinds = trained.representation.encode(data.subset(rows)), trained.kinds
     latents, names = z[:, scope.latents].double().numpy(), [trained.names[i] for i in scope.latents]
     kind_names = kinds.names if kinds and kinds.found.count > 1 else []
-    members = kinds.assign(z)[0][:, None] == np.arange(len(kind_names)) if kinds and kind_names else np.empty((len(z), 0))
+    members = (
+        kinds.assign(z)[0][:, None] == np.arange(len(kind_names)) if kinds and kind_names else np.empty((len(z), 0))
+    )
     values = np.column_stack([latents / item_spread(latents, plan), members])
     model = Model(values, plan, len(kind_names))
     found, excluded = model.effects(), len(data) - len(data.rows())

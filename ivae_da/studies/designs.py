@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from ivae_da.analysis.design import Design
+from ivae_da.analysis.design import Design, group_means, numbered
 from ivae_da.data import Dataset
 from ivae_da.data.groups import combined
 from ivae_da.data.labels import one_spelling
@@ -19,7 +19,7 @@ from ivae_da.settings.data import NONE
 from ivae_da.studies.choosing import column, columns_of
 from ivae_da.system.places import shown
 
-MOST_GROUPS = 50
+MOST_GROUPS, MOST_DOSES = 50, 200
 CONTROLS = re.compile(r"(?i)(neg\w*[ _-]?)?(control|ctrl|wt|wild[ _-]?type|dmso|vehicle|untreated|mock|baseline|none)")
 Names = str | Sequence[str]
 
@@ -69,11 +69,15 @@ def experiment_of(
         raise UserError(f"no item has a value in {' and '.join(map(repr, named))}; fill the column")
     respelled = {f"{old!r} as {new!r}" for old, new in set(zip(typed, cells["by"])) if old != new and new}
     cells = {role: each[known] for role, each in cells.items()}
+    grouped: list[str] = []
     levels, doses = _levels(sorted(set(cells["by"])), by, reference, dose)
+    if doses is not None and len(levels) > MOST_DOSES:
+        cells["by"], levels, doses = _in_ranges(cells["by"])
+        grouped = [f"The values of {by} were gathered in {len(levels)} ranges of equally many items."]
     places = {level: place for place, level in enumerate(levels)}
     plan = Design.of(np.array([places[cell] for cell in cells["by"]]), cells.get("unit"), cells.get("batch"), doses)
     unit_name = unit_name if "unit" in cells else None
-    notes = _reading(plan, unit_name, source, _name(batch))
+    notes = _reading(plan, unit_name, source, _name(batch)) + grouped
     notes += [f"In {by}, these were read as one group: {listed(sorted(respelled))}."] if respelled else []
     notes += [f"{(~known).sum():,} items with an empty cell were left out."] if not known.all() else []
     return Experiment(
@@ -128,6 +132,15 @@ def _levels(names: list[str], by: str, reference: str | None, dose: bool | None)
         return name != reference, not CONTROLS.fullmatch(name), in_order
 
     return sorted(names, key=place), None
+
+
+def _in_ranges(cells: np.ndarray) -> tuple[np.ndarray, list[str], np.ndarray]:
+    """A dose that is measured for each item becomes the mean of its range, which leaves the slope as it is."""
+    values = np.nan_to_num(list(map(to_number, cells)))  # a control is 0
+    ranges = numbered(np.digitize(values, np.quantile(values, np.linspace(0, 1, MOST_GROUPS + 1)[1:-1])))
+    doses = group_means(values[:, None], ranges)[:, 0]
+    levels = [f"{dose:.10g}" for dose in doses]
+    return np.array(levels, object)[ranges], levels, doses
 
 
 def _reading(plan: Design, unit: str | None, source: str, batch: str | None) -> list[str]:

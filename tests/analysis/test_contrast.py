@@ -132,6 +132,13 @@ def test_a_control_is_a_dose_of_nothing_and_a_reference_has_any_spelling(contras
         contrasted(["10", "high", "1"] * 4, dose=True)
 
 
+def test_a_dose_that_is_measured_for_each_item_is_gathered_in_ranges():
+    x = np.random.default_rng(0).normal(size=(600, 3))
+    run = fit({"x": x, "dose": x[:, 0], "well": np.arange(600) // 50}, condition="none", steps=50)
+    found = run.contrast("dose", unit="well")
+    assert len(found.levels) == 50 and found.p < 0.01 and "50 ranges" in str(found)
+
+
 def test_the_runs_groups_are_the_units_and_without_them_one_is_asked_for(contrasted, study):
     found = contrasted(["a", "b"] * 6)
     assert len(found.units["unit"]) == 12 and "--groups" in found.notes[0] and "not paired" in found.notes[0]

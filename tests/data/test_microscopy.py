@@ -204,6 +204,21 @@ def test_cellposes_results_are_masks_and_not_items(tmp_path):
     assert len(load_data(tmp_path)) == 11
 
 
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("images/a{i}_{c}.tif", "masks/a{i}.png"),
+        ("a{i}_{c}.tif", "a{i}_mask.png"),
+        ("a{i}_{c}.tif", "a{i}_w2_cp_masks.png"),
+    ],
+)
+def test_one_mask_serves_all_of_an_items_channels(image, mask, tmp_path):
+    write_channels(tmp_path, image, ["w1", "w2"])
+    for i in range(8):
+        save(tmp_path / mask.format(i=i), (STAINS[i, 1] > 0.5).astype(np.uint8))
+    np.testing.assert_allclose(everything(load_data(tmp_path)), STAINS * (STAINS[:, 1:] > 0.5), atol=1e-4)
+
+
 def test_masks_follow_crops_of_mixed_sizes(crops):
     for i, side in enumerate(SIDES):
         save(crops / f"{i:02}_mask.png", np.pad(np.ones((side // 2, side - 4)), [(2, side // 2 - 2), (2, 2)]))

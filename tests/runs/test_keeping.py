@@ -50,6 +50,7 @@ def test_reading_and_failing_change_nothing(project, cli, refused):
     run.kinds(run.read(exclude="bad.txt"))
     assert "choose among" in refused("kinds", "run", "--count", 3, "--name", "7=odd")
     refused("kinds", "run", "--count", 3, "--out", "z.csv/inside")
+    refused("report", "run", "--show", "nothing")
     refused(*CONTRAST[:-1], "z.csv/inside")
     assert contents("run") == before
 
@@ -189,3 +190,9 @@ def test_true_latents_are_the_items_unless_each_view_has_a_row():
     run = fit(pairs, model="flow", latents=4)
     for z in (run.encode(x), run.encode(pairs["a"][:, 0])[:, None]):
         assert run.check(data=pairs | {"z": z})["truth.strong"].value > 0.999
+
+
+def test_a_run_from_memory_knows_its_data_again_though_copies_moved_the_split(tmp_path):
+    x = np.tile(strokes(50)["x"], (2, 1, 1))
+    run = ivae_da.load(fit(x).save(tmp_path / "run"))
+    assert run.kinds(x, count=3).max() == 2

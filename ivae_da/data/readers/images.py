@@ -19,6 +19,7 @@ from ivae_da.settings.data import DataOptions
 from ivae_da.system.files import readable
 
 HELD_OUT_FOLDERS = {"test", "val", "valid", "validation"}
+MASK_FOLDER = re.compile(r"(?i)(^|/)(masks|labels|segmentations)/")
 BESIDE = re.compile(r"(?i)(.+?)[_-](cp_)?(?:(masks?|seg)|outlines|flows|dP|output)")  # as Cellpose names its results
 
 
@@ -61,9 +62,14 @@ def _results_among(names: list[str]) -> dict[str, bool]:
     """The files that a segmentation has left beside the images, and whether each is a mask."""
     stems = {name: name.rpartition("/")[2].rpartition(".")[0] for name in names}
     matches = {name: match for name, stem in stems.items() if (match := BESIDE.fullmatch(stem))}
-    images = {stem for name, stem in stems.items() if name not in matches}
+    in_folder = {name for name in names if MASK_FOLDER.search(name)}
+    images = {stem for name, stem in stems.items() if name not in matches and name not in in_folder}
+    images |= {re.sub(r"(?i)[_-](w|ch)\d+$", "", stem) for stem in images}  # one mask may serve all the channels
     endings = {match[0].removeprefix(match[1]) for match in matches.values() if match[1] in images}
-    return {name: bool(match[3]) for name, match in matches.items() if match[0].removeprefix(match[1]) in endings}
+    results = dict.fromkeys(in_folder, True) if any(stems[name] in images for name in in_folder) else {}
+    return results | {
+        name: bool(match[3]) for name, match in matches.items() if match[0].removeprefix(match[1]) in endings
+    }
 
 
 def _top(name: str) -> str:
