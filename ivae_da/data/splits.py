@@ -33,7 +33,7 @@ def held_out_with_copies(items: Tensor, options: DataOptions) -> np.ndarray | No
         family, is_whole = copies.families()
         sizes, chosen, total = np.bincount(family), [], 0
         for each in dict.fromkeys(family[order[:end]][is_whole[order[:end]]].tolist()):
-            if total < wanted and total + sizes[each] <= (wanted if 2 * total >= wanted else 2.5 * wanted):
+            if total < wanted and total + sizes[each] <= (wanted if chosen else 2.5 * wanted):
                 chosen.append(each)
                 total += sizes[each]
         if total >= wanted:
