@@ -31,7 +31,8 @@ def held_out_with_copies(items: Tensor, options: DataOptions) -> np.ndarray | No
     for end in range(step, 3 * wanted + step, step):
         copies.follow(order[end - step : end], most=4 * wanted + 1000)
         family, is_whole = copies.families()
-        sizes, chosen, total = np.bincount(family), [], 0
+        sizes, total = np.bincount(family), 0
+        chosen: list[int] = []
         for each in dict.fromkeys(family[order[:end]][is_whole[order[:end]]].tolist()):
             if total < wanted and total + sizes[each] <= (wanted if chosen else 2.5 * wanted):
                 chosen.append(each)
