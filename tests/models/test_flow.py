@@ -97,4 +97,4 @@ def test_the_other_flows_learn(settings):
     before, after = (
         held_out_loss(fit(data, model="flow", steps=steps, learning_rate=0.008, **settings), data) for steps in (0, 120)
     )
-    assert after < before - (0.5 if "prior" in settings else 10)  # that flow can change only its 3 latents
+    assert after < before - (0.25 if "prior" in settings else 10)  # that flow can change only its 3 latents

@@ -100,7 +100,7 @@ def test_each_compared_run_reads_the_data_in_its_own_way(tmp_path):
         np.savetxt(tmp_path / f"{name}.csv", x[:, order], delimiter=",", header=name, comments="")
         runs.append(fit(tmp_path / f"{name}.csv", condition="none", model="flow", steps=0))
     assert runs[0].check(runs[1:])["against_1.strong"].pca > 0.99
-    np.save(tmp_path / "x.npy", strokes(800)["x"])
+    np.save(tmp_path / "x.npy", strokes(400)["x"][::2])  # one class: with both, the principal axes tie in pairs
     small, large = (fit(tmp_path / "x.npy", image_size=side) for side in (12, 24))
     assert small.check([large])["against_1.weak"].pca > 0.9
 
