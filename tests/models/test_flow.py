@@ -92,9 +92,10 @@ def test_a_prior_from_views_is_a_differentiable_function_of_x():
     ],
     ids=["GIN", "views prior", "both"],
 )
-def test_the_other_flows_learn(settings):
+def test_the_other_flows_learn(settings, monkeypatch):
+    monkeypatch.setattr("ivae_da.data.splits.MAX_SEARCHED", 0)  # the bounds are for the split by rows
     data = strokes(100, 8, 8)
     before, after = (
         held_out_loss(fit(data, model="flow", steps=steps, learning_rate=0.008, **settings), data) for steps in (0, 120)
     )
-    assert after < before - (0.25 if "prior" in settings else 10)  # that flow can change only its 3 latents
+    assert after < before - (0.5 if "prior" in settings else 10)  # that flow can change only its 3 latents
