@@ -14,10 +14,9 @@ MAX_SEARCHED = 200_000  # items, for near copies
 def held_out_mask(count: int, test_rows: int, groups: np.ndarray | None, options: DataOptions) -> np.ndarray:
     if test_rows and groups is None:
         return np.arange(count) >= count - test_rows
-    wanted = min(MAX_HELD_OUT, max(2, round(count * HELD_OUT_SHARE)))
     places = _shuffled_places(np.arange(count) if groups is None else groups, options.split_seed)
     rows_so_far = np.bincount(places).cumsum()
-    held_groups = min(int(np.searchsorted(rows_so_far, wanted)) + 1, len(rows_so_far) - 1)
+    held_groups = min(int(np.searchsorted(rows_so_far, _held_out_count(count))) + 1, len(rows_so_far) - 1)
     return places < held_groups
 
 
@@ -25,7 +24,7 @@ def held_out_with_copies(items: Tensor, options: DataOptions) -> np.ndarray | No
     """As `held_out_mask`, but near copies stay together. None if the items are too many, or too alike, for that."""
     if not 2 < len(items) <= MAX_SEARCHED:
         return None
-    wanted = int(held_out_mask(len(items), 0, None, options).sum())
+    wanted = _held_out_count(len(items))
     order, copies = _shuffled_places(np.arange(len(items)), options.split_seed).argsort(), Copies(items)
     step = max(20, wanted // 8)
     for end in range(step, 3 * wanted + step, step):
@@ -45,6 +44,10 @@ def held_out_with_copies(items: Tensor, options: DataOptions) -> np.ndarray | No
 def part_of(rows: np.ndarray, groups: np.ndarray | None, part: tuple[int, int], seed: int) -> np.ndarray:
     index, parts = part
     return rows[_shuffled_places(rows if groups is None else groups[rows], seed + 1) % parts == index - 1]
+
+
+def _held_out_count(count: int) -> int:
+    return min(MAX_HELD_OUT, max(2, round(count * HELD_OUT_SHARE)))
 
 
 def _shuffled_places(groups: np.ndarray, seed: int) -> np.ndarray:
