@@ -4,7 +4,7 @@ from torch import Tensor
 
 from ivae_da.models.base import Batch
 from ivae_da.models.shape import ShapeBuilder, ShapeVAE
-from ivae_da.settings.models import MODELS, EquivariantSettings, ModelEntry
+from ivae_da.settings import MODELS, EquivariantSettings, ModelEntry
 
 PAIR_TERMS = ("divergence", "pose", "orientation", "pairs")
 

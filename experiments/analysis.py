@@ -5,7 +5,7 @@ import numpy as np
 import ivae_da
 from experiments.cells import FAULTS, cells, with_faults
 from experiments.common import arguments, print_table
-from ivae_da.data.conforming import conform
+from ivae_da.data.conversion import conform
 
 
 def planted_outliers(folder: str, strangers: str, data: str | None) -> None:

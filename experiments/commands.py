@@ -16,8 +16,8 @@ import ivae_da
 from experiments.cells import cells
 from experiments.common import arguments, cached, print_table, run_measured
 from experiments.shape import latent_scores
+from ivae_da.files import write_csv
 from ivae_da.identify import accuracy
-from ivae_da.system.files import write_csv
 
 Result = dict[str, float]
 QUICK = "--model equivariant --architecture pca --learning-rate 0.01 --steps 200"

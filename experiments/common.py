@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 import ivae_da
 from ivae_da.figures.canvas import save
-from ivae_da.system.files import write_json
+from ivae_da.files import write_json
 
 SOURCES = [Path(ivae_da.__file__).parent, Path(__file__).parent]
 

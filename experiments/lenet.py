@@ -8,8 +8,8 @@ from torch import nn
 import ivae_da
 from experiments.common import arguments, cached, print_table, save_figure
 from experiments.regression_tables import POLICIES
-from ivae_da.data import Dataset
-from ivae_da.system.seeding import seeded
+from ivae_da.data.dataset import Dataset
+from ivae_da.machine import seeded
 
 SIZES = (100, 1000, 10_000)
 SAMPLES = (1, 3, 10, 100, 1000)

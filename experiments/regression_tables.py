@@ -10,9 +10,9 @@ from torch import Tensor
 
 import ivae_da
 from experiments.common import arguments, cached, print_table, save_figure
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
 from ivae_da.moments import Policy, fit_expected
-from ivae_da.moments.linear import sampled_sums, solve
+from ivae_da.moments.losses import sampled_sums, solve
 from ivae_da.settings import RIDGE
 
 SETS = ("mnist", "emnist-letters", "fashion-mnist")

@@ -5,9 +5,8 @@ from itertools import combinations
 import ivae_da
 from experiments import ablations  # noqa: F401
 from experiments.common import arguments, print_table
-from ivae_da.comparison.coders import Coder
-from ivae_da.comparison.scores import Scorer
-from ivae_da.data import Dataset
+from ivae_da.comparison.scores import Coder, Scorer
+from ivae_da.data.dataset import Dataset
 from ivae_da.identify import mcc
 
 TOP = 20

@@ -21,10 +21,9 @@ from experiments import ablations as ablations  # which lists no-pairs as a mode
 from experiments.common import arguments, cached, print_table
 from ivae_da.analysis.kinds import FITTED, find_kinds
 from ivae_da.augment.elastic import MODES
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
 from ivae_da.identify import readable
-from ivae_da.identify.agreement import mcc
-from ivae_da.identify.clustering import accuracy
+from ivae_da.identify.agreement import accuracy, mcc
 from ivae_da.identify.disentanglement import mig
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
 from ivae_da.identify.geometry import blurred
@@ -92,7 +91,7 @@ def measure(data: Dataset, settings: dict[str, Any], folder: Path, ablates: bool
 
 def classical(run: ivae_da.Run, data: Dataset, local: slice) -> Result:
     """The same axes, on a warp that takes each item's kind's template to it by gradient descent."""
-    representation, kinds = copy.deepcopy(run._representation).requires_grad_(False), run._trained.kinds
+    representation, kinds = copy.deepcopy(run.model).requires_grad_(False), run.kinds
     assert kinds is not None
     model, rows = representation.model, data.test[:COMPARED]
 
@@ -113,7 +112,7 @@ def classical(run: ivae_da.Run, data: Dataset, local: slice) -> Result:
             optimiser.step()
         return torch.cat([content, pose.detach()], 1)
 
-    own = run._trained.pairs(data).data
+    own = run.pairs(data).data
     raw, scored = (
         torch.cat(list(map(fitted, data.items(each).split(250)))) for each in (own.pick("train", FITTED_ITEMS), rows)
     )

@@ -17,12 +17,12 @@ from torchvision.transforms import InterpolationMode, RandomAffine
 import ivae_da
 from experiments.common import arguments, print_table
 from ivae_da.augment.pairs import Pairs
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
+from ivae_da.machine import flushing_denormals
 from ivae_da.models.base import Batch
 from ivae_da.models.builder import resolve
 from ivae_da.models.posterior import posterior_from
 from ivae_da.models.vae import VAE
-from ivae_da.system.seeding import flushing_denormals
 from ivae_da.training.devices import choose_device, using_threads
 from ivae_da.training.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer

@@ -4,19 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ivae_da.errors import TrainingStopped, UserError
-from ivae_da.system.threads import wait_politely
 
 if TYPE_CHECKING:
     from ivae_da.api import fit, load, load_data
     from ivae_da.augment import Policy
     from ivae_da.estimator import Estimator
+    from ivae_da.models.priors import Family
     from ivae_da.run import Run
 
-__all__ = ["Estimator", "Policy", "Run", "TrainingStopped", "UserError", "fit", "load", "load_data"]
+__all__ = ["Estimator", "Family", "Policy", "Run", "TrainingStopped", "UserError", "fit", "load", "load_data"]
 
-wait_politely()
-
-_HOMES = {"fit": "api", "load": "api", "load_data": "api", "Run": "run", "Policy": "augment", "Estimator": "estimator"}
+_HOMES = {
+    "fit": "api",
+    "load": "api",
+    "load_data": "api",
+    "Run": "run",
+    "Policy": "augment",
+    "Estimator": "estimator",
+    "Family": "models.priors",
+}
 
 
 def __getattr__(name: str) -> Any:

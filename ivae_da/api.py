@@ -8,18 +8,19 @@ from torch import nn
 
 from ivae_da.augment import Policy
 from ivae_da.augment.pairs import Augment
-from ivae_da.data import Dataset, Source
+from ivae_da.data import Source
+from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
+from ivae_da.models.own import Loss, Own, OwnPrior
 from ivae_da.run import Run
-from ivae_da.runs.folder import RunFolder
-from ivae_da.runs.reading import located, read_new
-from ivae_da.runs.record import Own
-from ivae_da.runs.trained import Trained
-from ivae_da.settings.choices import split_choices, split_data_choices
-from ivae_da.training.job import train
-from ivae_da.training.processes import joined_group
-from ivae_da.training.resuming import plan_resumed
-from ivae_da.training.starting import Plan, Request, plan_new
+from ivae_da.settings import split_choices, split_data_choices
+from ivae_da.store.folder import RunFolder
+from ivae_da.store.reading import located, read_new
+from ivae_da.store.record import RunRecord
+from ivae_da.training import train
+from ivae_da.training.devices import joined_group
+from ivae_da.training.resuming import is_finished, resumed_data, resumed_record, update_finished
+from ivae_da.training.starting import begin
 
 
 def load_data(data: Source, **options: Any) -> Dataset:
@@ -36,7 +37,10 @@ def fit(
     augment: Augment | None = None,
     encoder: nn.Module | None = None,
     decoder: nn.Module | None = None,
+    prior: str | OwnPrior | None = None,
+    loss: Loss | None = None,
     quiet: bool = False,
+    began: float | None = None,
     **settings: Any,
 ) -> Run:
     """Train a model.
@@ -50,40 +54,40 @@ def fit(
         augment: Maps one float item, such as a (C, H, W) tensor, to a random view of it.
         encoder: Maps a batch of items to the means and then the log-scales, as (B, 2 latents) or as a pair.
         decoder: Maps (B, latents) to a batch of items; images should lie in [0, 1].
-            Both are trained in place, and the run keeps copies of its own.
+        prior: Your own lambda(x), which maps a batch of conditions to the locations and then the log-scales; your own
+            `Family`; or both, as a pair. Your networks are trained in place, and the run keeps copies of its own.
+        loss: A further term of the loss. It takes the model and the step's batch, and gives one number as a tensor.
+        began: A `time.monotonic()` from which `minutes` count. They then cover reading and figures too.
         settings: The flags of `ivae-da train`, such as model="flow" or image_size=32.
     """
+    if isinstance(prior, str):
+        settings["prior"], prior = prior, None
     if isinstance(policy := settings.get("policy"), Policy):
         settings["policy"] = policy.text
-    return fit_as_asked(data, out, settings, Own(augment, encoder, decoder), resume, init, quiet)
-
-
-def fit_as_asked(
-    data: Source | None,
-    out: str | Path | None,
-    settings: dict[str, Any],
-    own: Own,
-    resume: bool,
-    init: str | Path | Run | None,
-    quiet: bool = False,
-    began: float | None = None,
-) -> Run:
-    """The body of `fit`. The command line adds when it `began`, since its minutes are those of the whole command."""
     chosen, options = split_choices(settings)
+    own, options = Own(augment, encoder, decoder, prior, loss), located(options)
     folder = None if out is None else RunFolder(out)
-    request = Request(data=data, chosen=chosen, options=located(options), own=own, folder=folder)
+
     with joined_group() as group:
-        plan = plan_resumed(request, group) if resume else plan_new(request, _opened(init, own), group)
-        if init is not None and not plan.record.ancestors:
-            raise UserError("--resume goes on with a run that started from no other; drop --init")
-        trained = train(plan, group, quiet, began) if isinstance(plan, Plan) else plan
-    run, was_finished = Run(trained), trained is plan
-    if trained.folder and not (was_finished and trained.folder.has_figures):
-        run.draw_figures(trained.folder.figures)
-    if was_finished and not quiet:
-        collapsed = run.outcome and run.outcome.collapsed
-        remedy = "it collapsed" if collapsed else "a larger --steps or --minutes goes on from there"
-        print(f"Nothing left to do: {out} ended at step {trained.steps:,}, and {remedy}", file=sys.stderr)
+        if resume:
+            record = resumed_record(folder, chosen, options, group)
+            record.require_own(augment=augment, loss=loss)
+            if init is not None and not record.ancestors:
+                raise UserError("--resume goes on with a run that started from no other; drop --init")
+            if folder and group.size == 1 and is_finished(folder, record):
+                return _finished(folder, record, data, own, quiet)
+            needs_start = record.init and group.as_leader(lambda: folder and not folder.checkpoint.exists())
+            dataset, start = resumed_data(record, data), _opened(record.init if needs_start else None, own)
+        else:
+            start = _opened(init, own)
+            if folder:
+                group.as_leader(folder.require_unused)
+            dataset, record = begin(data, chosen, options, own, start)
+        run = Run.untrained(record, own, data=dataset, folder=folder if group.leads else None)
+        train(run, group, start=start, resume=resume, quiet=quiet, began=began)
+
+    if run.folder:
+        run.draw_figures(run.folder.figures)
     return run
 
 
@@ -93,16 +97,30 @@ def load(
     encoder: nn.Module | None = None,
     decoder: nn.Module | None = None,
     augment: Augment | None = None,
+    prior: OwnPrior | None = None,
+    loss: Loss | None = None,
 ) -> Run:
-    """Open a run folder. If it was trained with your own encoder or decoder, pass fresh ones to fill.
+    """Open a run folder. If it was trained with your own encoder, decoder or prior, pass fresh ones to fill.
 
-    Only `check` uses `augment`; without it, clean items stand in for your views.
+    Only `check` uses `augment`, and `loss` only to repeat. Without `augment`, clean items stand in for your views.
     """
-    return Run(Trained.open(RunFolder(run), Own(augment, encoder, decoder)))
+    return Run.open(RunFolder(run), Own(augment, encoder, decoder, prior, loss))
 
 
-def _opened(run: str | Path | Run | None, own: Own) -> Trained | None:
+def _opened(run: str | Path | Run | None, own: Own) -> Run | None:
     if isinstance(run, Run):
-        run._trained.record.require_own(encoder=own.encoder, decoder=own.decoder)
-        return run._trained
-    return None if run is None else Trained.open(RunFolder(run), own)
+        run.record.require_own(encoder=own.encoder, decoder=own.decoder, prior=own.prior)
+        return run
+    return None if run is None else Run.open(RunFolder(run), own)
+
+
+def _finished(folder: RunFolder, record: RunRecord, data: Source | None, own: Own, quiet: bool) -> Run:
+    run = Run.open(folder, own)
+    update_finished(run, folder, record, data)
+    if not folder.has_figures:
+        run.draw_figures(folder.figures)
+    if not quiet:
+        collapsed = run.outcome and run.outcome.collapsed
+        remedy = "it collapsed" if collapsed else "a larger --steps or --minutes goes on from there"
+        print(f"Nothing left to do: {folder.path} ended at step {run.steps:,}, and {remedy}", file=sys.stderr)
+    return run

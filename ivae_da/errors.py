@@ -4,8 +4,10 @@ import csv
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+
+LISTED = 12
 
 
 class UserError(ValueError):
@@ -26,6 +28,10 @@ class TrainingFailed(UserWarning):
 
 class CopiesAcrossSplit(UserWarning):
     """Held-out items have near copies among the training ones."""
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:LISTED]) + (f" and {len(names) - LISTED:,} more" if len(names) > LISTED else "")
 
 
 def require_choice(what: str, value: object, choices: Iterable[str]) -> None:

@@ -14,15 +14,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from ivae_da import api
-from ivae_da.data import Dataset, Source
-from ivae_da.data.loading import with_labels
+from ivae_da.data import Source, with_labels
+from ivae_da.data.dataset import Dataset
 from ivae_da.data.pixels import channels_first
 from ivae_da.errors import require_choice
-from ivae_da.models.builder import MIN_TRAINED
+from ivae_da.models import MIN_TRAINED
+from ivae_da.models.using import completed
 from ivae_da.run import Run
-from ivae_da.settings.choices import data_fields, model_fields, settings_of, with_preset
+from ivae_da.settings import data_fields, model_fields, settings_of, with_preset
 
-PARAMETERS = [*model_fields(), *data_fields(), "augment", "encoder", "decoder", "init", "quiet"]
+PARAMETERS = [*model_fields(), *data_fields(), "augment", "encoder", "decoder", "loss", "init", "quiet"]
 
 
 class Estimator(TransformerMixin, BaseEstimator):
@@ -53,8 +54,8 @@ class Estimator(TransformerMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model, and none of the items that it was trained on."""
         state = dict(super().__getstate__())
-        runs = {name: value._trained for name, value in state.items() if isinstance(value, Run)}
-        return state | {name: Run(replace(trained, data=None, halves={})) for name, trained in runs.items()}
+        runs = {name: value for name, value in state.items() if isinstance(value, Run)}
+        return state | {name: replace(run, data=None, halves={}) for name, run in runs.items()}
 
     def fit(self, X: Source, y: ArrayLike | None = None) -> "Estimator":
         given = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
@@ -104,7 +105,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """Items laid out like those that were fitted on. Pixels are in [0, 1], at the run's size."""
         check_is_fitted(self)
-        items, shape = self.run_.decode(self.run_._trained.completed(X)), self.item_shape_
+        items, shape = self.run_.decode(completed(self.run_.model, X)), self.item_shape_
         if len(shape) == 3 and not channels_first((1, *shape)):
             return items.transpose(0, 2, 3, 1)
         return items.reshape(len(items), -1) if len(shape) == 1 else items[:, 0] if len(shape) == 2 else items

@@ -10,9 +10,9 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 import ivae_da
 from ivae_da.augment.pairs import Pairs
 from ivae_da.data import load_data
+from ivae_da.machine import seeded
 from ivae_da.models.base import Batch
 from ivae_da.models.builder import resolve
-from ivae_da.system.seeding import seeded
 
 TINY = {"steps": 10, "latents": 3, "width": 16, "batch_size": 32}
 TINY_FLAGS = ["--latents", "3", "--width", "16", "--batch-size", "32"]
@@ -65,19 +65,17 @@ def error_ratio(run, data=None):
 @torch.no_grad()
 def held_out_loss(run, data):
     """The model's own loss on views of the held-out items."""
-    representation, data = run._representation, run.read(data)
-    pairs = run._trained.pairs(data)
+    model, data = run.model, run.read(data)
     with seeded(0):
-        drawn = pairs.draw(data.test, 8, representation.prepare)
-        batch = Batch(*drawn, torch.randn(len(data.test), 8, *representation.model.noise_shape))
-        return float(sum(representation.model(batch).values()))
+        drawn = run.pairs(data).draw(data.test, 8, model.prepare)
+        return float(sum(model(Batch(*drawn, torch.randn(len(data.test), 8, *model.noise_shape))).values()))
 
 
 def build(source, **settings):
-    """An untrained representation, its pairs and its resolved settings."""
+    """An untrained model and its pairs."""
     data = load_data(source)
-    builder = resolve({name: value for name, value in settings.items() if value is not None}, data)
-    return builder.build(data), Pairs(data, builder.policy, builder.condition == "label"), builder.settings
+    model = new_model({name: value for name, value in settings.items() if value is not None}, data)
+    return model.initialised(data), Pairs(data, model.policy, model.condition == "label")
 
 
 def randomise(module, spread=0.2):

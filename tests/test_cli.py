@@ -52,7 +52,7 @@ def test_a_folder_of_images_goes_from_training_to_a_csv_of_latents(tmp_path, cli
         assert np.array_equal(np.load("x.npy"), ivae_da.load(run).decode(np.load("z.npy")))
 
     # Both ways of repeating a run give the same weights.
-    cli(*shlex.split(repeat_command(ivae_da.load(run)._record, None, None)[0])[1:], "--out", "by-command")
+    cli(*shlex.split(repeat_command(ivae_da.load(run).record, None, None)[0])[1:], "--out", "by-command")
     cli("train", "--config", run / "config.json", "--out", "by-file")
     assert len({(Path(each) / "weights.safetensors").read_bytes() for each in (run, "by-command", "by-file")}) == 1
 

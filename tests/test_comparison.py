@@ -7,10 +7,8 @@ import pytest
 import ivae_da
 from experiments import ablations
 from ivae_da.cli import main
-from ivae_da.comparison import scores
-from ivae_da.comparison.coders import Coder
-from ivae_da.comparison.scores import Scorer
-from ivae_da.comparison.tables import Table
+from ivae_da.comparison import Table, scores
+from ivae_da.comparison.scores import Coder, Scorer
 from ivae_da.identify import image_factors
 from ivae_da.identify.factors import STYLE
 from ivae_da.training.trainer import Trainer
@@ -76,5 +74,5 @@ def test_a_comparison_is_stopped_and_goes_on(strokes_file, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("model", ["no-pairs", "shape"])
 def test_the_ablation_lacks_the_pairs(model):
-    trained = fit(strokes(40), model=model, latents=14, steps=5)._representation.model
+    trained = fit(strokes(40), model=model, latents=14, steps=5).model
     assert (trained.prior.log_scale[: trained.content] == -1).all() == isinstance(trained, ablations.WithoutPairs)

@@ -5,7 +5,7 @@ from sklearn.linear_model import Ridge
 import ivae_da
 from experiments import common, regression_tables
 from experiments.common import cached
-from ivae_da.moments.linear import LinearModel
+from ivae_da.moments.losses import LinearModel
 
 
 def test_a_finished_part_is_computed_again_only_when_the_code_has_changed(tmp_path, monkeypatch):

@@ -96,8 +96,8 @@ def test_runs_of_every_released_format_resume_to_the_same_weights(fixture, tmp_p
     """Each was stopped at step 10 of 20, then finished; resume.pt is from the stop."""
     folder = shutil.copytree(fixture, tmp_path / "run")
     stopped = torch.load(folder / "resume.pt", weights_only=True)["model"]
-    finished = ivae_da.load(folder)._representation.model.state_dict()
-    resumed = ivae_da.fit(data_of(fixture), out=folder, resume=True, quiet=True)._representation.model.state_dict()
+    finished = ivae_da.load(folder).model.weights()
+    resumed = ivae_da.fit(data_of(fixture), out=folder, resume=True, quiet=True).model.weights()
 
     def distance(weights):
         return sum(float((weights[name] - finished[name]).abs().sum()) for name in finished)
@@ -117,7 +117,7 @@ def test_a_stored_runs_settings_build_the_networks_that_it_had(fixture, tmp_path
     np.savez(tmp_path / "data.npz", **data_of(fixture))
     flags = ["--data", tmp_path / "data.npz", "--steps", 0, "--out", tmp_path / "run"]
     cli("train", "--config", fixture / "config.json", *flags)
-    old, new = (ivae_da.load(folder)._representation.state_dict() for folder in (fixture, tmp_path / "run"))
+    old, new = (ivae_da.load(folder).model.state_dict() for folder in (fixture, tmp_path / "run"))
     assert {name: each.shape for name, each in old.items()} == {name: each.shape for name, each in new.items()}
 
 

@@ -16,7 +16,7 @@ from ivae_da.augment.term import Recolour
 from ivae_da.checks.findings import Line
 from ivae_da.data import readers
 from ivae_da.data.records import Records
-from ivae_da.settings import models as tables
+from ivae_da.settings import AXES, MODELS
 from tests.helpers import TINY_FLAGS, fit, logged_steps, strokes, vectors
 
 ROOT = Path(__file__).parents[1]
@@ -28,7 +28,7 @@ def test_the_manuals_new_model_works_with_the_commands(strokes_file, tmp_path, c
     exec(code, vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
     for name, entry in eval(f"{{{line}}}", vars(tables)).items():
-        monkeypatch.setitem(tables.MODELS, name, entry)
+        monkeypatch.setitem(MODELS, name, entry)
     cli("train", "--model", "sparse-vae", "--data", strokes_file, "--out", tmp_path / "run", "--steps", 5, *TINY_FLAGS)
     assert "train/sparsity" in logged_steps(tmp_path / "run")
     assert "Reconstruction" in cli("check", tmp_path / "run")
@@ -54,7 +54,7 @@ def test_a_new_format_axes_method_and_check(tmp_path, monkeypatch):
 
     monkeypatch.setitem(readers.FILE_READERS, ".raw", read)
     monkeypatch.setitem(sys.modules, "doubled", SimpleNamespace(fit=lambda model, *_: model.axes.matrix.mul_(2)))
-    monkeypatch.setitem(tables.AXES, "doubled", "doubled:fit")
+    monkeypatch.setitem(AXES, "doubled", "doubled:fit")
     monkeypatch.setattr(checks, "CHECKS", [add])
     (tmp_path / "x.raw").write_bytes(strokes(60)["x"].tobytes())
     run = fit(tmp_path / "x.raw", axes="doubled")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ivae_da.augment.policy import Policy
-from ivae_da.data import Dataset, as_float
+from ivae_da.augment import Policy
+from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.errors import UserError
 
 Augment = Callable[[Tensor], Tensor]

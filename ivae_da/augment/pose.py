@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ivae_da.augment import Policy
 from ivae_da.augment.elastic import displacement, mode_shapes, restore
-from ivae_da.augment.policy import Policy
 from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import MODE_DRAWS, Parameters, Places, Recolour, Term, Warp
 from ivae_da.augment.warp import Step, recolour, resample, warp_steps
 
 SHIFTS = ("translate_x", "translate_y")
+PLACE, SIZE = (*SHIFTS, "rotate"), ("zoom", "stretch_x", "stretch_y")
 CROPPED = ("zoom", *SHIFTS)  # a crop is these three
 MIN_FACTOR = 0.05
 DRAWS = 4096
@@ -83,6 +84,11 @@ class Pose(nn.Module):
         """Degrees, factors, and for the shifts pixels."""
         sides = dict(zip(SHIFTS, reversed(self.size)))
         return torch.stack([values * sides.get(name, 1) for name, values in self.values(pose).items()], 1)
+
+    def reaches(self) -> list[float]:
+        """What a coordinate of 1 is, in its term's unit."""
+        sides = dict(zip(SHIFTS, reversed(self.size)))
+        return [unit * sides.get(name, 1) for name, unit in zip(self.names, self.units.tolist())]
 
     def compose(self, outer: Tensor, inner: Tensor) -> Tensor:
         """The pose of an image that had `inner`, and was then given `outer`.

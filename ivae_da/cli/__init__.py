@@ -1,14 +1,12 @@
 """The `ivae-da` command: a thin layer over the Python interface."""
 
 import errno
-import gc
 import io
 import sys
 import time
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
-from types import ModuleType
+from pkgutil import resolve_name
 
 from ivae_da.cli.parser import build_parser
 from ivae_da.errors import TrainingStopped, UserError
@@ -23,10 +21,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to fail
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        commands = _import_commands()
+        command = resolve_name(f"ivae_da.cli.{parsed.function}")  # only now, so that --help need not wait for torch
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"ivae-da: warning: {message}", file=sys.stderr)
-            getattr(commands, {"map": "draw_map"}.get(parsed.command, parsed.command))(parsed)
+            command(parsed)
     except UserError as error:
         return _fail(str(error), 2)
     except TrainingStopped as error:
@@ -44,18 +42,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     return 0
-
-
-def _import_commands() -> ModuleType:
-    """Only now, so that --help need not wait for torch. Its modules hold no garbage, and searching them takes long."""
-    if "torch" in sys.modules:
-        return import_module("ivae_da.cli.commands")
-    gc.disable()
-    try:
-        return import_module("ivae_da.cli.commands")
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _fail(message: str, exit_code: int) -> int:

@@ -12,14 +12,13 @@ from ivae_da import moments as analytic
 from ivae_da.augment import Policy
 from ivae_da.cli import outputs
 from ivae_da.cli.parser import given
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import check_bytes, chunk_rows
 from ivae_da.errors import UserError, reading
 from ivae_da.figures import canvas, examples
-from ivae_da.settings import DEFAULT_DATA
-from ivae_da.settings.choices import data_fields
-from ivae_da.system.files import atomic_write
-from ivae_da.system.memory import require_memory
+from ivae_da.files import atomic_write
+from ivae_da.machine import require_memory
+from ivae_da.settings import DEFAULT_DATA, data_fields
 
 SHOWN = 5
 

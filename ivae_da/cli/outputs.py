@@ -12,19 +12,17 @@ import numpy as np
 import torch
 
 from ivae_da.cli.parser import given
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
 from ivae_da.data.metadata import typed
 from ivae_da.data.readers import images, pictures
-from ivae_da.data.readers.columns import NAME_COLUMNS
-from ivae_da.data.readers.numpy_files import load_npy
-from ivae_da.data.readers.table import TextFile, read_table, read_words
+from ivae_da.data.readers.arrays import load_npy
+from ivae_da.data.readers.table import NAME_COLUMNS, TextFile, read_table, read_words, table_content
 from ivae_da.errors import UserError, reading
 from ivae_da.figures import canvas, examples
+from ivae_da.files import write_array
+from ivae_da.models.latents import OTHER_COLUMNS
 from ivae_da.run import Run
-from ivae_da.runs.names import OTHER_COLUMNS
-from ivae_da.settings.choices import data_fields
-from ivae_da.settings.data import SIDE_FILES, DataOptions
-from ivae_da.system.files import write_array
+from ivae_da.settings import SIDE_FILES, DataOptions, data_fields
 
 PICTURES = tuple(f".{kind}" for kind in canvas.FORMATS)
 RUNS = Path("runs")
@@ -86,11 +84,12 @@ def read_latents(path: Path, names: list[str]) -> np.ndarray:
     with reading(path):
         if path.suffix.lower() != ".csv":
             return load_npy(path)
-        header = [name.removeprefix("'") for name in TextFile(path, NAME_COLUMNS).names]
+        content = table_content(path)
+        header = [name.removeprefix("'") for name in TextFile(content, NAME_COLUMNS).names]
         if set(names) <= set(header):
-            columns = dict(zip(header, read_words(path).values()))
+            columns = dict(zip(header, read_words(content).values()))
             return np.column_stack([typed(columns[name]) for name in names])
-        table, count = read_table(path, DataOptions()), len(names)
+        table, count = read_table(content, DataOptions()), len(names)
         are_added = all(name.startswith("sd_") or name in OTHER_COLUMNS for name in table.names[count:])
         return table.numbers[:, :count] if are_added else table.numbers
 

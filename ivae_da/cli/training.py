@@ -1,4 +1,4 @@
-"""The `train` command."""
+"""The commands that train: `train` and `compare`."""
 
 import math
 import os
@@ -6,20 +6,22 @@ import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ivae_da import api
 from ivae_da.cli import outputs
-from ivae_da.cli.parser import given
+from ivae_da.cli.parser import SHARED, given
+from ivae_da.comparison import Comparison
+from ivae_da.data import load_data
+from ivae_da.data.conversion import conform
 from ivae_da.errors import TrainingFailed
 from ivae_da.run import Run
-from ivae_da.runs.folder import RunFolder
-from ivae_da.runs.record import Own
-from ivae_da.runs.settings_file import read_settings
-from ivae_da.settings import DEFAULT_DATA
-from ivae_da.settings.choices import data_fields, model_fields
-from ivae_da.settings.models import PRESETS
+from ivae_da.settings import DEFAULT_DATA, PRESETS, data_fields, model_fields, split_choices
+from ivae_da.store.commands import read_settings
+from ivae_da.store.folder import RunFolder
+from ivae_da.store.reading import only_for_own_data
 
 NEARLY_ALL = 0.9
 
@@ -38,8 +40,8 @@ def train(arguments: Namespace) -> None:
             out = stack.enter_context(outputs.new_run_folder(Path(data or DEFAULT_DATA).resolve().stem))
         written = _written_at(out)
         with _failures_held_back() as failures:
-            run = api.fit_as_asked(
-                data, out, settings | flags, Own(), arguments.resume, arguments.init, began=arguments.began
+            run = api.fit(
+                data, out=out, resume=arguments.resume, init=arguments.init, began=arguments.began, **settings | flags
             )
     if leads and _written_at(out) != written:
         _print_results(run, out)
@@ -72,9 +74,26 @@ def _failures_held_back() -> Iterator[list[Warning]]:
 
 def _print_results(run: Run, out: str | Path) -> None:
     figures, informative, latents = Path(out) / "figures", int(run.informative.sum()), run.settings["latents"]
-    print(f"Spectrum: {figures / 'spectrum.png'}\nReconstructions: {figures / 'reconstructions.png'}")
-    print(f"Traversals: {figures}, starting with {figures / 'sheet-1.png'}")
+    for name, file in {"Spectrum": "spectrum.png", "Reconstructions": "reconstructions.png"}.items():
+        if (figures / file).exists():
+            print(f"{name}: {figures / file}")
+    if (figures / "sheet-1.png").exists():
+        print(f"Traversals: {figures}, starting with {figures / 'sheet-1.png'}")
     print(f"Trained {out}: {informative} informative latents of {len(run.spectrum)}")
     if informative >= NEARLY_ALL * latents and latents < math.prod(run.read().shape):
         print(f"That is nearly all of --latents {latents}, so this setting is the limit, and not the data")
     print(run.outcome, flush=True)
+
+
+def compare(arguments: Namespace) -> None:
+    settings = split_choices({**given(arguments, SHARED), "minutes": arguments.minutes})[0]
+    options = given(arguments, data_fields())
+    data, scored = api.load_data(arguments.data or DEFAULT_DATA, **options), None
+    if arguments.scored_on:
+        fitted = data.preprocessing()
+        alike = replace(data.options, **only_for_own_data(data.options))
+        scored = conform(load_data(arguments.scored_on, replace(alike, groups=None), fitted), fitted)
+    comparison = Comparison(data, arguments.out, settings.pop("minutes"), settings, scored)
+    entrants = {name: comparison.entrant(name) for name in map(str.strip, arguments.models.split(","))}
+    table = comparison.run(entrants, arguments.seeds)
+    print(table.markdown(), *table.save(arguments.out), sep="\n")

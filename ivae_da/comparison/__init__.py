@@ -1,6 +1,7 @@
 """Train several models for the same time, and score them alike. Whatever is finished is kept, so it can be stopped."""
 
 import json
+import statistics
 import sys
 import warnings
 from collections.abc import Callable, Mapping
@@ -9,27 +10,73 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ivae_da import api
-from ivae_da.comparison.coders import Coder
-from ivae_da.comparison.scores import Scorer, Scores
-from ivae_da.comparison.tables import Table
-from ivae_da.data import Dataset
+from ivae_da.comparison.scores import Coder, Scorer, Scores
+from ivae_da.data.dataset import Dataset
 from ivae_da.errors import TrainingFailed, TrainingStopped, UserError, require_choice
+from ivae_da.files import write_bytes, write_json
 from ivae_da.identify.agreement import MIN_ROWS, mcc
-from ivae_da.models.builder import builder_class, resolve
+from ivae_da.models import model_class, new_model
+from ivae_da.models.base import ROWS
+from ivae_da.models.latents import TOP
 from ivae_da.models.recipes import data_defaults
-from ivae_da.models.representation import ROWS
-from ivae_da.runs.folder import RunFolder
-from ivae_da.runs.summary import TOP
-from ivae_da.settings import AXES_BLUR
-from ivae_da.settings.models import MODELS
-from ivae_da.system.files import write_json
+from ivae_da.settings import AXES_BLUR, MODELS
+from ivae_da.store.folder import RunFolder
 
 PCA = "pca"
 STABILITY_ITEMS = 2000
 
 Entrant = Callable[[int, Path], dict[str, Coder]]  # from a seed and a folder of its own, to its rows by name
+
+
+@dataclass
+class Table:
+    """`rows` holds each model's scores, one set for each seed."""
+
+    rows: dict[str, list[Scores]]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for runs in self.rows.values() for scores in runs for name in scores))
+
+    def statistics(self, model: str, column: str) -> tuple[float | None, float | None]:
+        values = [scores[column] for scores in self.rows[model] if column in scores]
+        return statistics.mean(values) if values else None, statistics.stdev(values) if len(values) > 1 else None
+
+    def _cells(self, plus_minus: str) -> list[list[str]]:
+        def cell(mean: float | None, std: float | None) -> str:
+            return "-" if mean is None else f"{mean:.3f}" + ("" if std is None else f" {plus_minus} {std:.3f}")
+
+        return [[model, *(cell(*self.statistics(model, column)) for column in self.columns)] for model in self.rows]
+
+    def markdown(self) -> str:
+        lines = [["Model", *self.columns], ["---"] * (1 + len(self.columns)), *self._cells("±")]
+        return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+    def latex(self) -> str:
+        """It needs the booktabs package."""
+        frame = pd.DataFrame(self._cells(r"$\pm$"), columns=["Model", *self.columns])
+        return frame.to_latex(index=False, column_format="l" + "c" * len(self.columns))
+
+    def csv(self) -> str:
+        header = ["model", "seeds", *(f"{column} {part}" for column in self.columns for part in ("mean", "std"))]
+        rows = [
+            [model, len(runs), *(value for column in self.columns for value in self.statistics(model, column))]
+            for model, runs in self.rows.items()
+        ]
+        return pd.DataFrame(rows, columns=header).to_csv(index=False)
+
+    def save(self, folder: Path) -> list[Path]:
+        contents = {
+            folder / "table.md": self.markdown(),
+            folder / "table.csv": self.csv(),
+            folder / "table.tex": self.latex(),
+        }
+        for path, content in contents.items():
+            write_bytes(path, content.encode())
+        return list(contents)
 
 
 @dataclass
@@ -48,9 +95,9 @@ class Comparison:
         if model == PCA:
             return lambda *_: self.in_both_axes(PCA, Coder.pca(self.data, self.latents))
         chosen = {**self.settings, "model": model, "minutes": self.minutes}
-        if self.data.is_images and builder_class(model).defaults(self.data, {})["policy"] == "none":
+        if self.data.is_images and model_class(model).defaults(self.data, {})["policy"] == "none":
             chosen.pop("policy", None)
-        resolve(chosen, self.data)
+        new_model(chosen, self.data)
         return lambda seed, folder: self._train({**chosen, "seed": seed}, folder)
 
     @property

@@ -1,25 +1,29 @@
-"""The scores of one model, on held-out items. Which of them apply depends on the data."""
+"""The scores of one model, ours or any other, on held-out items. Which of them apply depends on the data."""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ivae_da.comparison.coders import Coder
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import row_budget
+from ivae_da.files import write_bytes
 from ivae_da.identify import disentanglement
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
-from ivae_da.identify.pca import SCORED, squared_errors
+from ivae_da.identify.geometry import principal_axes
+from ivae_da.identify.pca import SCORED, baseline_pca, squared_errors
+from ivae_da.machine import seeded
+from ivae_da.models.base import ROWS
+from ivae_da.models.latents import TOP
 from ivae_da.models.recipes import suggest
-from ivae_da.runs.summary import TOP
-from ivae_da.runs.trained import training_hashes
-from ivae_da.system.files import write_bytes
-from ivae_da.system.seeding import seeded
+from ivae_da.run import Run
+from ivae_da.store import training_hashes
 
 MAX_ITEMS = 10_000
 MIN_ITEMS = 100  # for the scores against true factors
@@ -27,6 +31,48 @@ MIN_MEMBERS = 3
 
 Scores = dict[str, float]
 JUDGE_STEPS = 1500
+
+
+@dataclass
+class Coder:
+    """`encode` gives the latents of float items, most significant first. The first `count` are the model's code."""
+
+    encode: Callable[[Tensor], Any]
+    decode: Callable[[Tensor], Any]
+    count: int
+
+    def latents(self, items: Tensor) -> Tensor:
+        return torch.as_tensor(self.encode(items))
+
+    def items(self, latents: Tensor) -> Tensor:
+        decoded = torch.as_tensor(self.decode(latents))
+        return decoded.clamp(0, 1) if decoded.ndim == 4 else decoded
+
+    @staticmethod
+    def of(run: Run) -> "Coder":
+        return Coder(run.model.embed, run.decode, run.settings["latents"])
+
+    @staticmethod
+    def pca(data: Dataset, count: int) -> "Coder":
+        pca = baseline_pca(data, count)
+        return Coder(pca.encode, lambda z: pca.decode(z).view(-1, *data.shape), len(pca.stds))
+
+    def with_our_axes(self, data: Dataset, blur: float, rows: int = ROWS) -> "Coder":
+        """In principal axes among the `count` widest latents, fitted as ours are. The rest stay at their mean."""
+        z = self.latents(training_items(data)[:rows])
+        top, mean = z.std(0).argsort(descending=True)[: self.count], z.mean(0)
+
+        def decode(code: Tensor) -> Any:
+            return self.decode(mean.repeat(len(code), 1).index_copy(1, top, code))
+
+        matrix = torch.from_numpy(principal_axes(z[:, top], decode, blur))
+        return Coder(
+            lambda x: self.latents(x)[:, top] @ matrix, lambda code: decode(code @ matrix.inverse()), self.count
+        )
+
+
+def training_items(data: Dataset) -> Tensor:
+    return data.items(data.pick("train", row_budget(data.shape, ROWS)))
 
 
 class Scorer:

@@ -1,19 +1,22 @@
-"""A reader's arrays become tensors: fitting the preprocessing to them, or following a run's."""
+"""A reader's arrays become tensors: on their own terms, or in the form that a run was trained on."""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ivae_da.data import limits, pixels, ranges
-from ivae_da.data.pixels import Range
+from ivae_da.data import limits, pixels
+from ivae_da.data.dataset import Dataset, as_float
+from ivae_da.data.limits import chunk_rows
+from ivae_da.data.pixels import Range, channel_ranges, grey, holds, infer_range, number_type
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.data.records import Records, reading_of
 from ivae_da.data.stored import Items, OnDisk, StoredItems
 from ivae_da.errors import UserError
-from ivae_da.settings.data import DataOptions
+from ivae_da.settings import DataOptions
 
 Convert = Callable[[np.ndarray], Tensor]
 
@@ -34,7 +37,7 @@ def convert(
     converters: list[Convert] = [pixels.to_vectors] * len(arrays)
     if len(shape) > 1:
         found = _ranges(arrays, records.white, options, fitted, origin)
-        used = [[found[ranges.number_type(array)]] for array in arrays]
+        used = [[found[number_type(array)]] for array in arrays]
         layout = _layout(records, arrays[0], used[0][0], options, fitted)
         records.reading.channel_ranges = own = _channel_ranges(arrays[0], layout, used[0][0], options, fitted)
         used = [own if own and array.dtype == arrays[0].dtype else each for array, each in zip(arrays, used)]
@@ -96,12 +99,12 @@ def _layout(
 def _channel_ranges(
     images: np.ndarray, layout: pixels.Layout, common: Range, options: DataOptions, fitted: Preprocessing | None
 ) -> list[Range]:
-    if ranges.number_type(images) != "integer" or images.ndim < 4 or layout.has_alpha or options.pixel_range:
+    if number_type(images) != "integer" or images.ndim < 4 or layout.has_alpha or options.pixel_range:
         return []
     channels = list(np.moveaxis(images, 1 if layout.channels_first else 3, 0))
     if fitted:
         return fitted.reading.channel_ranges if len(fitted.reading.channel_ranges) == len(channels) else []
-    return ranges.channel_ranges(channels, common) if len(channels) > 1 and common[1] > 255 else []
+    return channel_ranges(channels, common) if len(channels) > 1 and common[1] > 255 else []
 
 
 def _looks_transparent(images: np.ndarray, pixel_range: Range) -> bool:
@@ -145,14 +148,14 @@ def _ranges(
 ) -> dict[str, Range]:
     """Arrays of one number type share a range. `white` is what the files state."""
     found = {}
-    for kind in dict.fromkeys(map(ranges.number_type, arrays)):
-        alike = [array for array in arrays if ranges.number_type(array) == kind]
-        unit_floats = kind == "float" and ranges.holds((0.0, 1.0), alike)
+    for kind in dict.fromkeys(map(number_type, arrays)):
+        alike = [array for array in arrays if number_type(array) == kind]
+        unit_floats = kind == "float" and holds((0.0, 1.0), alike)
         # The user's range speaks of x; views that were saved as floats in [0, 1] beside it keep their own.
         if options.black_and_white and (alike[0] is arrays[0] or not unit_floats):
             found[kind] = options.black_and_white
         elif fitted is None:
-            found[kind] = ranges.infer_range(alike, white)
+            found[kind] = infer_range(alike, white)
         else:
             found[kind] = (0.0, white) if white and kind not in fitted.pixel_ranges else fitted.range_for(alike, origin)
     return found
@@ -162,3 +165,55 @@ def _flat_views(a: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if a.size == 0 or (a.shape != shape and a.shape[:1] + a.shape[2:] != shape):
         raise UserError(f"a has shape {a.shape}, but x has {shape}; views are shaped (N, ...) or (N, K, ...)")
     return a.reshape(-1, *shape[1:])
+
+
+def conform(data: Dataset, fitted: Preprocessing) -> Dataset:
+    """Match the columns and the channels, and refuse any other difference of shape."""
+    if data.is_images and fitted.is_images and {data.shape[0], fitted.shape[0]} == {1, 3}:
+        data = _mapped(data, _to_grey if fitted.shape[0] == 1 else lambda images: images.expand(-1, 3, -1, -1))
+    if fitted.columns and data.columns and fitted.columns != data.columns:
+        if missing := [name for name in fitted.columns if name not in data.columns]:
+            raise UserError(
+                f"{data.origin} has no column {missing[0]!r}, which the run was trained on; add or rename it"
+            )
+        places = {name: place for place, name in enumerate(data.columns)}
+        order = [places[name] for name in fitted.columns]
+        if unused := [name for name in data.columns if name not in fitted.columns]:
+            data = replace(data, notes=[*data.notes, f"ignored the columns {unused}, which the run does not have"])
+        data = replace(_mapped(data, lambda vectors: vectors[:, order]), columns=fitted.columns)
+    ours, theirs = fitted.reading.channels, data.reading.channels
+    if ours and theirs and ours != theirs and sorted(ours) == sorted(theirs):
+        data = _mapped(data, lambda images: images[:, [theirs.index(name) for name in ours]])
+        data.reading = replace(data.reading, channels=ours)
+    if data.shape != fitted.shape:
+        raise UserError(f"{data.origin}: items have shape {data.shape}, but the run was trained on {fitted.shape}")
+    return data
+
+
+def in_fitted_range(data: Dataset, fitted: Preprocessing) -> Dataset:
+    """Data that was read on its own inferred its own range. The run's was meant, unless these floats exceed it."""
+    if data.options.pixel_range is not None or len(data.pixel_ranges) != 1:
+        return data
+    ((kind, (low, high)),) = data.pixel_ranges.items()
+    black, white = fitted.pixel_ranges.get(kind, (low, high))
+    own, meant = data.reading.channel_ranges or [(low, high)], [(black, white)]
+    if kind == "integer" and len(fitted.reading.channel_ranges) == data.shape[0]:
+        meant = fitted.reading.channel_ranges
+    if own == meant or (kind != "integer" and (low < black or high > white)):
+        return data
+    (lows, highs), (blacks, whites) = (torch.tensor(each).T[:, :, None, None] for each in (own, meant))
+    rescaled = _mapped(
+        data, lambda images: ((as_float(images) * (highs - lows) + lows - blacks) / (whites - blacks)).clamp(0, 1)
+    )
+    reading = replace(data.reading, channel_ranges=meant if len(meant) > 1 else [])
+    return replace(rescaled, pixel_ranges={kind: (black, white)}, reading=reading)
+
+
+def _mapped(data: Dataset, change: Callable[[Tensor], Tensor]) -> Dataset:
+    a = None if data.a is None else change(data.a.flatten(0, 1)).unflatten(0, data.a.shape[:2])
+    return replace(data, x=data.x.mapped(change) if isinstance(data.x, StoredItems) else change(data.x), a=a)
+
+
+def _to_grey(images: Tensor) -> Tensor:
+    greys = (grey(chunk) for chunk in images.split(chunk_rows(images.shape[1:])))
+    return torch.cat([chunk if images.is_floating_point() else chunk.round().byte() for chunk in greys])

@@ -18,9 +18,8 @@ from ivae_da.data.preprocessing import APPEARANCE_ITEMS, Preprocessing, Reading,
 from ivae_da.data.splits import held_out_mask, part_of
 from ivae_da.data.stored import Items, StoredItems
 from ivae_da.errors import UserError, require_choice
-from ivae_da.settings.data import DataOptions
-from ivae_da.settings.models import parse_part
-from ivae_da.system.files import readable
+from ivae_da.files import readable
+from ivae_da.settings import DataOptions, parse_part
 
 
 def as_float(items: Tensor) -> Tensor:

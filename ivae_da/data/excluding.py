@@ -8,12 +8,11 @@ import numpy as np
 import torch
 
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.joining import UNMATCHED, Columns, join, listed_items
+from ivae_da.data.joining import UNMATCHED, Columns, is_image_name, join, listed_items, stem
 from ivae_da.data.metadata import BINARY, read_tables
-from ivae_da.data.names import is_image_name, stem
-from ivae_da.data.readers.columns import NAME_COLUMNS, NUMBERING, listed
-from ivae_da.errors import UserError, reading
-from ivae_da.system.files import text_encoding
+from ivae_da.data.readers.table import NAME_COLUMNS, NUMBERING
+from ivae_da.errors import UserError, listed, reading
+from ivae_da.files import read_lines
 
 FLAG_COLUMNS = ("flagged", "flag", "exclude", "excluded", "bad", "outlier")
 TITLES = 6  # lines that may stand above a table's header
@@ -39,7 +38,7 @@ def without_listed(data: Dataset, path: str, first_rows: np.ndarray | None = Non
 
 def _listed_rows(data: Dataset, path: Path, first_rows: np.ndarray | None) -> list[int]:
     if path.suffix.lower() not in BINARY:
-        lines = [line.strip() for line in path.read_text(text_encoding(path)).splitlines() if line.strip()]
+        lines = read_lines(path)
         entries = [line.strip('"') for line in lines]
         if not lines or not any(_starts_a_table(entry, data) for entry in entries[:TITLES]):
             return _rows_of(data, entries, first_rows, first_rows is not None)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ivae_da.errors import UserError
-from ivae_da.system.memory import GIB
+from ivae_da.machine import GIB
 
 MAX_BYTES = 4 * GIB
 MIN_SIDE, MAX_SIDE = 8, 128

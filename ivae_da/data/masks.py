@@ -12,14 +12,13 @@ from torch import Tensor
 from ivae_da.data import readers
 from ivae_da.data.conversion import convert
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.names import matched_names, stem
+from ivae_da.data.joining import matched_names, stem
 from ivae_da.data.preprocessing import Preprocessing
-from ivae_da.data.readers.columns import listed
 from ivae_da.data.readers.images import read_files
 from ivae_da.data.records import Records, RunOptions
 from ivae_da.data.stored import StoredItems
-from ivae_da.errors import UserError
-from ivae_da.settings.data import BESIDE, NONE, DataOptions
+from ivae_da.errors import UserError, listed
+from ivae_da.settings import BESIDE, NONE, DataOptions
 
 MASK_SUFFIX = re.compile(r"(?i)[_-](cp_)?(masks?|seg)(?=(#\d+)?$)")
 LEVELLED = 256  # images whose background gives the level
@@ -46,7 +45,7 @@ def _read_masks(data: Dataset, records: Records, where: str) -> Tensor:
         stretch=data.options.stretch,
         transpose=data.options.transpose,
         background="black",
-        binary=not data.reading.legacy,
+        binary=data.reading.rules.finds_masks,
         fitted=Preprocessing(shape=(1, *data.shape[1:]), reading=replace(data.reading, channel_ranges=[])),
     )
     path = Path(where).expanduser()

@@ -1,4 +1,4 @@
-"""Tables about the items: reading them in any format, and giving each item its row."""
+"""Tables about the items: reading them in any format, and giving each item its row and its group."""
 
 import re
 import warnings
@@ -9,25 +9,33 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ivae_da.data.joining import ORDER, UNMATCHED, Columns, Described, Join, NothingMatches, join
-from ivae_da.data.labels import as_text
-from ivae_da.data.names import is_image_name
-from ivae_da.data.readers import workbooks
-from ivae_da.data.readers.arrays import library, with_gaps
-from ivae_da.data.readers.columns import NAME_COLUMNS, listed
-from ivae_da.data.readers.frames import PARQUET, as_words
-from ivae_da.data.readers.table import holds_numbers, read_words, to_number
-from ivae_da.errors import UserError, reading
+from ivae_da.data.joining import ORDER, UNMATCHED, Columns, Described, Join, NothingMatches, is_image_name, join
+from ivae_da.data.labels import as_text, one_spelling
+from ivae_da.data.readers.arrays import library, load_npy, with_gaps
+from ivae_da.data.readers.table import (
+    NAME_COLUMNS,
+    WORKBOOKS,
+    holds_numbers,
+    read_sheets,
+    read_words,
+    table_content,
+    to_number,
+)
+from ivae_da.data.readers.tabular import PARQUET, as_words
+from ivae_da.data.records import Records, rules_of
+from ivae_da.errors import UserError, listed, reading
+from ivae_da.files import read_lines
+from ivae_da.settings import DataOptions
 
-BINARY = (*PARQUET, *workbooks.SUFFIXES)
+BINARY = (*PARQUET, *WORKBOOKS)
 
 
 def read_tables(path: Path) -> dict[str, Columns]:
     """The file's table, or one for each sheet of a workbook, by its name."""
-    if path.suffix.lower() in workbooks.SUFFIXES:
-        tables = workbooks.read_sheets(path, read_words)
+    if path.suffix.lower() in WORKBOOKS:
+        tables = read_sheets(path, read_words)
     else:
-        tables = {"": _parquet_columns(path) if path.suffix.lower() in PARQUET else read_words(path)}
+        tables = {"": _parquet_columns(path) if path.suffix.lower() in PARQUET else read_words(table_content(path))}
     for table in tables.values():
         if names := list(filter(is_image_name, table)):
             raise UserError(f"it starts with {names[0]}, and so has no header; add a row that names the columns")
@@ -155,3 +163,61 @@ def read_factors(path: Path, items: Described, in_order: bool) -> dict[str, np.n
     if not measured:
         raise UserError("it has names and no measurement; add a column for each")
     return measured
+
+
+def combined(columns: list[np.ndarray]) -> np.ndarray:
+    """One name from a cell of each column, such as a plate's and a well's. It is empty if any of those is."""
+    spelled = [one_spelling(cells, fractions=False) for cells in columns]
+    return np.array([" / ".join(names) if all(names) else "" for names in zip(*spelled)], object)
+
+
+def find_groups(records: Records, options: DataOptions) -> np.ndarray:
+    """--groups is an array's key, one or more columns, a file, or a pattern for file names."""
+    found = _as_given(records, options)
+    if found.shape not in ((len(records),), (len(records), 1)):
+        raise UserError(f"groups has shape {found.shape}; give one entry for each of the {len(records)} items")
+    return (
+        found.ravel()
+        if found.dtype.kind in "buif" or not rules_of(options).merges_spellings
+        else combined([found.ravel()])
+    )
+
+
+def _as_given(records: Records, options: DataOptions) -> np.ndarray:
+    groups, known = options.groups or "", records.extras | records.metadata
+    if records.groups is not None:
+        return records.groups
+    if (cells := column_named(known, groups)) is not None:
+        return cells
+    columns = [column_named(known, name.strip()) for name in groups.split(",")]
+    if all(cells is not None for cells in columns):
+        return combined([cells for cells in columns if cells is not None])
+    if Path(groups).is_file():
+        with reading(f"--groups {groups}"):
+            return _groups_in_file(Path(groups), records, options.join == ORDER or not rules_of(options).needs_keys)
+    if records.file_names is None or "(" not in groups:
+        raise UserError(f"--groups {groups!r} is no array, column or file, nor a (pattern) for file names")
+    try:
+        matches = [re.search(groups, name) for name in records.file_names]
+    except re.error as error:
+        raise UserError(f"--groups {groups!r} is not a valid pattern ({error})") from error
+    if None in matches:
+        raise UserError(f"--groups {groups!r} does not match {records.file_names[matches.index(None)]}")
+    return np.array([match.group(match.lastindex or 0) for match in matches if match])
+
+
+def _groups_in_file(path: Path, records: Records, or_order: bool) -> np.ndarray:
+    """A table of names and groups, or an entry for each item."""
+    is_text = path.suffix.lower() not in (".npy", *BINARY)
+    lines = read_lines(path) if is_text else []
+    if path.suffix.lower() == ".npy" or not all(re.search(r"[,;\t]", line) for line in lines):
+        if records.file_names and not or_order:
+            raise UserError(
+                f"it does not say which line is of which item; add a column of names, or if it is in the items' order, "
+                f"pass --join {ORDER}"
+            )
+        return np.array(lines[len(lines) == len(records) + 1 :], object) if is_text else load_npy(path)
+    columns, _ = item_columns(path, records, or_order=or_order, complete=True)
+    if len(columns) != 1:
+        raise UserError("it has several columns; give it as --metadata, and one of them as --groups")
+    return next(iter(columns.values()))

@@ -1,7 +1,4 @@
-"""How stored values become a model's items. It is fitted once, on the training data, and a run keeps it.
-
-The scaling of vectors belongs here too, but is a matrix, and so is stored with the weights: see `scaling`.
-"""
+"""How stored values become a model's items. It is fitted once, on the training data, and a run keeps it."""
 
 import warnings
 from dataclasses import dataclass, field
@@ -9,14 +6,26 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from ivae_da.data import ranges
-from ivae_da.data.pixels import Range
+from ivae_da.data.pixels import USUAL_RANGES, Range, holds, number_type, usual_range
 
 DARK = 0.05
 APPEARANCE_ITEMS = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """Steps of reading. A run keeps those that it was trained with, or its items would change under its weights."""
+
+    finds_masks: bool = True  # beside the images, and with every label inside
+    finds_channels: bool = True  # in the files' names
+    measures_depth: bool = True  # all 16 bits, in a range from the data and without hot pixels
+    judges_header: bool = True  # where a table starts with a row of numbers
+    needs_keys: bool = True  # to join a table to named items
+    merges_spellings: bool = True  # of labels and groups
+    keeps_copies_together: bool = True  # in the default split
 
 
 @dataclass(kw_only=True)
@@ -29,8 +38,6 @@ class Reading:
         channels: Their names, if each had a file of its own.
         channel_ranges: Black and white for each channel, if they differ.
         guessed_labels: Whether the labels are a column that nobody named as such.
-        legacy: Whether to read as the runs before format 4 were trained: masks beside images and files of channels as
-            items, deep colour PNGs at 8 bits, a table with no key in order, cells as typed, and the split by rows.
     """
 
     scale: float | None = None
@@ -38,7 +45,7 @@ class Reading:
     channels: list[str] = field(default_factory=list)
     channel_ranges: list[Range] = field(default_factory=list)
     guessed_labels: bool = False
-    legacy: bool = False
+    rules: Rules = field(default_factory=Rules)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,23 +81,23 @@ class Preprocessing:
             key: {name: (float(low), float(high)) for name, (low, high) in content[key].items()}
             for key in ("pixel_ranges", "appearance")
         }
-        typed["reading"] = reading = Reading(**content["reading"])
+        typed["reading"] = reading = Reading(**content["reading"] | {"rules": Rules(**content["reading"]["rules"])})
         reading.channel_ranges = [(float(low), float(high)) for low, high in reading.channel_ranges]
         return Preprocessing(**{**content, **typed, "shape": tuple(content["shape"])})
 
     def range_for(self, arrays: list[np.ndarray], origin: str) -> Range:
         """Black and white for new arrays of one number type: as in training, wherever that can be meant."""
-        kind = ranges.number_type(arrays[0])
+        kind = number_type(arrays[0])
         stored = self.pixel_ranges.get(kind)
-        is_measured = kind == "integer" and not self.reading.legacy  # so a brighter plate must stay brighter
+        is_measured = kind == "integer" and self.reading.rules.measures_depth  # so a brighter plate must stay brighter
         if stored is not None and (is_measured or not any(_on_another_scale(array, stored) for array in arrays)):
-            if not ranges.holds(stored, arrays):
+            if not holds(stored, arrays):
                 _warn(
                     f"{origin} has pixels outside the run's range of {stored[0]:g} to {stored[1]:g}, which are clipped"
                 )
             return stored
-        inferred = ranges.usual_range(arrays)
-        if stored is not None or inferred != ranges.USUAL_RANGES[kind]:
+        inferred = usual_range(arrays)
+        if stored is not None or inferred != USUAL_RANGES[kind]:
             _warn(f"{origin} is not stored like the training data, and is read as {inferred[0]:g} to {inferred[1]:g}")
         return inferred
 
@@ -148,3 +155,45 @@ def ink_of(images: Tensor, size: tuple[int, int]) -> Tensor:
     """How far each part of each image lies from the level of its corners, on a coarser grid (B, H, W)."""
     corners = images[..., :: images.shape[2] - 1, :: images.shape[3] - 1].mean((2, 3), keepdim=True)
     return functional.interpolate((images - corners).abs().mean(1, keepdim=True), size, mode="bilinear")[:, 0]
+
+
+class Scaling(nn.Module):
+    """An affine map that normalises vectors and is undone on decoding. It leaves images alone."""
+
+    mean: Tensor
+    matrix: Tensor
+    undo_matrix: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        size = shape[0] if len(shape) == 1 else 0
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("matrix", torch.eye(size))
+        self.register_buffer("undo_matrix", torch.eye(size))
+
+    def fit(self, vectors: Tensor, method: str, latents: int) -> None:
+        if method == "none":
+            return
+        vectors = vectors.double()
+        std = vectors.std(0, correction=0)
+        std = torch.where(std > 1e-6 * vectors.abs().amax(0), std, 1.0)
+        matrix = torch.diag(1 / std)
+        if method == "whiten":
+            values, directions = torch.linalg.eigh(torch.atleast_2d((vectors / std).T.cov(correction=0)))
+            values, directions = values.flip(0), directions.flip(1)
+            # Directions beyond the latents hold mostly noise, which whitening would blow up.
+            least = values[:latents][-1].clamp_min(1e-6)
+            matrix = matrix @ directions / values.clamp_min(least).sqrt()
+        self.mean.copy_(vectors.mean(0))
+        self.matrix.copy_(matrix)
+        self.undo_matrix.copy_(matrix.inverse())
+
+    def forward(self, items: Tensor) -> Tensor:
+        return (items - self.mean) @ self.matrix if len(self.mean) else items
+
+    def standardised(self, items: Tensor) -> Tensor:
+        """Scaled items back in the data's own columns, but free of their units, up to an offset."""
+        return items @ functional.normalize(self.undo_matrix, dim=0, eps=1e-30) if len(self.mean) else items
+
+    def undo(self, items: Tensor) -> Tensor:
+        return items @ self.undo_matrix + self.mean if len(self.mean) else items

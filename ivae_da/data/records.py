@@ -4,10 +4,10 @@ from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
-from ivae_da.data.preprocessing import Preprocessing, Reading
+from ivae_da.data.preprocessing import Preprocessing, Reading, Rules
 from ivae_da.data.stored import OnDisk
 from ivae_da.errors import UserError
-from ivae_da.settings.data import DataOptions
+from ivae_da.settings import DataOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,10 @@ class RunOptions(DataOptions):
 def reading_of(options: DataOptions) -> Reading:
     """What the run's own reading has settled, which is nothing if there is no run."""
     return options.fitted.reading if isinstance(options, RunOptions) else Reading()
+
+
+def rules_of(options: DataOptions) -> Rules:
+    return reading_of(options).rules
 
 
 @dataclass

@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from ivae_da.data.copies import Copies
-from ivae_da.settings.data import DataOptions
+from ivae_da.settings import DataOptions
 
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT = 10_000

@@ -6,11 +6,10 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ivae_da.augment import Policy
-from ivae_da.augment.grammar import PAPER_TERMS
-from ivae_da.data import Dataset
+from ivae_da.augment import PAPER_TERMS, Policy
+from ivae_da.data.dataset import Dataset
 from ivae_da.figures.canvas import as_tiles, tile_figure
-from ivae_da.system.seeding import require_seed
+from ivae_da.machine import require_seed
 
 COLUMNS = 10
 MAX_ROWS = 12

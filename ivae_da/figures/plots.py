@@ -1,29 +1,31 @@
-"""Charts: the spectrum (Fig. 4), and the columns of vectors."""
+"""Charts: the spectrum (Fig. 4), the columns of vectors, and a check's singular values and correlations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, ScalarFormatter
 from torch import Tensor
 
-from ivae_da.figures.canvas import set_title
-from ivae_da.figures.text import MAX_LABEL, fonts_for, plain
+from ivae_da.figures.canvas import MAX_LABEL, fonts_for, plain, set_title
+from ivae_da.identify.ranks import EFFECTIVE, NUMERICAL
 
+RANK_TITLES = {
+    "jacobian": r"Jacobian of $\lambda$",
+    "tangent": "along the data's tangents",
+    "variability": r"variability of $\lambda$",
+    "decoder": "decoder's Jacobian",
+}
 MAX_PANELS = 12
-
 SHORT_ARROW = 0.1  # of the side
 
 
-def spectrum_figure(
-    trained: np.ndarray,
-    initial: np.ndarray,
-    threshold: np.ndarray,
-    pinned: Mapping[str, int],
-    roles: Sequence[str] = (),
-) -> Figure:
+def spectrum_figure(latents: pd.DataFrame, initial: np.ndarray, threshold: np.ndarray) -> Figure:
     """Each latent's standard deviation, after and before training, and the one above which it is informative."""
+    trained, roles = latents.spread.to_numpy(), latents.role.tolist()
     figure = Figure(figsize=(5.6, 3.7))
     figure.subplots_adjust(0.14, 0.13, 0.98, 0.92)
     axes, count = figure.subplots(), int((trained > threshold).sum())
@@ -33,26 +35,14 @@ def spectrum_figure(
     above = trained > threshold
     axes.plot(places[above], trained[above], "o", color="C0", markersize=3.5, label=f"{count} informative latents")
     axes.plot(places, threshold, ":", color="black", label="twice the noise floor")
-    for name, place in pinned.items() if "shape" not in roles else ():  # side by side, they would overlap
-        axes.annotate(
-            name,
-            (place + 1, max(trained[place], least)),
-            (0, -6),
-            textcoords="offset points",
-            rotation=90,
-            ha="center",
-            va="top",
-            fontsize=8,
-        )
+    style: dict[str, Any] = {"textcoords": "offset points", "rotation": 90, "ha": "center", "va": "top", "fontsize": 8}
+    for place, term in enumerate(latents.term):
+        if term and "shape" not in roles:  # side by side, they would overlap
+            axes.annotate(term, (place + 1, max(trained[place], least)), (0, -6), **style)
     for role in dict.fromkeys(roles) if "shape" in roles else ():
         axes.axvline(roles.index(role) + 0.5, color="0.85", linewidth=1, zorder=0)
         axes.text(roles.index(role) + 1, 0.02, role, transform=axes.get_xaxis_transform(), fontsize=8, color="0.3")
-    axes.set(
-        yscale="log",
-        xlabel="latent",
-        ylabel="standard deviation",
-        title="Spectrum of the latents",
-    )
+    axes.set(yscale="log", xlabel="latent", ylabel="standard deviation", title="Spectrum of the latents")
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.yaxis.set_minor_locator(NullLocator())
@@ -119,4 +109,39 @@ def columns_figure(items: Tensor, rebuilt: Tensor, names: list[str]) -> Figure:
         "held out" + (f" (the first {count} of {len(names)} columns)" if count < len(names) else ""), size=10
     )
     figure.supylabel("rebuilt", size=10)
+    return figure
+
+
+def singular_values_figure(spectra: dict[str, list[float]]) -> Figure:
+    names = [name for name in RANK_TITLES if name in spectra]
+    figure = Figure(figsize=(3.1 * len(names) + 0.5, 3))
+    figure.subplots_adjust(0.8 / figure.get_figwidth(), 0.16, 0.98, 0.89, wspace=0.28)
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names):
+        # Their lengths can differ: each model has its own best point, with its own number of tangents.
+        trained, untrained = (np.maximum(spectra[key], 1e-12) for key in (name, f"{name}, untrained"))
+        axes.plot(range(1, len(trained) + 1), trained, ".-", label="trained")
+        axes.plot(range(1, len(untrained) + 1), untrained, "--", color="grey", label="untrained")
+        floor = NUMERICAL * trained[0] if name == "jacobian" else EFFECTIVE * max(1, trained[0])
+        axes.axhline(floor, color="black", linestyle=":", label="floor (trained)")
+        axes.set(yscale="log", title=RANK_TITLES[name], xlabel="index")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_locator(NullLocator())
+    figure.axes[0].set_ylabel("singular value")
+    figure.axes[0].legend(fontsize=8)
+    return figure
+
+
+def correlations_figure(matrices: dict[str, list[list[float]]]) -> Figure:
+    rows = -(-len(matrices) // 2)
+    figure = Figure(figsize=(8.4, 3.7 * rows), layout="constrained")
+    for place, (title, matrix) in enumerate(matrices.items(), 1):
+        axes = figure.add_subplot(rows, 2, place)
+        extent = (0.5, len(matrix[0]) + 0.5, len(matrix) + 0.5, 0.5)
+        picture = axes.imshow(np.abs(matrix), vmin=0, vmax=1, cmap="Blues", extent=extent)
+        axes.set(xlabel="their latent", ylabel="this run's latent")
+        set_title(axes, title, fontsize=10)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(integer=True))
+    figure.colorbar(picture, ax=figure.axes, label="absolute correlation", shrink=0.8)
     return figure

@@ -1,5 +1,6 @@
 """Latent traversals, as in the paper's Figs. 5-10. Those of vectors are curves, one for each column."""
 
+import io
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,16 +13,14 @@ import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from ivae_da.errors import require_choice
 from ivae_da.figures import canvas
-from ivae_da.figures.animation import animation
+from ivae_da.figures.canvas import as_image, label_width, mosaic, save_key
 from ivae_da.figures.plots import draw_curves, draw_displacement
-from ivae_da.figures.text import label_width, save_key
-from ivae_da.system.files import write_bytes
-from ivae_da.system.results import write_result
+from ivae_da.files import write_bytes, write_result
 
 STEPS = 9
 REACH = 2.0
@@ -33,6 +32,8 @@ ARROWS = 1.25  # inches, for the picture of a displacement
 PAPER_FIGURES = {5: range(2), **{6 + i: range(2 + 4 * i, 6 + 4 * i) for i in range(4)}, 10: range(18, 20)}
 MAX_TITLE = 48
 FAINTEST = 0.05  # a smaller difference is not scaled up to full brightness
+
+GIF_WIDTH, GIF_MARGIN = 1200, 240
 
 
 @dataclass(repr=False)
@@ -251,3 +252,21 @@ def sweep(
         z[:, :, latent] += stds[:, latent, None] * torch.linspace(-reach, reach, steps)
         grid[:] = decode(z.flatten(0, 1)).view(grid.shape).numpy()
     return items
+
+
+def animation(tiles: np.ndarray, titles: list[str]) -> bytes:
+    """For tiles (latents, rows, steps, C, H, W): a line for each latent, sweeping there and back."""
+    font, frames = ImageFont.load_default(14), []
+    for step in range(tiles.shape[2]):
+        picture = as_image(mosaic(tiles[:, :, step]))
+        zoom = min(max(1, 56 // tiles.shape[-2]), GIF_WIDTH / picture.width)
+        picture = picture.resize((round(picture.width * zoom), round(picture.height * zoom)), Image.Resampling.NEAREST)
+        frame = Image.new("RGB", (picture.width + GIF_MARGIN, picture.height), "white")
+        frame.paste(picture, (GIF_MARGIN, 0))
+        for line, title in enumerate(titles):
+            middle = (line + 0.5) * picture.height / len(titles)
+            ImageDraw.Draw(frame).text((6, middle), " ".join(title.split())[:34], "black", font, anchor="lm")
+        frames.append(frame)
+    buffer = io.BytesIO()
+    frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:] + frames[-2:0:-1], duration=110, loop=0)
+    return buffer.getvalue()

@@ -1,12 +1,10 @@
 """Can these latents be trusted? The metrics here take arrays or functions from any model."""
 
-from ivae_da.identify.agreement import Agreement, LinearRelation, linear_relation, mcc
-from ivae_da.identify.clustering import accuracy
+from ivae_da.identify.agreement import Agreement, LinearRelation, accuracy, linear_relation, mcc
 from ivae_da.identify.disentanglement import DCI, dci, factor_vae_score, leakage, mig, rank_mcc, sap
 from ivae_da.identify.factors import FactorMatch, image_factors, match_factors
-from ivae_da.identify.geometry import principal_axes
+from ivae_da.identify.geometry import Readable, principal_axes, readable
 from ivae_da.identify.ranks import Rank, jacobian_rank, local_tangents, variability_rank
-from ivae_da.identify.readability import Readable, readable
 
 __all__ = [
     "DCI",

@@ -1,10 +1,11 @@
-"""How far two sets of latents for the same items agree. All scores are on rows that the fit did not see."""
+"""How far two sets of latents, or two divisions into kinds, agree on the same items."""
 
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
 from ivae_da.data.readers.arrays import as_array
@@ -107,3 +108,13 @@ def linear_relation(first: ArrayLike, second: ArrayLike, seed: int = 0) -> Linea
     values = np.linalg.svd(weights[:-1], compute_uv=False)
     condition = values[0] / max(values[-1], 1e-16 * values[0]) if values[0] else 1e16
     return LinearRelation(r_squared.reshape(-1, kinds).mean(0).tolist(), float(condition))
+
+
+def accuracy(kinds: ArrayLike, labels: ArrayLike) -> float:
+    """The share of items whose kind matches their label, under the best one-to-one assignment."""
+    first, second = as_array(kinds).ravel(), as_array(labels).ravel()
+    if len(first) != len(second) or not len(first):
+        raise UserError(f"give a kind and a label for each item, not {len(first)} and {len(second)}")
+    rows, columns = (np.unique(each, return_inverse=True)[1] for each in (first, second))
+    counts = sparse.coo_array((np.ones(len(rows)), (rows, columns))).toarray()
+    return float(counts[linear_sum_assignment(-counts)].sum() / len(first))

@@ -1,4 +1,4 @@
-"""What latents do to the decoded item, and the principal axes that follow from it."""
+"""What latents do to the decoded item: the principal axes that follow from it, and whether it is readable."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,26 +7,29 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn.functional import cosine_similarity
 
+from ivae_da.data.dataset import as_float
+from ivae_da.data.readers.arrays import as_array
+from ivae_da.errors import UserError
 from ivae_da.identify.agreement import as_columns
 from ivae_da.settings import AXES_BLUR
 
 ROWS_A_POINT = 10
 VALUES_AT_ONCE = 1 << 20
 
+TOP_READ = 24
+BUMPS, RIDGE = 7, 1e-3
+SHARED, MOVES = 0.85, 0.2
+
 
 @dataclass
 class Geometry:
-    """All the latents (N, m), and E[J^T J] and E[J]^T for the blurred decoder as a function of the first n."""
+    """Some latents (N, n), with E[J^T J] and E[J]^T for the blurred decoder as a function of them."""
 
-    latents: Tensor
+    code: Tensor
     metric: Tensor
     mean_jacobian: Tensor
-    blur: float
-
-    @property
-    def code(self) -> Tensor:
-        return self.latents[:, : len(self.metric)].double()
 
     def principal(self) -> Tensor:
         """The map that whitens by the metric, then takes the principal components."""
@@ -41,11 +44,11 @@ class Geometry:
 
 
 @torch.no_grad()
-def measure_geometry(z: Tensor, size: int, decode: Callable[[Tensor], Tensor], blur: float) -> Geometry:
-    """Of the first `size` columns of `z`, by central differences at a tenth of its rows."""
-    points = z[: max(16, len(z) // ROWS_A_POINT)]
-    steps = 0.02 * points[:, :size].std(0).clamp_min(1e-3)
-    offsets = torch.eye(size, z.shape[1]) * steps[:, None]
+def measure_geometry(z: Tensor, columns: Tensor, decode: Callable[[Tensor], Tensor], blur: float) -> Geometry:
+    """Of these columns of `z`, by central differences at a tenth of its rows."""
+    points, size = z[: max(16, len(z) // ROWS_A_POINT)], len(columns)
+    steps = 0.02 * points[:, columns].std(0).clamp_min(1e-3)
+    offsets = (columns[:, None] == torch.arange(z.shape[1])) * steps[:, None]
     metric, mean = torch.zeros(size, size, dtype=torch.float64), torch.zeros(())
     for chunk in points.split(max(1, VALUES_AT_ONCE // (size * decode(points[:1]).numel()))):
         after, before = (decode((chunk[:, None] + side).flatten(0, 1)) for side in (offsets, -offsets))
@@ -53,7 +56,7 @@ def measure_geometry(z: Tensor, size: int, decode: Callable[[Tensor], Tensor], b
         metric += (transposed @ transposed.mT).double().sum(0) / len(points)
         mean = mean + transposed.sum(0).double() / len(points)
     # The ridge keeps the map invertible when the decoder ignores a latent.
-    return Geometry(z, metric + (1e-6 * metric.trace() / size + 1e-20) * torch.eye(size), mean, blur)
+    return Geometry(z[:, columns].double(), metric + (1e-6 * metric.trace() / size + 1e-20) * torch.eye(size), mean)
 
 
 def blurred(items: Tensor, share: float) -> Tensor:
@@ -74,5 +77,68 @@ def principal_axes(latents: ArrayLike, decode: Callable[[Tensor], ArrayLike], bl
         blur: As `--axes-blur`.
     """
     z = torch.from_numpy(as_columns(latents)).float()
-    geometry = measure_geometry(z, z.shape[1], lambda rows: torch.as_tensor(decode(rows)).float(), blur)
+    geometry = measure_geometry(z, torch.arange(z.shape[1]), lambda rows: torch.as_tensor(decode(rows)).float(), blur)
     return geometry.normalised(geometry.principal()).float().numpy()
+
+
+@dataclass
+class Readable:
+    """For each latent, `shared` is how well the other classes foretell its change, and `moves` how large that is."""
+
+    shared: np.ndarray
+    moves: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return int(((self.shared >= SHARED) & (self.moves >= MOVES)).sum())
+
+
+@torch.no_grad()
+def readable(
+    latents: ArrayLike, labels: ArrayLike, decode: Callable[[Tensor], ArrayLike], images: ArrayLike, top: int = TOP_READ
+) -> Readable:
+    """Score the `top` latents, from each class's mean code and in units of its standard deviations.
+
+    Arguments:
+        latents: Of held-out items, shaped (N, n), with their `labels`.
+        decode: Maps a float32 tensor (B, n) to images (B, C, H, W).
+        images: The items themselves, whose mean pixel is the unit of `moves`.
+    """
+    z, classes = torch.from_numpy(as_columns(latents)).float(), as_array(labels)
+    groups = [z[classes == label] for label in np.unique(classes)] if len(classes) == len(z) else []
+    if len(groups := [group for group in groups if len(group) > 1]) < 2:
+        raise UserError("give a label for each row of latents, and two or more classes with two or more items each")
+    means, stds = (torch.stack([take(group, 0) for group in groups]) for take in (torch.mean, torch.std))
+
+    def pictures(latent: int, reach: float) -> Tensor:
+        return torch.as_tensor(decode(means + reach * stds * (torch.arange(z.shape[1]) == latent))).clamp(0, 1).float()
+
+    terms = _terms(_blurred(pictures(0, 0)))
+    normal = terms @ terms.mT
+    others = normal.sum(0) - normal
+    others += (
+        RIDGE * others.diagonal(0, 1, 2)[:, :-2].mean(1).clamp_min(1e-20)[:, None, None] * torch.eye(len(terms[0]))
+    )
+    shared, moves, unit = [], [], float(as_float(torch.as_tensor(as_array(images))).float().mean())
+    for latent in range(min(top, z.shape[1])):
+        change = _blurred(pictures(latent, 0.5) - pictures(latent, -0.5)).flatten(1).double()
+        moments = terms @ change[..., None]
+        foretold = (terms.mT @ torch.linalg.solve(others, moments.sum(0) - moments))[..., 0]
+        shared.append(float(cosine_similarity(foretold, change, eps=1e-12).mean()))
+        moves.append(float((pictures(latent, 2) - pictures(latent, -2)).abs().mean()) / unit)
+    return Readable(np.array(shared), np.array(moves))
+
+
+def _blurred(images: Tensor) -> Tensor:
+    return blurred(images, 1 / min(images.shape[2:]))
+
+
+def _terms(pictures: Tensor) -> Tensor:
+    """What a change is made of, for each class: smooth motions, then thickening and brightening."""
+    down, across = (
+        (-0.5 * ((torch.arange(side) + 0.5) * BUMPS / side - torch.arange(BUMPS)[:, None] - 0.5).square()).exp()
+        for side in pictures.shape[2:]
+    )
+    bumps = torch.einsum("ih,jw->ijhw", down, across).flatten(0, 1)[:, None]
+    y, x = (each[:, None] for each in torch.gradient(pictures, dim=(2, 3)))
+    return torch.cat([bumps * x, bumps * y, torch.hypot(x, y), pictures[:, None]], 1).flatten(2).double()

@@ -1,13 +1,15 @@
-"""Principal components: the baseline of every score."""
+"""The plain methods that ours stand beside or build on: principal components, k-means and nearest neighbours."""
 
+import warnings
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import row_budget
-from ivae_da.system.seeding import seeded
+from ivae_da.machine import seeded
 
 FITTED, SCORED = 10_000, 2000
 ONE = torch.ones(())
@@ -51,3 +53,19 @@ def baseline_pca(data: Dataset, count: int, unit: Tensor = ONE) -> PCA:
 def squared_errors(rebuilt: Tensor, items: Tensor, unit: Tensor = ONE) -> Tensor:
     """Each item's mean."""
     return ((rebuilt.flatten(1) - items.flatten(1)) / unit).square().mean(1)
+
+
+def k_means(points: np.ndarray, count: int, tries: int = 3, rough: bool = False) -> np.ndarray:
+    """`rough` is for many small cells, which need neither a careful start nor a finish."""
+    from sklearn.cluster import KMeans  # a second to import
+
+    effort = {"init": "random", "max_iter": 15} if rough else {}
+    with warnings.catch_warnings(action="ignore"):  # of fewer distinct points than clusters
+        return KMeans(count, n_init=tries, random_state=0, **effort).fit_predict(points)
+
+
+def nearest(points: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
+    """For each point, the rows of its `count` nearest, nearest first."""
+    from sklearn.neighbors import NearestNeighbors
+
+    return NearestNeighbors(n_neighbors=count, algorithm="brute").fit(among).kneighbors(points, return_distance=False)

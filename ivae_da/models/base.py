@@ -1,24 +1,48 @@
-"""What the training loop and every tool downstream need from a model."""
+"""A model is an encoder. A decoder, a prior and a pose are parts that it may have."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import copy
+import math
+from collections.abc import Callable, Mapping
+from functools import wraps
+from pkgutil import resolve_name
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from ivae_da.augment import Policy
+from ivae_da.augment.pairs import Pairs
 from ivae_da.augment.pose import Pose
-from ivae_da.models.priors.conditional import Prior
+from ivae_da.data.dataset import Dataset, as_float
+from ivae_da.data.limits import row_budget
+from ivae_da.data.preprocessing import Preprocessing, Scaling
+from ivae_da.data.stored import Items
+from ivae_da.errors import UserError
+from ivae_da.identify.pca import ONE, squared_errors
+from ivae_da.machine import seeded
+from ivae_da.models.latents import POSE, RESIDUAL, SHAPE, Axes, RawLatent, Summary, latent_table
+from ivae_da.models.networks import Negative, Networks
+from ivae_da.models.own import Own
+from ivae_da.models.priors import Prior, RefittedPrior
+from ivae_da.models.recipes import data_defaults
+from ivae_da.settings import ARCHITECTURES, AXES_BLUR, Choices, ConditionalSettings, Settings
+
+VALUES_AT_ONCE = 1 << 20
+ROWS, SUMMARISED, FLOOR_ROWS = 20_000, 5000, 2000
+MAX_LATENTS, SCALING_ROWS = 1024, 50_000
+FITTED_PARTS = ("scaling.", "axes.", "refitted_prior.")  # which are fitted to the data, and not trained
+PARTS = {"decoder": "decode", "prior": "prior", "pose": "space"}  # with the attribute that a model defines for each
+WITHOUT = {
+    "decoder": "this run's model has no decoder, so it cannot draw items; `examples` shows real ones along each latent",
+    "prior": "this run's model has no prior; train one with --model vae or flow",
+    "pose": "this run has no pinned latents; train one with --model equivariant or shape",
+}
 
 LogPrior = Callable[[Tensor, int], Tensor]  # the log-density of the first so many of the raw latents
-
-DRAWS = 8
-
-
-def fixed_noise(*shape: int) -> Tensor:
-    """Standard normal draws (DRAWS, ...) in opposite pairs. Every item gets the same, whatever is read with it."""
-    noise = torch.randn(DRAWS // 2, *shape, generator=torch.Generator().manual_seed(0))
-    noise = noise / noise.square().mean(0).sqrt()
-    return torch.cat([noise, -noise])
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Batch(NamedTuple):
@@ -38,67 +62,287 @@ class Batch(NamedTuple):
 
 
 class Model(nn.Module):
-    """A generative model of the views a of a data point x.
+    """A subclass defines `build`, `encode` and `forward`, and gets everything below them here.
+
+    `encode` and `decode` work on a batch of prepared items and raw latents. `embed` and `render` are what users get:
+    they take any number of stored items, and latents in the fitted axes.
 
     Attributes:
-        latents: How many values `encode` returns.
-        code: How many of them, from the first, the fitted axes cover.
-        pinned: The names of the code's last latents, which follow the policy's parameters and are never mixed.
+        about: The model in a few words, for the report, and `method` the same with references.
+        condition: What the prior sees: the `data` point, its `label`, or `none`.
         noise_shape: The standard normal draws that one view consumes.
         invertible: Whether `decode` undoes `encode` exactly.
+        encoder_outputs: How many values a user's own encoder may give for each latent.
     """
 
-    prior: Prior
-    space: Pose  # only with pinned latents
-    latents: int
-    code: int
-    noise_shape: tuple[int, ...]
+    about, method = "An encoder", "an encoder"
+    condition = "none"
+    noise_shape: tuple[int, ...] = ()
     invertible = False
-    pinned: Sequence[str] = ()
+    encoder_outputs: tuple[int, ...] = (1,)
 
-    @property
-    def free(self) -> int:
-        return self.code - len(self.pinned)
+    decode: Callable[[Tensor], Tensor]
+    prior: Prior
+    space: Pose
 
-    @property
-    def content(self) -> int:
-        """How many latents, from the first, no warp stands for. Those of shape lie between them and the pinned ones."""
-        return self.free - (self.space.deformations if self.pinned else 0)
+    def __init__(self, settings: Settings, preprocessing: Preprocessing, classes: list[str], own: Own) -> None:
+        """It has no networks until it is `initialised`, so that its settings can be checked first."""
+        super().__init__()
+        self.settings, self.preprocessing, self.classes, self.own = settings, preprocessing, classes, own.networks
+        self.shape, self.is_images = preprocessing.shape, preprocessing.is_images
+        self.policy = Policy(settings.policy, preprocessing.padding)
 
-    def difference(self, end: Tensor, start: Tensor) -> Tensor:
-        """Between raw latents. An angle takes the shorter way round."""
-        change = end - start
-        if self.pinned and self.space.is_circular:
-            angle = self.free + list(self.pinned).index("rotate")
-            change[:, angle] = (change[:, angle] + 1) % 2 - 1
-        return change
-
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """The named terms of the loss, in nats a view. Training minimises their sum."""
+    def build(self, data: Dataset | None) -> None:
+        """Make the networks. Without `data` they are only to have weights loaded into them."""
         raise NotImplementedError
 
     def encode(self, items: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def decode(self, z: Tensor) -> Tensor:
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """The named terms of the loss. Training minimises their sum."""
         raise NotImplementedError
 
+    # What a subclass may change.
+
+    @classmethod
+    def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
+        """A value for each setting that has no fixed default. The user's choices override them."""
+        return data_defaults(data, chosen) | {"axes": "raw"}
+
+    def check(self, data: Dataset, own_views: bool) -> None:
+        """Raise `UserError` if the settings cannot work on this data."""
+        settings = self.settings
+        self.policy.require_fits(self.shape)
+        if settings.kinds and settings.kinds > len(data.train) // 2:
+            raise UserError(f"--kinds {settings.kinds} is too many for {len(data.train):,} training items")
+        if not self.is_images and settings.architecture != "dense":
+            raise UserError(f"--architecture {settings.architecture} needs images")
+        if not self.is_images and settings.axes_blur != AXES_BLUR:
+            raise UserError("--axes-blur is for images; drop it")
+        if self.is_images and settings.scaling:
+            raise UserError("--scaling is for vectors; images are always scaled to [0, 1]")
+        if settings.invert and (not self.is_images or settings.architecture in ("pca", "gin")):
+            raise UserError("--invert is for images, and the dense, coarse or conv networks; drop it")
+        if self.own.prior is not None and not isinstance(settings, ConditionalSettings):
+            raise UserError(f"--model {settings.model} has no place for a prior of your own; use vae or flow")
+        self.check_architecture()
+        self.check_axes()
+
+    def check_architecture(self) -> None:
+        if self.settings.architecture not in ARCHITECTURES:
+            raise UserError(f"--architecture {self.settings.architecture} is a flow; use it with --model flow")
+        if self.settings.latents > MAX_LATENTS:
+            raise UserError(f"--latents {self.settings.latents} is over the limit of {MAX_LATENTS}")
+
+    def check_axes(self) -> None:
+        if self.settings.axes == "local":
+            raise UserError("--axes local is for --model shape; use principal or raw")
+        if self.settings.axes == "likelihood":
+            raise UserError(
+                "--axes likelihood needs a network prior whose scales depend on a condition; use principal or raw"
+            )
+        if self.settings.axes != "raw" and "decoder" not in self.parts:
+            raise UserError(f"--axes {self.settings.axes} is fitted to a decoder, and this model has none; use raw")
+
+    @property
+    def raw_latents(self) -> list[RawLatent]:
+        """What each column of `encode` stands for."""
+        return [RawLatent()] * self.settings.latents
+
+    @property
+    def network_latents(self) -> int:
+        """How many latents the encoder network gives and the decoder network takes."""
+        return self.settings.latents
+
+    def remedy(self, data: Dataset) -> str:
+        """What to try when training has failed: the defaults that were overridden, or else more training."""
+        usual, settings = self.defaults(data, {"recipe": self.settings.recipe}), self.settings
+        for name in ("likelihood", "noise", "architecture", "learning_rate"):
+            if getattr(settings, name) != usual.get(name):
+                return f"train again without --{name.replace('_', '-')}, or with more --steps"
+        if settings.likelihood == "laplace":
+            return "train again with more --steps, or with --recipe photographs"
+        return "train again with more --steps, more items, or a milder --policy; or check figures/preview.png"
+
+    def networks(self, data: Dataset | None) -> Networks:
+        kind = resolve_name(ARCHITECTURES[self.settings.architecture])
+        return kind(self.shape, self.network_latents, data, self.policy)
+
+    def new_encoder(self, networks: Networks, outputs: int) -> nn.Module:
+        depth = max(1, self.settings.depth - 1) if self.is_images else self.settings.depth
+        return self.on_ink(networks.encoder(self.settings.width, depth, outputs))
+
+    def on_ink(self, encoder: nn.Module) -> nn.Module:
+        return nn.Sequential(Negative(), encoder) if self.settings.invert else encoder
+
+    def new_refitted_prior(self, data: Dataset | None) -> RefittedPrior | None:
+        """The prior that is fitted along with the axes, if they fit one."""
+        return None
+
     def draw(self, z: Tensor) -> Tensor:
-        """The item before its pinned latents act on it."""
+        """The item before its pose acts on it."""
         return self.decode(z)
+
+    def difference(self, end: Tensor, start: Tensor) -> Tensor:
+        """Between raw latents."""
+        return end - start
 
     def log_density(self, items: Tensor, log_prior: LogPrior) -> Tensor:
         """log p(item) under another prior, or a lower bound on it."""
-        raise NotImplementedError
+        raise UserError("this run's model gives no likelihood; `outliers` finds the unusual items")
 
     def uncertainty(self, items: Tensor, matrix: Tensor) -> Tensor:
         """Each item's standard deviation in each latent, with the code times `matrix`."""
-        raise NotImplementedError
+        raise UserError("this run's model gives no uncertainty")
 
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
-        """The standard deviation that each latent would show if it carried nothing, with the code times `matrix`."""
-        raise NotImplementedError
+        """The standard deviation of a latent that carries nothing. Here, that between the views of one item."""
+        with seeded(0):
+            first, second = (self.encode(self.scaling(self.policy(self.scaling.undo(items)))) for _ in range(2))
+        return ((first - second) @ matrix).square().mean(0).sqrt() / math.sqrt(2)
 
-    def prior_noise_floor(self, items: Tensor, basis: Tensor, delivered: Tensor) -> Tensor:
-        """The same for the prior's latents, which are the raw ones times `basis`. `delivered` is the axes' matrix."""
+    def prior_noise_floor(self, items: Tensor, basis: Tensor) -> Tensor:
+        """The same for the prior's latents, which are the raw ones times `basis`."""
         return self.noise_floor(items, basis)[: self.prior.size]
+
+    def calibrate(self, pairs: Pairs) -> None:
+        """Add to the summary what only views can show."""
+
+    # Its parts, and its weights.
+
+    @property
+    def parts(self) -> set[str]:
+        return {part for part, attribute in PARTS.items() if hasattr(self, attribute)}
+
+    def require(self, part: str) -> None:
+        if part not in self.parts:
+            raise UserError(WITHOUT[part])
+
+    def initialised(self, data: Dataset | None = None) -> Self:
+        """With its first weights, in raw axes."""
+        settings, roles = self.settings, [latent.role for latent in self.raw_latents]
+        with seeded(settings.weight_seed):
+            self.build(data)
+            self.refitted_prior = self.new_refitted_prior(data)
+        self.scaling, self.axes = Scaling(self.shape), Axes(len(roles) - roles.count(RESIDUAL), len(roles))
+        self.summary = Summary.blank(len(roles))
+        if data is not None and settings.scaling:
+            self.scaling.fit(data.items(data.pick("train", SCALING_ROWS)), settings.scaling, settings.latents)
+        condition = torch.zeros(2).long() if self.condition == "label" else torch.zeros(2, *self.shape)
+        self.eval().own.require_shapes(self.shape, condition, self.network_latents, self.encoder_outputs)
+        return self
+
+    def another(self, settings: Settings | None = None, afresh: bool = False) -> Self:
+        """One like it that is not initialised, with copies of the user's networks: as they are, or `afresh`."""
+        settings, own = settings or self.settings, copy.deepcopy(self.own)
+        if afresh:
+            own.reset(settings.weight_seed)
+        return type(self)(settings, self.preprocessing, self.classes, own)
+
+    def weights(self) -> dict[str, Tensor]:
+        """Those that training changes."""
+        return {name: each for name, each in self.state_dict().items() if not name.startswith(FITTED_PARTS)}
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        fitted = {name: each for name, each in self.state_dict().items() if name.startswith(FITTED_PARTS)}
+        self.load_state_dict(fitted | dict(weights))
+
+    @property
+    def fitted_prior(self) -> Prior:
+        """The one that factorises in the delivered axes, if they fit one, and else the trained one."""
+        self.require("prior")
+        return self.refitted_prior or self.prior
+
+    # Its latents.
+
+    @property
+    def latents(self) -> pd.DataFrame:
+        unit = (
+            "arbitrary" if self.settings.axes == "raw" else f"change of the {'picture' if self.is_images else 'item'}"
+        )
+        return latent_table(self.raw_latents, self.axes, self.summary, unit)
+
+    @property
+    def pinned(self) -> dict[str, int]:
+        """Each pinned latent's place among the delivered ones, in the policy's order."""
+        places = self.axes.order.argsort()[self.raw_columns(POSE)].tolist()
+        return dict(zip((latent.term for latent in self.raw_latents if latent.role == POSE), places))
+
+    def raw_columns(self, *roles: str) -> Tensor:
+        """Those of `encode` that have one of these roles."""
+        return torch.tensor([i for i, latent in enumerate(self.raw_latents) if latent.role in roles], dtype=torch.long)
+
+    def pose_of(self, raw: Tensor) -> Tensor:
+        """The coordinates that `space` takes."""
+        self.require("pose")
+        return raw[:, self.raw_columns(SHAPE, POSE)]
+
+    @property
+    def compared(self) -> int:
+        """How many principal components it is held against."""
+        return self.settings.latents - sum(latent.is_fine for latent in self.raw_latents)
+
+    def from_prior_axes(self, z: Tensor) -> Tensor:
+        """The delivered latents of values in the prior's axes, with zero for any that the prior leaves out."""
+        prior = self.fitted_prior
+        return self.axes(functional.pad(prior.to_raw(z), (0, len(self.axes.order) - prior.size)))
+
+    # Items in and out.
+
+    def prepare(self, items: Tensor) -> Tensor:
+        """Stored items as `encode` takes them."""
+        return self.scaling(as_float(items).to(self.axes.matrix))
+
+    def embed(self, items: Items, raw: bool = False) -> Tensor:
+        axes: Callable[[Tensor], Tensor] = nn.Identity() if raw else self.axes
+        return self.in_chunks(lambda chunk: axes(self.encode(self.prepare(chunk))), items)
+
+    def render(self, z: Tensor, raw: bool = False) -> Tensor:
+        def render_chunk(chunk: Tensor) -> Tensor:
+            chunk = chunk.to(self.axes.matrix)
+            items = self.scaling.undo(self.decode(chunk if raw else self.axes.undo(chunk)))
+            return items.clamp(0, 1) if self.is_images else items
+
+        self.require("decoder")
+        return self.in_chunks(render_chunk, z)
+
+    def reconstruct(self, items: Tensor, count: int) -> Tensor:
+        """Through the first `count` latents, with the finest of shape last. The others are at these items' mean."""
+        z, others = self.embed(items), self.latents.is_fine.argsort(kind="stable")[count:].tolist()
+        z[:, others] = z[:, others].mean(0)
+        return self.render(z)
+
+    def errors(self, items: Tensor, count: int, unit: Tensor = ONE) -> Tensor:
+        """Each item's mean squared error in `reconstruct`."""
+        return squared_errors(self.reconstruct(items, count), items, unit)
+
+    def rows(self, data: Dataset, split: str, most: int = ROWS) -> Tensor:
+        """As many of a split's rows as can be held at once. What is fitted takes "train", and what is scored "test"."""
+        return data.pick(split, row_budget(self.shape, most))
+
+    @torch.no_grad()
+    def in_chunks(self, function: Callable[[Tensor], Tensor], rows: Items) -> Tensor:
+        step = max(1, min(4096, VALUES_AT_ONCE // math.prod(self.shape)))
+        first = function(rows[:step])
+        result = torch.empty(len(rows), *first.shape[1:], dtype=first.dtype)
+        for start in range(0, len(rows), step):
+            result[start : start + step] = function(rows[start : start + step]) if start else first
+        return result
+
+
+def needs(part: str) -> Callable[[Callable[Concatenate[Any, P], T]], Callable[Concatenate[Any, P], T | None]]:
+    """The one place where a figure or a check is left out: it gives None for a model that lacks this part.
+
+    Its first argument is the model, or has it as `model`.
+    """
+
+    def decorate(function: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T | None]:
+        @wraps(function)
+        def if_able(subject: Any, /, *arguments: P.args, **keywords: P.kwargs) -> T | None:
+            model = subject if isinstance(subject, Model) else subject.model
+            return function(subject, *arguments, **keywords) if part in model.parts else None
+
+        return if_able
+
+    return decorate

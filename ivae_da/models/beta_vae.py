@@ -1,7 +1,7 @@
 """The baselines, beta-VAE (Higgins et al., 2017) and beta-TCVAE (Chen et al., 2018): no views, and raw axes."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import pyro
 import torch
@@ -9,59 +9,53 @@ from pyro import poutine
 from pyro.distributions import TorchDistribution
 from torch import Tensor
 
-from ivae_da.data import Dataset
-from ivae_da.models.builder import Builder
-from ivae_da.models.posterior import Posterior
-from ivae_da.models.priors.conditional import StandardPrior
-from ivae_da.models.recipes import data_defaults
-from ivae_da.models.vae import VAE, autoencoder
-from ivae_da.settings.choices import Choices
-from ivae_da.settings.models import BetaSettings
+from ivae_da.data.dataset import Dataset
+from ivae_da.models.distributions import Posterior
+from ivae_da.models.priors import StandardPrior
+from ivae_da.models.vae import PlainVAE
+from ivae_da.settings import BetaSettings, Choices
 
 GROUP = 64  # the estimate's cost is the square of this
 
 
-class WeightedVAE(VAE):
-    def __init__(self, *parts: Any, beta: float) -> None:
-        super().__init__(*parts)
-        self.beta = beta
+class WeightedVAE(PlainVAE):
+    """With a standard normal prior, and a term that counts `beta` times."""
 
-
-class BetaVAE(WeightedVAE):
-    """The divergence from the prior counts `beta` times."""
-
-    def sample_latents(self, distribution: TorchDistribution) -> Tensor:
-        with poutine.scale(scale=self.beta):
-            return super().sample_latents(distribution)
-
-
-class BetaVAEBuilder(Builder[BetaSettings]):
-    kind: ClassVar[type[WeightedVAE]] = BetaVAE
-    beta: ClassVar[float] = 4.0
+    settings: BetaSettings
+    usual_beta: float
 
     @classmethod
     def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
-        return {**data_defaults(data, chosen), "policy": "none", "axes": "raw", "beta": cls.beta}
+        return super().defaults(data, chosen) | {"policy": "none", "beta": cls.usual_beta}
 
     def remedy(self, data: Dataset) -> str:
-        return (
-            "a high --beta costs error by design, so lower it if that matters"
-            if self.settings.beta > 1
-            else super().remedy(data)
-        )
+        if self.settings.beta > 1:
+            return "a high --beta costs error by design, so lower it if that matters"
+        return super().remedy(data)
 
-    def model(self, data: Dataset | None) -> VAE:
-        prior = StandardPrior(self.settings.latents)
-        return self.kind(*autoencoder(self, self.networks(data)), prior, self.shape, beta=self.settings.beta)
+    def build(self, data: Dataset | None) -> None:
+        self.assemble(self.autoencoder(self.networks(data)), StandardPrior(self.settings.latents))
+
+
+class BetaVAE(WeightedVAE):
+    """The whole divergence from the prior is weighted."""
+
+    about, method, usual_beta = "A beta-VAE", "a beta-VAE (Higgins et al., 2017)", 4.0
+
+    def sample_latents(self, distribution: TorchDistribution) -> Tensor:
+        with poutine.scale(scale=self.settings.beta):
+            return super().sample_latents(distribution)
 
 
 class BetaTCVAE(WeightedVAE):
-    """Of the divergence, only the total correlation counts `beta` times."""
+    """Of the divergence, only the total correlation is weighted."""
+
+    about, method, usual_beta = "A beta-TCVAE", "a beta-TCVAE (Chen et al., 2018)", 6.0
 
     def regularise(self, posterior: Posterior, z: Tensor) -> None:
         groups = zip(*(values.split(GROUP, 1) for values in (z, posterior.loc, posterior.stddev)))
         estimate = torch.cat([total_correlation(*group) for group in groups], 1)
-        pyro.factor("total_correlation", (self.beta - 1) * estimate, has_rsample=True)
+        pyro.factor("total_correlation", (self.settings.beta - 1) * estimate, has_rsample=True)
 
 
 def total_correlation(z: Tensor, loc: Tensor, scale: Tensor) -> Tensor:
@@ -71,8 +65,3 @@ def total_correlation(z: Tensor, loc: Tensor, scale: Tensor) -> Tensor:
     count, latents = z.shape[-2:]
     joint, marginals = log_density.sum(-1).logsumexp(-1), log_density.logsumexp(-2).sum(-1)
     return joint - marginals + (latents - 1) * math.log(count)
-
-
-class BetaTCVAEBuilder(BetaVAEBuilder):
-    kind = BetaTCVAE
-    beta = 6.0

@@ -1,22 +1,21 @@
-"""What the builders of models with a conditional exponential family share."""
+"""What the VAE and the flow share: a prior that is an exponential family of a condition."""
 
 from typing import Any
 
 from torch import nn
 
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.models.base import Model
-from ivae_da.models.builder import Builder
-from ivae_da.models.networks.layers import Network, Networks
-from ivae_da.models.priors.conditional import LabelTable, NetworkPrior, RefittedPrior
-from ivae_da.models.priors.families import FAMILIES
+from ivae_da.models.networks import Network, Networks
+from ivae_da.models.priors import FAMILIES, Family, LabelTable, NetworkPrior, RefittedPrior
 from ivae_da.models.recipes import data_defaults
-from ivae_da.settings.choices import Choices
-from ivae_da.settings.models import ConditionalSettings
+from ivae_da.settings import Choices, ConditionalSettings
 
 
-class ConditionalBuilder(Builder[ConditionalSettings]):
+class Conditional(Model):
+    settings: ConditionalSettings
+
     @classmethod
     def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
         scales_vary = chosen.get("condition") != "none" and chosen.get("family") != "gaussian-mean"
@@ -25,6 +24,10 @@ class ConditionalBuilder(Builder[ConditionalSettings]):
 
     def check(self, data: Dataset, own_views: bool) -> None:
         super().check(data, own_views)
+        if self.own.conditioner is not None and (self.condition == "none" or self.settings.prior == "views"):
+            raise UserError("your own lambda(x) needs --condition data or label, and takes the place of --prior views")
+        if self.own.family is not None and self.settings.family != "gaussian":
+            raise UserError("your own family takes the place of --family; drop one")
         if self.condition == "label" and len(data.classes) < 2:
             raise UserError(f"--condition label needs two or more classes, and {data.origin} has {len(data.classes)}")
         if not self.is_images and self.condition == "data" and not own_views and not self.policy.parameters:
@@ -34,25 +37,34 @@ class ConditionalBuilder(Builder[ConditionalSettings]):
             )
 
     def check_axes(self) -> None:
-        has_scales = (
-            self.settings.prior != "views" and self.condition != "none" and FAMILIES[self.settings.family].has_scale
-        )
+        has_scales = self.settings.prior != "views" and self.condition != "none" and self.family.has_scale
         if self.settings.axes != "likelihood" or not has_scales:
             super().check_axes()
 
     @property
-    def condition(self) -> str:
+    def condition(self) -> str:  # type: ignore[override]
         return self.settings.condition
 
-    def network_prior(self, networks: Networks, learn_basis: bool = False) -> NetworkPrior:
-        n = self.settings.latents
-        return NetworkPrior(FAMILIES[self.settings.family], n, self._conditioner(networks, 2 * n), learn_basis)
+    @property
+    def family(self) -> Family:
+        return self.own.family or FAMILIES[self.settings.family]
 
-    def refitted_prior(self, model: Model, data: Dataset | None) -> RefittedPrior | None:
+    @property
+    def conditioning(self) -> str:
+        """For the methods."""
+        given = "label" if self.condition == "label" else "clean item"
+        return "" if self.condition == "none" else f" with a prior conditioned on the {given} (Khemakhem et al., 2020)"
+
+    def network_prior(self, networks: Networks, learn_basis: bool = False) -> NetworkPrior:
+        n, own = self.settings.latents, self.own.conditioner
+        network = self._conditioner(networks, 2 * n) if own is None else Network(own, self.settings.amp)
+        return NetworkPrior(self.family, n, network, learn_basis)
+
+    def new_refitted_prior(self, data: Dataset | None) -> RefittedPrior | None:
         if self.settings.axes != "likelihood":
             return None
-        scales = self._conditioner(self.networks(data), model.code)
-        return RefittedPrior(model.prior.family, model.code, scales, model.prior.raw_mean)
+        scales = self._conditioner(self.networks(data), self.settings.latents)
+        return RefittedPrior(self.family, self.settings.latents, scales, self.prior.raw_mean)
 
     def _conditioner(self, networks: Networks, outputs: int) -> nn.Module:
         if self.condition != "data":

@@ -1,154 +1,91 @@
 """The equivariant VAE: what the policy changes becomes a latent, and the other latents do not change with it."""
 
+import math
 from typing import Any, ClassVar
 
 import pyro
 import torch
 from pyro import poutine
 from pyro.distributions import Delta, Laplace, Normal
-from torch import Tensor, nn
+from torch import Tensor
 from torch.distributions import kl_divergence
 
 from ivae_da.augment import Policy
-from ivae_da.augment.pose import SHIFTS, Pose
+from ivae_da.augment.pairs import Pairs
+from ivae_da.augment.pose import PLACE, SHIFTS, Pose
 from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import Warp
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
+from ivae_da.data.limits import row_budget
 from ivae_da.errors import UserError
+from ivae_da.identify.pca import SCORED
+from ivae_da.machine import seeded
 from ivae_da.models.base import Batch
-from ivae_da.models.builder import Builder
-from ivae_da.models.elbo import PyroModel, view_plates
-from ivae_da.models.networks.layers import Network
-from ivae_da.models.networks.pose import Compass, PosedEncoder, Reading, Standardise, direction_log_prob, pose_network
-from ivae_da.models.noise import Noise
-from ivae_da.models.posterior import Posterior, posterior_from
-from ivae_da.models.priors.posed import PosedPrior
+from ivae_da.models.distributions import Posterior, posterior_from
+from ivae_da.models.latents import CONTENT, LOCAL, POSE, SHAPE, RawLatent
+from ivae_da.models.networks import Network
+from ivae_da.models.posed import (
+    Compass,
+    Encoded,
+    PosedEncoder,
+    PosedPrior,
+    Standardise,
+    direction_log_prob,
+    pose_network,
+)
 from ivae_da.models.recipes import data_defaults
-from ivae_da.models.vae import autoencoder
-from ivae_da.settings.choices import Choices
-from ivae_da.settings.models import EquivariantSettings
+from ivae_da.models.vae import CITED, PyroModel, view_plates
+from ivae_da.settings import Choices, EquivariantSettings
 
 POSE_WEIGHT = 3.0
 CENTRING = 10.0
 MAX_PARTIAL_TURN = 180.0
 ANGLE_STRAY = 0.02  # half turns
+Z_90 = 1.645
 
 
 class EquivariantVAE(PyroModel):
     """a = T_p(g(c)) + noise, where g draws a canonical picture and T is the policy's own warp.
 
-    The raw latents are the free ones c, then the pinned ones p.
-
-    Arguments:
-        pull: The weight of a second divergence, of c from a standard normal, which prunes and orders c.
+    The raw latents are the `content` ones c, then the coordinates p of `space`. The setting `pull` weighs a second
+    divergence, of c from a standard normal, which prunes and orders c.
     """
 
+    about, condition = "An equivariant VAE", "data"
+    method = (
+        f"{CITED} whose prior is conditioned on the clean image and the augmentation's parameters (Khemakhem et al., "
+        "2020), and whose decoder ends in the augmentation's own warp"
+    )
+    settings: EquivariantSettings
     prior: PosedPrior
     is_on_line: Tensor  # whether a coordinate has a Laplace prior, as an angle on the circle has not
     centring: Tensor
     term_names: ClassVar = {"a": "reconstruction", "content": "divergence"}
 
-    def __init__(
-        self,
-        encoder: PosedEncoder,
-        decoder: nn.Module,
-        noise: Noise,
-        policy: Policy,
-        shape: tuple[int, ...],
-        latents: int,
-        pull: float,
-    ) -> None:
-        super().__init__()
-        self.encoder, self.decoder, self.noise, self.space = encoder, decoder, noise, encoder.space
-        self.prior = PosedPrior(latents, self.space, encoder.forward)
-        self.policy, self.shape, self.pull, self.pinned = policy, shape, pull, self.space.names
-        self.latents = self.code = latents
-        self._read: dict[str, Reading] = {}
-        self.noise_shape = (self.content,)
-        on_line = [name != "rotate" or not self.space.is_circular for name in self.pinned]
-        self.register_buffer("is_on_line", torch.tensor([False] * self.space.deformations + on_line), persistent=False)
-        self.register_buffer(
-            "centring", CENTRING * torch.tensor([True] * self.space.deformations + on_line), persistent=False
-        )
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.space = self.new_space()
+        self.content = self.settings.latents - len(self.space.names) - self.space.deformations
+        self._read: dict[str, Encoded] = {}
 
-    def model(self, batch: Batch) -> None:
-        points, views = batch.views.shape[:2]
-        parameters = {name: values.flatten(0, 1) for name, values in batch.parameters.items()}
-        theta = self.space.of(parameters).view(points, views, -1)
-        clean = self._read.pop("clean", None) or self.encoder(self._switched(batch))
-        loc = (
-            self.prior.location(clean, theta.view(len(clean.pose), -1, theta.shape[2]))
-            .view(points, views, -1)
-            .transpose(0, 1)
-        )
-        scale, count = self.prior.scale, self.content
-        with view_plates(batch):
-            content = pyro.sample("content", Normal(loc[..., :count], scale[:count]).to_event(1))
-            with poutine.scale(scale=POSE_WEIGHT):
-                pose = pyro.sample("pose", Laplace(loc[..., count:], scale[count:]).mask(self.is_on_line).to_event(1))
-            if clean.directions is not None:
-                self._orient(clean, theta, pose)
-            pictures = self.posed(
-                self.draw(torch.cat([content, pose], 2).flatten(0, 1)), pose, loc[..., count:], clean, batch
-            )
-            pyro.sample("a", self.noise(pictures.view(views, points, -1)), obs=batch.views.transpose(0, 1).flatten(2))
-        # Without this, the canonical pictures could all drift into some pose, and every p with them.
-        pyro.factor("centring", -points * views * (self.centring * clean.pose.mean(0).square()).sum())
+    def new_space(self) -> Pose:
+        return Pose(self.policy, self.shape, self.settings.compass)
 
-    def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Reading, batch: Batch) -> Tensor:
-        """The canonical pictures in the views' poses (K, B, P). A subclass adds its own terms of the loss here."""
-        return self.space.apply_to(pictures, pose.flatten(0, 1))
+    @property
+    def raw_latents(self) -> list[RawLatent]:
+        shape = [RawLatent(SHAPE, is_fine=i >= LOCAL) for i in range(self.space.deformations)]
+        pose = [
+            RawLatent(POSE, term.name, term.unit, reach) for term, reach in zip(self.space.terms, self.space.reaches())
+        ]
+        return [RawLatent()] * self.content + shape + pose
 
-    def guide(self, batch: Batch) -> None:
-        views = batch.views.flatten(0, 1)
-        # One pass over the views and the clean images is much faster than two. The model takes its share from here.
-        seen, self._read["clean"] = self.encoder(torch.cat([views, self._switched(batch)])).split(len(views))
-        outputs, pose = (each.unflatten(0, batch.views.shape[:2]).transpose(0, 1) for each in (seen.content, seen.pose))
-        posterior = posterior_from(outputs, self.content, batch.noise.transpose(0, 1))
-        with view_plates(batch):
-            pyro.sample("content", posterior)
-            with poutine.scale(scale=POSE_WEIGHT):
-                pyro.sample("pose", Delta(pose, event_dim=1))
-            standard = Normal(torch.zeros_like(posterior.loc), 1.0).to_event(1)
-            pyro.factor("pull", self.pull * kl_divergence(posterior, standard), has_rsample=True)
+    @property
+    def network_latents(self) -> int:
+        return self.content
 
-    def _switched(self, batch: Batch) -> Tensor:
-        """A switch has no latent, so it is taken as part of the clean image: one for each point, or for each view."""
-        if not self.policy.switches:
-            return batch.condition
-        repeated = batch.condition.repeat_interleave(batch.views.shape[1], 0)
-        return self.policy.apply(repeated, {name: batch.parameters[name].flatten() for name in self.policy.switches})
-
-    def _orient(self, clean: Reading, theta: Tensor, pose: Tensor) -> None:
-        """The angle's prior is the clean image's own logits, turned by theta. A symmetric shape keeps all its peaks."""
-        assert clean.directions is not None
-        angle = self.pinned.index("rotate") - len(self.pinned)
-        logits = clean.directions.unflatten(0, (len(theta), -1)).transpose(0, 1)
-        pyro.factor("orientation", direction_log_prob(logits, (pose[..., angle] - theta[..., angle].T).detach()))
-
-    def encode(self, items: Tensor) -> Tensor:
-        return self.encoder(items).latents
-
-    def draw(self, z: Tensor) -> Tensor:
-        return self.decoder(z[:, : self.content]).reshape(-1, *self.shape)
-
-    def decode(self, z: Tensor) -> Tensor:
-        # Training's bilinear warp matches the blur that the views have, and clean images do not.
-        return self.space.apply_to(self.draw(z), z[:, self.content :], "bilinear" if z.is_mps else "bicubic")
-
-    def decode_as_trained(self, z: Tensor) -> Tensor:
-        return self.space.apply_to(self.draw(z), z[:, self.content :])
-
-    def posterior(self, items: Tensor) -> Posterior:
-        """The pose is read as a point. Its spread is how far it strays from its parameter, alike for all items."""
-        reading = self.encoder(items)
-        strays = torch.where(self.centring > 0, self.prior.scale[self.content :], ANGLE_STRAY).expand(len(items), -1)
-        stds = torch.cat([posterior_from(reading.content, self.content).stddev, strays], 1)
-        return Posterior(reading.latents, stds, stds.log().sum(1))
-
-
-class EquivariantBuilder(Builder[EquivariantSettings]):
-    kind: ClassVar[type[EquivariantVAE]] = EquivariantVAE
+    @property
+    def pose_width(self) -> int:
+        return max(1, self.settings.width // 2)
 
     @classmethod
     def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
@@ -179,29 +116,9 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
                 f"{directed[0]} has no fixed direction in an image at any angle; drop it, or pass --no-compass"
             )
 
-    @property
-    def condition(self) -> str:
-        return "data"
-
-    @property
-    def warps(self) -> bool:
-        return True
-
-    @property
-    def space(self) -> Pose:
-        return Pose(self.policy, self.shape, self.settings.compass)
-
-    @property
-    def pose_width(self) -> int:
-        return max(1, self.settings.width // 2)
-
-    @property
-    def network_latents(self) -> int:
-        return self.settings.latents - len(self.space.names) - self.space.deformations
-
-    def model(self, data: Dataset | None) -> EquivariantVAE:
+    def build(self, data: Dataset | None) -> None:
         settings, space = self.settings, self.space
-        content, decoder, noise = autoencoder(self, self.networks(data))
+        content, decoder, noise = self.autoencoder(self.networks(data))
         standardise = Standardise(None if data is None else data.items(data.pick("train", 256)), self.shape[0])
 
         def reader(outputs: int) -> Network:
@@ -211,7 +128,126 @@ class EquivariantBuilder(Builder[EquivariantSettings]):
         pose = reader(space.deformations - later + len(space.names))
         compass = Compass(standardise, self.shape, space.padding) if space.is_circular else None
         encoder = PosedEncoder(space, pose, compass, reader(later) if later else None, content)
-        return self.kind(encoder, decoder, noise, self.policy, self.shape, settings.latents, settings.pull)
+        self.encoder, self.decoder, self.noise, self.noise_shape = encoder, decoder, noise, (self.content,)
+        self.prior = PosedPrior(settings.latents, space, encoder.forward)
+        on_line = [name != "rotate" or not space.is_circular for name in space.names]
+        self.register_buffer("is_on_line", torch.tensor([False] * space.deformations + on_line), persistent=False)
+        self.register_buffer(
+            "centring", CENTRING * torch.tensor([True] * space.deformations + on_line), persistent=False
+        )
+
+    def model(self, batch: Batch) -> None:
+        points, views = batch.views.shape[:2]
+        parameters = {name: values.flatten(0, 1) for name, values in batch.parameters.items()}
+        theta = self.space.of(parameters).view(points, views, -1)
+        clean = self._read.pop("clean", None) or self.encoder(self._switched(batch))
+        loc = (
+            self.prior.location(clean, theta.view(len(clean.pose), -1, theta.shape[2]))
+            .view(points, views, -1)
+            .transpose(0, 1)
+        )
+        scale, count = self.prior.scale, self.content
+        with view_plates(batch):
+            content = pyro.sample("content", Normal(loc[..., :count], scale[:count]).to_event(1))
+            with poutine.scale(scale=POSE_WEIGHT):
+                pose = pyro.sample("pose", Laplace(loc[..., count:], scale[count:]).mask(self.is_on_line).to_event(1))
+            if clean.directions is not None:
+                self._orient(clean, theta, pose)
+            pictures = self.posed(
+                self.draw(torch.cat([content, pose], 2).flatten(0, 1)), pose, loc[..., count:], clean, batch
+            )
+            pyro.sample("a", self.noise(pictures.view(views, points, -1)), obs=batch.views.transpose(0, 1).flatten(2))
+        # Without this, the canonical pictures could all drift into some pose, and every p with them.
+        pyro.factor("centring", -points * views * (self.centring * clean.pose.mean(0).square()).sum())
+
+    def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Encoded, batch: Batch) -> Tensor:
+        """The canonical pictures in the views' poses (K, B, P). A subclass adds its own terms of the loss here."""
+        return self.space.apply_to(pictures, pose.flatten(0, 1))
+
+    def guide(self, batch: Batch) -> None:
+        views = batch.views.flatten(0, 1)
+        # One pass over the views and the clean images is much faster than two. The model takes its share from here.
+        seen, self._read["clean"] = self.encoder(torch.cat([views, self._switched(batch)])).split(len(views))
+        outputs, pose = (each.unflatten(0, batch.views.shape[:2]).transpose(0, 1) for each in (seen.content, seen.pose))
+        posterior = posterior_from(outputs, self.content, batch.noise.transpose(0, 1))
+        with view_plates(batch):
+            pyro.sample("content", posterior)
+            with poutine.scale(scale=POSE_WEIGHT):
+                pyro.sample("pose", Delta(pose, event_dim=1))
+            standard = Normal(torch.zeros_like(posterior.loc), 1.0).to_event(1)
+            pyro.factor("pull", self.settings.pull * kl_divergence(posterior, standard), has_rsample=True)
+
+    def _switched(self, batch: Batch) -> Tensor:
+        """A switch has no latent, so it is taken as part of the clean image: one for each point, or for each view."""
+        if not self.policy.switches:
+            return batch.condition
+        repeated = batch.condition.repeat_interleave(batch.views.shape[1], 0)
+        return self.policy.apply(repeated, {name: batch.parameters[name].flatten() for name in self.policy.switches})
+
+    def _orient(self, clean: Encoded, theta: Tensor, pose: Tensor) -> None:
+        """The angle's prior is the clean image's own logits, turned by theta. A symmetric shape keeps all its peaks."""
+        assert clean.directions is not None
+        logits = clean.directions.unflatten(0, (len(theta), -1)).transpose(0, 1)
+        pyro.factor(
+            "orientation", direction_log_prob(logits, (pose[..., self.angle] - theta[..., self.angle].T).detach())
+        )
+
+    def encode(self, items: Tensor) -> Tensor:
+        return self.encoder(items).latents
+
+    def draw(self, z: Tensor) -> Tensor:
+        return self.decoder(z[:, : self.content]).reshape(-1, *self.shape)
+
+    def decode(self, z: Tensor) -> Tensor:
+        # Training's bilinear warp matches the blur that the views have, and clean images do not.
+        return self.space.apply_to(self.draw(z), z[:, self.content :], "bilinear" if z.is_mps else "bicubic")
+
+    def decode_as_trained(self, z: Tensor) -> Tensor:
+        return self.space.apply_to(self.draw(z), z[:, self.content :])
+
+    def posterior(self, items: Tensor) -> Posterior:
+        """The pose is read as a point. Its spread is how far it strays from its parameter, alike for all items."""
+        reading = self.encoder(items)
+        strays = torch.where(self.centring > 0, self.prior.scale[self.content :], ANGLE_STRAY).expand(len(items), -1)
+        stds = torch.cat([posterior_from(reading.content, self.content).stddev, strays], 1)
+        return Posterior(reading.latents, stds, stds.log().sum(1))
+
+    @property
+    def angle(self) -> int:
+        """The column of `rotate`, counted from the end of the raw latents or of a pose."""
+        return self.space.names.index("rotate") - len(self.space.names)
+
+    def difference(self, end: Tensor, start: Tensor) -> Tensor:
+        """An angle takes the shorter way round."""
+        change = end - start
+        if self.space.is_circular:
+            change[:, self.angle] = (change[:, self.angle] + 1) % 2 - 1
+        return change
+
+    @torch.no_grad()
+    def calibrate(self, pairs: Pairs) -> None:
+        """Measure the errors of the latents that are read as a point, on views of training items.
+
+        Their uncertainty is the standard deviation whose 90% interval holds 90% of the true values. With latents of
+        shape, their noise floor is their error when the same item is only moved or turned.
+        """
+        policy, summary, rows = pairs.policy, self.summary, self.rows(pairs.data.validated(), "test", SCORED)
+        items = pairs.data.items(rows.repeat(max(1, row_budget(self.shape, SCORED) // len(rows))))
+        is_point = torch.tensor(list(self.latents.role != CONTENT))
+        with seeded(0):
+            drawn = policy.draw(len(items))
+            clean = policy.apply(items, {name: drawn[name] for name in policy.switches})
+
+            def errors(parameters: dict[str, Tensor]) -> Tensor:
+                due = self.prior.location_and_scale(clean, parameters)[0]
+                seen = self.embed(policy.apply(items, parameters), raw=True)
+                return (self.difference(seen, due) @ self.axes.matrix)[:, self.axes.order].abs().quantile(0.9, 0) / Z_90
+
+            summary.strays = errors(drawn) * is_point
+            if self.space.deformations:
+                placed = {name: drawn[name] for name in (*PLACE, *policy.switches) if name in drawn}
+                retest = errors(placed or drawn | {"elastic": 0 * drawn["elastic"]}) / math.sqrt(2)
+                summary.floor = retest.where(is_point, summary.floor)
 
 
 def _directed(policy: Policy) -> list[str]:

@@ -1,6 +1,5 @@
 """Axes of shape that each move one part of the picture, and names that say what they do."""
 
-from dataclasses import replace
 from typing import cast
 
 import torch
@@ -10,10 +9,10 @@ from torch.nn import functional
 
 from ivae_da.augment.elastic import NODES, without_affine
 from ivae_da.augment.pose import PoseAndShape
-from ivae_da.identify.clustering import k_means
 from ivae_da.identify.geometry import Geometry, measure_geometry
+from ivae_da.identify.pca import k_means
 from ivae_da.models.base import Model
-from ivae_da.models.representation import LOCAL, Representation
+from ivae_da.models.latents import CONTENT, POSE, SHAPE
 
 CLUSTERS, CLUSTERED = 20, 5000
 POINTS = 2000  # rows, at a tenth of which the decoder is differentiated
@@ -40,18 +39,13 @@ AIMS = (
 )
 
 
-def local_count(model: Model) -> int:
-    return min(LOCAL, model.free - model.content)
-
-
 @torch.no_grad()
 def shape_axes(model: Model, raw: Tensor, blur: float, local: bool) -> Tensor:
     """From the raw latents of shape to the directions that change the pictures most, turned to be `local`."""
-    content, count, top = model.content, model.free - model.content, local_count(model)
-    upright = functional.pad(raw[:, : model.free], (0, len(model.pinned))).roll(-content, 1)
-    geometry = measure_geometry(upright[:POINTS], count, lambda z: model.decode(z.roll(content, 1)), blur)
-    shapes = _within_kinds(raw[:CLUSTERED, :content], upright[:CLUSTERED, :count])
-    geometry = replace(geometry, latents=shapes)
+    content, shape, top = model.raw_columns(CONTENT), model.raw_columns(SHAPE), _local_count(model)
+    upright = raw[:POINTS].index_fill(1, model.raw_columns(POSE), 0)
+    geometry = measure_geometry(upright, shape, model.decode, blur)
+    geometry.code = _within_kinds(raw[:CLUSTERED, content], raw[:CLUSTERED, shape]).double()
     matrix, ink = geometry.principal(), typical_ink(model, raw)
     if local:
         matrix = _aimed(model, geometry, matrix, ink)
@@ -61,9 +55,13 @@ def shape_axes(model: Model, raw: Tensor, blur: float, local: bool) -> Tensor:
     return matrix
 
 
+def _local_count(model: Model) -> int:
+    return sum(latent.role == SHAPE and not latent.is_fine for latent in model.raw_latents)
+
+
 def _aimed(model: Model, geometry: Geometry, principal: Tensor, ink: Tensor) -> Tensor:
     """Data that bends in only a few ways keeps its principal axes: turned ones would all repeat those few."""
-    top, named, matrix = local_count(model), motions(ink), principal.clone()
+    top, named, matrix = _local_count(model), motions(ink), principal.clone()
     matrix[:, :CANDIDATES] /= (geometry.code @ matrix[:, :CANDIDATES]).std(0).clamp_min(1e-6)
     directions = matrix.inverse()[:CANDIDATES]
     aims = _units(torch.stack([named[name] for name in AIMS[:top]]), ink)
@@ -171,21 +169,18 @@ def _named(fields: Tensor, ink: Tensor) -> list[tuple[str, float]]:
     return [(list(named)[j], cosines[i, j]) for i, j in zip(*matches)]
 
 
-def shape_fields(representation: Representation) -> dict[int, Tensor]:
+def shape_fields(model: Model) -> dict[int, Tensor]:
     """For each delivered latent of shape, how far a unit of it moves each node (2, H, W), in shares of the sides."""
-    model, axes = representation.model, representation.axes
-    block = slice(model.content, model.free)
-    if model.content == model.free:
+    axes, shape = model.axes, model.raw_columns(SHAPE)
+    if not len(shape):
         return {}
-    return dict(zip(axes.order.argsort()[block].tolist(), _fields(model, axes.matrix[block, block].inverse())))
+    return dict(zip(axes.order.argsort()[shape].tolist(), _fields(model, axes.matrix[shape[:, None], shape].inverse())))
 
 
-def shape_names(representation: Representation, raw: Tensor) -> dict[int, str]:
+def shape_names(model: Model, raw: Tensor) -> dict[int, str]:
     """Of the local latents, by their delivered place."""
-    fields = dict(list(shape_fields(representation).items())[: local_count(representation.model)])
-    if not fields:
-        return {}
-    named = _named(torch.stack(list(fields.values())), typical_ink(representation.model, raw))
+    fields = dict(list(shape_fields(model).items())[: _local_count(model)])
+    named = _named(torch.stack(list(fields.values())), typical_ink(model, raw)) if fields else []
     return {
         place: name if cosine >= FAITHFUL else f"{name} (loosely)"
         for place, (name, cosine) in zip(fields, named)

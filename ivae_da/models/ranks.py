@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ivae_da.augment.pairs import Pairs
 from ivae_da.identify.ranks import Rank, injectivity_rank, jacobian_rank, local_tangents, variability_rank
-from ivae_da.models.representation import FLOOR_ROWS, MARGIN, Representation
+from ivae_da.models.base import FLOOR_ROWS, Model
+from ivae_da.models.latents import MARGIN
 
 MAX_CHECKED = 32
 POINTS = 16
@@ -25,35 +26,33 @@ class Ranks:
 
 
 @torch.no_grad()
-def informative_in_prior_axes(representation: Representation, pairs: Pairs) -> Tensor:
+def informative_in_prior_axes(model: Model, pairs: Pairs) -> Tensor:
     """The prior's latents that stand above the noise floor, most clearly first; or all, if none does."""
-    prior, data = representation.prior, pairs.data
-    items = data.take(representation.rows(data, "test"))
-    stds = prior.factorised(representation.encode(items, raw=True)).std(0)
-    basis, prepared = prior.factorised(torch.eye(prior.size)), representation.prepare(items[:FLOOR_ROWS])
-    clearance = stds / representation.model.prior_noise_floor(prepared, basis, representation.axes.matrix)
+    prior, data = model.fitted_prior, pairs.data
+    items = data.take(model.rows(data, "test"))
+    stds = prior.factorised(model.embed(items, raw=True)).std(0)
+    basis, prepared = prior.factorised(torch.eye(prior.size)), model.prepare(items[:FLOOR_ROWS])
+    clearance = stds / model.prior_noise_floor(prepared, basis)
     count = min(MAX_CHECKED, int((clearance > MARGIN).sum()) or prior.size)
     return clearance.argsort(descending=True, stable=True)[:count]
 
 
-def data_tangents(representation: Representation, pairs: Pairs, points: int = POINTS) -> list[Tensor]:
+def data_tangents(model: Model, pairs: Pairs, points: int = POINTS) -> list[Tensor]:
     """At the points that `measure_ranks` tries."""
     data = pairs.data
-    at = representation.prepare(data.take(representation.rows(data, "test", points))).double()
-    return local_tangents(representation.prepare(data.take(data.pick("train", representation.row_budget(20_000)))), at)
+    at = model.prepare(data.take(model.rows(data, "test", points))).double()
+    return local_tangents(model.prepare(data.take(model.rows(data, "train", 20_000))), at)
 
 
-def measure_ranks(
-    representation: Representation, pairs: Pairs, checked: Tensor, condition: str, tangents: list[Tensor] | None = None
-) -> Ranks:
+def measure_ranks(model: Model, pairs: Pairs, checked: Tensor, tangents: list[Tensor] | None = None) -> Ranks:
     """At as many points as there are `tangents`."""
-    data = pairs.data
-    precise = copy.deepcopy(representation).double().requires_grad_(False)
-    prior = precise.prior
+    data, condition = pairs.data, model.condition
+    precise = copy.deepcopy(model).double().requires_grad_(False)
+    prior = precise.fitted_prior
     conditions, points = 2000, POINTS if tangents is None else len(tangents)
     if prior.slow:
         points, conditions = min(points, 2), 200
-    items = precise.prepare(data.take(representation.rows(data, "test", conditions)))
+    items = precise.prepare(data.take(model.rows(data, "test", conditions)))
 
     def natural(x: Tensor) -> Tensor:
         return prior.natural_parameters(x)[:, checked].flatten(1)
@@ -67,15 +66,15 @@ def measure_ranks(
     at = items[:points]
     if condition == "data":
         metrics = torch.stack([torch.block_diag(*roots) for roots in fisher_roots(at)])
-        tangents = tangents or data_tangents(representation, pairs, points)
+        tangents = tangents or data_tangents(model, pairs, points)
         ranks.jacobian = jacobian_rank(natural, at, metrics=metrics)
         ranks.tangent = jacobian_rank(natural, at, tangents[:points], metrics)
-    if not precise.model.invertible:
-        z = prior.factorised(precise.model.encode(items))
+    if "decoder" in model.parts and not model.invertible:
+        z = prior.factorised(precise.encode(items))
         others = z.mean(0).index_fill(0, checked, 0)
         placed = torch.eye(prior.size, dtype=z.dtype)[checked]
         ranks.decoder = injectivity_rank(
-            lambda values: precise.model.decode(prior.to_raw(values @ placed + others)),
+            lambda values: precise.decode(prior.to_raw(values @ placed + others)),
             z[:points, checked],
             z[:, checked].std(0).clamp_min(1e-9),
         )

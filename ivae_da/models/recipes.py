@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
 from ivae_da.data.preprocessing import border_level
 from ivae_da.errors import UserError
-from ivae_da.models.networks.layers import COARSE_SIDE, coarse_shape
-from ivae_da.settings.choices import Choices
+from ivae_da.models.networks import COARSE_SIDE, coarse_shape
+from ivae_da.settings import Choices
 
 FEWEST_STEPS = 500
 IMAGE_PASSES, VECTOR_PASSES = 500, 150  # over a small set, beyond which more steps only memorise it

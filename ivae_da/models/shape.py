@@ -4,26 +4,25 @@ A reconstruction cannot say whether a bend belongs to the warp or to the picture
 the policy can do must go into the warp, and the content keeps only what no deformation explains.
 """
 
-from typing import Any, ClassVar
+from typing import Any
 
 import pyro
 from pyro.distributions import Laplace
 from torch import Tensor
 
-from ivae_da.augment import Policy
+from ivae_da.augment import Policy, alternatives
 from ivae_da.augment.elastic import MODES
-from ivae_da.augment.grammar import alternatives
 from ivae_da.augment.pose import Pose, PoseAndShape
 from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import Warp
 from ivae_da.augment.warp import LATTICE, Step, at_every_pixel, places_on, read_from, recolour, warp_steps
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
 from ivae_da.data.preprocessing import ink_of
 from ivae_da.errors import UserError
 from ivae_da.models.base import Batch
-from ivae_da.models.equivariant import EquivariantBuilder, EquivariantVAE
-from ivae_da.models.networks.pose import Reading
-from ivae_da.settings.choices import Choices
+from ivae_da.models.equivariant import EquivariantVAE
+from ivae_da.models.posed import Encoded
+from ivae_da.settings import Choices
 
 PAIR_WEIGHT = 30.0
 SMOOTHNESS = 0.015  # the weight of the deformation's own prior
@@ -31,13 +30,48 @@ LEAST_INK = 0.02  # so that the empty parts of a warp stay in place too
 AGREEING = 1 / 6  # of a half turn
 ELASTIC = "elastic=0.08"
 POSES = "affine,shear_y=9"
-CONTENT = 8
+CONTENT_LATENTS = 8
 
 
 class ShapeVAE(EquivariantVAE):
     """a = F(g(c)) + noise, where F is a smooth deformation by s and then the pose p. The raw latents are (c, s, p)."""
 
-    def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Reading, batch: Batch) -> Tensor:
+    about, method = "A shape model", f"{EquivariantVAE.method} and a smooth deformation"
+
+    def new_space(self) -> Pose:
+        """With fewer latents than the default, shape and content keep their shares."""
+        self.policy = _with_elastic(self.policy)
+        rest = self.settings.latents - len(Pose(self.policy, self.shape).names)
+        deformations = min(MODES, max(0, rest) * MODES // (MODES + CONTENT_LATENTS) // 2 * 2)
+        return PoseAndShape(self.policy, self.shape, self.settings.compass, deformations)
+
+    @property
+    def pose_width(self) -> int:
+        return self.settings.width
+
+    @classmethod
+    def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
+        values = super().defaults(data, chosen)
+        poses = POSES + (",thickness=1" if values["recipe"] == "strokes" else "")
+        policy = chosen.get("policy", f"{poses},{ELASTIC}|{poses}|{ELASTIC}")
+        content = (2 if values["recipe"] == "photographs" else 1) * CONTENT_LATENTS
+        latents, steps = len(Pose(Policy(policy), data.shape).names) + MODES + content, min(values["steps"], 2000)
+        own = {"policy": policy, "latents": latents, "axes": "local", "axes_blur": 1 / 28, "pull": 1.0, "steps": steps}
+        return values | own
+
+    def check(self, data: Dataset, own_views: bool) -> None:
+        if self.space.names and self.space.deformations < 2:
+            raise UserError(
+                f"--latents counts the policy's {len(self.space.names)} pinned latents too, so give 3 or more beyond "
+                "those"
+            )
+        super().check(data, own_views)
+
+    def check_axes(self) -> None:
+        if self.settings.axes != "local":
+            super().check_axes()
+
+    def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Encoded, batch: Batch) -> Tensor:
         count, flat = self.space.deformations, pose.flatten(0, 1)
         warps = self._warps(self.space.steps(flat))
         agrees = self._same_angle(pose, due)
@@ -47,9 +81,9 @@ class ShapeVAE(EquivariantVAE):
         # The scales of shape teach nothing. They are fitted to how far it strays in the least deformed views.
         strength = batch.parameters["elastic"].T
         is_mild = strength <= strength.flatten().sort().values[strength.numel() // 4]
-        spread = Laplace(due[..., :count].detach(), self.prior.scale[self.content : self.free])
+        spread = Laplace(due[..., :count].detach(), self.prior.scale[self.content : self.content + count])
         pyro.factor("shape_scale", spread.log_prob(pose[..., :count].detach()).sum(2) * (agrees & is_mild))
-        if any(not term.affine for term in terms_among(self.pinned, Warp)):
+        if any(not term.affine for term in terms_among(self.space.names, Warp)):
             return self.space.apply_to(pictures, flat)
         warped = read_from(pictures, at_every_pixel(warps, *self.shape[1:]), self.space.padding)
         return recolour(warped, self.space.values(flat))
@@ -58,7 +92,7 @@ class ShapeVAE(EquivariantVAE):
         height, width = self.shape[1:]
         return places_on(LATTICE, steps, height, width, (2 / width, 2 / height))
 
-    def _mismatch(self, warps: Tensor, clean: Reading, batch: Batch) -> Tensor:
+    def _mismatch(self, warps: Tensor, clean: Encoded, batch: Batch) -> Tensor:
         """For each view the mean distance, where the ink is, from its warp to its clean image's after theta's.
 
         The logarithm of their mean is a Laplace residual with the scale maximised out. Warps are compared and not
@@ -79,62 +113,12 @@ class ShapeVAE(EquivariantVAE):
         """A symmetric item may be read at another angle in its view, and then has another deformation too."""
         if not self.space.is_circular:
             return pose.new_ones(pose.shape[:2]).bool()
-        angle = self.pinned.index("rotate") - len(self.pinned)
-        return (((pose - due)[..., angle] + 1) % 2 - 1).abs() < AGREEING
+        return (((pose - due)[..., self.angle] + 1) % 2 - 1).abs() < AGREEING
 
 
-class ShapeBuilder(EquivariantBuilder):
-    kind: ClassVar[type[EquivariantVAE]] = ShapeVAE
-
-    @classmethod
-    def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
-        values = super().defaults(data, chosen)
-        poses = POSES + (",thickness=1" if values["recipe"] == "strokes" else "")
-        policy = chosen.get("policy", f"{poses},{ELASTIC}|{poses}|{ELASTIC}")
-        latents = (
-            len(Pose(Policy(policy), data.shape).names)
-            + MODES
-            + (2 if values["recipe"] == "photographs" else 1) * CONTENT
-        )
-        return values | {
-            "policy": policy,
-            "latents": latents,
-            "axes": "local",
-            "axes_blur": 1 / 28,
-            "pull": 1.0,
-            "steps": min(values["steps"], 2000),
-        }
-
-    def check(self, data: Dataset, own_views: bool) -> None:
-        if self.space.names and self.space.deformations < 2:
-            raise UserError(
-                f"--latents counts the policy's {len(self.space.names)} pinned latents too, so give 3 or more beyond "
-                "those"
-            )
-        super().check(data, own_views)
-
-    def check_axes(self) -> None:
-        if self.settings.axes != "local":
-            super().check_axes()
-
-    @property
-    def policy(self) -> Policy:
-        """Without `elastic` nothing would teach the shape latents, so a policy that lacks it gets it."""
-        policy = super().policy
-        if "elastic" in policy.parameters or not policy.parameters:
-            return policy
-        return Policy(
-            "|".join(ELASTIC if text == "none" else f"{text},{ELASTIC}" for text in alternatives(policy.text)),
-            policy.padding,
-        )
-
-    @property
-    def space(self) -> Pose:
-        """With fewer latents than the default, shape and content keep their shares."""
-        rest = self.settings.latents - len(Pose(self.policy, self.shape).names)
-        deformations = min(MODES, max(0, rest) * MODES // (MODES + CONTENT) // 2 * 2)
-        return PoseAndShape(self.policy, self.shape, self.settings.compass, deformations)
-
-    @property
-    def pose_width(self) -> int:
-        return self.settings.width
+def _with_elastic(policy: Policy) -> Policy:
+    """Without `elastic` nothing would teach the shape latents, so a policy that lacks it gets it."""
+    if "elastic" in policy.parameters or not policy.parameters:
+        return policy
+    texts = (ELASTIC if text == "none" else f"{text},{ELASTIC}" for text in alternatives(policy.text))
+    return Policy("|".join(texts), policy.padding)

@@ -1,40 +1,120 @@
-"""The VAE whose prior is conditioned on the clean data point."""
+"""The VAE whose prior is conditioned on the clean data point, and what every VAE here shares."""
 
 import math
-from typing import ClassVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
 
 import pyro
-from torch import Tensor, nn
+import torch
+from pyro import poutine
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+from torch.distributions import kl_divergence
 
-from ivae_da.data import Dataset
+from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
-from ivae_da.models.base import Batch
-from ivae_da.models.builder import Builder
-from ivae_da.models.conditional import ConditionalBuilder
-from ivae_da.models.elbo import PyroModel, view_plates
-from ivae_da.models.networks.layers import Network, Networks
-from ivae_da.models.noise import Noise, first_scale
-from ivae_da.models.posterior import Posterior, posterior_from
-from ivae_da.models.priors.conditional import Prior
+from ivae_da.models.base import Batch, LogPrior, Model
+from ivae_da.models.conditional import Conditional
+from ivae_da.models.distributions import Noise, Posterior, first_scale, fixed_noise, posterior_from
+from ivae_da.models.networks import Network, Networks
+from ivae_da.models.priors import Prior
 
 MAX_FULL_COVARIANCE = 16
+CITED = "a variational autoencoder (Kingma and Welling, 2014)"
 
 
-class VAE(PyroModel):
-    """z ~ p(z | x), a = decoder(z) + noise, with the guide q(z | a) seeing the view alone.
+class PyroModel(Model):
+    """A Pyro model and guide, whose parameters live in the module and not in Pyro's store.
 
-    Arguments:
-        encoder: Gives n means and n log-scales, and for a full covariance n n more values.
+    The loss is minus the ELBO, summed over every site of `model` and `guide`, with `poutine.scale` as a weight.
+    A site's term is logged under its entry in `term_names`, or else under its own name.
     """
+
+    noise: Noise
+    encoder_outputs = (2,)
+    term_names: ClassVar[dict[str, str]] = {}
+
+    def autoencoder(self, networks: Networks, extra_outputs: int = 0) -> tuple[Network, Network, Noise]:
+        """The encoder, the decoder and the noise. Without a `noise` setting, its scale is learned."""
+        settings, scales = self.settings, 1 if self.is_images else math.prod(self.shape)
+        encoder = self.own.encoder or self.new_encoder(networks, 2 * self.network_latents + extra_outputs)
+        decoder = self.own.decoder or networks.decoder(settings.width, settings.depth)
+        noise = Noise(settings.likelihood, settings.noise or first_scale(networks), 0 if settings.noise else scales)
+        return Network(encoder, settings.amp), Network(decoder, settings.amp), noise
+
+    def model(self, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def guide(self, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def posterior(self, items: Tensor) -> Posterior:
+        """q(z | item), in raw axes."""
+        raise NotImplementedError
+
+    def decode_as_trained(self, z: Tensor) -> Tensor:
+        """The likelihood's centre, which `decode` may draw more finely."""
+        return self.decode(z)
+
+    def log_density(self, items: Tensor, log_prior: LogPrior) -> Tensor:
+        """The ELBO, with no weight on any term."""
+        posterior, n, terms = self.posterior(items), self.settings.latents, []
+        for noise in fixed_noise(n):
+            z = posterior.loc + posterior.full_root() @ noise
+            terms.append(self.noise(self.decode_as_trained(z).flatten(1)).log_prob(items.flatten(1)) + log_prior(z, n))
+        return torch.stack(terms).mean(0) + posterior.log_volume + n * math.log(2 * math.pi * math.e) / 2
+
+    def uncertainty(self, items: Tensor, matrix: Tensor) -> Tensor:
+        return self.posterior(items).times(matrix, 0.0).stddev
+
+    def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
+        return self.uncertainty(items, matrix).square().mean(0).sqrt()
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        # Pyro's ELBO classes return one number and wait for the device, so read the traces directly.
+        guide_trace = poutine.trace(self.guide).get_trace(batch)
+        guide = _sample_sites(guide_trace)
+        model = _sample_sites(poutine.trace(poutine.replay(self.model, guide_trace)).get_trace(batch))
+        costs = [(site, _cost(site, guide.get(name))) for name, site in model.items()]
+        costs += [(site, site["fn"].log_prob(site["value"])) for name, site in guide.items() if name not in model]
+        terms: dict[str, Tensor] = {}
+        for site, cost in costs:
+            name = self.term_names.get(site["name"], site["name"])
+            term = cost.sum() * (site["scale"] / batch.views.shape[:2].numel())
+            terms[name] = terms[name] + term if name in terms else term
+        return terms
+
+
+@contextmanager
+def view_plates(batch: Batch) -> Iterator[None]:
+    """Sites inside have the batch shape (K, B)."""
+    with pyro.plate("points", len(batch.views), dim=-1), pyro.plate("views", batch.views.shape[1], dim=-2):
+        yield
+
+
+def _sample_sites(trace: poutine.Trace) -> dict[str, Any]:
+    nodes: dict[str, Any] = trace.nodes
+    return {name: site for name, site in nodes.items() if site["type"] == "sample" and not site_is_subsample(site)}
+
+
+def _cost(site: dict[str, Any], guided: dict[str, Any] | None) -> Tensor:
+    """-log p of an observation. For a latent, the exact divergence where torch has one, and else its estimate."""
+    if guided is None:
+        return -site["fn"].log_prob(site["value"])
+    try:
+        return kl_divergence(guided["fn"], site["fn"])
+    except NotImplementedError:
+        return guided["fn"].log_prob(guided["value"]) - site["fn"].log_prob(site["value"])
+
+
+class PlainVAE(PyroModel):
+    """z ~ p(z | condition), a = decoder(z) + noise, with the guide q(z | a) seeing the view alone."""
 
     term_names: ClassVar = {"a": "reconstruction", "z": "divergence"}
 
-    def __init__(
-        self, encoder: nn.Module, decoder: nn.Module, noise: Noise, prior: Prior, shape: tuple[int, ...]
-    ) -> None:
-        super().__init__()
-        self.encoder, self.decoder, self.prior, self.noise, self.shape = encoder, decoder, prior, noise, shape
-        self.latents = self.code = prior.size
+    def assemble(self, parts: tuple[Network, Network, Noise], prior: Prior) -> None:
+        self.encoder, self.decoder, self.prior, self.noise = *parts[:2], prior, parts[2]
         self.noise_shape = (prior.size,)
 
     def model(self, batch: Batch) -> None:
@@ -47,7 +127,7 @@ class VAE(PyroModel):
 
     def guide(self, batch: Batch) -> None:
         outputs = self.encoder(batch.views.flatten(0, 1)).unflatten(0, batch.views.shape[:2]).transpose(0, 1)
-        posterior = posterior_from(outputs, self.latents, batch.noise.transpose(0, 1))
+        posterior = posterior_from(outputs, self.prior.size, batch.noise.transpose(0, 1))
         if self.prior.basis is not None:
             posterior = posterior.times(self.prior.basis, self.prior.log_volume())
         with view_plates(batch):
@@ -60,35 +140,29 @@ class VAE(PyroModel):
         """A subclass adds its penalties here, with `pyro.factor`."""
 
     def encode(self, items: Tensor) -> Tensor:
-        return self.encoder(items)[:, : self.latents]
+        return self.encoder(items)[:, : self.prior.size]
 
     def decode(self, z: Tensor) -> Tensor:
         return self.decoder(z).reshape(-1, *self.shape)
 
     def posterior(self, items: Tensor) -> Posterior:
-        return posterior_from(self.encoder(items), self.latents)
+        return posterior_from(self.encoder(items), self.prior.size)
 
 
-def autoencoder(builder: Builder, networks: Networks, extra_outputs: int = 0) -> tuple[Network, Network, Noise]:
-    """The encoder, decoder and noise of any VAE. Without a `noise` setting, the scale is learned."""
-    settings, n = builder.settings, builder.network_latents
-    scales = 1 if builder.is_images else math.prod(builder.shape)
-    return (
-        Network(builder.encoder or builder.new_encoder(networks, 2 * n + extra_outputs), settings.amp),
-        Network(builder.decoder or builder.new_decoder(networks), settings.amp),
-        Noise(settings.likelihood, settings.noise or first_scale(networks), scales if settings.noise is None else 0),
-    )
+class VAE(Conditional, PlainVAE):
+    about = "A VAE"
 
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        return CITED + self.conditioning
 
-class VAEBuilder(ConditionalBuilder):
     def check(self, data: Dataset, own_views: bool) -> None:
         if self.settings.prior == "views":
             raise UserError("--prior views needs --model flow")
         super().check(data, own_views)
 
-    def model(self, data: Dataset | None) -> VAE:
+    def build(self, data: Dataset | None) -> None:
         n, networks = self.settings.latents, self.networks(data)
-        full_covariance = not self.is_images and n <= MAX_FULL_COVARIANCE and self.encoder is None
-        parts = autoencoder(self, networks, n * n if full_covariance else 0)
-        prior = self.network_prior(networks, learn_basis=full_covariance and self.settings.axes == "likelihood")
-        return VAE(*parts, prior, self.shape)
+        full_covariance = not self.is_images and n <= MAX_FULL_COVARIANCE and self.own.encoder is None
+        parts = self.autoencoder(networks, n * n if full_covariance else 0)
+        self.assemble(parts, self.network_prior(networks, full_covariance and self.settings.axes == "likelihood"))

@@ -5,18 +5,18 @@ Images are float tensors (N, C, H, W) on the CPU, and results have their dtype.
 """
 
 from ivae_da.augment import Policy
-from ivae_da.moments.linear import (
+from ivae_da.moments.losses import (
     LinearModel,
     expected_loss,
     fit_expected,
     fit_sampled,
     loss_variance,
     regulariser,
+    taylor_loss,
     views_needed,
 )
 from ivae_da.moments.operator import warp_matrix
 from ivae_da.moments.statistics import covariance, eigen_images, mean_and_variance, second_moment
-from ivae_da.moments.taylor import taylor_loss
 
 __all__ = [
     "LinearModel",

@@ -7,12 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ivae_da.augment import Policy
-from ivae_da.augment.distributions import Discrete, Distribution, Gaussian, Uniform, support
+from ivae_da.augment import Alternative, Policy
 from ivae_da.augment.elastic import MODES
-from ivae_da.augment.grammar import Alternative
 from ivae_da.augment.table import terms_among
-from ivae_da.augment.term import MODE_DRAWS, Term, Warp
+from ivae_da.augment.term import MODE_DRAWS, Discrete, Distribution, Gaussian, Term, Uniform, Warp, support
 from ivae_da.errors import UserError
 
 NODES = 1024

@@ -9,9 +9,9 @@ from ivae_da.augment import Policy
 from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import Recolour
 from ivae_da.errors import UserError
+from ivae_da.machine import seeded
 from ivae_da.moments.operator import blocks, by_pixel, operators, transposed
 from ivae_da.moments.quadrature import NODES, quadrature
-from ivae_da.system.seeding import seeded
 
 MAX_DENSE_VALUES = 8192
 MAX_FACTOR_VALUES = 1 << 28

@@ -1,37 +1,33 @@
-"""One self-contained HTML page about a run. Its markup, style and script are in `page`."""
+"""One self-contained HTML page that shows what a run keeps. Its markup, style and script are in `page`."""
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 
-from ivae_da.checks.charts import check_figures
-from ivae_da.checks.findings import Check
-from ivae_da.checks.trust import unchecked
-from ivae_da.data import Dataset
+from ivae_da.analysis.contrast import Contrast
+from ivae_da.analysis.pictures import charts_of, usual_traversal
+from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.figures.traversals import Traversal
+from ivae_da.files import shown, without_whole_paths
+from ivae_da.models.latents import TOP
 from ivae_da.report.embedding import PICTURE_BYTES, chart, picture_uri, sprite_uri
-from ivae_da.report.sections import study_sections
+from ivae_da.report.sections import result_sections
 from ivae_da.report.words import STATUS_WORDS, explanation, trust_in_words
-from ivae_da.runs.commands import command, repeat_command
-from ivae_da.runs.drawing import chosen_latents, reconstructions_of, spectrum_of, traversal_of, usual_magnification
-from ivae_da.runs.reading import read_as_run
-from ivae_da.runs.summary import TOP, Summary
-from ivae_da.runs.trained import Trained
-from ivae_da.studies.contrast import Contrast
-from ivae_da.studies.outliers import has_own_data
-from ivae_da.system.places import shown, without_whole_paths
+from ivae_da.store import BaseRun
+from ivae_da.store.commands import command, repeat_command
+from ivae_da.trust.findings import Check
 
 SLIDER_STEPS, SLIDER_VALUES = 17, 200_000
-MODEL_NAMES = {"vae": "A VAE", "flow": "A flow", "equivariant": "An equivariant VAE", "shape": "A shape model"}
+CAPTIONS = {"spectrum": "The spread of each latent", "reconstructions": "Items above their reconstructions"}
 
 
 def report_page(
-    trained: Trained,
+    run: BaseRun,
     titles: list[str],
     check: Check | None,
     data: Dataset | None,
@@ -39,31 +35,21 @@ def report_page(
     contrast: Contrast | None,
     show: list[str],
 ) -> str:
-    """`data` is for the parts that show items. Without it, the run's own is used if that takes no download."""
-    summary, record = trained.summary, trained.record
-    is_small = len(summary.centres) * math.prod(trained.representation.shape) <= SLIDER_VALUES
-    traversal = traversal_of(
-        trained,
-        titles,
-        chosen_latents(trained, TOP, None),
-        steps=SLIDER_STEPS if is_small else 5,
-        magnify=usual_magnification(trained),
-    )
-    data = data or trained.data or _own_data(trained)
-    if record.preprocessing.reading.guessed_labels and "label" not in show:  # they may be patients' names
+    """`data` is for the parts that show items."""
+    if show and data is None:
+        raise UserError("--show needs the run's data, which was not found; give that with --data")
+    model, record, outcome = run.model, run.record, run.model.summary.outcome
+    is_small = len(model.summary.centres) * math.prod(model.shape) <= SLIDER_VALUES
+    traversal = usual_traversal(run, titles, SLIDER_STEPS if is_small else 5)
+    if traversal and record.preprocessing.reading.guessed_labels and "label" not in show:  # they may be patients' names
         traversal = replace(traversal, row_names=[f"class {i + 1}" for i in range(len(traversal.row_names))])
-    again, differences = repeat_command(record, trained.steps, summary.outcome.items if summary.outcome else None)
-    _, steps, _, height, width = traversal.tiles(0).shape
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
+    again, differences = repeat_command(record, run.steps, outcome.items if outcome else None)
+    loader = jinja2.PackageLoader(__name__, "page")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["without_paths"] = without_whole_paths
     return environment.get_template("report.html").render(
-        name=trained.name,
-        about=_about(trained),
+        name=run.title,
+        about=_about(run),
         settings=record.with_paths(shown).settings(),
         command=again,
         differences=differences,
@@ -71,52 +57,50 @@ def report_page(
         statuses=STATUS_WORDS,
         trust=trust_in_words(check),
         explain=explanation,
-        findings=study_sections(trained, data, contrast, show),
+        findings=result_sections(run, data, contrast, show),
         methods=methods,
-        latent_count=len(summary.spectrum),
-        informative=int(summary.informative.sum()),
-        magnified=traversal.magnified,
-        run_word=run_word(trained),
-        sliders=_sliders(traversal, summary, check),
-        is_vectors=traversal.is_vectors,
-        row_names=traversal.row_names,
-        steps=steps,
-        reach=traversal.reach,
-        aspect=width / height,
-        spectrum=chart(spectrum_of(trained), "spectrum", "The spread of each latent"),
+        latent_count=len(titles),
+        informative=int(run.latents.informative.sum()),
+        run_word=command(shown(str(run.place))).removeprefix("ivae-da ") if run.folder else "RUN",
+        latents=_latents(run.latents, titles, check),
+        sliders=traversal and _sliders(traversal),
         data_name=data and data.name,
-        reconstructions=data
-        and chart(reconstructions_of(trained, data), "reconstructions", "Items above their reconstructions"),
-        charts=[chart(figure, name, name) for name, figure in check_figures(check).items()] if check else [],
+        pictures={name: chart(figure, name, CAPTIONS[name]) for name, figure in charts_of(model, data).items()},
+        charts=[chart(figure, name, name) for name, figure in check.figures().items()] if check else [],
     )
 
 
-def _sliders(traversal: Traversal, summary: Summary, check: Check | None) -> list[dict[str, Any]]:
-    """Each has a picture too, with fewer steps, for saving and printing."""
+def _latents(table: pd.DataFrame, titles: list[str], check: Check | None) -> list[dict[str, Any]]:
     checked = {latent.index: latent for latent in check.latents} if check else {}
-    pictured = replace(traversal, items=traversal.items[:, :, ::2]) if len(traversal.steps) > 5 else traversal
     return [
-        {
+        row
+        | {
             "number": i + 1,
-            "title": traversal.titles[position],
-            "latent": checked.get(i) or unchecked(i, float(summary.spectrum[i]), bool(summary.informative[i])),
+            "title": titles[i],
+            "standing": checked[i].standing if i in checked else row["status"],
             "agreement": checked[i].reproduces if check and check.disjoint and i in checked else None,
-            "sprite": None if traversal.is_vectors else sprite_uri(traversal, position),
-            "columns": [(name, each.round(2).tolist()) for name, each in traversal.column_changes(position)],
-            **picture_uri(picture, PICTURE_BYTES // len(traversal.latents)),
         }
-        for position, (i, picture) in enumerate(zip(traversal.latents, pictured.on_one_page().pictures()))
+        for i, row in enumerate(table[:TOP].to_dict("records"))
     ]
 
 
-def _own_data(trained: Trained) -> Dataset | None:
-    with suppress(UserError):
-        return read_as_run(trained.record) if has_own_data(trained) else None
-    return None
+def _sliders(traversal: Traversal) -> dict[str, Any]:
+    """Each has a picture too, with fewer steps, for saving and printing."""
+    pictured = replace(traversal, items=traversal.items[:, :, ::2]) if len(traversal.steps) > 5 else traversal
+    _, steps, _, height, width = traversal.tiles(0).shape
+    each = [
+        {
+            "sprite": None if traversal.is_vectors else sprite_uri(traversal, position),
+            "columns": [(name, changes.round(2).tolist()) for name, changes in traversal.column_changes(position)],
+            **picture_uri(picture, PICTURE_BYTES // len(traversal.latents)),
+        }
+        for position, picture in enumerate(pictured.on_one_page().pictures())
+    ]
+    return {"each": each, "steps": steps, "aspect": width / height, "traversal": traversal}
 
 
-def _about(trained: Trained) -> str:
-    record, outcome, steps = trained.record, trained.summary.outcome, trained.steps
+def _about(run: BaseRun) -> str:
+    record, outcome, steps = run.record, run.model.summary.outcome, run.steps
     config, shape = record.config, record.preprocessing.shape
     kind = f"vectors of {shape[0]} values"
     if len(shape) == 3:
@@ -126,11 +110,6 @@ def _about(trained: Trained) -> str:
     if outcome and outcome.seconds:
         length += f" ({outcome.seconds:.0f} s)" if outcome.seconds < 100 else f" ({outcome.seconds / 60:.1f} minutes)"
     return (
-        f"{MODEL_NAMES.get(config.model, f'A {config.model}')} with {config.latents} latents, trained for {length} "
+        f"{run.model.about} with {config.latents} latents, trained for {length} "
         f"on {count}{kind} from {Path(record.data).name if record.data else 'arrays in memory'}."
     )
-
-
-def run_word(trained: Trained) -> str:
-    """The run as a command names it."""
-    return command(shown(str(trained.folder.path))).removeprefix("ivae-da ") if trained.folder else "RUN"

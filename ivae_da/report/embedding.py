@@ -9,7 +9,7 @@ from PIL import Image
 
 from ivae_da.figures.canvas import as_image, chart_numbers, mosaic, render
 from ivae_da.figures.traversals import Traversal
-from ivae_da.system.files import csv_bytes
+from ivae_da.files import csv_bytes
 
 # For all latents. Each is a third more in base64, so the page stays under 15 MB.
 SPRITE_BYTES, PICTURE_BYTES = 5_000_000, 4_000_000

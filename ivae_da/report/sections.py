@@ -12,55 +12,58 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ivae_da.data import Dataset
-from ivae_da.data.names import is_image_name
-from ivae_da.errors import UserError
+from ivae_da.analysis import column
+from ivae_da.analysis.contrast import Contrast
+from ivae_da.analysis.kinds import Sorting, kept_kinds
+from ivae_da.analysis.map import Map, kept_coordinates, map_at, map_of
+from ivae_da.analysis.outliers import Outliers, kept_outliers, outliers_of
+from ivae_da.data.dataset import Dataset
+from ivae_da.data.joining import is_image_name
 from ivae_da.figures.canvas import as_image, as_tiles, mosaic
-from ivae_da.figures.findings import evidence_figure
 from ivae_da.report.embedding import chart, data_uri, packed
-from ivae_da.runs.trained import Trained
-from ivae_da.studies.choosing import column
-from ivae_da.studies.contrast import Contrast
-from ivae_da.studies.kinds import KindsStudy, kinds_in_words
-from ivae_da.studies.maps import Map, map_of
-from ivae_da.studies.outliers import outliers_of
+from ivae_da.store import BaseRun
 
 MOST_MAPPED, EMBEDDED_FOR_PAGE = 100_000, 3000
 THUMBNAIL_PIXELS, LARGEST_THUMBNAIL, SHEET_SIDE = 25_000_000, 48, 2048
 LEVELS, NO_VALUE = 254, 255
 
 
-def study_sections(
-    trained: Trained, data: Dataset | None, contrast: Contrast | None, show: list[str]
-) -> dict[str, Any]:
-    """A section that cannot be made is None."""
+def survey(run: BaseRun, data: Dataset | None) -> list[Outliers | Map]:
+    """The outliers and the map of this data, where the run keeps none of these very items."""
+    if (items := _shown_items(data)) is None:
+        return []
+    made: list[Outliers | Map] = [] if kept_outliers(run, items) else [outliers_of(run, items)]
+    return made + ([map_of(run, items, most=EMBEDDED_FOR_PAGE)] if kept_coordinates(run, items) is None else [])
+
+
+def result_sections(run: BaseRun, data: Dataset | None, contrast: Contrast | None, show: list[str]) -> dict[str, Any]:
+    """One for each result that the run keeps, and None for the others."""
     sections: dict[str, Any] = dict.fromkeys(("kinds", "contrast", "outliers", "map"))
-    if show and data is None:
-        raise UserError("--show needs the run's data, which was not found; give that with --data")
-    if kinds := trained.kinds:
-        sheets = (
-            KindsStudy(trained, kinds, _without(data, kinds.excluded) if trained.is_own(data) else data).sheets()[:3]
-            if data and kinds.found.count > 1
-            else []
-        )
-        charts = [chart(sheet, "kinds", "Each kind's template and members") for sheet in sheets]
-        if kinds.found.trials:
-            charts.append(
-                chart(evidence_figure(kinds.found.trials, kinds.found.count), "evidence", "Evidence for the kinds")
-            )
-        sections["kinds"] = {"words": kinds_in_words(kinds), "charts": charts}
+    if kinds := kept_kinds(run):
+        sheets = []
+        if data and kinds.found.count > 1:
+            sheets = Sorting(run.model, kinds, _without(data, kinds.excluded) if run.is_own(data) else data).sheets()
+        charts = [chart(sheet, "kinds", "Each kind's template and members") for sheet in sheets[:3]]
+        charts += [chart(figure, name, "Evidence for the kinds") for name, figure in kinds.figures().items()]
+        sections["kinds"] = {"words": str(kinds), "charts": charts}
     if contrast:
         charts = [chart(figure, name, name) for name, figure in contrast.figures().items()]
         sections["contrast"] = {"sentences": contrast.sentences(), "charts": charts}
-    if data is None or len(data.rows()) < 5:
+    if data is None or (items := _shown_items(data)) is None:
         return sections
-    columns = _columns_to_show(data, contrast if trained.is_own(data) else None, show)
-    if len(data.rows()) > MOST_MAPPED:
-        data = replace(data, kept=data.pick("all", MOST_MAPPED).sort().values)
-    outliers = outliers_of(trained, data)
-    outliers.data = page_data = _for_a_page(data, columns)
-    sections["outliers"] = {"words": str(outliers), "charts": [chart(outliers.sheet(), "outliers", "The worst items")]}
-    return sections | {"map": _map(map_of(trained, page_data, most=EMBEDDED_FOR_PAGE))}
+    on_page = _for_a_page(items, _columns_to_show(data, contrast if run.is_own(data) else None, show))
+    if outliers := kept_outliers(run, items):
+        sheet = replace(outliers, data=on_page).sheet()
+        sections["outliers"] = {"words": str(outliers), "charts": [chart(sheet, "outliers", "The worst items")]}
+    if (coordinates := kept_coordinates(run, items)) is not None:
+        sections["map"] = _map(map_at(coordinates, run, on_page))
+    return sections
+
+
+def _shown_items(data: Dataset | None) -> Dataset | None:
+    if data is None or len(data.rows()) < 5:
+        return None
+    return replace(data, kept=data.pick("all", MOST_MAPPED).sort().values) if len(data.rows()) > MOST_MAPPED else data
 
 
 def _without(data: Dataset, names: list[str]) -> Dataset:

@@ -2,8 +2,7 @@
 
 import re
 
-from ivae_da.checks.findings import Check, Line
-from ivae_da.checks.layout import ranges
+from ivae_da.trust.findings import Check, Line, ranges
 
 STATUS_WORDS = {
     "identified": "Trust it. On items that were kept from training, it measures the one thing that it should.",

@@ -1,31 +1,95 @@
-"""Choose the device, and find out before training whether the work can run on it."""
+"""Where training runs: on which device, and in how many processes. What cannot run is refused before it starts."""
 
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ivae_da.augment.pairs import Pairs
 from ivae_da.augment.warp import sample_at
 from ivae_da.data.stored import StoredItems
 from ivae_da.errors import UserError
-from ivae_da.settings.models import Settings
-from ivae_da.system.memory import require_memory
-from ivae_da.training.processes import ProcessGroup
+from ivae_da.machine import CPU, require_memory
+from ivae_da.models.base import Model
 
-CPU = torch.device("cpu")
+T = TypeVar("T")
+
 MAX_DATA_SHARE = 0.6  # of a GPU's free memory
-SMALL_BATCH, SMALL_PRODUCTS = 1 << 18, 1 << 28  # a step's values, and its views times the weights
 
 
-def prepare_device(settings: Settings, shape: tuple[int, ...], warps: bool, group: ProcessGroup) -> torch.device:
-    """`warps` says that the model learns through a warp."""
-    device = _agreed_device(settings.device, warps, group)
-    size, width, depth = math.prod(shape), settings.width, settings.depth
+@dataclass
+class ProcessGroup:
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, batch: Tensor) -> Tensor:
+        return batch.chunk(self.size)[self.rank]
+
+    def largest(self, *values: float) -> list[float]:
+        """Each value's maximum over the group. It travels on the CPU, so a GPU never waits for it."""
+        if self.size == 1:
+            return list(values)
+        tensor = torch.tensor(values, dtype=torch.float64)
+        distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
+        return tensor.tolist()
+
+    def mean(self, values: Tensor) -> Tensor:
+        values = values.cpu()
+        if self.size > 1:
+            distributed.all_reduce(values)
+        return values / self.size
+
+    def synchronised(self, model: nn.Module, device: torch.device) -> nn.Module:
+        """The model, with its gradients averaged over the group. Only those on CUDA travel by NCCL."""
+        if self.size == 1:
+            return model
+        group = distributed.new_group(backend="nccl") if device.type == "cuda" else None
+        return DistributedDataParallel(model, process_group=group, find_unused_parameters=True, broadcast_buffers=False)
+
+    def as_leader(self, action: Callable[[], T]) -> T:
+        """Only the leader acts, and all get its result or its refusal. So machines need share no disk."""
+        if self.size == 1:
+            return action()
+        box: list[Any] = [None]
+        if self.leads:
+            try:
+                box = [action()]
+            except UserError as error:
+                box = [error]
+        distributed.broadcast_object_list(box, device=torch.device("cpu"))
+        if isinstance(box[0], UserError):
+            raise box[0]
+        return box[0]
+
+
+@contextmanager
+def joined_group() -> Iterator[ProcessGroup]:
+    size = int(os.environ.get("WORLD_SIZE", "1"))
+    starts_group = size > 1 and not distributed.is_initialized()
+    if starts_group:
+        distributed.init_process_group("gloo")
+    try:
+        yield ProcessGroup(distributed.get_rank(), size) if size > 1 else ProcessGroup()
+    finally:
+        if starts_group:
+            distributed.destroy_process_group()
+
+
+def prepare_device(model: Model, group: ProcessGroup) -> torch.device:
+    settings = model.settings
+    device = _agreed_device(settings.device, "pose" in model.parts, group)
+    size, width, depth = math.prod(model.shape), settings.width, settings.depth
     # Lower bounds: a weight is held four times by Adam, and a view leaves several copies of each layer.
     weights = 4 * width * (width * (depth - 1) + settings.latents)
     require_memory(weights, f"networks of --width {width} and --depth {depth}", "use smaller ones")
@@ -126,30 +190,6 @@ def placed(pairs: Pairs, device: torch.device) -> Pairs:
         warnings.warn(f"the data does not fit on {device}, so each batch is made on the CPU", stacklevel=2)
         return pairs
     return pairs.to(device)
-
-
-def step_threads(model: nn.Module, views: int, shape: tuple[int, ...]) -> int:
-    """A small step is thousands of brief operations: a second thread saves little, and stalls each if its core is busy.
-
-    More threads than two are left as they are. So are convolutions, whose work does not show in their weights.
-    """
-    weights, threads = sum(each.numel() for each in model.parameters()), torch.get_num_threads()
-    is_small = views * math.prod(shape) <= SMALL_BATCH and views * weights <= SMALL_PRODUCTS
-    convolves = any(isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) for layer in model.modules())
-    return 1 if threads == 2 and is_small and not convolves else threads
-
-
-@contextmanager
-def using_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    if count == before:  # even setting the same number stops MKL from choosing fewer for small matrices
-        yield
-        return
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def describe(device: torch.device, group: ProcessGroup) -> str:

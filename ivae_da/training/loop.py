@@ -1,23 +1,38 @@
-"""The training loop: when to log, to save and to stop. It never asks which model it has."""
+"""The training loop: when to log, to save and to stop, and what the held-out items show on the way.
 
+It never asks which model it has.
+"""
+
+import copy
+import math
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import pyro
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from ivae_da.data.dataset import Dataset
 from ivae_da.errors import TrainingStopped
-from ivae_da.runs.folder import RunFolder
-from ivae_da.system.seeding import flushing_denormals, seeded
-from ivae_da.training.devices import using_threads
+from ivae_da.machine import flushing_denormals, seeded
+from ivae_da.models.base import needs
+from ivae_da.settings import Settings
+from ivae_da.store.folder import RunFolder
 from ivae_da.training.monitor import Monitor
 from ivae_da.training.trainer import Trainer
-from ivae_da.training.watch import Watch
+
+WATCH_STEPS = 250
+EARLY_WATCH_STEPS = 50  # up to the first verdict
+WATCHED_VIEWS = 512
+SMALL_SET = 10_000
+VERDICT_STEP = 500
+BLANK = 0.01  # of the items' variance, which is all that a collapsed model's reconstructions show
+IMPROVING = 0.999
 
 LOG_STEPS = 50
 CHECKPOINT_SECONDS = 30.0
@@ -25,6 +40,80 @@ SNAPSHOTS = 8
 MIN_SNAPSHOT_SECONDS = 20.0  # one takes a second or two
 MAX_SNAPSHOT_SECONDS = 300.0
 BAR = "training {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
+
+
+def is_small(data: Dataset) -> bool:
+    return data.is_images and len(data.train) < SMALL_SET
+
+
+def watched_data(data: Dataset, settings: Settings) -> Dataset:
+    """The rows that choose the best weights must not be those that are scored afterwards."""
+    return data.validated() if settings.validation and is_small(data) else data
+
+
+@dataclass
+class Findings:
+    """What a checkpoint keeps of the watch."""
+
+    error: float = math.inf
+    collapsed: bool = False
+    best_loss: float = math.inf
+    best_step: int = 0
+    best_weights: dict[str, Tensor] | None = None
+
+
+class Watch:
+    """It uses the same seeded views every time, and every process reaches the same verdict."""
+
+    def __init__(self, trainer: Trainer, data: Dataset, keeps_best: bool) -> None:
+        self.trainer, self.model, self.keeps_best = trainer, trainer.model, keeps_best
+        count = max(2, WATCHED_VIEWS // trainer.settings.views)
+        rows = data.pick("test", count)
+        self.rows, self.items = rows.repeat(count // len(rows)), data.take(data.pick("train", 128))
+        self.findings = Findings()
+
+    def is_due(self) -> bool:
+        step = self.trainer.step
+        return self.trainer.progress == 1 or step % (EARLY_WATCH_STEPS if step < VERDICT_STEP else WATCH_STEPS) == 0
+
+    @torch.no_grad()
+    def look(self) -> dict[str, float]:
+        """The held-out terms of the loss."""
+        trainer, found = self.trainer, self.findings
+        with seeded(0, trainer.device):
+            model = trainer.model.eval()
+            chunks = self.rows.split(max(2, trainer.points))
+            steps = [trainer.objective(trainer.batch_of(rows)) for rows in chunks]
+            values = torch.stack([torch.stack(list(terms.values())) * len(rows) for terms, rows in zip(steps, chunks)])
+            if model.is_images:
+                self._judge_pictures()
+        model.train()
+        means = trainer.group.mean(values.sum(0) / len(self.rows))
+        if self.keeps_best and float(means.sum()) < found.best_loss:
+            found.best_loss, found.best_step = float(means.sum()), trainer.step
+            found.best_weights = copy.deepcopy(model.weights())
+        return dict(zip(steps[0], means.tolist()))
+
+    @needs("decoder")
+    def _judge_pictures(self) -> None:
+        """A collapsed model draws one picture for every item, and is getting no better."""
+        trainer, found = self.trainer, self.findings
+        items = self.model.prepare(self.items)
+        z = self.model.encode(items)
+        z[:, trainer.settings.latents :] = z[:, trainer.settings.latents :].mean(0)
+        pictures = self.model.decode(z).clamp(0, 1)
+        measured = torch.stack([(pictures - items).square().mean(), pictures.var(0).mean(), items.var(0).mean()])
+        error, shown, variance = trainer.group.mean(measured).tolist()
+        is_late = trainer.step >= VERDICT_STEP and trainer.progress < 1
+        found.collapsed = is_late and shown < BLANK * variance and error > IMPROVING * found.error
+        found.error = error
+
+    def keep_best(self) -> int | None:
+        """Put the best weights back, and return their step; or None where the last ones are simply kept."""
+        if self.findings.best_weights is None or self.findings.collapsed:
+            return None
+        self.model.load_weights(self.findings.best_weights)
+        return self.findings.best_step
 
 
 @contextmanager
@@ -66,7 +155,6 @@ class Loop:
             caught_signals() as signals,
             seeded(0, trainer.device),
             pyro.validation_enabled(False),
-            using_threads(trainer.threads),
             flushing_denormals(),
             self.bar,
         ):
@@ -112,7 +200,7 @@ class Loop:
     def _save(self) -> None:
         self._require_finite_weights()
         if self.folder:
-            self.folder.write_checkpoint(self.trainer.state() | self.watch.state())
+            self.folder.write_checkpoint(self.trainer.state() | {"watch": vars(self.watch.findings)})
         self.saved_at = self.trainer.seconds
 
     def _require_finite_weights(self) -> None:

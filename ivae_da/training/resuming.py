@@ -10,37 +10,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from ivae_da.data import Dataset, Source
+from ivae_da.data import Source
+from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
-from ivae_da.runs.folder import RunFolder
-from ivae_da.runs.reading import read_as_run
-from ivae_da.runs.record import RunRecord
-from ivae_da.runs.trained import Trained
-from ivae_da.settings.choices import Choices
-from ivae_da.settings.data import SIDE_FILES
-from ivae_da.settings.models import Settings
-from ivae_da.system.files import atomic_write
-from ivae_da.training.processes import ProcessGroup
-from ivae_da.training.starting import Plan, Request
+from ivae_da.files import atomic_write
+from ivae_da.settings import SIDE_FILES, Choices, Settings
+from ivae_da.store import SEEN_FILE, BaseRun
+from ivae_da.store.folder import RunFolder
+from ivae_da.store.reading import read_as_run
+from ivae_da.store.record import RunRecord
+from ivae_da.training.devices import ProcessGroup
 from ivae_da.training.trainer import Trainer
 
 MOVABLE = ("device", "compile", "data_dir", "keys", "join", *SIDE_FILES)  # the fingerprint guards those of the data
 BUDGET = ("steps", "minutes")
 
 
-def plan_resumed(request: Request, group: ProcessGroup) -> Plan | Trained:
-    """The plan, or the run itself if it is finished."""
-    folder, own = request.folder, request.own
+def resumed_record(folder: RunFolder | None, chosen: Choices, options: Choices, group: ProcessGroup) -> RunRecord:
     if folder is None and group.leads:
         raise UserError("resuming needs the run's folder; give it with --out")
-    record = group.as_leader(lambda: _changed_record(cast(RunFolder, folder), request.chosen, request.options))
-    record.require_own(augment=own.augment)
-    if group.size == 1 and folder and _is_finished(folder, record):
-        return _finished(folder, record, request)
-    start, data = None, _own_data(record, request.data)
-    if record.init and group.as_leader(lambda: folder is not None and not folder.checkpoint.exists()):
-        start = Trained.open(RunFolder(record.init), own)
-    return Plan(record=record, data=data, own=own, folder=folder, start=start, resumes=True)
+    return group.as_leader(lambda: _changed_record(cast(RunFolder, folder), chosen, options))
 
 
 def _changed_record(folder: RunFolder, chosen: Choices, options: Choices) -> RunRecord:
@@ -57,12 +46,12 @@ def _changed_record(folder: RunFolder, chosen: Choices, options: Choices) -> Run
     return replace(record, config=replace(record.config, **changes), options=replace(record.options, **options))
 
 
-def _is_finished(folder: RunFolder, record: RunRecord) -> bool:
+def is_finished(folder: RunFolder, record: RunRecord) -> bool:
     """Whether the folder's weights are whole, and already those that the record's budget leads to."""
     if not folder.checkpoint.exists() or not _has_weights(folder) or _kept_copy(folder):
         return False
     with folder.reading_checkpoint() as state:
-        return _is_spent(state, record.config) or bool(state.get("watch", {}).get("collapsed"))
+        return _is_spent(state, record.config) or bool(state["watch"].get("collapsed"))
 
 
 def _has_weights(folder: RunFolder) -> bool:
@@ -71,19 +60,18 @@ def _has_weights(folder: RunFolder) -> bool:
     return False
 
 
-def _finished(folder: RunFolder, record: RunRecord, request: Request) -> Trained:
+def update_finished(run: BaseRun, folder: RunFolder, record: RunRecord, data: Source | None) -> None:
     """The data is read only to store its new place, or for figures that a kill cut short."""
-    trained, stored = Trained.open(folder, request.own), folder.read_record()
+    stored = folder.read_record()
     with folder.locked():
-        if request.data is not None or record.options != stored.options or not folder.has_figures:
-            trained.data = _own_data(record, request.data)
-            trained.record = replace(trained.record, data=record.data, options=record.options)
+        if data is not None or record.options != stored.options or not folder.has_figures:
+            run.data = resumed_data(record, data)
+            run.record = replace(run.record, data=record.data, options=record.options)
         if (record.data, record.options) != (stored.data, stored.options):
-            folder.write_record(trained.record)
-    return trained
+            folder.write_record(run.record)
 
 
-def _own_data(record: RunRecord, data: Source | None) -> Dataset:
+def resumed_data(record: RunRecord, data: Source | None) -> Dataset:
     dataset = read_as_run(record, data, own=True)
     if dataset.fingerprint != record.fingerprint:
         raise UserError(f"{dataset.origin} is not the data that this run started on; give that with --data")
@@ -91,7 +79,7 @@ def _own_data(record: RunRecord, data: Source | None) -> Dataset:
     return dataset
 
 
-def restore(folder: RunFolder, record: RunRecord, trainer: Trainer) -> dict[str, Any] | None:
+def restore_checkpoint(folder: RunFolder, record: RunRecord, trainer: Trainer) -> dict[str, Any] | None:
     """Give the trainer its checkpoint, if there is one yet, and return that. A new budget or place is stored."""
     state = None
     if folder.checkpoint.exists():
@@ -120,7 +108,7 @@ def _is_spent(state: dict[str, Any], settings: Settings) -> bool:
     """Whether a checkpoint has used up this budget."""
     if settings.minutes is None:
         return state["step"] >= (settings.steps or 0)
-    return max(state["seconds"] / 60, state.get("spent", 0.0)) >= settings.minutes
+    return max(state["seconds"] / 60, state["spent"]) >= settings.minutes
 
 
 def _kept_copy(folder: RunFolder) -> RunFolder | None:
@@ -145,17 +133,10 @@ def retire(folder: RunFolder) -> Path | None:
     """Move all that describes the present weights to their copy, before new weights replace them."""
     if (copy := _kept_copy(folder)) is None:
         return None
-    for path in (
-        *folder.path.glob("check*.json"),
-        folder.names,
-        folder.kinds,
-        folder.earlier_kinds,
-        folder.kinds_result,
-        folder.contrast,
-        folder.timing,
-        folder.halves,
-        folder.path / "report.html",
-    ):
+    kept = {folder.path / path.relative_to(folder.path).parts[0] for path in folder.kept_files()} - {
+        folder.path / SEEN_FILE
+    }
+    for path in (*kept, folder.kinds_table, folder.timing, folder.halves, folder.report):
         if path.exists():
             shutil.rmtree(copy.path / path.name, ignore_errors=True)
             path.replace(copy.path / path.name)

@@ -1,110 +1,56 @@
 """How a new run starts: afresh, or from another run's weights."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from ivae_da.augment import Policy
-from ivae_da.data import Dataset, Source, load_data
-from ivae_da.data.conforming import conform
-from ivae_da.data.loading import locate
+from ivae_da.data import Source, load_data, locate
+from ivae_da.data.conversion import conform
+from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
-from ivae_da.models.builder import MIN_TRAINED, Builder, resolve
-from ivae_da.runs.folder import RunFolder, digest
-from ivae_da.runs.reading import read_as_run, read_new, split_of
-from ivae_da.runs.record import Own, RunRecord
-from ivae_da.runs.trained import Trained
-from ivae_da.settings import DEFAULT_DATA
-from ivae_da.settings.choices import Choices
-from ivae_da.settings.data import DataOptions
-from ivae_da.settings.models import TrainingSettings, parse_part
-from ivae_da.training.processes import ProcessGroup
-from ivae_da.version import VERSION
+from ivae_da.models import new_model
+from ivae_da.models.own import Own
+from ivae_da.settings import DEFAULT_DATA, Choices, DataOptions, TrainingSettings
+from ivae_da.store import BaseRun, beginnings
+from ivae_da.store.reading import read_as_run, read_new, split_of
+from ivae_da.store.record import RunRecord
 
 INHERITED = ("policy", "views", "batch_size", "weight_decay")  # of the settings of training
 ADJUSTABLE = ("axes", "axes_blur", "beta", "pull", "kinds")  # of the model's own
 GENTLER = 3
 
 
-@dataclass(kw_only=True)
-class Request:
-    """What the caller of `fit` asked for. `chosen` are the model's settings, and `options` the data's."""
-
-    data: Source | None
-    chosen: Choices
-    options: Choices
-    own: Own
-    folder: RunFolder | None
-
-
-@dataclass(kw_only=True)
-class Plan:
-    """What training is to do. `start` gives the first weights, unless a checkpoint does."""
-
-    record: RunRecord
-    data: Dataset
-    own: Own
-    folder: RunFolder | None = None
-    start: Trained | None = None
-    resumes: bool = False
-    is_half: bool = False
-
-
-def plan_new(request: Request, start: Trained | None, group: ProcessGroup) -> Plan:
-    if request.folder:
-        group.as_leader(request.folder.require_unused)
-    Policy(request.chosen.get("policy", "none"))  # a mistyped policy should not wait for a download
+def begin(
+    source: Source | None, chosen: Choices, options: Choices, own: Own, start: BaseRun | None
+) -> tuple[Dataset, RunRecord]:
+    """Read the data, and fill in the settings to suit it."""
+    Policy(chosen.get("policy", "none"))  # a mistyped policy should not wait for a download
     if start is None:
-        data = read_new(DEFAULT_DATA if request.data is None else request.data, request.options)
-        record = _new_record(data, request.chosen, request.own)
-    else:
-        data = _fine_tuning_data(start, request.data, request.options)
-        record = _fine_tuning_record(start, data, request.chosen, request.own)
-    return Plan(record=record, data=data, own=request.own, folder=request.folder, start=start)
-
-
-def plan_half(trained: Trained, data: Dataset, number: int) -> Plan:
-    """With the run's settings and steps but another seed, on one half of the run's own rows."""
-    config = trained.record.config
-    trained.record.require_own(augment=trained.augment)
-    part, parts = parse_part(config.part or "1/1")
-    config = replace(config, part=f"{part + (number - 1) * parts}/{2 * parts}", seed=(config.seed + number) % 2**31)
-    if trained.steps is not None:
-        config = replace(config, steps=trained.steps, minutes=None)
-    if config.device != "cpu":  # the run may come from another machine
-        config = replace(config, device="auto")
-    fresh = replace(trained.builder, settings=config).afresh()
-    record = replace(trained.record, config=config, data=data.location, fingerprint=data.fingerprint, init=None)
-    record.ancestors, record.beginnings, record.version = [], beginnings(fresh), VERSION
-    if len(record.pairs(data, fresh).data.train) < MIN_TRAINED:
-        raise UserError(f"{data.origin} has too few training items or groups to divide in halves")
-    return Plan(record=record, data=data, own=Own(trained.augment, fresh.encoder, fresh.decoder), is_half=True)
-
-
-def beginnings(builder: Builder) -> list[str]:
-    """Two runs that have one of these in common share weights."""
-    own = [digest(weights) for module in builder.own_modules if (weights := module.state_dict())]
-    return [f"seed {builder.settings.weight_seed}", *own]
+        data = read_new(DEFAULT_DATA if source is None else source, options)
+        return data, _new_record(data, chosen, own)
+    data = _fine_tuning_data(start, source, options)
+    return data, _fine_tuning_record(start, data, chosen, own)
 
 
 def _new_record(data: Dataset, chosen: Choices, own: Own, inherited: Choices | None = None) -> RunRecord:
     trained_on = data.part(chosen["part"], data.options.split_seed) if "part" in chosen else data
     settings = {**(inherited or {}), **chosen}
-    builder = resolve(settings, trained_on, own.augment is not None, own.encoder, own.decoder)
+    model = new_model(settings, trained_on, own)
     return RunRecord(
-        config=builder.settings,
+        config=model.settings,
         chosen=sorted(chosen),
         options=data.options,
         data=data.location,
         fingerprint=data.fingerprint,
-        preprocessing=builder.preprocessing,
+        preprocessing=model.preprocessing,
         classes=data.classes,
-        own=[name for name, part in own._asdict().items() if part is not None],
-        beginnings=beginnings(builder),
+        own=own.given,
+        beginnings=beginnings(model),
         split=split_of(data),
     )
 
 
-def _fine_tuning_data(start: Trained, data: Source | None, options: Choices) -> Dataset:
+def _fine_tuning_data(start: BaseRun, data: Source | None, options: Choices) -> Dataset:
     """New data is read on its own terms, and then brought to the size, channels and columns of the run."""
     fitted = start.record.preprocessing
     if data is None:
@@ -115,10 +61,10 @@ def _fine_tuning_data(start: Trained, data: Source | None, options: Choices) -> 
     return conform(load_data(data, DataOptions(**{**usual, **options}), given=options), fitted)
 
 
-def _fine_tuning_record(start: Trained, data: Dataset, chosen: Choices, own: Own) -> RunRecord:
+def _fine_tuning_record(start: BaseRun, data: Dataset, chosen: Choices, own: Own) -> RunRecord:
     """The networks are the run's. The length of training follows from the new data, at a lower rate."""
     before, training = asdict(start.record.config), {spec.name for spec in fields(TrainingSettings)}
-    fixed = before.keys() - training - set(ADJUSTABLE) | ({"policy"} if start.representation.pinned else set())
+    fixed = before.keys() - training - set(ADJUSTABLE) | ({"policy"} if start.model.pinned else set())
     for name in sorted(fixed & chosen.keys()):
         if chosen[name] != before[name]:
             raise UserError(f"--init keeps the run's networks, where {name} is {before[name]}; drop {name}")

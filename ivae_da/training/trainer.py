@@ -1,5 +1,7 @@
 """One optimisation step, for any model, and the state that resumes it."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,50 +9,64 @@ from torch import Tensor, nn
 
 from ivae_da.augment.pairs import Pairs
 from ivae_da.errors import UserError
-from ivae_da.models.base import Batch
-from ivae_da.models.networks.layers import Network
-from ivae_da.models.representation import Representation
-from ivae_da.settings.models import Settings
-from ivae_da.system.seeding import reseed
-from ivae_da.training.devices import placed, step_threads
-from ivae_da.training.optimiser import AdamW
-from ivae_da.training.processes import ProcessGroup
+from ivae_da.machine import reseed
+from ivae_da.models.base import Batch, Model
+from ivae_da.models.networks import Network
+from ivae_da.models.own import Loss
+from ivae_da.training.devices import ProcessGroup, placed
 
 WARM_UP_STEPS = 200
 MAX_VECTOR_GRADIENT = 10.0
 ENDING_STEPS = 250  # the axes, kinds and figures of a command take about as long as this many steps
+BETAS = (0.9, 0.99)
 LEAST_TRAINED = 1 / 3  # of the minutes of a command
+
+
+class Objective(nn.Module):
+    """The model's terms of the loss, and the user's."""
+
+    def __init__(self, model: Model, loss: Loss | None) -> None:
+        super().__init__()
+        self.model, self.further = model, loss and partial(loss, model)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        terms = self.model(batch)
+        further = self.further(batch) if self.further else {}
+        for name, term in (further if isinstance(further, Mapping) else {"own": further}).items():
+            if not isinstance(term, Tensor) or term.ndim or name in (*terms, "loss"):
+                raise UserError("loss must return a tensor of one number, or a dict of those under names of their own")
+            terms[name] = term
+        return terms
 
 
 class Trainer:
     """Each step seeds its own draws from its number, so no random state needs saving."""
 
     def __init__(
-        self,
-        representation: Representation,
-        pairs: Pairs,
-        settings: Settings,
-        group: ProcessGroup,
-        device: torch.device,
+        self, model: Model, pairs: Pairs, group: ProcessGroup, device: torch.device, loss: Loss | None = None
     ) -> None:
+        settings = model.settings
         self.points = settings.batch_size // settings.views
         if self.points % group.size:
             raise UserError(
                 f"a step's {self.points} data points do not divide among {group.size} processes; change --batch-size"
             )
-        self.representation, self.pairs = representation.to(device), placed(pairs, device)
-        self.settings, self.group, self.device, self.model = settings, group, device, representation.model.train()
+        self.model, self.pairs = model.to(device).train(), placed(pairs, device)
+        self.settings, self.group, self.device = settings, group, device
         self.step, self.seconds = 0, 0.0
         self.spent = 0.0  # the minutes that it has used up, even if it trained for less
         self.lead: float | None = None  # a command's seconds before the first step, if the minutes are to cover them
-        self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.optimiser = AdamW(self.parameters, settings.weight_decay)
+        weights = model.weights()
+        self.parameters = [each for name, each in model.named_parameters() if each.requires_grad and name in weights]
+        matrices, others = ([each for each in self.parameters if (each.ndim > 1) == decays] for decays in (True, False))
+        groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0.0}]
+        self.optimiser = torch.optim.AdamW(groups, betas=BETAS, fused=True)
         if settings.compile:
             for network in self.model.modules():
                 if isinstance(network, Network):
                     network.compile_for_training()
-        self.threads = step_threads(self.model, settings.batch_size // group.size, pairs.data.shape)
-        self.objective = group.synchronised(self.model, device)
+        self.objective = Objective(model, loss)
+        self.shared_objective = group.synchronised(self.objective, device)
 
     @property
     def progress(self) -> float:
@@ -82,34 +98,37 @@ class Trainer:
         )
 
     def batch_of(self, rows: Tensor) -> Batch:
-        drawn = self.pairs.draw(rows.to(self.pairs.data.x.device), self.settings.views, self.representation.prepare)
+        drawn = self.pairs.draw(rows.to(self.pairs.data.x.device), self.settings.views, self.model.prepare)
         return Batch(*drawn, torch.randn(*drawn.views.shape[:2], *self.model.noise_shape, device=self.device))
 
     def advance(self) -> dict[str, Tensor]:
         """Take a step. The loss terms stay on the device, so nothing waits for it."""
-        terms = self.objective(self.batch())
+        terms = self.shared_objective(self.batch())
         self.model.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
         if not self.pairs.data.is_images:  # outliers give vector models rare huge gradients
             nn.utils.clip_grad_norm_(self.parameters, MAX_VECTOR_GRADIENT, foreach=self.device.type != "mps")
-        self.optimiser.step(self.learning_rate())
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.learning_rate()
+        self.optimiser.step()
         self.step += 1
         return {name: term.detach() for name, term in terms.items()}
 
     def state(self) -> dict[str, Any]:
+        moments = self.optimiser.state
         return {
             "step": self.step,
             "seconds": self.seconds,
             "spent": (self.settings.minutes or 0.0) if self.progress == 1 else 0.0,
-            "model": self.model.state_dict(),
-            "scaling": self.representation.scaling.state_dict(),
-            "optimiser": {"state": self.optimiser.state},
+            "model": self.model.weights(),
+            "scaling": self.model.scaling.state_dict(),
+            "optimiser": {"state": {i: moments[each] for i, each in enumerate(self.parameters) if each in moments}},
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["model"])
-        if "scaling" in state:  # a fine-tuned run's does not follow from its data
-            self.representation.scaling.load_state_dict(state["scaling"])
+        self.model.load_weights(state["model"])
+        if state["scaling"]:  # a fine-tuned run's does not follow from its data
+            self.model.scaling.load_state_dict(state["scaling"])
         for i, moments in state["optimiser"]["state"].items():
-            self.optimiser.state[i] = {name: each.to(self.device) for name, each in moments.items()}
-        self.step, self.seconds, self.spent = int(state["step"]), float(state["seconds"]), state.get("spent", 0.0)
+            self.optimiser.state[self.parameters[i]] = {name: each.to(self.device) for name, each in moments.items()}
+        self.step, self.seconds, self.spent = int(state["step"]), float(state["seconds"]), state["spent"]

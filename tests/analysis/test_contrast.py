@@ -9,8 +9,8 @@ import ivae_da
 from experiments.cells import cells
 from ivae_da import UserError
 from ivae_da.augment import Policy
-from ivae_da.identify.clustering import nearest
-from ivae_da.version import VERSION
+from ivae_da.identify.pca import nearest
+from ivae_da.settings import VERSION
 from tests.helpers import fit, strokes, write_pictures
 
 UNIT = np.arange(24 * 20) // 20

@@ -52,7 +52,7 @@ def test_your_own_modules_start_afresh_in_each_half(encoder):
         "disjoint",
     )
     assert not np.allclose(
-        *(half.representation.encode(run.read().x, raw=True) for half in run._trained.halves.values())
+        *(half.model.embed(run.read().x, raw=True) for half in run.halves.values())
     )
 
 

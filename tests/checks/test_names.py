@@ -8,8 +8,7 @@ from sklearn.feature_selection import f_classif
 
 import ivae_da
 from ivae_da.identify import FactorMatch
-from ivae_da.identify.association import associate
-from ivae_da.identify.ink import is_line_art, is_shown
+from ivae_da.identify.factors import associate, is_line_art, is_shown
 from tests.helpers import fit, strokes
 
 

@@ -73,7 +73,7 @@ def test_repeating_trains_halves_once_and_keeps_them(trained, tmp_path, cli, mon
     first, second = (ivae_da.load(folder / "halves" / name) for name in "12")
     assert [half.settings["part"] for half in (first, second)] == ["1/2", "2/2"]
 
-    monkeypatch.setattr("ivae_da.checks.keeping.train_halves", None)
+    monkeypatch.setattr("ivae_da.training.halves.train", None)
     (folder / "check.json").unlink()
     check = ivae_da.load(ivae_da.load(folder).save(tmp_path / "copy")).check()
     assert check["repeat.shared"].verdict == "disjoint"
@@ -95,7 +95,7 @@ def test_halves_side_by_side_equal_halves_in_turn(monkeypatch, capsys):
     assert "both halves" in capsys.readouterr().err
     for number in (1, 2):
         torch.testing.assert_close(
-            *(run._trained.halves[number].representation.state_dict() for run in (in_turn, side_by_side))
+            *(run.halves[number].model.state_dict() for run in (in_turn, side_by_side))
         )
 
 
@@ -163,7 +163,7 @@ def test_overfitting_is_named():
 @pytest.mark.parametrize("trained", ["vae"], indirect=True)
 def test_data_unlike_the_training_data_is_named(trained):
     run = ivae_da.load(trained)
-    run._trained.folder = None  # the fixture is shared
+    run.folder = None  # the fixture is shared
     assert run.check(data=strokes(200, seed=1)).summary.problems == []
     with pytest.warns(UserWarning, match="unlike"):
         summary = run.check(data=255 - strokes(200)["x"]).summary

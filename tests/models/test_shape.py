@@ -59,8 +59,8 @@ def test_the_shape_latents_follow_the_deformation_of_a_view(run):
 
 
 def test_a_name_says_which_way_its_latent_moves_the_picture(run):
-    ink = typical_ink(run._representation.model, torch.from_numpy(run.encode(raw=True)))
-    for place, field in shape_fields(run._representation).items():
+    ink = typical_ink(run.model, torch.from_numpy(run.encode(raw=True)))
+    for place, field in shape_fields(run.model).items():
         assert (field * motions(ink)[run.names[place].removesuffix(" (loosely)")] * ink).sum() > 0
     modes = torch.eye(MODES)[:1] * 0.05
     moved = Policy("none").apply(
@@ -72,7 +72,7 @@ def test_a_name_says_which_way_its_latent_moves_the_picture(run):
 
 
 def test_data_that_bends_in_one_way_gets_one_wide_latent_of_shape_and_not_many_alike(run):
-    model, raw = run._representation.model, torch.from_numpy(run.encode(raw=True))
+    model, raw = run.model, torch.from_numpy(run.encode(raw=True))
     raw[:, 4:14] = 0.01 * torch.randn(700, 10) + torch.randn(700, 1) * torch.eye(10)[0]
     spreads = (raw[:, 4:14].double() @ shape_axes(model, raw, 0.05, local=True)).std(0).sort().values
     assert spreads[-1] > 10 * spreads[-2]
@@ -109,7 +109,7 @@ def test_sheets_magnify_only_shape_and_say_so(run, tmp_path, cli):
     assert np.array_equal(plain.items[0], magnified.items[0]) and list(magnified.displacements) == [5]
     np.testing.assert_allclose(magnified.items[1, :, 2:7:2], plain.items[1, :, ::4], atol=1e-4)
     paths = cli(
-        "traverse", run._trained.folder.path, "--paper", "--top", 6, "--format", "svg", "--out", tmp_path
+        "traverse", run.folder.path, "--paper", "--top", 6, "--format", "svg", "--out", tmp_path
     ).split()
     assert [Path(path).stem for path in paths] == ["figure-04", "figure-05", "figure-06"]
     assert Path(paths[-1]).read_text().count("magnified 2 times</text>") == 2

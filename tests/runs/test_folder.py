@@ -14,9 +14,9 @@ import pytest
 import torch
 
 import ivae_da
+from ivae_da.files import write_bytes
 from ivae_da.runs.commands import command
 from ivae_da.runs.folder import RunFolder
-from ivae_da.system.files import write_bytes
 from tests.helpers import fit, logged_steps, strokes
 
 
@@ -145,7 +145,7 @@ def test_the_weights_are_written_last_and_a_failed_write_names_its_target(tmp_pa
 
 
 def test_commands_are_quoted_for_the_users_shell(monkeypatch):
-    monkeypatch.setattr("ivae_da.runs.commands.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr("ivae_da.store.commands.sys", SimpleNamespace(platform="win32"))
     assert (
         command("check", r"C:\my runs\a", data=r"C:\x", policy="a=1|b=2")
         == r'ivae-da check "C:\my runs\a" --data=C:\x "--policy=a=1|b=2"'

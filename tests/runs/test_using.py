@@ -85,7 +85,7 @@ def test_the_likelihood_is_a_density_in_the_datas_units(model):
 
 def test_a_vaes_uncertainty_is_the_spread_of_its_posteriors_draws():
     run = fit(vectors(), steps=50)
-    model = run._representation
+    model = run.model
     draws = model.model.posterior(run.prepare(vectors()["x"][:1])).rsample((20_000,))[:, 0]
     np.testing.assert_allclose(run.uncertainty()[0], model.axes(draws).std(0).detach(), rtol=0.03)
 
@@ -127,7 +127,7 @@ def test_the_commands(trained, strokes_file, tmp_path, cli, refused):
 
 def test_results_draw_themselves_and_have_short_reprs(trained):
     run = ivae_da.load(trained)
-    run._trained.folder = None  # the fixture is shared
+    run.folder = None  # the fixture is shared
     traversal, check = run.traverse(2), run.check(factors={"<b>": np.arange(300)})
     assert traversal._repr_png_().startswith(b"\x89PNG") and "&lt;b&gt;" in check._repr_html_()
     assert max(len(repr(each)) for each in (run, traversal, check, run.read())) < 100

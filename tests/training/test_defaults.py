@@ -119,7 +119,7 @@ def test_a_small_set_keeps_its_best_weights_also_across_a_resume(tmp_path, no_fi
     images = interpolate(torch.rand(24, 1, 6, 6), size=12, mode="bilinear")
     run = fit(images, out=tmp_path, policy="none", width=64, steps=600, learning_rate=0.01)
     assert run.outcome.kept_step < 600 and f"step {run.outcome.kept_step} of 600" in str(run.outcome)
-    state, kept = torch.load(tmp_path / "resume.pt"), run._representation.model.state_dict()
+    state, kept = torch.load(tmp_path / "resume.pt"), run.model.weights()
     assert all(kept[name].equal(each) for name, each in state["watch"]["best_weights"].items())
     assert not all(kept[name].equal(each) for name, each in state["model"].items())
     assert np.array_equal(ivae_da.fit(images, out=tmp_path, resume=True, quiet=True).encode(), run.encode())

@@ -75,7 +75,7 @@ def test_only_the_training_step_is_compiled(monkeypatch):
     calls = []
     monkeypatch.setattr(torch, "compile", lambda function: lambda inputs: calls.append(1) or function(inputs))
     run = fit(strokes(40), compile=True, steps=2)
-    networks = sum(isinstance(module, Network) for module in run._representation.modules())
+    networks = sum(isinstance(module, Network) for module in run.model.modules())
     run.encode()
     assert len(calls) == 1 + 2 * networks  # the trial, then two steps
 
@@ -108,5 +108,5 @@ def test_a_full_gpu_gets_advice_of_its_own(refused, monkeypatch):
     def full(*_, **__):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr("ivae_da.api.fit_as_asked", full)
+    monkeypatch.setattr("ivae_da.api.fit", full)
     assert "--device cpu" in refused("train", "--data", "sample", "--out", "run")

@@ -7,35 +7,28 @@ from typing import Any
 from PIL import Image
 
 from ivae_da.data.limits import check_bytes
-from ivae_da.data.readers import (
-    arrays,
-    frames,
-    hdf5,
-    idx,
-    images,
-    matlab,
-    numpy_files,
-    objects,
-    pictures,
-    tabular,
-    workbooks,
-)
+from ivae_da.data.readers import arrays, hdf5, images, objects, pictures, tabular
+from ivae_da.data.readers.arrays import read_npy, read_npz
+from ivae_da.data.readers.hdf5 import read_mat
+from ivae_da.data.readers.named import find_images, read_idx_folder
+from ivae_da.data.readers.table import WORKBOOKS
+from ivae_da.data.readers.tabular import PARQUET, read_anndata, read_frame, read_h5ad, read_parquet
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
-from ivae_da.settings.data import DataOptions
+from ivae_da.settings import DataOptions
 
 Reader = Callable[[Path, DataOptions], Records]
 
 PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 FILE_READERS: dict[str, Reader] = {
-    ".npy": numpy_files.read_npy,
-    ".npz": numpy_files.read_npz,
+    ".npy": read_npy,
+    ".npz": read_npz,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), hdf5.read_hdf5),
-    ".mat": matlab.read_mat,
-    **dict.fromkeys(frames.PARQUET, frames.read_parquet),
-    ".h5ad": frames.read_h5ad,
+    ".mat": read_mat,
+    **dict.fromkeys(PARQUET, read_parquet),
+    ".h5ad": read_h5ad,
     **dict.fromkeys((".csv", ".tsv", ".txt"), tabular.read_csv),
-    **dict.fromkeys(workbooks.SUFFIXES, tabular.read_workbook),
+    **dict.fromkeys(WORKBOOKS, tabular.read_workbook),
     **dict.fromkeys(pictures.SUFFIXES, images.read_image_file),
 }
 
@@ -53,11 +46,11 @@ def read_path(path: Path, options: DataOptions) -> Records:
 
 
 def read_folder(folder: Path, options: DataOptions) -> Records:
-    if idx.find_images(folder):
-        return idx.read_idx_folder(folder, options)
+    if find_images(folder):
+        return read_idx_folder(folder, options)
     suffixes = (Path(name).suffix.lower() for name in images.walk(folder))
-    is_partitions = all(suffix in frames.PARQUET for suffix in suffixes if suffix) and any(folder.rglob("*.p*q*"))
-    return (frames.read_parquet if is_partitions else images.read_image_folder)(folder, options)
+    is_partitions = all(suffix in PARQUET for suffix in suffixes if suffix) and any(folder.rglob("*.p*q*"))
+    return (read_parquet if is_partitions else images.read_image_folder)(folder, options)
 
 
 def read_object(source: Any, options: DataOptions) -> Records:
@@ -66,9 +59,9 @@ def read_object(source: Any, options: DataOptions) -> Records:
     if "h5py" in libraries:
         return hdf5.read_node(source, options)
     if "anndata" in libraries and hasattr(source, "obs"):
-        return frames.read_anndata(source, options)
+        return read_anndata(source, options)
     if "pandas" in libraries and hasattr(source, "columns"):
-        return frames.read_frame(source, options)
+        return read_frame(source, options)
     if isinstance(source, Mapping):
         return arrays.read_mapping(source, options)
     if isinstance(source, Image.Image):

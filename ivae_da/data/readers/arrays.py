@@ -1,8 +1,12 @@
-"""Any container of named arrays, in memory or in a file."""
+"""Containers of named arrays, in memory or as `.npy` and `.npz` files, and the role of each array."""
 
-from collections.abc import Callable, Mapping, Sized
-from contextlib import suppress
+import math
+import re
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import contextmanager, suppress
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -10,17 +14,30 @@ import numpy as np
 import torch
 
 from ivae_da.data.labels import as_text
-from ivae_da.data.limits import check_bytes
-from ivae_da.data.readers.keys import Shapes, assign_roles
+from ivae_da.data.limits import check_bytes, is_large
+from ivae_da.data.pixels import check_item_shape
 from ivae_da.data.records import Records
 from ivae_da.data.stored import OnDisk
 from ivae_da.errors import UserError
-from ivae_da.settings.data import DataOptions
+from ivae_da.settings import DataOptions
 
 DSPRITES_FACTORS = ["colour", "shape", "scale", "orientation", "pos_x", "pos_y"]
 SPLIT_ORDER = ("", "train", "val", "test")
 
 Fetch = Callable[[str, str], Any]  # from a key and its role, to an array or `OnDisk`
+
+Shapes = Mapping[str, tuple[int, ...]]
+Roles = dict[str, dict[str, str]]  # by role, then by split ("" for none), the stored key
+
+ALIASES = {
+    "x": ("x", "images", "imgs", "image", "img"),
+    "y": ("y", "labels", "label", "targets", "target"),
+    "a": ("a",),
+    "z": ("z", "latents_values"),
+    "z_names": ("z_names",),
+}
+SPLITS = {"train": "train|training", "val": "val|valid|validation", "test": "test|testing"}
+DOMINANCE = 4  # the one large array has this many times the values of any other
 
 
 def library(name: str, extra: str) -> ModuleType:
@@ -119,3 +136,117 @@ def _concatenated(parts: dict[str, Any]) -> Any:
         return OnDisk([each for part in parts.values() for each in getattr(part, "parts", [part])])
     check_bytes((sum(map(len, parts.values())), *first.shape[1:]), first.itemsize)
     return np.concatenate(list(parts.values()))
+
+
+def assign_roles(shapes: Shapes, options: DataOptions, per_item: bool = False) -> Roles:
+    """By --keys, else by the usual names, else by size. With `per_item`, the shapes are those of one item."""
+    given = options.chosen_keys
+    wanted = {**ALIASES, **{role: (key,) for role in ("groups", "masks") if (key := getattr(options, role))}}
+    roles: Roles = {}
+    for role, aliases in wanted.items():
+        if role in given and given[role] in shapes:
+            roles[role] = {"": given[role]}
+        elif given.get(role) != "":
+            found = (in_splits(shapes, name) for name in ([given[role]] if role in given else aliases))
+            roles[role] = next(filter(None, found), {})
+        if given.get(role) and not roles[role]:
+            raise UserError(f"it has no key {given[role]!r}; it has {_listed(shapes)}")
+    if not roles.get("x"):
+        roles["x"] = {"": _largest(shapes)}
+    items = roles["x"].values()
+    lengths = {side for key in items for side in (*shapes[key][:1], *shapes[key][-1:])}
+
+    def fits(role: str, key: str) -> bool:
+        """A key that is only an alias may mean something else, such as the names of the classes."""
+        is_alias = role not in given and any(alias in key.lower() for alias in ALIASES.get(role, ())[1:])
+        return key not in items and (
+            per_item or not is_alias or (len(shapes[key]) <= 2 and bool(lengths & set(shapes[key])))
+        )
+
+    return {
+        role: keys
+        for role, keys in roles.items()
+        if role == "x" or (keys and all(fits(role, key) for key in keys.values()))
+    }
+
+
+def in_splits(shapes: Shapes, name: str) -> dict[str, str]:
+    """As in x, x_train, train_x, or train/x in a file with groups."""
+    stem, found = re.escape(name), {}
+    patterns = {split: rf"{stem}[_/-]?({words})|({words})[_/-]?{stem}" for split, words in SPLITS.items()}
+    for split, pattern in {"": stem, **patterns}.items():
+        if keys := [key for key in shapes if re.fullmatch(pattern, key, re.IGNORECASE)]:
+            found[split] = name if name in keys else keys[0]
+    if "" in found and "train" in found:  # the whole, and its parts again
+        return {"": found[""]}
+    return found
+
+
+def _largest(shapes: Shapes) -> str:
+    keys = sorted(shapes, key=lambda key: -math.prod(shapes[key]))
+    if len(keys) == 1 or (
+        keys and len(shapes[keys[0]]) > 1 and math.prod(shapes[keys[0]]) >= DOMINANCE * math.prod(shapes[keys[1]])
+    ):
+        return keys[0]
+    raise UserError(f"it has the keys {_listed(shapes)}; name the items x, or say which they are with --keys x=KEY")
+
+
+def _listed(shapes: Shapes) -> str:
+    return ", ".join(f"{key!r} {shape}" for key, shape in list(shapes.items())[:20]) or "none"
+
+
+def open_npy(path: Path) -> np.ndarray:
+    """Mapped and not read, so that an array past the limits is refused at once."""
+    with _refusing_pickles():
+        return np.lib.format.open_memmap(path, "r")
+
+
+def load_npy(path: Path) -> np.ndarray:
+    array = open_npy(path)
+    check_bytes(array.shape, array.itemsize)
+    return np.array(array)
+
+
+def read_npy(path: Path, options: DataOptions) -> Records:
+    array = open_npy(path)
+    check_item_shape(array.shape, options)
+    return Records(OnDisk([array]) if is_large(array.shape, array.dtype) else load_npy(path))
+
+
+def read_npz(path: Path, options: DataOptions) -> Records:
+    with zipfile.ZipFile(path) as archive:
+        members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+        shapes = {key: _shape(archive, name) for key, name in members.items()}
+
+        def fetch(key: str, role: str) -> np.ndarray:
+            size = math.prod(shapes[key])
+            check_bytes(shapes[key], max(1, archive.getinfo(members[key]).file_size // max(size, 1)))
+            if role == "x" and len(shapes[key]) > 1:
+                check_item_shape(shapes[key], options)
+            with archive.open(members[key]) as file, _refusing_pickles():
+                return np.lib.format.read_array(file, allow_pickle=False)
+
+        return read_container(shapes, fetch, options)
+
+
+def _shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
+    """`np.load` gives a member's shape only by unpacking all of it, at about 0.2 GB a second, used or not."""
+    if not name.endswith(".npy"):
+        return ()
+    with archive.open(name) as file:
+        is_first_version = np.lib.format.read_magic(file) == (1, 0)
+        return (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(file)[
+            0
+        ]
+
+
+@contextmanager
+def _refusing_pickles() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if "object" not in str(error).lower():
+            raise
+        raise UserError(
+            "it holds pickled objects, which are never loaded; save arrays of numbers or strings"
+        ) from error

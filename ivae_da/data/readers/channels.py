@@ -8,10 +8,9 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from ivae_da.data.limits import MAX_CHANNELS
-from ivae_da.data.readers.columns import listed
-from ivae_da.data.records import Records, RunOptions, reading_of
-from ivae_da.errors import UserError
-from ivae_da.settings.data import NONE, DataOptions
+from ivae_da.data.records import Records, RunOptions, rules_of
+from ivae_da.errors import UserError, listed
+from ivae_da.settings import NONE, DataOptions
 
 STAINS = (
     "dapi|hoechst|dna|e?[gyc]fp|rfp|mcherry|fitc|tritc|txred|cy[357]|actin|phalloidin|tubulin|mito|brightfield|bf|phase"
@@ -39,7 +38,7 @@ def _asked(options: DataOptions) -> list[str]:
 def _may_guess(options: DataOptions) -> bool:
     """A run of one channel takes each file as an item."""
     is_single = isinstance(options, RunOptions) and options.fitted.shape[0] == 1
-    return options.channels is None and not is_single and not reading_of(options).legacy
+    return options.channels is None and not is_single and rules_of(options).finds_channels
 
 
 def channel_columns(files: dict[str, np.ndarray], options: DataOptions) -> list[str]:

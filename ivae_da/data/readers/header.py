@@ -1,6 +1,7 @@
 """The first rows of a delimited text file: which is its header, and which are comments, titles, units or data."""
 
 import csv
+import io
 import itertools
 import re
 from collections import Counter
@@ -8,7 +9,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -41,8 +41,12 @@ class Row(NamedTuple):
         return self.cells + [""] * (width - len(self.cells))
 
 
-def read_rows(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
-    with path.open(encoding=encoding, newline="") as file:
+def opened(content: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+
+
+def read_rows(content: bytes, delimiter: str) -> Iterator[Row]:
+    with opened(content) as file:
         skipped, lines = _after_comments(file, delimiter)
         reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), skipped + 1
         try:
@@ -85,12 +89,12 @@ def usual_width(rows: list[Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def find_delimiter(path: Path, encoding: str) -> str:
+def find_delimiter(content: bytes) -> str:
     """Commas come late, since they may be decimal marks."""
     for delimiter in DELIMITERS:
         rows: list[Row] = []
         with suppress(UserError):  # a long line taken as one cell; or a fault that reading will name
-            rows.extend(itertools.islice(read_rows(path, encoding, delimiter), 20))
+            rows.extend(itertools.islice(read_rows(content, delimiter), 20))
         if usual_width(rows) > 1:
             return delimiter
     return ","

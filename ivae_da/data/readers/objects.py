@@ -14,14 +14,13 @@ from torch import Tensor
 
 from ivae_da.data.limits import check_bytes
 from ivae_da.data.readers import pictures
-from ivae_da.data.readers.arrays import as_array
-from ivae_da.data.readers.keys import assign_roles
-from ivae_da.data.readers.stacking import pictures_in, stack_pictures
-from ivae_da.data.readers.tiff import Siblings
+from ivae_da.data.readers.arrays import as_array, assign_roles
+from ivae_da.data.readers.images import pictures_in, stack_pictures
+from ivae_da.data.readers.pictures import Siblings
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
-from ivae_da.settings.data import DataOptions
-from ivae_da.system.files import readable
+from ivae_da.files import readable
+from ivae_da.settings import DataOptions
 
 
 def is_item(value: Any) -> bool:

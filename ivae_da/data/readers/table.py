@@ -1,19 +1,25 @@
-"""CSV as people and spreadsheets save it. The header is found here, and pandas parses the rest."""
+"""The cells of a CSV file or a workbook, as people and spreadsheets save them. pandas parses all below the header."""
 
+import csv
+import io
 import itertools
 import math
 import re
 import warnings
+import zipfile
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+import pandas as pd
 
+from ivae_da.data.labels import as_cells
 from ivae_da.data.limits import MAX_BYTES, check_bytes
-from ivae_da.data.readers.columns import NAME_COLUMNS, Role, Table, column_roles, text_columns
 from ivae_da.data.readers.header import (
     MISSING,
     Numbers,
@@ -22,32 +28,105 @@ from ivae_da.data.readers.header import (
     find_heading,
     find_heading_of_words,
     is_number,
+    opened,
     plain_number,
     read_rows,
     swallows_rows,
     usual_width,
 )
-from ivae_da.data.records import RunOptions, reading_of
+from ivae_da.data.records import RunOptions, rules_of
 from ivae_da.errors import UserError
-from ivae_da.settings.data import DataOptions
-from ivae_da.system.files import text_encoding
-from ivae_da.system.memory import GIB
+from ivae_da.files import decoded
+from ivae_da.machine import GIB
+from ivae_da.settings import DataOptions
+
+LABEL_COLUMNS = ("label", "labels", "class", "target")
+NAME_COLUMNS = ("file", "filename", "path", "name", "id", "index", "file_name", "filepath", "file_path")
+# CellProfiler's own, whatever they hold; and names that mean an identifier over whole numbers.
+BOOKKEEPING = re.compile(r"(?i)(\w+_)?(metadata_.*|parent_.*|number_object_number|(image|object|table)_?number)")
+NUMBERING = re.compile(
+    r"(?i:(.*[_ .-])?(id|uid|idx|index|barcode)|unnamed: \d+|level_\d|__index_level_\d__|group_number"
+    r"|(row|cell|object|image|sample|plate|well|site|field|batch|replicate|patient|subject|donor|frame|slice|fold)"
+    r"([_ .-]?(id|no|nr|num|number|names?))?)|.*[a-z](ID|Id)"
+)
+LONG_COUNT = 20  # a first column that counts this many rows is their number, whatever it is called
 
 MAX_FILE_BYTES = MAX_BYTES // 2  # a cell takes at least 2 bytes in the file, and 4 in memory
 PREVIEW_LINES, CHUNK_CELLS = 200, 1 << 22
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a thousand or a fraction
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+MAX_UNPACKED = 1 << 29
+T = TypeVar("T")
+
+
+class Role(Enum):
+    FEATURE = auto()
+    TEXT = auto()
+    IDENTIFIER = auto()
+    UNUSED = auto()
+
+
+@dataclass
+class Table:
+    """`names` are those of the features, which are the columns of `numbers`."""
+
+    has_header: bool
+    names: list[str]
+    numbers: np.ndarray
+    text: dict[str, np.ndarray]
+    identifiers: dict[str, np.ndarray] = field(default_factory=dict)
+    unused: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def label_column(options: DataOptions) -> str | None:
+    return options.label_column or options.chosen_keys.get("y")
+
+
+def text_columns(options: DataOptions) -> set[str]:
+    """In lower case, the names of those that are read as text whatever they hold."""
+    return {name.lower() for name in (*LABEL_COLUMNS, *NAME_COLUMNS, label_column(options), options.groups) if name}
+
+
+def column_roles(names: list[str], starts: list[np.ndarray | None], options: DataOptions) -> list[Role]:
+    """`starts` holds each column's first numbers, or None for a column of words."""
+    as_text = text_columns(options)
+    numeric = [name for name, start in zip(names, starts) if start is not None]
+    chosen = options.features_among([name for name in numeric if name.lower() not in as_text or options.columns])
+    features, roles = set(chosen or ()), []
+    for place, (name, start) in enumerate(zip(names, starts)):
+        if name in features:
+            roles.append(Role.FEATURE)
+        elif start is None or name.lower() in as_text:
+            roles.append(Role.TEXT)
+        elif _is_identifier(name, start[np.isfinite(start)], is_first=place == 0):
+            roles.append(Role.IDENTIFIER)
+        else:
+            roles.append(Role.FEATURE if chosen is None else Role.UNUSED)
+    return roles
+
+
+def _is_identifier(name: str, values: np.ndarray, is_first: bool) -> bool:
+    counts_rows = len(values) >= LONG_COUNT and values[0] in (0, 1) and (np.diff(values) == 1).all()
+    is_numbering = NUMBERING.fullmatch(name) and not (values % 1).any()
+    return bool(BOOKKEEPING.fullmatch(name) or is_numbering or (is_first and counts_rows))
+
+
+def table_content(path: Path) -> bytes:
+    """A CSV file in UTF-8, which takes a quarter of the memory of Python's own streams of text."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UserError(f"it is over the limit of {MAX_FILE_BYTES / GIB:g} GiB for CSV; save it as .npy")
+    return decoded(path.read_bytes()).encode()
 
 
 class TextFile:
     """A delimited file whose header has been found. With `may_be_words`, it need not hold any number."""
 
     def __init__(
-        self, path: Path, known: Collection[str], may_be_words: bool = False, numbers: Numbers = Numbers.USUAL
+        self, content: bytes, known: Collection[str], may_be_words: bool = False, numbers: Numbers = Numbers.USUAL
     ) -> None:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UserError(f"it is over the limit of {MAX_FILE_BYTES / GIB:g} GiB for CSV; save it as .npy")
-        self.path, self.encoding = path, text_encoding(path)
-        self.delimiter = find_delimiter(path, self.encoding)
+        self.content, self.delimiter = content, find_delimiter(content)
         if may_be_words and self.delimiter == " " and len(next(self._rows()).cells) == 1:
             self.delimiter = ","  # one column, whose cells have spaces
         preview = list(itertools.islice(self._rows(), PREVIEW_LINES))
@@ -59,7 +138,7 @@ class TextFile:
         self.names = _names(self.header, self.starts)
 
     def _rows(self) -> Iterator[Row]:
-        return read_rows(self.path, self.encoding, self.delimiter)
+        return read_rows(self.content, self.delimiter)
 
     def _is_aside(self, cells: list[str]) -> bool:
         """A comment, or the header again where files were joined end to end."""
@@ -68,9 +147,7 @@ class TextFile:
 
     def chunks(self, as_text: Iterable[int], decimal: str = ".") -> Iterator[Any]:
         """DataFrames of the rows that are data, with NaN for an empty cell."""
-        import pandas as pd
-
-        with self.path.open(encoding=self.encoding, newline="") as file, warnings.catch_warnings(action="ignore"):
+        with opened(self.content) as file, warnings.catch_warnings(action="ignore"):
             # A spreadsheet may write any number of empty cells after a row.
             lines = [] if self.delimiter == " " else itertools.islice(file, self.first_line - 1, None)
             count, repeats = max([self.width, *(line.count(self.delimiter) for line in lines)]) + 1, 0
@@ -132,12 +209,12 @@ class TextFile:
 def first_numbers(options: DataOptions) -> Numbers:
     if options.header is not None:
         return Numbers.HEADER if options.header else Numbers.ITEM
-    return Numbers.USUAL if reading_of(options).legacy else Numbers.JUDGED
+    return Numbers.JUDGED if rules_of(options).judges_header else Numbers.USUAL
 
 
-def read_table(path: Path, options: DataOptions) -> Table:
+def read_table(content: bytes, options: DataOptions) -> Table:
     """Every cell of a feature must be a finite number."""
-    file = TextFile(path, text_columns(options), numbers=first_numbers(options))
+    file = TextFile(content, text_columns(options), numbers=first_numbers(options))
     starts = [
         None if _is_words(cells) else np.array([to_number(cell, "," in cell) for cell in cells])
         for cells in file.starts
@@ -173,9 +250,9 @@ def read_table(path: Path, options: DataOptions) -> Table:
     )
 
 
-def read_words(path: Path) -> dict[str, np.ndarray]:
+def read_words(content: bytes) -> dict[str, np.ndarray]:
     """Every column as text, with a decimal point in each that holds numbers."""
-    file = TextFile(path, NAME_COLUMNS, may_be_words=True)
+    file = TextFile(content, NAME_COLUMNS, may_be_words=True)
     if len(set(file.names)) < len(file.names):
         raise UserError("two columns have the same name; rename one")
     frames = list(file.chunks(range(file.width)))
@@ -227,3 +304,39 @@ def _has_decimal_commas(columns: list[tuple[str, ...]], delimiter: str) -> bool:
     if any(cell.rfind(".") > cell.rfind(",") for cell in commas):
         return False
     return bool(commas) or (delimiter == ";" and not any("." in cell for cell in cells))
+
+
+def read_sheets(path: Path, read: Callable[[bytes], T]) -> dict[str, T]:
+    """What `read` makes of each visible sheet, by its name. Sheets that it refuses are notes, unless all are."""
+    import python_calamine as calamine
+
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
+                raise UserError(f"it unpacks to over the limit of {MAX_UNPACKED >> 20} MiB; save it as CSV")
+    try:
+        with path.open("rb") as file, calamine.load_workbook(file) as book:
+            names = [each.name for each in book.sheets_metadata if each.visible == calamine.SheetVisibleEnum.Visible]
+            sheets = {name: cells for name in names if (cells := _sheet_cells(book.get_sheet_by_name(name))).size}
+    except calamine.CalamineError as error:
+        raise UserError(f"it cannot be opened as a workbook ({error}); save it again, with no password") from error
+    found, refusal = {}, UserError("it has no visible sheet with anything on it")
+    for name, cells in sheets.items():
+        csv.writer(text := io.StringIO(), delimiter="	", quoting=csv.QUOTE_ALL).writerows(cells.tolist())
+        try:
+            found[name] = read(text.getvalue().encode())
+        except UserError as error:
+            refusal = UserError(f"sheet {name!r}: {error}")
+    if not found:
+        raise refusal
+    return found
+
+
+def _sheet_cells(sheet: Any) -> np.ndarray:
+    """A value that is merged over several rows belongs to each. One that is merged across is a title."""
+    cells = as_cells(np.array(sheet.to_python(), object))
+    for (top, left), (bottom, _) in (sheet.merged_cell_ranges or []) if cells.size else []:
+        row, column = top - sheet.start[0], left - sheet.start[1]
+        if 0 <= row < len(cells) and 0 <= column < cells.shape[1]:
+            cells[row : row + bottom - top + 1, column] = cells[row, column]
+    return cells

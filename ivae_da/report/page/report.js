@@ -1,4 +1,4 @@
-for (const latent of document.querySelectorAll(".latent")) {
+for (const latent of document.querySelectorAll(".latent[data-reach]")) {
   const slider = latent.querySelector("input");
   const bars = [...latent.querySelectorAll(".bar")].map((bar) => [bar, JSON.parse(bar.dataset.changes)]);
   const longest = Math.max(1, ...bars.flatMap(([, changes]) => changes.map(Math.abs)));

@@ -1,0 +1,184 @@
+"""A map of the items in two dimensions. It is for looking: no kind and no test is computed on it."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from torch import Tensor
+
+from ivae_da.analysis import MOST_LATENTS, Basis, columns_of, counted_latents, scope_words
+from ivae_da.analysis.kinds import kept_kinds
+from ivae_da.data.dataset import Dataset
+from ivae_da.data.labels import one_spelling
+from ivae_da.data.metadata import column_named, typed
+from ivae_da.data.readers.table import holds_numbers
+from ivae_da.errors import UserError, listed
+from ivae_da.figures import canvas
+from ivae_da.figures.canvas import MAX_LABEL, fonts_for, plain, set_title
+from ivae_da.files import json_bytes, write_array, write_csv
+from ivae_da.identify.pca import nearest
+from ivae_da.store import BaseRun
+
+MAP_FILE = "map.json"
+MOST_COLOURS = 20
+EMBEDDED = 5000
+PLACED_BY = 3
+
+
+@dataclass(repr=False)
+class Map:
+    """`coordinates` (N, 2) has a row for each item, and `colourings` a value for each under every name."""
+
+    coordinates: np.ndarray
+    colourings: dict[str, np.ndarray]
+    data: Dataset
+    scope: str
+    basis: Basis
+
+    def __repr__(self) -> str:
+        return f"<Map of {len(self.coordinates):,} items>"
+
+    def __str__(self) -> str:
+        return f"A map of {len(self.coordinates):,} items. {self.scope}".strip()
+
+    def files(self) -> dict[str, bytes]:
+        return {MAP_FILE: json_bytes({"basis": vars(self.basis), "places": self.coordinates.tolist()}, indent=None)}
+
+    def figures(self) -> dict[str, Figure]:
+        return {"map": self.figure()}
+
+    def figure(self, colour: str | None = None) -> Figure:
+        colour = colour or next((name for name in ("label", "kind") if name in self.colourings), None)
+        return _map_figure(
+            self.coordinates,
+            None if colour is None else colouring(self.colourings, colour),
+            f"Map of {self.data.name}" + (f", by {colour}" if colour else ""),
+        )
+
+    def save(self, path: str | Path, colour: str | None = None) -> Path:
+        """As a picture, or as coordinates in a .csv or .npy file."""
+        path = Path(path)
+        if path.suffix.lower() == ".npy":
+            write_array(path, self.coordinates)
+            return path
+        if path.suffix.lower() != ".csv":
+            return canvas.save(self.figure(colour), path)
+        values = dict(zip("xy", self.coordinates.T))
+        added = ["kind"] * ("kind" in self.colourings) + [colour] * bool(colour)
+        values |= {
+            name: colouring(self.colourings, name) for name in added if name and name not in columns_of(self.data)
+        }
+        return write_csv(path, self.data.table(self.data.rows(), values))
+
+
+def colouring(colourings: dict[str, np.ndarray], name: str) -> np.ndarray:
+    if (values := column_named(colourings, name)) is None:
+        raise UserError(f"--colour {name!r} is no column, latent or kind; choose from {listed(list(colourings))}")
+    return values
+
+
+def map_of(
+    run: BaseRun, data: Dataset, size: bool = True, pose: bool = False, colour: str | None = None, most: int = EMBEDDED
+) -> Map:
+    """A `colour` that is to be used is checked before the work."""
+    counted, z = counted_latents(run, data, size, pose).index.tolist(), run.model.embed(data.of_split())
+    colourings, scope = _colourings(run, data, z), scope_words(run.model, data, size, pose)
+    if colour is not None:
+        colouring(colourings, colour)
+    return Map(embed(z[:, counted].numpy(), most), colourings, data, scope, Basis.of(data, size=size, pose=pose))
+
+
+def kept_coordinates(run: BaseRun, data: Dataset) -> np.ndarray | None:
+    """Those of the run's kept map, if that is of these very items."""
+
+    def parse(content: bytes) -> np.ndarray | None:
+        stored = json.loads(content)
+        return np.array(stored["places"], np.float32) if stored["basis"]["key"] == Basis.of(data).key else None
+
+    return run.kept(MAP_FILE, parse)
+
+
+def map_at(coordinates: np.ndarray, run: BaseRun, data: Dataset) -> Map:
+    """A kept map, in the colours of the run's present kinds and names."""
+    colourings, options = _colourings(run, data, run.model.embed(data.of_split())), {"size": True, "pose": False}
+    return Map(coordinates, colourings, data, scope_words(run.model, data, **options), Basis.of(data, None, **options))
+
+
+def _colourings(run: BaseRun, data: Dataset, z: Tensor) -> dict[str, np.ndarray]:
+    rows = data.rows().numpy()
+    colourings = {name: _few_or_numbers(cells[rows]) for name, cells in columns_of(data).items()}
+    if (kinds := kept_kinds(run)) and kinds.found.count > 1:
+        colourings.setdefault("kind", np.array(kinds.names)[kinds.assign(z)[0]])
+    latents = zip(run.latents.name[:MOST_LATENTS], z.T.numpy())
+    return colourings | {name: values for name, values in latents if name not in colourings}
+
+
+def _few_or_numbers(cells: np.ndarray) -> np.ndarray:
+    return typed(cells) if holds_numbers(cells) and len(set(cells)) > MOST_COLOURS // 2 else one_spelling(cells)
+
+
+def embed(points: np.ndarray, most: int = EMBEDDED) -> np.ndarray:
+    """t-SNE of at most `most` points. Each other one goes among its nearest, so time grows only with their number."""
+    from openTSNE import TSNE
+
+    if len(points) < 5:
+        raise UserError(f"a map takes 5 or more items, not {len(points)}")
+    if points.shape[1] <= 2:
+        return np.pad(points, [(0, 0), (0, 2 - points.shape[1])])
+    rows = np.random.default_rng(0).permutation(len(points))[:most]
+    method = TSNE(
+        perplexity=min(30, (len(rows) - 1) / 3),
+        n_iter=300,
+        early_exaggeration_iter=150,
+        neighbors="exact",
+        negative_gradient_method="bh",
+        n_jobs=torch.get_num_threads(),
+        random_state=0,
+    )
+    anchors = np.asarray(method.fit(points[rows].astype(np.float64)))
+    around = anchors[nearest(points, points[rows], PLACED_BY)]
+    # A neighbour that landed on another island must not pull the point into the sea between.
+    gaps = np.linalg.norm(around - around[:, :1], axis=2, keepdims=True)
+    weights = np.random.default_rng(0).random(gaps.shape) * (gaps <= 3 * np.median(gaps[:, 1]))
+    places = (around * weights).sum(1) / weights.sum(1)
+    places[rows] = anchors
+    return places.astype(np.float32)
+
+
+def _map_figure(places: np.ndarray, colours: np.ndarray | None, title: str) -> Figure:
+    figure = Figure(figsize=(6.6, 5.4), layout="constrained")
+    axes, order = figure.subplots(), np.random.default_rng(0).permutation(len(places))
+    x, y = places[order].T
+    style: dict[str, Any] = {
+        "s": float(np.clip(12_000 / len(places), 0.5, 25)),
+        "linewidths": 0,
+        "rasterized": len(places) > 5000,
+    }
+    if colours is None or colours.dtype.kind == "f":
+        low, high = (None, None) if colours is None else np.nanpercentile(colours, [1, 99])
+        dots = axes.scatter(x, y, c=None if colours is None else colours[order], vmin=low, vmax=high, **style)
+        if colours is not None:
+            figure.colorbar(dots, shrink=0.7)
+    else:
+        names = sorted(name for name, _ in Counter(colours[colours != ""].tolist()).most_common(MOST_COLOURS))
+        palette = dict(zip(names, colormaps["tab10" if len(names) <= 10 else "tab20"].colors))  # type: ignore[attr-defined]
+        axes.scatter(x, y, c=[palette.get(name, (0.85,) * 3) for name in colours[order].tolist()], **style)
+        labels = [plain(name, MAX_LABEL) for name in names]
+        marks = [Line2D([], [], marker="o", linestyle="", color=palette[name]) for name in names]
+        figure.legend(
+            marks,
+            labels,
+            loc="outside right center",
+            frameon=False,
+            prop={"family": fonts_for("".join(labels)), "size": 8},
+        )
+    axes.set(xticks=[], yticks=[], aspect="equal", xlabel="t-SNE: near items are alike, and long distances mean little")
+    set_title(axes, title, fontsize=11, most=55)
+    return figure

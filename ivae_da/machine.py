@@ -1,0 +1,67 @@
+"""What the package asks of the machine: memory, and random draws that leave the caller's state as it was."""
+
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from ivae_da.errors import UserError
+
+GIB = 1 << 30
+
+CPU = torch.device("cpu")
+
+
+def usable_bytes() -> float:
+    """The machine's memory, or this process's limit if that is lower."""
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return physical if limit == resource.RLIM_INFINITY else min(physical, limit)
+
+
+def require_memory(floats: int, what: str, remedy: str, usable: float | None = None) -> None:
+    """`floats` is a lower bound on the float32 values that the work holds at once."""
+    usable = usable or usable_bytes()
+    if 4 * floats > usable:
+        raise UserError(
+            f"{what} would take {4 * floats // GIB:,} GiB of memory or more, and there are {usable / GIB:.0f}; {remedy}"
+        )
+
+
+def reseed(seed: int, device: torch.device = CPU) -> None:
+    # torch.manual_seed also queues work for every unused backend, which is too slow for each step.
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+def require_seed(seed: int) -> None:
+    if not -(2**63) <= seed < 2**64:
+        raise UserError(f"the seed {seed} does not fit in 64 bits; choose a smaller one")
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    require_seed(seed)
+    devices = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
+        reseed(seed, device)
+        yield
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """A saturated sigmoid gives gradients too small for normal floats, on which a CPU is many times slower."""
+    was_flushing = float(torch.tensor(1e-40) * 1) == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)

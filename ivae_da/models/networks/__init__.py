@@ -1,1 +1,0 @@
-"""Encoders, decoders and couplings: modules of tensors only."""

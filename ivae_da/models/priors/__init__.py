@@ -1,1 +1,0 @@
-"""Exponential families, and the priors that condition them."""

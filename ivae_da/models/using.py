@@ -1,0 +1,145 @@
+"""What a trained model gives beside its latents: items drawn again or anew, likelihoods, and a plain module."""
+
+import copy
+import io
+import math
+from pathlib import Path
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+from torch.distributions import Normal
+
+from ivae_da.data.dataset import as_float
+from ivae_da.data.readers.arrays import as_array
+from ivae_da.data.stored import Items
+from ivae_da.errors import UserError
+from ivae_da.files import write_bytes
+from ivae_da.identify.pca import ONE, squared_errors
+from ivae_da.machine import require_memory, seeded
+from ivae_da.models.base import Model, needs
+
+
+def completed(model: Model, top: ArrayLike) -> Tensor:
+    """The most significant latents, followed by the others at their mean."""
+    z = torch.tensor(as_array(top), dtype=torch.float32)
+    return torch.cat([z, model.summary.centres.mean(0)[z.shape[1] :].expand(len(z), -1)], 1)
+
+
+def redrawn(model: Model, items: Items) -> Tensor:
+    """Through the `latents` most significant latents. With all of its own, a flow would only copy."""
+    count = model.settings.latents
+    return model.in_chunks(lambda chunk: model.render(completed(model, model.embed(chunk)[:, :count])), items)
+
+
+@needs("decoder")
+def item_errors(model: Model, items: Items) -> Tensor:
+    """Each item's mean squared error when it is redrawn, with vectors free of their units."""
+    stds = model.summary.column_stds
+    unit = ONE if stds is None else stds.where(stds > 0, 1)
+    return model.in_chunks(lambda chunk: squared_errors(redrawn(model, chunk), as_float(chunk), unit), items)
+
+
+def without_pose(model: Model, items: Items) -> Tensor:
+    """The images themselves, with their pose undone."""
+
+    def undo(chunk: Tensor) -> Tensor:
+        images = model.prepare(chunk)
+        pose = model.pose_of(model.encode(images))
+        return model.space.undo(images, pose).clamp(0, 1)
+
+    return model.in_chunks(undo, items)
+
+
+@torch.no_grad()
+def sample_views(model: Model, items: Tensor, count: int, seed: int, label: str | None) -> Tensor:
+    """Decoded from z ~ p(z | x)."""
+    if count < 1:
+        raise UserError(f"count must be at least 1, not {count}")
+    require_memory(2 * count * items.numel(), f"{count:,} views of each item", "lower --count")
+    if label is not None and model.condition != "label":
+        raise UserError("--label does not apply: this run is not conditioned on labels; drop it")
+    prior, classes, condition = model.fitted_prior, model.classes, model.prepare(items)
+    if model.condition == "label":
+        if str(label) not in classes:
+            raise UserError(f"this run is conditioned on labels; give --label, one of {', '.join(classes[:30])}")
+        condition = torch.full((len(items),), classes.index(str(label)))
+    with seeded(seed):
+        drawn = prior.to_raw(prior(condition).sample((count,))).transpose(0, 1).flatten(0, 1)
+    z = model.axes.undo(model.summary.centres.mean(0, keepdim=True)).repeat(len(drawn), 1)
+    z[:, : drawn.shape[1]] = drawn  # a flow's residual stays at its mean, where a draw would only add speckle
+    return model.render(z, raw=True).unflatten(0, (-1, count))
+
+
+def way_between(model: Model, first: Tensor, last: Tensor, steps: int) -> Tensor:
+    """Along the straight line between two items' latents."""
+    if steps < 2:
+        raise UserError(f"steps must be at least 2, for the two ends, not {steps}")
+    if len(first) != 1 or len(last) != 1:
+        raise UserError(f"give one item for each end, not {len(first)} and {len(last)}")
+    require_memory(2 * steps * first.numel(), f"{steps:,} steps", "lower --steps")
+    start, end = (model.embed(item, raw=True) for item in (first, last))
+    return model.render(start + torch.linspace(0, 1, steps)[:, None] * model.difference(end, start), raw=True)
+
+
+def log_likelihoods(model: Model, items: Items) -> Tensor:
+    """In nats, for images in [0, 1] and for vectors in their own units.
+
+    The trained prior needs a condition, which a lone item lacks. In its place stands a mixture of Gaussians, with one
+    for each class or cluster of the summary.
+    """
+    axes, summary = model.axes, model.summary
+    scales = summary.stds.hypot(summary.floor).clamp_min(1e-12)
+    log_volume = axes.matrix.double().slogdet().logabsdet + model.scaling.matrix.double().slogdet().logabsdet
+
+    def log_prior(raw: Tensor, count: int) -> Tensor:
+        places = axes.order.argsort()[:count]
+        z, components = axes(raw)[:, places], zip(summary.centres[:, places], scales[:, places])
+        parts = [Normal(loc, scale, validate_args=False).log_prob(z).sum(1) for loc, scale in components]
+        return torch.stack(parts).logsumexp(0) - math.log(len(parts)) + float(log_volume)
+
+    return model.in_chunks(lambda chunk: model.log_density(model.prepare(chunk), log_prior), items)
+
+
+def uncertainties(model: Model, items: Items) -> Tensor:
+    axes, strays = model.axes, model.summary.strays
+    stds = model.in_chunks(lambda chunk: model.uncertainty(model.prepare(chunk), axes.matrix)[:, axes.order], items)
+    return stds if strays is None else stds.where(strays == 0, strays)
+
+
+class Encoder(nn.Module):
+    """From float images (N, C, H, W) in [0, 1], or vectors in their own units, to the delivered latents."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = copy.deepcopy(model)
+        del self.model.summary  # which describes the training items
+        for tensor in self.state_dict(keep_vars=True).values():  # torch.export wants each in plain memory of its own
+            tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
+        self.eval()
+
+    def train(self, mode: bool = True) -> "Encoder":
+        """The model's own training mode stops some gradients, which only its own loss wants."""
+        super().train(mode)
+        self.model.eval()
+        return self
+
+    def forward(self, items: Tensor) -> Tensor:
+        return self.model.axes(self.model.encode(self.model.scaling(items)))
+
+
+def export_encoder(model: Model, path: Path) -> Path:
+    if path.suffix != ".pt2":
+        raise UserError(f"{path} must end in .pt2, which is the only name that torch.export.load takes")
+    example, batch = torch.zeros(2, *model.shape), torch.export.Dim.DYNAMIC
+    program = torch.export.export(Encoder(model), (example,), dynamic_shapes=({0: batch},))
+    assertion = torch.ops.aten._assert_tensor_metadata.default
+    for node in list(program.graph.find_nodes(op="call_function", target=assertion)):
+        program.graph.erase_node(node)  # it would insist on the CPU
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # it holds paths of this machine
+    program.graph_module.recompile()
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer)
+    write_bytes(path, buffer.getvalue())
+    return path

@@ -1,0 +1,129 @@
+"""A paragraph for a paper, from what the run stores and nothing else."""
+
+import math
+from collections import Counter
+
+from ivae_da.analysis.contrast import Contrast
+from ivae_da.analysis.contrast.testing import ALPHA, PERMUTATIONS
+from ivae_da.analysis.kinds import kept_kinds
+from ivae_da.models.latents import CONTENT, POSE, SHAPE
+from ivae_da.settings import NONE
+from ivae_da.store import BaseRun
+from ivae_da.trust.findings import Check
+
+REFERENCES = {
+    "Kingma and Welling, 2014": "Kingma, D. P. and Welling, M. (2014). Auto-encoding variational Bayes. ICLR.",
+    "Khemakhem et al., 2020": (
+        "Khemakhem, I., Kingma, D. P., Monti, R. P. and Hyvärinen, A. (2020). Variational autoencoders and "
+        "nonlinear ICA: a unifying framework. AISTATS."
+    ),
+    "Sorrenson et al., 2020": (
+        "Sorrenson, P., Rother, C. and Köthe, U. (2020). Disentanglement by nonlinear ICA with general "
+        "incompressible-flow networks (GIN). ICLR."
+    ),
+    "Higgins et al., 2017": (
+        "Higgins, I. et al. (2017). beta-VAE: learning basic visual concepts with a constrained variational "
+        "framework. ICLR."
+    ),
+    "Chen et al., 2018": (
+        "Chen, R. T. Q., Li, X., Grosse, R. and Duvenaud, D. (2018). Isolating sources of disentanglement in "
+        "variational autoencoders. NeurIPS."
+    ),
+    "Loshchilov and Hutter, 2019": "Loshchilov, I. and Hutter, F. (2019). Decoupled weight decay regularization. ICLR.",
+    "Bell and McCaffrey, 2002": (
+        "Bell, R. M. and McCaffrey, D. F. (2002). Bias reduction in standard errors for linear regression with "
+        "multi-stage samples. Survey Methodology 28, 169-181."
+    ),
+    "Benjamini and Hochberg, 1995": (
+        "Benjamini, Y. and Hochberg, Y. (1995). Controlling the false discovery rate: a practical and powerful "
+        "approach to multiple testing. Journal of the Royal Statistical Society B 57, 289-300."
+    ),
+}
+
+
+def methods_text(run: BaseRun, check: Check | None, contrast: Contrast | None) -> str:
+    """`check` and `contrast` are those that the run keeps of its own data."""
+    text = " ".join(filter(None, [_data(run), _training(run), _results(run, check), _contrast(contrast)]))
+    return "\n".join([text, "", "References", *sorted(entry for key, entry in REFERENCES.items() if key in text)])
+
+
+def _data(run: BaseRun) -> str:
+    record, outcome = run.record, run.model.summary.outcome
+    shape, options = record.preprocessing.shape, record.options
+    items = (
+        f"vectors of {shape[0]} values"
+        if len(shape) == 1
+        else f"{shape[0]}-channel images of {shape[1]} x {shape[2]} pixels"
+    )
+    software = f"ivae_da {record.version}" if record.version else "ivae_da"
+    words = (
+        f"Latent factors were learned with {software} from "
+        f"{f'{outcome.items:,} ' if outcome and outcome.items else ''}{items}"
+    )
+    words += ", masked to the object" if options.masks not in (None, NONE) else ""
+    words += ", after excluding listed items." if options.exclude else "."
+    return (
+        f"{words} Further items were held out{', in whole groups' if options.groups else ''}. Labels were "
+        f"{'' if run.model.condition == 'label' else 'not '}used in training."
+    )
+
+
+def _training(run: BaseRun) -> str:
+    config, model, counts = run.record.config, run.model, Counter(run.latents.role)
+    roles = ", ".join(f"{counts[role]} of {role}" for role in (POSE, SHAPE, CONTENT) if counts[role])
+    views = f'Views were drawn from the policy "{model.policy.text}". ' if config.policy != "none" else ""
+    length = f"{config.minutes:g} minutes" if run.steps is None else f"{run.steps:,} steps"
+    networks = (
+        f", {config.architecture} networks of width {config.width} and a {config.likelihood.capitalize()} likelihood"
+    )
+    own = f"These parts were the authors' own: {', '.join(run.record.own)}. " if run.record.own else ""
+    return (
+        f"The model was {model.method}. It had {config.latents} latents{f' ({roles})' * (len(counts) > 1)}"
+        f"{networks * ('decoder' in model.parts)}. {own}{views}"
+        f"It was trained for {length} in batches of {config.batch_size} by AdamW (Loshchilov and Hutter, 2019), at a "
+        f"peak learning rate of {config.learning_rate:g} and with seed {config.seed}. "
+        f"Latents are reported in {config.axes} axes."
+    )
+
+
+def _results(run: BaseRun, check: Check | None) -> str:
+    statuses = Counter(latent.status for latent in check.latents) if check and check.summary else Counter()
+    outcome, words = run.model.summary.outcome, []
+    if outcome and outcome.error is not None:
+        words.append(
+            f"The held-out mean squared error through {outcome.count} latents was {outcome.error:.3g}, against "
+            f"{outcome.pca_error:.3g} for as many principal components."
+        )
+    if statuses:
+        words.append(
+            f"Of {sum(statuses.values())} latents checked, {statuses['identified']} were identified by held-out pairs."
+        )
+    if check and check.disjoint:
+        words.append(
+            f"Of the others, {statuses['reproduces']} were reproduced with a correlation of 0.9 or more by "
+            "models trained on disjoint data."
+        )
+    else:
+        words.append("Reproducibility on disjoint data was not tested.")
+    if kinds := kept_kinds(run):
+        words.append(f"The latents were clustered without labels. {kinds}")
+    return " ".join(words)
+
+
+def _contrast(made: Contrast | None) -> str:
+    if made is None:
+        return ""
+    units = f"averaged within each {made.unit} and" if made.unit else "taken as independent between items and"
+    words = [
+        f"After {made.excluded:,} items were excluded, latents" if made.excluded else "Latents",
+        f"were {units} compared by {made.by}{', paired within units,' if made.is_paired else ''} by weighted least",
+        f"squares{f', with {made.batch} as a covariate' if made.batch else ''}. Standard errors were the larger of a",
+        "pooled and a cluster-robust one (Bell and McCaffrey, 2002), and the false discovery rate was controlled",
+        f"(Benjamini and Hochberg, 1995). {made.sentences()[0]}",
+    ]
+    if not math.isnan(made.p):
+        words.append(f"The overall test, with up to {PERMUTATIONS} permutations, gave p = {made.p:.2g}.")
+        words.append(f"{len(made.found)} of {len(made.effects)} effects had q under {ALPHA}.")
+    if made.found:
+        words.append(f"The largest, in standard deviations, was {made.in_words(made.found[0])}.")
+    return " ".join([*words, made.scope]).strip()

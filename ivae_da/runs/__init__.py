@@ -1,1 +1,0 @@
-"""The run folder, its record, and the migrations of older formats."""
