@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ivae_da.models.base import Batch
-from ivae_da.models.shape import ShapeBuilder, ShapeVAE
+from ivae_da.models.shape import ShapeVAE
 from ivae_da.settings import MODELS, EquivariantSettings, ModelEntry
 
 PAIR_TERMS = ("divergence", "pose", "orientation", "pairs")
@@ -16,8 +16,4 @@ class WithoutPairs(ShapeVAE):
         return {name: term for name, term in super().forward(batch).items() if name not in PAIR_TERMS}
 
 
-class WithoutPairsBuilder(ShapeBuilder):
-    kind = WithoutPairs
-
-
-MODELS["no-pairs"] = ModelEntry(EquivariantSettings, f"{__name__}:WithoutPairsBuilder")
+MODELS["no-pairs"] = ModelEntry(EquivariantSettings, f"{__name__}:WithoutPairs")

@@ -13,8 +13,8 @@ from statsmodels.regression.mixed_linear_model import MixedLM
 from statsmodels.stats.multitest import multipletests
 
 from experiments.common import arguments, cached, print_table
-from ivae_da.analysis.contrast import ALPHA, Model
-from ivae_da.analysis.design import Design
+from ivae_da.analysis.contrast.design import Design
+from ivae_da.analysis.contrast.testing import ALPHA, LinearFit
 
 LATENTS, UNIT_SPREAD, RARE = 8, 0.5, 0.02
 EFFECTS = {0.0: 0.5, UNIT_SPREAD: 1.25}  # by the spread of the units, so that power is neither none nor full
@@ -95,7 +95,7 @@ def rates(name: str, spread: float, draws: int, seed: int, mixed: bool) -> list[
     random, found = np.random.default_rng([seed, list(DESIGNS).index(name), spread > 0]), []
     for _ in range(draws):
         plan, shares, null, moved = draw(name, spread, random)
-        none, some = Model(null, plan, shares), Model(moved, plan, shares)
+        none, some = LinearFit(null, plan, shares), LinearFit(moved, plan, shares)
         theirs = np.full(2, np.nan)
         if mixed:
             first, *others = np.nan_to_num([mixed_p(value, plan) for value in (moved[:, 0], *null.T)], nan=1)

@@ -19,7 +19,7 @@ from torch import Tensor
 import ivae_da
 from experiments import ablations as ablations  # which lists no-pairs as a model
 from experiments.common import arguments, cached, print_table
-from ivae_da.analysis.kinds import FITTED, find_kinds
+from ivae_da.analysis.kinds import FITTED, find_kinds, kinds_of
 from ivae_da.augment.elastic import MODES
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify import readable
@@ -28,9 +28,9 @@ from ivae_da.identify.disentanglement import mig
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
 from ivae_da.identify.geometry import blurred
 from ivae_da.identify.pca import baseline_pca
-from ivae_da.models.builder import resolve
+from ivae_da.models import new_model
+from ivae_da.models.latents import CONTENT, LOCAL, SHAPE
 from ivae_da.models.local import shape_axes
-from ivae_da.models.representation import LOCAL
 from ivae_da.models.shape import ELASTIC
 
 VARIANTS = ("shape", "no-pairs", "no-deformation", "equivariant")
@@ -41,7 +41,7 @@ Result = dict[str, Any]
 
 def settings_for(variant: str, data: Dataset, given: dict[str, Any]) -> dict[str, Any]:
     """All get the shape model's steps. Without a deformation, the policy and the content stay as they were."""
-    shape = resolve({**given, "model": "shape"}, data)
+    shape = new_model({**given, "model": "shape"}, data)
     settings = {**given, "model": variant, "steps": shape.settings.steps}
     if variant == "no-deformation":
         policy = "|".join(text.removesuffix(ELASTIC).rstrip(",") or "none" for text in shape.policy.text.split("|"))
@@ -91,18 +91,12 @@ def measure(data: Dataset, settings: dict[str, Any], folder: Path, ablates: bool
 
 def classical(run: ivae_da.Run, data: Dataset, local: slice) -> Result:
     """The same axes, on a warp that takes each item's kind's template to it by gradient descent."""
-    representation, kinds = copy.deepcopy(run.model).requires_grad_(False), run.kinds
-    assert kinds is not None
-    model, rows = representation.model, data.test[:COMPARED]
+    model, kinds, rows = copy.deepcopy(run.model).requires_grad_(False), kinds_of(run), data.test[:COMPARED]
 
     def fitted(items: Tensor) -> Tensor:
-        content = representation.axes.undo(kinds.centres[kinds.assign(representation.encode(items))[0]])[
-            :, : model.content
-        ]
-        templates, pose = (
-            model.draw(content),
-            torch.zeros(len(items), model.latents - model.content, requires_grad=True),
-        )
+        raw = model.axes.undo(kinds.centres[kinds.assign(model.embed(items))[0]])
+        content, pose = raw[:, model.raw_columns(CONTENT)], torch.zeros_like(model.pose_of(raw), requires_grad=True)
+        templates = model.draw(raw)
         optimiser = torch.optim.Adam([pose], 0.15)
         for step in range(FITTING_STEPS):  # from a blur to the full detail
             optimiser.param_groups[0]["lr"] = 0.15 * (left := 1 - step / FITTING_STEPS)
@@ -116,9 +110,9 @@ def classical(run: ivae_da.Run, data: Dataset, local: slice) -> Result:
     raw, scored = (
         torch.cat(list(map(fitted, data.items(each).split(250)))) for each in (own.pick("train", FITTED_ITEMS), rows)
     )
-    block = slice(model.content, model.free)
-    representation.axes.matrix[block, block] = shape_axes(model, raw, run.settings["axes_blur"], local=True)
-    return latent_scores(representation.axes(scored).numpy(), representation.decode, data, rows, local)
+    shape = model.raw_columns(SHAPE)
+    model.axes.matrix[shape[:, None], shape] = shape_axes(model, raw, run.settings["axes_blur"], local=True).float()
+    return latent_scores(model.axes(scored).numpy(), model.render, data, rows, local)
 
 
 def on_pca(data: Dataset) -> dict[str, Result]:

@@ -19,12 +19,11 @@ from experiments.common import arguments, print_table
 from ivae_da.augment.pairs import Pairs
 from ivae_da.data.dataset import Dataset
 from ivae_da.machine import flushing_denormals
+from ivae_da.models import new_model
 from ivae_da.models.base import Batch
-from ivae_da.models.builder import resolve
-from ivae_da.models.posterior import posterior_from
+from ivae_da.models.distributions import posterior_from
 from ivae_da.models.vae import VAE
-from ivae_da.training.devices import choose_device, using_threads
-from ivae_da.training.processes import ProcessGroup
+from ivae_da.training.devices import ProcessGroup, choose_device
 from ivae_da.training.trainer import Trainer
 
 ROUNDS, ROUND_SECONDS = 9, 0.25
@@ -47,15 +46,15 @@ def rates(device: torch.device, *functions: Callable[[], object]) -> list[float]
 
 
 def trainer_for(data: Dataset, device: torch.device, **settings: Any) -> Trainer:
-    builder = resolve(settings, data)
-    return Trainer(builder.build(data), Pairs(data, builder.policy), builder.settings, ProcessGroup(), device)
+    model = new_model(settings, data).initialise(data)
+    return Trainer(model, Pairs(data, model.policy), ProcessGroup(), device)
 
 
 def stepping(trainer: Trainer) -> Callable[[], None]:
     """Steps as the training loop takes them."""
 
     def steps() -> None:
-        with using_threads(trainer.threads), flushing_denormals():
+        with flushing_denormals():
             for _ in range(STEPS):
                 trainer.advance()
 
@@ -65,7 +64,7 @@ def stepping(trainer: Trainer) -> Callable[[], None]:
 def plain_elbo(vae: VAE, batch: Batch) -> dict[str, Tensor]:
     """The same loss from the same networks, without Pyro's traces."""
     condition, views, _, noise = batch
-    posterior = posterior_from(vae.encoder(views[:, 0]), vae.latents)
+    posterior = posterior_from(vae.encoder(views[:, 0]), vae.prior.size)
     decoded = vae.decoder(posterior.loc + posterior.stddev * noise[:, 0]).flatten(1)
     divergence = kl_divergence(
         Normal(posterior.loc, posterior.stddev), Normal(*vae.prior.location_and_scale(condition))

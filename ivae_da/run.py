@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ivae_da.analysis.contrast import Contrast, contrast_of, kept_contrast
 from ivae_da.analysis.contrast.design import Names
 from ivae_da.analysis.kinds import TABLE_FILES, Kinds, Sorting, earlier_kinds, kept_kinds, kinds_files, kinds_of
-from ivae_da.analysis.map import Map, map_of
+from ivae_da.analysis.maps import Map, map_of
 from ivae_da.analysis.outliers import Outliers, outliers_of
 from ivae_da.analysis.pictures import charts_of, chosen_latents, examples_of, traversal_of, usual_traversal
 from ivae_da.data import Source

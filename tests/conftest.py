@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 import torch
+from tensorboard.summary.writer import event_file_writer
 
 import ivae_da
 from ivae_da.cli import main
@@ -13,6 +14,8 @@ from tests.helpers import TINY, strokes
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 torch.set_num_threads(1)  # the models are tiny, and subprocesses must round alike
+# TensorBoard reads the logs of one second in the order of this count, as text, where 10 comes before 9.
+event_file_writer._global_uid = event_file_writer.AtomicCounter(10_000)
 
 
 def pytest_collection_finish():
@@ -24,6 +27,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def seed_and_one_thread(monkeypatch):
     torch.manual_seed(0)
+    np.random.seed(0)  # scikit-learn's own checks draw from it
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 

@@ -11,8 +11,8 @@ import ivae_da
 from ivae_da.augment.pairs import Pairs
 from ivae_da.data import load_data
 from ivae_da.machine import seeded
+from ivae_da.models import new_model
 from ivae_da.models.base import Batch
-from ivae_da.models.builder import resolve
 
 TINY = {"steps": 10, "latents": 3, "width": 16, "batch_size": 32}
 TINY_FLAGS = ["--latents", "3", "--width", "16", "--batch-size", "32"]
@@ -75,7 +75,7 @@ def build(source, **settings):
     """An untrained model and its pairs."""
     data = load_data(source)
     model = new_model({name: value for name, value in settings.items() if value is not None}, data)
-    return model.initialised(data), Pairs(data, model.policy, model.condition == "label")
+    return model.initialise(data), Pairs(data, model.policy, model.condition == "label")
 
 
 def randomise(module, spread=0.2):

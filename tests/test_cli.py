@@ -12,8 +12,7 @@ import torch
 from PIL import Image
 
 import ivae_da
-from ivae_da.runs.commands import repeat_command
-from ivae_da.runs.settings_file import read_settings
+from ivae_da.store.commands import read_settings, repeat_command
 from tests.helpers import TINY, TINY_FLAGS, strokes
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import ivae_da
+from ivae_da import machine
 from ivae_da.cli import outputs
 from ivae_da.machine import GIB
 from tests.helpers import TINY_FLAGS, fit, strokes, write_pictures
@@ -121,7 +122,7 @@ def test_two_commands_never_pick_one_folder():
     ],
 )
 def test_what_cannot_fit_or_work_is_refused_first(command, message, trained, strokes_file, refused, monkeypatch):
-    monkeypatch.setattr(memory, "usable_bytes", lambda: 7 * GIB)
+    monkeypatch.setattr(machine, "usable_bytes", lambda: 7 * GIB)
     np.save("one.npy", X[:1])
     np.savez("classes.npz", x=np.zeros((40_000, 8, 8), np.uint8), y=np.arange(40_000))
     assert message in refused(*command.format(run=trained, data=strokes_file).split())

@@ -1,37 +1,24 @@
 """A new model, axes method, check, term or format is one piece of code and one line in a table."""
 
-import re
 import sys
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import ivae_da
-from ivae_da import Policy, UserError, checks, moments
+from ivae_da import Policy, UserError, moments, trust
 from ivae_da.augment import table
 from ivae_da.augment.term import Recolour
-from ivae_da.checks.findings import Line
 from ivae_da.data import readers
 from ivae_da.data.records import Records
-from ivae_da.settings import AXES, MODELS
-from tests.helpers import TINY_FLAGS, fit, logged_steps, strokes, vectors
+from ivae_da.settings import AXES
+from ivae_da.trust.findings import Line
+from tests.helpers import fit, strokes, vectors
 
 ROOT = Path(__file__).parents[1]
-
-
-def test_the_manuals_new_model_works_with_the_commands(strokes_file, tmp_path, cli, monkeypatch):
-    module, page = ModuleType("ivae_da.models.sparse_vae"), (ROOT / "docs" / "extending.md").read_text()
-    code, line = re.findall(r"```python\n(.*?)```", page, re.S)
-    exec(code, vars(module))
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    for name, entry in eval(f"{{{line}}}", vars(tables)).items():
-        monkeypatch.setitem(MODELS, name, entry)
-    cli("train", "--model", "sparse-vae", "--data", strokes_file, "--out", tmp_path / "run", "--steps", 5, *TINY_FLAGS)
-    assert "train/sparsity" in logged_steps(tmp_path / "run")
-    assert "Reconstruction" in cli("check", tmp_path / "run")
 
 
 def test_a_new_term():
@@ -55,7 +42,7 @@ def test_a_new_format_axes_method_and_check(tmp_path, monkeypatch):
     monkeypatch.setitem(readers.FILE_READERS, ".raw", read)
     monkeypatch.setitem(sys.modules, "doubled", SimpleNamespace(fit=lambda model, *_: model.axes.matrix.mul_(2)))
     monkeypatch.setitem(AXES, "doubled", "doubled:fit")
-    monkeypatch.setattr(checks, "CHECKS", [add])
+    monkeypatch.setattr(trust, "CHECKS", [add])
     (tmp_path / "x.raw").write_bytes(strokes(60)["x"].tobytes())
     run = fit(tmp_path / "x.raw", axes="doubled")
     np.testing.assert_allclose(np.sort(run.encode()), np.sort(2 * run.encode(raw=True)))

@@ -9,7 +9,7 @@ from ivae_da import api
 from ivae_da.analysis import column
 from ivae_da.analysis.contrast import contrast_of
 from ivae_da.analysis.kinds import Sorting, earlier_kinds, kept_kinds, kinds_of
-from ivae_da.analysis.map import map_of
+from ivae_da.analysis.maps import map_of
 from ivae_da.analysis.pictures import charts_of, usual_traversal
 from ivae_da.cli import outputs
 from ivae_da.cli.parser import given

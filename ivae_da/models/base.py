@@ -86,7 +86,7 @@ class Model(nn.Module):
     space: Pose
 
     def __init__(self, settings: Settings, preprocessing: Preprocessing, classes: list[str], own: Own) -> None:
-        """It has no networks until it is `initialised`, so that its settings can be checked first."""
+        """It has no networks until `initialise`, so that its settings can be checked first."""
         super().__init__()
         self.settings, self.preprocessing, self.classes, self.own = settings, preprocessing, classes, own.networks
         self.shape, self.is_images = preprocessing.shape, preprocessing.is_images
@@ -219,8 +219,8 @@ class Model(nn.Module):
         if part not in self.parts:
             raise UserError(WITHOUT[part])
 
-    def initialised(self, data: Dataset | None = None) -> Self:
-        """With its first weights, in raw axes."""
+    def initialise(self, data: Dataset | None = None) -> Self:
+        """Give it its first weights, in raw axes."""
         settings, roles = self.settings, [latent.role for latent in self.raw_latents]
         with seeded(settings.weight_seed):
             self.build(data)

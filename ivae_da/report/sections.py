@@ -15,7 +15,7 @@ from torch.nn import functional
 from ivae_da.analysis import column
 from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.kinds import Sorting, kept_kinds
-from ivae_da.analysis.map import Map, kept_coordinates, map_at, map_of
+from ivae_da.analysis.maps import Map, kept_coordinates, map_at, map_of
 from ivae_da.analysis.outliers import Outliers, kept_outliers, outliers_of
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.joining import is_image_name

@@ -58,7 +58,7 @@ class BaseRun:
     @classmethod
     def open(cls, folder: RunFolder, own: Own) -> Self:
         run = cls.untrained(folder.read_record(), own, folder=folder, files=folder.read_kept())
-        folder.read_weights(run.model.initialised())
+        folder.read_weights(run.model.initialise())
         run.detach_own_networks()
         fill_gaps(run.record, run.model)
         run.steps = steps_of(run.record, run.model.summary.outcome, folder.checkpoint_step)

@@ -59,7 +59,8 @@ def train(
     model, folder, quiet = run.model, run.folder, quiet or not group.leads
     pairs, device = run.pairs(cast(Dataset, run.data)), prepare_device(model, group)
     data, settings = pairs.data, model.settings
-    model.initialised(data).summary.initial_spectrum = _initial_spectrum(model, pairs)
+    model.initialise(data)
+    model.summary.initial_spectrum = _initial_spectrum(model, pairs)
     if start:
         _take_weights(model, start.model)
     watched = watched_data(data, settings)
@@ -133,7 +134,7 @@ def with_new_axes(run: AnyRun, data: Dataset, changes: Choices) -> AnyRun:
     if data.fingerprint != run.record.fingerprint:
         raise UserError(f"{data.origin} is not the data that this run was trained on; give that as `data`")
     pairs = run.pairs(data)
-    _take_weights(model.initialised(pairs.data), old)
+    _take_weights(model.initialise(pairs.data), old)
     settle(model, pairs)
     model.summary.initial_spectrum, model.summary.outcome = old.summary.initial_spectrum, old.summary.outcome
     files = {name: content for name, content in run.files.items() if name == SEEN_FILE}

@@ -46,7 +46,7 @@ class Subject:
 
     @cached_property
     def untrained(self) -> Model:
-        untrained = self.model.another(afresh=True).initialised(self.fitted_on.data)
+        untrained = self.model.another(afresh=True).initialise(self.fitted_on.data)
         steps = min(self.run.steps or 0, BASELINE_STEPS)
         fit_axes(untrained, self.fitted_on, replace(self.settings, steps=steps, minutes=None))
         return untrained

@@ -4,7 +4,7 @@ import torch
 from scipy import stats
 
 from ivae_da import identify
-from ivae_da.analysis.kinds import TAILS, Kinds, find_kinds
+from ivae_da.analysis.kinds import TAILS, Mixture, find_kinds
 from ivae_da.augment import Policy
 
 
@@ -41,7 +41,7 @@ def test_a_continuum_is_one_kind(name):
 
 def test_the_confidence_is_students_posterior():
     points, truth = blobs(2, 0)
-    kinds, between = Kinds.of(points, truth), np.linspace(8 * np.eye(8)[0], 8 * np.eye(8)[1], 11)
+    kinds, between = Mixture.of(points, truth), np.linspace(8 * np.eye(8)[0], 8 * np.eye(8)[1], 11)
     laws = [
         stats.multivariate_t(mean, np.linalg.inv(each @ each.T), TAILS)
         for mean, each in zip(kinds.means, kinds.whiteners)

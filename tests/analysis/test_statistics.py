@@ -8,9 +8,9 @@ from scipy import linalg, stats
 from statsmodels.regression.linear_model import WLS
 
 from experiments import designs
-from ivae_da.analysis import contrast
-from ivae_da.analysis.contrast import HALF_WEIGHT, Model
-from ivae_da.analysis.design import Design, group_means
+from ivae_da.analysis.contrast import testing
+from ivae_da.analysis.contrast.design import Design, group_means
+from ivae_da.analysis.contrast.testing import HALF_WEIGHT, LinearFit
 
 UNIT = np.arange(24 * 20) // 20
 
@@ -23,7 +23,7 @@ def measured(unit, latents=10):
 
 def test_balanced_groups_give_the_t_test_of_the_units_means():
     values = measured(UNIT)
-    found, means = Model(values, Design.of(UNIT % 2, UNIT, None)).effects(), group_means(values, UNIT)
+    found, means = LinearFit(values, Design.of(UNIT % 2, UNIT, None)).effects(), group_means(values, UNIT)
     expected = stats.ttest_ind(means[1::2], means[::2])
     np.testing.assert_allclose(found.p[0], expected.pvalue)
     np.testing.assert_allclose([found.low[0], found.high[0]], np.array(expected.confidence_interval()))
@@ -34,14 +34,14 @@ def test_units_in_both_groups_give_the_paired_test():
     values, plan = measured(UNIT), Design.of(UNIT % 2, UNIT // 2, None)
     means = group_means(values, UNIT)
     assert plan.is_paired
-    np.testing.assert_allclose(Model(values, plan).effects().p[0], stats.ttest_rel(means[::2], means[1::2]).pvalue)
+    np.testing.assert_allclose(LinearFit(values, plan).effects().p[0], stats.ttest_rel(means[::2], means[1::2]).pvalue)
 
 
 def test_a_dose_in_units_of_many_sizes_gives_statsmodels_slope_and_no_less_than_its_error():
     counts, doses = np.arange(3, 51, 2), np.array([0.0, 1, 4, 9])
     unit = np.arange(24).repeat(counts)
     values = measured(unit, 30)
-    found = Model(values, Design.of(unit % 4, unit, unit // 12, doses)).effects()
+    found = LinearFit(values, Design.of(unit % 4, unit, unit // 12, doses)).effects()
     x = np.column_stack([doses[np.arange(24) % 4] / 9, np.arange(24) // 12, np.ones(24)])
     fits = [WLS(y, x, counts / (counts + HALF_WEIGHT)).fit() for y in group_means(values, unit).T]
     np.testing.assert_allclose(found.effect[0], [each.params[0] for each in fits])
@@ -62,17 +62,17 @@ def test_units_across_batches_give_bell_and_mccaffreys_error_and_freedom():
     spectrum = np.linalg.eigvalsh(g @ g.T)
     t = weights @ root @ y / np.linalg.norm(g @ root @ y)
     expected = 2 * stats.t.sf(abs(t), spectrum.sum() ** 2 / np.square(spectrum).sum())
-    assert Model(y[plan.part], plan).effects().p[0, 0] == pytest.approx(expected.item())
+    assert LinearFit(y[plan.part], plan).effects().p[0, 0] == pytest.approx(expected.item())
 
 
 @pytest.mark.parametrize("name", designs.DESIGNS)
 def test_no_design_gives_false_findings_and_each_can_find_a_true_one(name, monkeypatch):
-    monkeypatch.setattr(contrast, "PERMUTATIONS", 59)
-    monkeypatch.setattr(contrast, "PLAINLY", 4)
+    monkeypatch.setattr(testing, "PERMUTATIONS", 59)
+    monkeypatch.setattr(testing, "PLAINLY", 4)
     random, found = np.random.default_rng(0), []
     for _ in range(100):
         plan, shares, null, moved = designs.draw(name, designs.UNIT_SPREAD, random)
-        none, some = Model(null, plan, shares), Model(moved if shares else 3 * moved - 2 * null, plan, shares)
+        none, some = LinearFit(null, plan, shares), LinearFit(moved if shares else 3 * moved - 2 * null, plan, shares)
         found.append([none.overall_p(), none.effects().q.min(), some.effects().q[0, 0]])
     overall, by_q, power = np.mean(np.array(found) < 0.05, 0)
     assert overall <= 0.1 and by_q <= 0.1 and power > 0.7
@@ -83,7 +83,7 @@ def test_a_well_with_one_wild_cell_hides_nothing():
     group = np.where(unit == 10, 1, unit % 2)
     values = np.random.default_rng(0).normal(size=(301, 1)) + 2 * group[:, None]
     values[-1] = -8
-    model = Model(values, Design.of(group, unit, None))
+    model = LinearFit(values, Design.of(group, unit, None))
     assert model.effects().p[0, 0] < 0.001 and model.overall_p() < 0.05
 
 
@@ -91,7 +91,7 @@ def test_a_share_is_never_surer_than_the_binomial():
     """One cell of 20 in every control well, and none in any treated one."""
     unit = np.arange(120) // 20
     members = 1.0 * ((np.arange(120) % 20 == 0) & (unit < 3))[:, None]
-    assert Model(members, Design.of(unit // 3, unit, None), shares=1).effects().p[0, 0] > 0.05
+    assert LinearFit(members, Design.of(unit // 3, unit, None), shares=1).effects().p[0, 0] > 0.05
 
 
 @pytest.mark.parametrize(
@@ -105,4 +105,6 @@ def test_a_share_is_never_surer_than_the_binomial():
 def test_the_overall_p_is_never_below_what_the_design_allows(group, unit, orders):
     plan = Design.of(group, unit, None)
     values = 50 * group[:, None] + np.random.default_rng(0).normal(size=(len(group), 3))
-    assert plan.least_p == pytest.approx(1 / orders) and plan.least_p <= Model(values, plan).overall_p() < 2 / orders
+    assert (
+        plan.least_p == pytest.approx(1 / orders) and plan.least_p <= LinearFit(values, plan).overall_p() < 2 / orders
+    )

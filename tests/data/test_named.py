@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
+import pooch
 import pytest
 import torch
 from torchvision.datasets import EMNIST, MNIST, FashionMNIST
@@ -78,8 +79,8 @@ def test_the_main_command_runs_from_download_to_traversal_sheet(served, tmp_path
 
 def test_processes_that_start_together_download_once(served, tmp_path, monkeypatch):
     serve_emnist("digits", served, tmp_path, monkeypatch)
-    opened, urlopen = [], urllib.request.urlopen
-    monkeypatch.setattr(urllib.request, "urlopen", lambda *given, **named: opened.append(1) or urlopen(*given, **named))
+    opened, retrieve = [], pooch.retrieve
+    monkeypatch.setattr(pooch, "retrieve", lambda *given, **named: opened.append(1) or retrieve(*given, **named))
     with ThreadPoolExecutor(4) as pool:
         assert len({data.fingerprint for data in pool.map(load_data, ["emnist-digits"] * 4)}) == len(opened) == 1
 

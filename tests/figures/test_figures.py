@@ -3,10 +3,9 @@ import pytest
 from PIL import Image
 
 import ivae_da
-from ivae_da.checks.charts import check_figures
-from ivae_da.checks.findings import Check
 from ivae_da.figures.canvas import drawn
 from ivae_da.figures.traversals import Traversal
+from ivae_da.trust.findings import Check
 from tests.helpers import fit, strokes
 
 
@@ -30,14 +29,14 @@ def test_the_last_column_is_the_difference_between_minus_one_and_one():
 
 def test_singular_values_are_drawn_when_the_two_models_have_different_numbers_of_tangents():
     check = Check(fingerprint="", singular_values={"tangent": [3.0, 2.0], "tangent, untrained": [1.0, 0.5, 0.1]})
-    trained, untrained, _ = check_figures(check)["singular-values"].axes[0].lines
+    trained, untrained, _ = check.figures()["singular-values"].axes[0].lines
     assert trained.get_xydata().tolist() == [[1, 3], [2, 2]]
     assert untrained.get_xydata().tolist() == [[1, 1], [2, 0.5], [3, 0.1]]
 
 
 def test_the_jacobians_chart_has_the_floor_of_its_row():
     check = Check(singular_values={"jacobian": [30.0, 2.0], "jacobian, untrained": [1.0, 0.5]})
-    assert check_figures(check)["singular-values"].axes[0].lines[2].get_ydata()[0] == pytest.approx(30e-6)
+    assert check.figures()["singular-values"].axes[0].lines[2].get_ydata()[0] == pytest.approx(30e-6)
 
 
 def test_without_labels_a_step_is_the_whole_datas_spread():

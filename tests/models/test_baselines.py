@@ -9,17 +9,18 @@ from pyro.infer import TraceMeanField_ELBO
 from ivae_da import UserError
 from ivae_da.models.base import Batch
 from ivae_da.models.beta_vae import total_correlation
-from ivae_da.models.elbo import PyroModel, view_plates
+from ivae_da.models.own import Own
+from ivae_da.models.vae import PyroModel, view_plates
 from tests.helpers import build, error_ratio, fit, strokes, vectors
 
 BASELINES = pytest.mark.parametrize("model", ["beta-vae", "beta-tcvae"])
 
 
-def terms(model, beta):
-    representation, pairs, _ = build(strokes(40), model=model, beta=beta, latents=3, width=8)
+def terms(name, beta):
+    model, pairs = build(strokes(40), model=name, beta=beta, latents=3, width=8)
     torch.manual_seed(0)
-    batch = Batch(*pairs.draw(torch.arange(8), 1, representation.prepare), torch.randn(8, 1, 3))
-    return {name: term.item() for name, term in representation.model(batch).items()}
+    batch = Batch(*pairs.draw(torch.arange(8), 1, model.prepare), torch.randn(8, 1, 3))
+    return {name: term.item() for name, term in model(batch).items()}
 
 
 def test_beta_weighs_the_divergence_or_only_the_total_correlation():
@@ -54,7 +55,8 @@ def test_the_loss_sums_every_kind_of_pyro_site():
             with view_plates(batch), pyro.poutine.scale(scale=2.5):
                 pyro.sample("z", Normal(batch.views.T, 0.3))
 
-    model, batch = Many(), Batch(None, torch.randn(4, 2), {}, None)
+    like = build(strokes(40))[0]
+    model, batch = Many(like.settings, like.preprocessing, [], Own()), Batch(None, torch.randn(4, 2), {}, None)
     torch.manual_seed(1)
     found = model(batch)
     torch.manual_seed(1)

@@ -11,7 +11,7 @@ from ivae_da import Policy, UserError
 from ivae_da.augment.pose import Pose
 from ivae_da.identify import image_factors
 from ivae_da.models.base import Batch
-from ivae_da.models.networks.pose import ANGLES, Compass, Standardise, peak
+from ivae_da.models.posed import ANGLES, Compass, Standardise, peak
 from tests.helpers import build, coloured_strokes, error_ratio, fit, logged_steps, randomise, strokes, vectors
 
 EVERY_TERM = "affine,rotate=20,zoom=0.1,shear_y=5,bend=0.1,taper=0.2,waist=0.1,jitter=0.2,hue=0.1"
@@ -52,11 +52,9 @@ def test_the_compass_turns_with_the_image():
 @pytest.mark.parametrize("policy", [EVERY_TERM, "rotate=180,translate=0.1,hflip=0.5,blur=0.5,noise=0.01"])
 @pytest.mark.parametrize(("points", "views"), [(1, 1), (3, 2)])
 def test_the_terms_sum_to_pyros_elbo_with_validation_on(policy, points, views):
-    representation, pairs, _ = build(coloured_strokes(20), model="equivariant", policy=policy, width=8)
-    model = randomise(representation.model, 0.05)
-    batch = Batch(
-        *pairs.draw(torch.arange(points), views, representation.prepare), torch.randn(points, views, model.free)
-    )
+    model, pairs = build(coloured_strokes(20), model="equivariant", policy=policy, width=8)
+    model = randomise(model, 0.05)
+    batch = Batch(*pairs.draw(torch.arange(points), views, model.prepare), torch.randn(points, views, model.content))
     with pyro.validation_enabled(True):
         loss = sum(model(batch).values())
         loss.backward()

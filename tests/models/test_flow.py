@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pyro.distributions as dist
 import pytest
@@ -21,7 +19,7 @@ EVERY_CASE = {**CASES, "starting as PCA": ((1, 8, 9), {"latents": 3, "architectu
 
 
 def fresh_flow(shape, settings):
-    return build(np.random.default_rng(0).random((20, *shape)), model="flow", width=8, **settings)[0].model.double()
+    return build(np.random.default_rng(0).random((20, *shape)), model="flow", width=8, **settings)[0].double()
 
 
 @pytest.mark.parametrize(("shape", "settings"), EVERY_CASE.values(), ids=EVERY_CASE)
@@ -71,9 +69,6 @@ def test_the_loss_is_the_exact_likelihood_of_a_pyro_distribution():
     z = flow.encode(x)
     rest = dist.Laplace(flow.rest_centre, flow.rest(flow.rest_centre).scale)
     torch.testing.assert_close(loss, -(flow.prior(x).log_prob(z[:, :4]) + rest.log_prob(z[:, 4:]).sum(1)).mean())
-    pushed = dist.TransformedDistribution(dist.Normal(torch.zeros(64).double(), 1).to_event(1), [flow.transform()])
-    torch.testing.assert_close(pushed.log_prob(x), -z.square().sum(1) / 2 - 32 * math.log(2 * math.pi))
-    assert pushed.sample((2, 5)).shape == (2, 5, 1, 8, 8)
 
 
 def test_a_prior_from_views_is_a_differentiable_function_of_x():

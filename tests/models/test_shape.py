@@ -30,11 +30,9 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize("policy", [None, "rotate=180,hflip=0.5,hue=0.1", "bend=0.1"])
 @pytest.mark.parametrize(("points", "views"), [(1, 1), (3, 2)])
 def test_the_terms_sum_to_pyros_elbo_with_validation_on(policy, points, views):
-    representation, pairs, _ = build(coloured_strokes(20), model="shape", policy=policy, width=8)
-    model = randomise(representation.model, 0.05)
-    batch = Batch(
-        *pairs.draw(torch.arange(points), views, representation.prepare), torch.randn(points, views, model.content)
-    )
+    model, pairs = build(coloured_strokes(20), model="shape", policy=policy, width=8)
+    model = randomise(model, 0.05)
+    batch = Batch(*pairs.draw(torch.arange(points), views, model.prepare), torch.randn(points, views, model.content))
     with pyro.validation_enabled(True):
         loss = sum(model(batch).values())
         loss.backward()
@@ -108,9 +106,7 @@ def test_sheets_magnify_only_shape_and_say_so(run, tmp_path, cli):
     plain, magnified = (run.traverse(latents=[0, 5], magnify=by) for by in (1, 2))
     assert np.array_equal(plain.items[0], magnified.items[0]) and list(magnified.displacements) == [5]
     np.testing.assert_allclose(magnified.items[1, :, 2:7:2], plain.items[1, :, ::4], atol=1e-4)
-    paths = cli(
-        "traverse", run.folder.path, "--paper", "--top", 6, "--format", "svg", "--out", tmp_path
-    ).split()
+    paths = cli("traverse", run.folder.path, "--paper", "--top", 6, "--format", "svg", "--out", tmp_path).split()
     assert [Path(path).stem for path in paths] == ["figure-04", "figure-05", "figure-06"]
     assert Path(paths[-1]).read_text().count("magnified 2 times</text>") == 2
 
@@ -133,7 +129,7 @@ def test_check_says_whether_kinds_and_shape_repeat():
 
 
 def test_at_any_angle_the_deformation_is_read_in_the_items_own_frame():
-    representation, pairs, _ = build(cells(20, kinds=3, side=16)[0], model="shape", policy="rotate=180", width=8)
-    model, items = randomise(representation.model, 0.3).eval(), pairs.data.items(slice(8))
-    shapes = [model.encode(each)[:, model.content : model.free] for each in (items, items.rot90(1, (2, 3)))]
+    model, pairs = build(cells(20, kinds=3, side=16)[0], model="shape", policy="rotate=180", width=8)
+    model, items = randomise(model, 0.3).eval(), pairs.data.items(slice(8))
+    shapes = [model.encode(each)[:, model.raw_columns("shape")] for each in (items, items.rot90(1, (2, 3)))]
     assert (shapes[0] - shapes[1]).abs().median() < 0.05 * shapes[0].std(0).mean()

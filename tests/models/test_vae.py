@@ -6,15 +6,15 @@ from torch.distributions import Laplace, Normal
 
 import ivae_da
 from ivae_da.models.base import Batch
-from ivae_da.models.noise import Residual
-from ivae_da.models.priors.families import FAMILIES
+from ivae_da.models.distributions import Residual
+from ivae_da.models.priors import FAMILIES
 from tests.helpers import TINY, build, randomise, strokes, vectors
 
 
 def batch_for(source, points, views=1, **settings):
-    representation, pairs, _ = build(source, latents=3, width=8, **settings)
-    vae = randomise(representation.model, 0.1)
-    return vae, Batch(*pairs.draw(torch.arange(points), views, representation.prepare), torch.randn(points, views, 3))
+    model, pairs = build(source, latents=3, width=8, **settings)
+    vae = randomise(model, 0.1)
+    return vae, Batch(*pairs.draw(torch.arange(points), views, model.prepare), torch.randn(points, views, 3))
 
 
 @pytest.mark.parametrize("points", [1, 3, 5])

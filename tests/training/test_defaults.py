@@ -15,9 +15,9 @@ from ivae_da import load_data
 from ivae_da.cli import main
 from ivae_da.errors import TrainingFailed
 from ivae_da.identify.pca import PCA
-from ivae_da.models.networks.layers import Resize
+from ivae_da.models.networks import Resize
 from ivae_da.models.recipes import suggest
-from ivae_da.training import watch
+from ivae_da.training import loop
 from tests.helpers import TINY, TINY_FLAGS, build, fit, strokes
 
 
@@ -83,9 +83,9 @@ def test_the_defaults_beat_pca(model, images):
 
 def test_the_networks_for_photographs_start_as_pca():
     images = interpolate(torch.rand(300, 3, 3, 3), size=(40, 20), mode="bicubic").clamp(0.1, 0.9)
-    representation, pairs, _ = build(images, latents=5, policy="none")
+    model, pairs = build(images, latents=5, policy="none")
     pca = PCA.fit(pairs.data.items(pairs.data.train), 5)
-    ours, theirs = representation.reconstruct(images, 5).flatten(1), pca.decode(pca.encode(images))
+    ours, theirs = model.reconstruct(images, 5).flatten(1), pca.decode(pca.encode(images))
     error, expected = (float((each - images.flatten(1)).square().mean()) for each in (ours, theirs))
     assert error == pytest.approx(expected, rel=0.03)
 
@@ -110,7 +110,7 @@ def test_a_collapse_is_stopped_early_and_the_last_line_names_the_remedy(tmp_path
 
 
 def test_a_slow_start_is_no_collapse_but_is_worse_than_pca(monkeypatch):
-    monkeypatch.setattr(watch, "VERDICT_STEP", 100)
+    monkeypatch.setattr(loop, "VERDICT_STEP", 100)
     with pytest.warns(TrainingFailed, match="worse than PCA.*--learning-rate"):
         assert fit(strokes(100), steps=260, learning_rate=1e-4).outcome.steps == 260
 

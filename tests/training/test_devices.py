@@ -9,10 +9,9 @@ import pytest
 import torch
 
 import ivae_da
-from ivae_da.training.devices import using_threads
-from ivae_da.training.processes import ProcessGroup
+from ivae_da.training.devices import ProcessGroup
 from ivae_da.training.trainer import Trainer
-from tests.helpers import TINY, build, fit, logged_steps, strokes, vectors
+from tests.helpers import TINY, build, logged_steps, strokes, vectors
 from tests.training.two_processes import CASES, gradients
 
 ACCELERATORS = [
@@ -57,7 +56,7 @@ def test_a_step_never_reads_a_value_from_the_device(source, settings, monkeypatc
     """Tensors on the meta device have no values, so any read, or any tensor left on the CPU, raises."""
     monkeypatch.setattr("ivae_da.training.trainer.reseed", lambda *_: None)
     trainer = Trainer(*build(source, **(TINY | settings)), ProcessGroup(), torch.device("meta"))
-    monkeypatch.setattr(trainer.optimiser, "step", lambda _: None)  # there is no fused Adam for this device
+    monkeypatch.setattr(trainer.optimiser, "step", lambda: None)  # there is no fused Adam for this device
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: None)
     with pyro.validation_enabled(False):
         assert all(term.is_meta for term in trainer.advance().values())
@@ -90,15 +89,3 @@ def test_a_cuda_step_does_not_synchronise(model):
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert all(term.isfinite() for term in terms.values())
-
-
-@pytest.mark.parametrize(
-    ("threads", "settings", "used"),
-    [(2, {}, 1), (3, {}, 3), (2, {"batch_size": 2048}, 2), (2, {"width": 2048}, 2), (2, {"architecture": "conv"}, 2)],
-)
-def test_small_steps_take_one_of_two_threads_and_give_the_other_back(threads, settings, used, monkeypatch):
-    seen, advance = [], Trainer.advance
-    monkeypatch.setattr(Trainer, "advance", lambda trainer: seen.append(torch.get_num_threads()) or advance(trainer))
-    with using_threads(threads):
-        fit(strokes(64), steps=1, **settings)
-        assert (seen, torch.get_num_threads()) == ([used], threads)

@@ -8,9 +8,9 @@ import torch
 import ivae_da
 from ivae_da import UserError
 from ivae_da.augment.pairs import Pairs
-from ivae_da.models.networks.layers import Network
+from ivae_da.models.networks import Network
 from ivae_da.training import devices
-from ivae_da.training.processes import ProcessGroup
+from ivae_da.training.devices import ProcessGroup
 from tests.helpers import TINY, build, fit, strokes
 
 
@@ -51,12 +51,12 @@ def test_data_too_large_for_the_gpu_stays_on_the_cpu(monkeypatch):
 
 
 def test_a_users_augment_gets_cpu_tensors_whatever_the_device():
-    representation, pairs, _ = build(strokes(40))
+    model, pairs = build(strokes(40))
     seen, meta = [], torch.device("meta")
     own = devices.placed(
         Pairs(pairs.data, pairs.policy, True, lambda item: seen.append(item.device.type) or item), meta
     )
-    drawn = own.draw(torch.arange(3), 1, representation.to(meta).prepare)
+    drawn = own.draw(torch.arange(3), 1, model.to(meta).prepare)
     assert set(seen) == {"cpu"} and drawn.views.is_meta and drawn.condition.is_meta
 
 

@@ -10,11 +10,11 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import ivae_da
 from ivae_da import TrainingStopped, UserError
-from ivae_da.runs.folder import RunFolder
+from ivae_da.store.folder import RunFolder
 from ivae_da.training import loop
-from ivae_da.training.events import EventLog
+from ivae_da.training.monitor import Monitor
 from ivae_da.training.trainer import Trainer
-from tests.helpers import TINY, TINY_FLAGS, fit, logged_steps, strokes
+from tests.helpers import TINY, TINY_FLAGS, build, fit, logged_steps, strokes
 
 SETTINGS = {**TINY, "steps": 160, "quiet": True}
 # Saves at step 60, logs step 100, and is killed halfway through writing the checkpoint of step 120.
@@ -144,10 +144,9 @@ def test_a_commands_minutes_leave_time_for_its_start_and_its_end(strokes_file, t
     assert ivae_da.load(tmp_path).outcome.seconds == 45 - 10 - 120 / 8
 
 
-def test_a_running_tensorboard_follows_a_resumed_run(tmp_path, monkeypatch):
+def test_a_running_tensorboard_follows_a_resumed_run(tmp_path):
     def log(first, last, value):
-        monkeypatch.setattr(os, "getpid", lambda: 9 - first)  # the later process has the lower number
-        events = EventLog(tmp_path, first - 1)
+        events = Monitor(tmp_path, first - 1, build(strokes(40))[1])
         for step in range(first, last + 1):
             events.scalars(step, {"loss": value})
         events.close()

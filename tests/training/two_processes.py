@@ -9,7 +9,7 @@ from unittest.mock import patch
 import torch
 
 import ivae_da
-from ivae_da.training.processes import joined_group
+from ivae_da.training.devices import joined_group
 from ivae_da.training.trainer import Trainer
 from tests.helpers import TINY, build, randomise, strokes
 
@@ -18,8 +18,8 @@ CASES = [{"model": "vae"}, {"model": "flow"}, {"model": "flow", "prior": "views"
 
 def gradients(group, settings):
     torch.manual_seed(0)
-    representation, pairs, config = build(strokes(40), device="cpu", **TINY, **settings)
-    trainer = Trainer(randomise(representation, 0.05), pairs, config, group, torch.device("cpu"))
+    model, pairs = build(strokes(40), device="cpu", **TINY, **settings)
+    trainer = Trainer(randomise(model, 0.05), pairs, group, torch.device("cpu"))
     trainer.advance()
     return [parameter.grad for parameter in trainer.parameters]
 

@@ -11,7 +11,7 @@ from torch import nn
 
 import ivae_da
 from ivae_da import UserError, load_data
-from ivae_da.runs.settings_file import read_settings
+from ivae_da.store.commands import read_settings
 from tests.helpers import TINY_FLAGS, fit, strokes, vectors, write_pictures
 
 X = strokes(60)["x"]

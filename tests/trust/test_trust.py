@@ -9,10 +9,10 @@ import torch
 import ivae_da
 from experiments.calibration import planted
 from experiments.pairs import fit_blind
-from ivae_da.checks.agreement import grade
-from ivae_da.checks.separation import coupling, pair_gains
 from ivae_da.identify import intervals
 from ivae_da.training import halves
+from ivae_da.trust.comparisons import grade
+from ivae_da.trust.pairs import coupling, pair_gains
 from tests.helpers import TINY, fit, strokes
 
 GOOD = {"steps": 300, "width": 64}
@@ -94,9 +94,7 @@ def test_halves_side_by_side_equal_halves_in_turn(monkeypatch, capsys):
     side_by_side.check(repeat=True)
     assert "both halves" in capsys.readouterr().err
     for number in (1, 2):
-        torch.testing.assert_close(
-            *(run.halves[number].model.state_dict() for run in (in_turn, side_by_side))
-        )
+        torch.testing.assert_close(*(run.halves[number].model.state_dict() for run in (in_turn, side_by_side)))
 
 
 def test_only_a_run_on_disjoint_rows_counts():

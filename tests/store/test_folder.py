@@ -15,8 +15,8 @@ import torch
 
 import ivae_da
 from ivae_da.files import write_bytes
-from ivae_da.runs.commands import command
-from ivae_da.runs.folder import RunFolder
+from ivae_da.store.commands import command
+from ivae_da.store.folder import RunFolder
 from tests.helpers import fit, logged_steps, strokes
 
 

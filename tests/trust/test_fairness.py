@@ -51,9 +51,7 @@ def test_your_own_modules_start_afresh_in_each_half(encoder):
         "shares its starting weights",
         "disjoint",
     )
-    assert not np.allclose(
-        *(half.model.embed(run.read().x, raw=True) for half in run.halves.values())
-    )
+    assert not np.allclose(*(half.model.embed(run.read().x, raw=True) for half in run.halves.values()))
 
 
 def test_training_items_are_known_by_their_content_without_the_runs_data(tmp_path):

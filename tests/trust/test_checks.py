@@ -7,10 +7,10 @@ import torch
 
 import ivae_da
 from experiments.pairs import synthetic_pairs
-from ivae_da.checks.latents import mutual_information
 from ivae_da.identify import mcc
 from ivae_da.models.axes import fit_axes
 from ivae_da.models.ranks import measure_ranks
+from ivae_da.trust.pairs import mutual_information
 from tests.helpers import TINY, build, strokes
 
 
@@ -68,11 +68,11 @@ def test_priors_that_cannot_identify_are_called_out(settings, verdicts, words):
 
 @pytest.mark.parametrize("scale", [0.0, 1e-5])
 def test_a_constant_or_nearly_constant_lambda_fails(scale):
-    representation, pairs, _ = build(strokes(200), latents=3)
+    model, pairs = build(strokes(200), latents=3)
     checked = torch.arange(3)
-    assert measure_ranks(representation, pairs, checked, "data").variability.effective == 6
-    list(representation.prior.parameters())[-2].data.mul_(scale)
-    ranks = measure_ranks(representation, pairs, checked, "data")
+    assert measure_ranks(model, pairs, checked).variability.effective == 6
+    list(model.prior.parameters())[-2].data.mul_(scale)
+    ranks = measure_ranks(model, pairs, checked)
     assert (ranks.tangent.effective, ranks.variability.effective) == (0, 0)
 
 
@@ -91,21 +91,19 @@ def test_a_trained_32_latent_prior_on_a_surface_fails():
 def test_likelihood_axes_undo_a_linear_mixture_of_labelled_sources():
     random, labels = np.random.default_rng(0), np.arange(6000) % 12
     z = random.normal(size=(6000, 3)) * random.uniform(0.3, 3, (12, 3))[labels]
-    representation, pairs, settings = build(
-        {"x": z @ random.normal(size=(3, 3)), "y": labels}, model="flow", condition="label", steps=600
-    )
-    assert mcc(representation.encode(pairs.data.x), z).strong < 0.9
-    fit_axes(representation, pairs, settings)
-    assert mcc(representation.encode(pairs.data.x), z).strong > 0.995
+    model, pairs = build({"x": z @ random.normal(size=(3, 3)), "y": labels}, model="flow", condition="label", steps=600)
+    assert mcc(model.embed(pairs.data.x), z).strong < 0.9
+    fit_axes(model, pairs, model.settings)
+    assert mcc(model.embed(pairs.data.x), z).strong > 0.995
 
 
 def test_mutual_information_has_its_closed_form():
     labels = np.arange(1000) % 4
     x = np.random.default_rng(0).normal(size=(1000, 2)) + 50 * labels[:, None] * [1, 0]
-    representation, pairs, _ = build({"x": x, "y": labels}, model="flow", condition="label", scaling="none", axes="raw")
-    z = representation.encode(pairs.data.x)
-    representation.prior.network.rows.data[:, :2] = z.view(-1, 4, 2).mean(0)
-    information = mutual_information(representation, pairs.data.y, pairs.data.x, [0, 1])
+    model, pairs = build({"x": x, "y": labels}, model="flow", condition="label", scaling="none", axes="raw")
+    z = model.embed(pairs.data.x)
+    model.prior.network.rows.data[:, :2] = z.view(-1, 4, 2).mean(0)
+    information = mutual_information(model, pairs.data.y, pairs.data.x, [0, 1])
     assert sorted(information) == pytest.approx([0, math.log(4)], abs=0.01)
 
 
