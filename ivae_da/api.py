@@ -19,8 +19,7 @@ from ivae_da.store.reading import located, read_new
 from ivae_da.store.record import RunRecord
 from ivae_da.training import train
 from ivae_da.training.devices import joined_group
-from ivae_da.training.resuming import is_finished, resumed_data, resumed_record, update_finished
-from ivae_da.training.starting import begin
+from ivae_da.training.starting import begin, is_finished, resumed_data, resumed_record, update_finished
 
 
 def load_data(data: Source, **options: Any) -> Dataset:

@@ -1,6 +1,5 @@
 """The object that users hold: a trained model and what can be done with it."""
 
-import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
@@ -42,11 +41,11 @@ from ivae_da.models.using import (
 )
 from ivae_da.report import report_page
 from ivae_da.report.methods import methods_text
-from ivae_da.report.sections import survey
+from ivae_da.report.sections import Results, survey
 from ivae_da.settings import split_choices
 from ivae_da.store import NAMES_FILE, BaseRun, parse_names
 from ivae_da.store.folder import RunFolder, intact
-from ivae_da.store.reading import has_changed, read_as_run, read_examples
+from ivae_da.store.reading import data_at_hand, has_changed, read_as_run, read_examples
 from ivae_da.training import with_new_axes
 from ivae_da.training.halves import halves_of
 from ivae_da.trust import Measurements, check_files, check_run, kept_checks, show_names
@@ -400,15 +399,15 @@ class Run(BaseRun):
         """
         if path is None and self.folder is None:
             raise UserError("this run has no folder; give the report a path")
-        data, contrast = self._checked_data or self.data_at_hand(), kept_contrast(self)
+        data, contrast = self._checked_data or self.data or data_at_hand(self.record), kept_contrast(self)
         methods = methods_text(self, self._checks.get(self.record.fingerprint), contrast)
-        made, columns = survey(self, data), show.split(",") if isinstance(show, str) else list(show)
-        shown_run = copy.copy(self)  # so that the run itself changes only once the page is written
-        shown_run.files = self.files | {name: content for each in made for name, content in each.files().items()}
-        page = report_page(shown_run, self.titles, self.last_check, data, methods, contrast, columns)
+        outliers, found_map = survey(self, data)
+        results = Results(self.last_check, contrast, outliers, found_map, methods)
+        page = report_page(self, self.titles, results, data, show.split(",") if isinstance(show, str) else list(show))
         write_bytes(target := Path(path or self.place / "report.html"), page.encode(errors="replace"))
-        for result in made if data and self.is_own(data) else []:
-            self.keep(result)
+        if data and outliers and found_map and self.is_own(data):
+            self.keep(outliers)
+            self.keep(found_map)
         return target
 
     def traverse(

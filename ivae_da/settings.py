@@ -263,8 +263,8 @@ MODELS |= {
     "flow": ModelEntry(ConditionalSettings, "ivae_da.models.flow:Flow"),
     "equivariant": ModelEntry(EquivariantSettings, "ivae_da.models.equivariant:EquivariantVAE"),
     "shape": ModelEntry(EquivariantSettings, "ivae_da.models.shape:ShapeVAE"),
-    "beta-vae": ModelEntry(BetaSettings, "ivae_da.models.beta_vae:BetaVAE"),
-    "beta-tcvae": ModelEntry(BetaSettings, "ivae_da.models.beta_vae:BetaTCVAE"),
+    "beta-vae": ModelEntry(BetaSettings, "ivae_da.models.vae:BetaVAE"),
+    "beta-tcvae": ModelEntry(BetaSettings, "ivae_da.models.vae:BetaTCVAE"),
 }
 
 

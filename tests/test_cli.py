@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import torch
 from PIL import Image
 
 import ivae_da
+from ivae_da.cli.parser import build_parser
 from ivae_da.store.commands import read_settings, repeat_command
 from tests.helpers import TINY, TINY_FLAGS, strokes
 
@@ -154,3 +156,13 @@ assert main(["traverse", "run"]) == main(["report", "run"]) == 0
 """
     subprocess.run([sys.executable, "-c", script], cwd=site, check=True)
     assert (site / "run" / "report.html").exists()
+
+
+def test_the_help_groups_every_command_and_train_leads_with_a_few_flags():
+    parser = build_parser()
+    commands, groups = parser._subparsers._group_actions[0].choices, parser.format_help().split("\n\n")
+    listed = [line.split()[0] for group in groups for line in group.splitlines()[1:] if not line.startswith("  -")]
+    assert sorted(listed) == sorted(commands) and len(commands) == 22
+    first = commands["train"].format_help().partition("most people need only these:")[2].partition("\n\n")[0]
+    flags = re.findall(r"(?m)^  (--[\w-]+)", first)
+    assert flags[:3] == ["--data", "--out", "--model"] and len(flags) < 10

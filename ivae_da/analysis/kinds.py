@@ -23,8 +23,7 @@ from scipy.cluster import hierarchy
 from torch import Tensor
 from torch.nn import functional
 
-from ivae_da.analysis import Basis, scope_words
-from ivae_da.analysis.aligning import mean_picture, sharpest
+from ivae_da.analysis import Basis, mean_picture, scope_words, sharpest
 from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import chunk_rows, row_budget

@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +35,10 @@ PLACED_BY = 3
 
 @dataclass(repr=False)
 class Map:
-    """`coordinates` (N, 2) has a row for each item, and `colourings` a value for each under every name."""
+    """`coordinates` (N, 2) has a row for each item, and `of_run` each one's kind and latents, by name."""
 
     coordinates: np.ndarray
-    colourings: dict[str, np.ndarray]
+    of_run: dict[str, np.ndarray]
     data: Dataset
     scope: str
     basis: Basis
@@ -47,6 +48,12 @@ class Map:
 
     def __str__(self) -> str:
         return f"A map of {len(self.coordinates):,} items. {self.scope}".strip()
+
+    @cached_property
+    def colourings(self) -> dict[str, np.ndarray]:
+        """The data's columns come first."""
+        columns = {name: _few_or_numbers(cells[self.basis.rows]) for name, cells in columns_of(self.data).items()}
+        return columns | {name: values for name, values in self.of_run.items() if name not in columns}
 
     def files(self) -> dict[str, bytes]:
         return {MAP_FILE: json_bytes({"basis": vars(self.basis), "places": self.coordinates.tolist()}, indent=None)}
@@ -89,35 +96,28 @@ def map_of(
 ) -> Map:
     """A `colour` that is to be used is checked before the work."""
     counted, z = counted_latents(run, data, size, pose).index.tolist(), run.model.embed(data.of_split())
-    colourings, scope = _colourings(run, data, z), scope_words(run.model, data, size, pose)
+    unplaced = _map_at(np.empty((0, 2)), run, data, z, Basis.of(data, size=size, pose=pose))
     if colour is not None:
-        colouring(colourings, colour)
-    return Map(embed(z[:, counted].numpy(), most), colourings, data, scope, Basis.of(data, size=size, pose=pose))
+        colouring(unplaced.colourings, colour)
+    return replace(unplaced, coordinates=embed(z[:, counted].numpy(), most))
 
 
-def kept_coordinates(run: BaseRun, data: Dataset) -> np.ndarray | None:
-    """Those of the run's kept map, if that is of these very items."""
+def kept_map(run: BaseRun, data: Dataset) -> Map | None:
+    """If it is of these very items. Its colours are the run's present kinds and names."""
 
-    def parse(content: bytes) -> np.ndarray | None:
+    def parse(content: bytes) -> tuple[np.ndarray, Basis]:
         stored = json.loads(content)
-        return np.array(stored["places"], np.float32) if stored["basis"]["key"] == Basis.of(data).key else None
+        return np.array(stored["places"], np.float32), Basis(**stored["basis"])
 
-    return run.kept(MAP_FILE, parse)
-
-
-def map_at(coordinates: np.ndarray, run: BaseRun, data: Dataset) -> Map:
-    """A kept map, in the colours of the run's present kinds and names."""
-    colourings, options = _colourings(run, data, run.model.embed(data.of_split())), {"size": True, "pose": False}
-    return Map(coordinates, colourings, data, scope_words(run.model, data, **options), Basis.of(data, None, **options))
+    if (kept := run.kept(MAP_FILE, parse)) is None or kept[1].key != Basis.of(data).key:
+        return None
+    return _map_at(kept[0], run, data, run.model.embed(data.of_split()), kept[1])
 
 
-def _colourings(run: BaseRun, data: Dataset, z: Tensor) -> dict[str, np.ndarray]:
-    rows = data.rows().numpy()
-    colourings = {name: _few_or_numbers(cells[rows]) for name, cells in columns_of(data).items()}
-    if (kinds := kept_kinds(run)) and kinds.found.count > 1:
-        colourings.setdefault("kind", np.array(kinds.names)[kinds.assign(z)[0]])
-    latents = zip(run.latents.name[:MOST_LATENTS], z.T.numpy())
-    return colourings | {name: values for name, values in latents if name not in colourings}
+def _map_at(coordinates: np.ndarray, run: BaseRun, data: Dataset, z: Tensor, basis: Basis) -> Map:
+    kinds, latents = kept_kinds(run), dict(zip(run.latents.name[:MOST_LATENTS], z.T.numpy()))
+    sorted_as = {"kind": np.array(kinds.names)[kinds.assign(z)[0]]} if kinds and kinds.found.count > 1 else {}
+    return Map(coordinates, sorted_as | latents, data, scope_words(run.model, data, **basis.options), basis)
 
 
 def _few_or_numbers(cells: np.ndarray) -> np.ndarray:

@@ -19,8 +19,7 @@ from matplotlib.figure import Figure
 from scipy import special
 from torch import Tensor
 
-from ivae_da.analysis import Basis, counted_latents, scope_words
-from ivae_da.analysis.aligning import aligned
+from ivae_da.analysis import Basis, aligned, counted_latents, scope_words
 from ivae_da.augment.pose import PLACE
 from ivae_da.data.copies import (
     COPY_ERROR,
@@ -43,6 +42,7 @@ from ivae_da.models.base import Model
 from ivae_da.models.latents import places
 from ivae_da.models.using import item_errors
 from ivae_da.store import BaseRun
+from ivae_da.store.reading import has_own_data
 
 OUTLIERS_FILE = "outliers.json"
 USUAL = COMPARED = 5000
@@ -157,7 +157,8 @@ def _is_unedited(old: bytes, new: bytes) -> bool:
 def outliers_of(run: BaseRun, data: Dataset, size: bool = True, pose: bool = False) -> Outliers:
     """Other data is held against the run's own where that is at hand, so that a few items can be judged too."""
     model, rows, counted = run.model, data.rows(), counted_latents(run, data, size, pose).index.tolist()
-    own, (z, signals) = run.data_at_hand(data), _signals(model, data.of_split(), size)
+    is_at_hand = run.data is not None or data.fingerprint == run.record.fingerprint or has_own_data(run.record)
+    own, (z, signals) = run.training_data(data) if is_at_hand else None, _signals(model, data.of_split(), size)
     usual_z, usual = (
         (z, signals) if own is None or own is data else _signals(model, own.subset(own.pick("all", USUAL)), size)
     )

@@ -7,7 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ivae_da.analysis.aligning import AVERAGED, mean_picture, sharpest
+from ivae_da.analysis import AVERAGED, mean_picture, sharpest
 from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.data import Source
 from ivae_da.data.dataset import Dataset

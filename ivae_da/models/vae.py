@@ -1,4 +1,4 @@
-"""The VAE whose prior is conditioned on the clean data point, and what every VAE here shares."""
+"""The VAE whose prior is conditioned on the clean item, the baselines with no condition, and what all VAEs share."""
 
 import math
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import pyro
 import torch
 from pyro import poutine
+from pyro.distributions import TorchDistribution
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import kl_divergence
@@ -18,10 +19,13 @@ from ivae_da.models.base import Batch, LogPrior, Model
 from ivae_da.models.conditional import Conditional
 from ivae_da.models.distributions import Noise, Posterior, first_scale, fixed_noise, posterior_from
 from ivae_da.models.networks import Network, Networks
-from ivae_da.models.priors import Prior
+from ivae_da.models.priors import Prior, StandardPrior
+from ivae_da.settings import BetaSettings, Choices
 
 MAX_FULL_COVARIANCE = 16
 CITED = "a variational autoencoder (Kingma and Welling, 2014)"
+
+GROUP = 64  # the estimate's cost is the square of this
 
 
 class PyroModel(Model):
@@ -166,3 +170,52 @@ class VAE(Conditional, PlainVAE):
         full_covariance = not self.is_images and n <= MAX_FULL_COVARIANCE and self.own.encoder is None
         parts = self.autoencoder(networks, n * n if full_covariance else 0)
         self.assemble(parts, self.network_prior(networks, full_covariance and self.settings.axes == "likelihood"))
+
+
+class WeightedVAE(PlainVAE):
+    """A baseline, with no views, a standard normal prior, raw axes, and a term that counts `beta` times."""
+
+    settings: BetaSettings
+    usual_beta: float
+
+    @classmethod
+    def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
+        return super().defaults(data, chosen) | {"policy": "none", "beta": cls.usual_beta}
+
+    def remedy(self, data: Dataset) -> str:
+        if self.settings.beta > 1:
+            return "a high --beta costs error by design, so lower it if that matters"
+        return super().remedy(data)
+
+    def build(self, data: Dataset | None) -> None:
+        self.assemble(self.autoencoder(self.networks(data)), StandardPrior(self.settings.latents))
+
+
+class BetaVAE(WeightedVAE):
+    """The whole divergence from the prior is weighted."""
+
+    about, method, usual_beta = "A beta-VAE", "a beta-VAE (Higgins et al., 2017)", 4.0
+
+    def sample_latents(self, distribution: TorchDistribution) -> Tensor:
+        with poutine.scale(scale=self.settings.beta):
+            return super().sample_latents(distribution)
+
+
+class BetaTCVAE(WeightedVAE):
+    """Of the divergence, only the total correlation is weighted."""
+
+    about, method, usual_beta = "A beta-TCVAE", "a beta-TCVAE (Chen et al., 2018)", 6.0
+
+    def regularise(self, posterior: Posterior, z: Tensor) -> None:
+        groups = zip(*(values.split(GROUP, 1) for values in (z, posterior.loc, posterior.stddev)))
+        estimate = torch.cat([total_correlation(*group) for group in groups], 1)
+        pyro.factor("total_correlation", (self.settings.beta - 1) * estimate, has_rsample=True)
+
+
+def total_correlation(z: Tensor, loc: Tensor, scale: Tensor) -> Tensor:
+    """log q(z) - sum_i log q(z_i) at each draw, where q is the mixture of the B posteriors. All are (..., B, n)."""
+    loc, scale = loc[..., None, :, :], scale[..., None, :, :]
+    log_density = -0.5 * ((z[..., None, :] - loc) / scale).square() - scale.log()
+    count, latents = z.shape[-2:]
+    joint, marginals = log_density.sum(-1).logsumexp(-1), log_density.logsumexp(-2).sum(-1)
+    return joint - marginals + (latents - 1) * math.log(count)

@@ -8,15 +8,13 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.pictures import charts_of, usual_traversal
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.figures.traversals import Traversal
 from ivae_da.files import shown, without_whole_paths
 from ivae_da.models.latents import TOP
-from ivae_da.report.embedding import PICTURE_BYTES, chart, picture_uri, sprite_uri
-from ivae_da.report.sections import result_sections
+from ivae_da.report.sections import PICTURE_BYTES, Results, chart, picture_uri, result_sections, sprite_uri
 from ivae_da.report.words import STATUS_WORDS, explanation, trust_in_words
 from ivae_da.store import BaseRun
 from ivae_da.store.commands import command, repeat_command
@@ -26,19 +24,11 @@ SLIDER_STEPS, SLIDER_VALUES = 17, 200_000
 CAPTIONS = {"spectrum": "The spread of each latent", "reconstructions": "Items above their reconstructions"}
 
 
-def report_page(
-    run: BaseRun,
-    titles: list[str],
-    check: Check | None,
-    data: Dataset | None,
-    methods: str,
-    contrast: Contrast | None,
-    show: list[str],
-) -> str:
+def report_page(run: BaseRun, titles: list[str], results: Results, data: Dataset | None, show: list[str]) -> str:
     """`data` is for the parts that show items."""
     if show and data is None:
         raise UserError("--show needs the run's data, which was not found; give that with --data")
-    model, record, outcome = run.model, run.record, run.model.summary.outcome
+    model, record, outcome, check = run.model, run.record, run.model.summary.outcome, results.check
     is_small = len(model.summary.centres) * math.prod(model.shape) <= SLIDER_VALUES
     traversal = usual_traversal(run, titles, SLIDER_STEPS if is_small else 5)
     if traversal and record.preprocessing.reading.guessed_labels and "label" not in show:  # they may be patients' names
@@ -57,8 +47,8 @@ def report_page(
         statuses=STATUS_WORDS,
         trust=trust_in_words(check),
         explain=explanation,
-        findings=result_sections(run, data, contrast, show),
-        methods=methods,
+        findings=result_sections(run, results, data, show),
+        methods=results.methods,
         latent_count=len(titles),
         informative=int(run.latents.informative.sum()),
         run_word=command(shown(str(run.place))).removeprefix("ivae-da ") if run.folder else "RUN",

@@ -1,43 +1,63 @@
-"""The report's sections on kinds, groups, bad items and the map."""
+"""The report's sections on kinds, groups, bad items and the map, with their pictures inside the page."""
 
+import base64
 import io
 import math
 from collections import Counter
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
+from PIL import Image
 from torch.nn import functional
 
 from ivae_da.analysis import column
 from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.kinds import Sorting, kept_kinds
-from ivae_da.analysis.maps import Map, kept_coordinates, map_at, map_of
+from ivae_da.analysis.maps import Map, kept_map, map_of
 from ivae_da.analysis.outliers import Outliers, kept_outliers, outliers_of
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.joining import is_image_name
-from ivae_da.figures.canvas import as_image, as_tiles, mosaic
-from ivae_da.report.embedding import chart, data_uri, packed
+from ivae_da.figures.canvas import as_image, as_tiles, chart_numbers, mosaic, render
+from ivae_da.figures.traversals import Traversal
+from ivae_da.files import csv_bytes
 from ivae_da.store import BaseRun
+from ivae_da.trust.findings import Check
 
 MOST_MAPPED, EMBEDDED_FOR_PAGE = 100_000, 3000
 THUMBNAIL_PIXELS, LARGEST_THUMBNAIL, SHEET_SIDE = 25_000_000, 48, 2048
 LEVELS, NO_VALUE = 254, 255
 
-
-def survey(run: BaseRun, data: Dataset | None) -> list[Outliers | Map]:
-    """The outliers and the map of this data, where the run keeps none of these very items."""
-    if (items := _shown_items(data)) is None:
-        return []
-    made: list[Outliers | Map] = [] if kept_outliers(run, items) else [outliers_of(run, items)]
-    return made + ([map_of(run, items, most=EMBEDDED_FOR_PAGE)] if kept_coordinates(run, items) is None else [])
+# For all latents. Each is a third more in base64, so the page stays under 15 MB.
+SPRITE_BYTES, PICTURE_BYTES = 5_000_000, 4_000_000
 
 
-def result_sections(run: BaseRun, data: Dataset | None, contrast: Contrast | None, show: list[str]) -> dict[str, Any]:
-    """One for each result that the run keeps, and None for the others."""
+class Results(NamedTuple):
+    """What a page shows of a run, beside its kinds and its latents."""
+
+    check: Check | None
+    contrast: Contrast | None
+    outliers: Outliers | None
+    map: Map | None
+    methods: str
+
+
+def survey(run: BaseRun, data: Dataset | None) -> tuple[Outliers, Map] | tuple[None, None]:
+    """Those that the run keeps of these very items, or else new ones."""
+    if data is None or len(data.rows()) < 5:
+        return None, None
+    if len(data.rows()) > MOST_MAPPED:
+        data = replace(data, kept=data.pick("all", MOST_MAPPED).sort().values)
+    outliers = kept_outliers(run, data) or outliers_of(run, data)
+    return outliers, kept_map(run, data) or map_of(run, data, most=EMBEDDED_FOR_PAGE)
+
+
+def result_sections(run: BaseRun, results: Results, data: Dataset | None, show: list[str]) -> dict[str, Any]:
+    """None for a result that is not there."""
     sections: dict[str, Any] = dict.fromkeys(("kinds", "contrast", "outliers", "map"))
     if kinds := kept_kinds(run):
         sheets = []
@@ -46,24 +66,15 @@ def result_sections(run: BaseRun, data: Dataset | None, contrast: Contrast | Non
         charts = [chart(sheet, "kinds", "Each kind's template and members") for sheet in sheets[:3]]
         charts += [chart(figure, name, "Evidence for the kinds") for name, figure in kinds.figures().items()]
         sections["kinds"] = {"words": str(kinds), "charts": charts}
-    if contrast:
+    if contrast := results.contrast:
         charts = [chart(figure, name, name) for name, figure in contrast.figures().items()]
         sections["contrast"] = {"sentences": contrast.sentences(), "charts": charts}
-    if data is None or (items := _shown_items(data)) is None:
-        return sections
-    on_page = _for_a_page(items, _columns_to_show(data, contrast if run.is_own(data) else None, show))
-    if outliers := kept_outliers(run, items):
-        sheet = replace(outliers, data=on_page).sheet()
-        sections["outliers"] = {"words": str(outliers), "charts": [chart(sheet, "outliers", "The worst items")]}
-    if (coordinates := kept_coordinates(run, items)) is not None:
-        sections["map"] = _map(map_at(coordinates, run, on_page))
+    if data and results.outliers and results.map:
+        shown = _for_a_page(results.map.data, _columns_to_show(data, contrast if run.is_own(data) else None, show))
+        sheet = chart(replace(results.outliers, data=shown).sheet(), "outliers", "The worst items")
+        sections["outliers"] = {"words": str(results.outliers), "charts": [sheet]}
+        sections["map"] = _map(replace(results.map, data=shown))
     return sections
-
-
-def _shown_items(data: Dataset | None) -> Dataset | None:
-    if data is None or len(data.rows()) < 5:
-        return None
-    return replace(data, kept=data.pick("all", MOST_MAPPED).sort().values) if len(data.rows()) > MOST_MAPPED else data
 
 
 def _without(data: Dataset, names: list[str]) -> Dataset:
@@ -137,3 +148,48 @@ def _thumbnails(data: Dataset) -> dict[str, Any]:
         as_image(mosaic(tiles.numpy(), gap=0)).save(buffer := io.BytesIO(), "WEBP", quality=60, method=0)
         sheets.append(data_uri(buffer.getvalue(), "image/webp"))
     return {"sheets": sheets, "side": side, "across": across}
+
+
+def chart(figure: Figure, name: str, about: str) -> dict[str, Any]:
+    """With its numbers, if it has any. `width` is that at which its text is easily read."""
+    numbers = chart_numbers(figure)
+    return {
+        "name": name,
+        "about": about,
+        "width": round(85 * figure.get_figwidth()),
+        "picture": data_uri(render(figure), "image/png"),
+        "numbers": data_uri(csv_bytes(numbers), "text/csv") if numbers else None,
+    }
+
+
+def picture_uri(picture: Image.Image, most_bytes: int) -> dict[str, str]:
+    """A PNG if that fits, and else a JPEG."""
+    for suffix, quality in (("png", 100), ("jpeg", 90), ("jpeg", 60)):
+        buffer = io.BytesIO()
+        picture.save(buffer, suffix, quality=quality)
+        if buffer.tell() <= most_bytes:
+            break
+    return {"picture": data_uri(buffer.getvalue(), f"image/{suffix}"), "suffix": suffix}
+
+
+def sprite_uri(traversal: Traversal, position: int) -> str:
+    """A latent's tiles in one picture: lossless if that fits its share of the page, else smaller until it does."""
+    tiles = traversal.tiles(position)
+    picture, lossless = as_image(mosaic(tiles, gap=0)), True
+    while True:
+        buffer = io.BytesIO()
+        picture.save(buffer, "WEBP", lossless=lossless, quality=85, method=2)
+        if buffer.tell() <= SPRITE_BYTES // len(traversal.latents) or picture.width <= tiles.shape[1]:
+            return data_uri(buffer.getvalue(), "image/webp")
+        if not lossless:
+            size = [count * max(1, side // count // 2) for count, side in zip(tiles.shape[1::-1], picture.size)]
+            picture = picture.resize((size[0], size[1]), Image.Resampling.BOX)
+        lossless = False
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{packed(content)}"
+
+
+def packed(content: bytes) -> str:
+    return base64.b64encode(content).decode()

@@ -22,7 +22,7 @@ from ivae_da.models.base import Model
 from ivae_da.models.own import Loss, Own
 from ivae_da.store.folder import RunFolder, digest, if_whole, stored_tensors
 from ivae_da.store.migrations import fill_gaps, steps_of
-from ivae_da.store.reading import COMPARED_ITEMS, find_training_data, has_own_data
+from ivae_da.store.reading import COMPARED_ITEMS, find_training_data
 from ivae_da.store.record import RunRecord
 
 HASHED = 1_000_000
@@ -140,11 +140,6 @@ class BaseRun:
             if data is not None and data.fingerprint == self.record.fingerprint:
                 return data
         return find_training_data(self.record)
-
-    def data_at_hand(self, known: Dataset | None = None) -> Dataset | None:
-        """As `training_data`, but never by a download."""
-        is_known = known is not None and known.fingerprint == self.record.fingerprint
-        return self.training_data(known) if is_known or self.data is not None or has_own_data(self.record) else None
 
 
 AnyRun = TypeVar("AnyRun", bound=BaseRun)

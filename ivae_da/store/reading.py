@@ -209,6 +209,13 @@ def has_own_data(record: RunRecord) -> bool:
     return record.data == "sample" or bool(record.data and Path(record.data).exists())
 
 
+def data_at_hand(record: RunRecord) -> Dataset | None:
+    """What lies in the place of the run's data, if that can be read without a download."""
+    with suppress(UserError):
+        return read_as_run(record) if has_own_data(record) else None
+    return None
+
+
 def read_examples(source: Source, record: RunRecord) -> tuple[Tensor, list[str]]:
     """A few of the user's items with their names, brought to the run's size and colours."""
     shape = record.preprocessing.shape

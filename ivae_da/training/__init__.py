@@ -34,7 +34,7 @@ from ivae_da.store.record import RunRecord
 from ivae_da.training.devices import ProcessGroup, describe, prepare_device
 from ivae_da.training.loop import Findings, Loop, Watch, is_small, watched_data
 from ivae_da.training.monitor import Monitor
-from ivae_da.training.resuming import restore_checkpoint, retire
+from ivae_da.training.starting import restore_checkpoint, retire
 from ivae_da.training.trainer import Trainer
 
 

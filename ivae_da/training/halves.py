@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-import joblib
 import torch
 from torch import Tensor
 
@@ -61,6 +60,8 @@ def _half(run: AnyRun, data: Dataset, number: int) -> AnyRun:
 def _train_all(halves: list[AnyRun]) -> Iterator[AnyRun]:
     """A step gains little from more threads, so two long runs go side by side."""
     if len(halves) == 2 and _suits_a_process(halves[0]):
+        import joblib  # which can warn as it starts
+
         print("Training both halves", file=sys.stderr)
         with joblib.parallel_config("loky", inner_max_num_threads=torch.get_num_threads() // 2, idle_worker_timeout=1):
             trained = joblib.Parallel(2)(joblib.delayed(_trained)(half, half is halves[1]) for half in halves)

@@ -1,23 +1,37 @@
-"""How a new run starts: afresh, or from another run's weights."""
+"""How training starts: afresh, from another run's weights, or from the run's own checkpoint.
 
+Training past a finished run's end leaves the run as it was in RUN/earlier/step-N.
+"""
+
+import filecmp
+import shutil
+from contextlib import suppress
 from dataclasses import asdict, fields, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from ivae_da.augment import Policy
 from ivae_da.data import Source, load_data, locate
 from ivae_da.data.conversion import conform
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
+from ivae_da.files import atomic_write
 from ivae_da.models import new_model
 from ivae_da.models.own import Own
-from ivae_da.settings import DEFAULT_DATA, Choices, DataOptions, TrainingSettings
-from ivae_da.store import BaseRun, beginnings
+from ivae_da.settings import DEFAULT_DATA, SIDE_FILES, Choices, DataOptions, Settings, TrainingSettings
+from ivae_da.store import SEEN_FILE, BaseRun, beginnings
+from ivae_da.store.folder import RunFolder
 from ivae_da.store.reading import read_as_run, read_new, split_of
 from ivae_da.store.record import RunRecord
+from ivae_da.training.devices import ProcessGroup
+from ivae_da.training.trainer import Trainer
 
 INHERITED = ("policy", "views", "batch_size", "weight_decay")  # of the settings of training
 ADJUSTABLE = ("axes", "axes_blur", "beta", "pull", "kinds")  # of the model's own
 GENTLER = 3
+
+MOVABLE = ("device", "compile", "data_dir", "keys", "join", *SIDE_FILES)  # the fingerprint guards those of the data
+BUDGET = ("steps", "minutes")
 
 
 def begin(
@@ -81,3 +95,125 @@ def _fine_tuning_record(start: BaseRun, data: Dataset, chosen: Choices, own: Own
         ancestors=[*start.record.ancestors, start.digest],
         beginnings=start.record.beginnings,
     )
+
+
+def resumed_record(folder: RunFolder | None, chosen: Choices, options: Choices, group: ProcessGroup) -> RunRecord:
+    if folder is None and group.leads:
+        raise UserError("resuming needs the run's folder; give it with --out")
+    return group.as_leader(lambda: _changed_record(cast(RunFolder, folder), chosen, options))
+
+
+def _changed_record(folder: RunFolder, chosen: Choices, options: Choices) -> RunRecord:
+    """The run's record, with the few changes that resuming allows."""
+    record = folder.read_record()
+    stored = record.settings()
+    for name, value in {**chosen, **options}.items():
+        if value != stored.get(name) and name not in (*MOVABLE, *BUDGET):
+            raise UserError(
+                f"--resume keeps the stored settings, where {name} is {stored.get(name)}; "
+                f"drop {name}, or start a new run"
+            )
+    changes = {**dict.fromkeys(BUDGET), **chosen} if chosen.keys() & set(BUDGET) else chosen
+    return replace(record, config=replace(record.config, **changes), options=replace(record.options, **options))
+
+
+def is_finished(folder: RunFolder, record: RunRecord) -> bool:
+    """Whether the folder's weights are whole, and already those that the record's budget leads to."""
+    if not folder.checkpoint.exists() or not _has_weights(folder) or _kept_copy(folder):
+        return False
+    with folder.reading_checkpoint() as state:
+        return _is_spent(state, record.config) or bool(state["watch"].get("collapsed"))
+
+
+def _has_weights(folder: RunFolder) -> bool:
+    with suppress(UserError):
+        return bool(folder.read_tensors())
+    return False
+
+
+def update_finished(run: BaseRun, folder: RunFolder, record: RunRecord, data: Source | None) -> None:
+    """The data is read only to store its new place, or for figures that a kill cut short."""
+    stored = folder.read_record()
+    with folder.locked():
+        if data is not None or record.options != stored.options or not folder.has_figures:
+            run.data = resumed_data(record, data)
+            run.record = replace(run.record, data=record.data, options=record.options)
+        if (record.data, record.options) != (stored.data, stored.options):
+            folder.write_record(run.record)
+
+
+def resumed_data(record: RunRecord, data: Source | None) -> Dataset:
+    dataset = read_as_run(record, data, own=True)
+    if dataset.fingerprint != record.fingerprint:
+        raise UserError(f"{dataset.origin} is not the data that this run started on; give that with --data")
+    record.data = dataset.location or record.data
+    return dataset
+
+
+def restore_checkpoint(folder: RunFolder, record: RunRecord, trainer: Trainer) -> dict[str, Any] | None:
+    """Give the trainer its checkpoint, if there is one yet, and return that. A new budget or place is stored."""
+    state = None
+    if folder.checkpoint.exists():
+        with folder.reading_checkpoint() as state:
+            trainer.restore(state)
+    elif folder.weights.exists():
+        raise UserError(
+            f"{folder.path} is finished and has no {folder.checkpoint.name}, so there is nothing to resume; "
+            f"to train on from its weights, use --init {folder.path}"
+        )
+    stored = folder.read_record()
+    budget: dict[str, Any] = {"steps": record.config.steps, "minutes": record.config.minutes}
+    config = replace(stored.config, **budget)
+    if config != stored.config:
+        if state and _is_spent(state, config):
+            raise UserError(f"{folder.path} has already trained for {trainer.step:,} steps; ask for more, or for none")
+        _keep_copy(folder, trainer.step)
+        kept = {name for name in stored.chosen if name not in budget}
+        record.chosen = sorted(kept | {name for name, value in budget.items() if value is not None})
+    if replace(record, config=config) != stored:  # or the data has moved
+        folder.write_record(replace(record, config=config))
+    return state
+
+
+def _is_spent(state: dict[str, Any], settings: Settings) -> bool:
+    """Whether a checkpoint has used up this budget."""
+    if settings.minutes is None:
+        return state["step"] >= (settings.steps or 0)
+    return max(state["seconds"] / 60, state["spent"]) >= settings.minutes
+
+
+def _kept_copy(folder: RunFolder) -> RunFolder | None:
+    """The earlier run that has the folder's present weights, which means that further training is under way."""
+    for path in folder.earlier.glob("step-*") if folder.weights.exists() else []:
+        copy = RunFolder(path)
+        if copy.config.exists() and filecmp.cmp(copy.weights, folder.weights, shallow=False):
+            return copy
+    return None
+
+
+def _keep_copy(folder: RunFolder, step: int) -> None:
+    if _has_weights(folder) and _kept_copy(folder) is None:
+        copy = RunFolder(folder.earlier / f"step-{step}")
+        for file in (folder.weights, folder.checkpoint):
+            with file.open("rb") as source, atomic_write(copy.path / file.name) as target:
+                shutil.copyfileobj(source, target)
+        copy.write_record(folder.read_record())  # last, since it marks a whole copy
+
+
+def retire(folder: RunFolder) -> Path | None:
+    """Move all that describes the present weights to their copy, before new weights replace them."""
+    if (copy := _kept_copy(folder)) is None:
+        return None
+    kept = {folder.path / path.relative_to(folder.path).parts[0] for path in folder.kept_files()} - {
+        folder.path / SEEN_FILE
+    }
+    for path in (*kept, folder.kinds_table, folder.timing, folder.halves, folder.report):
+        if path.exists():
+            shutil.rmtree(copy.path / path.name, ignore_errors=True)
+            path.replace(copy.path / path.name)
+    if not copy.figures.exists() and folder.figures.exists():
+        folder.figures.replace(copy.figures)
+        folder.figures.mkdir()
+        if (copy.figures / "preview.png").exists():
+            shutil.copy(copy.figures / "preview.png", folder.figures)
+    return copy.path

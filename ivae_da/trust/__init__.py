@@ -22,15 +22,14 @@ from ivae_da.store.commands import reachable_data
 from ivae_da.store.migrations import migrate_check
 from ivae_da.store.reading import has_changed, read_again
 from ivae_da.store.record import RunRecord
-from ivae_da.trust.advice import Adviser
 from ivae_da.trust.comparisons import check_comparisons, check_kinds, check_shape
 from ivae_da.trust.conditions import check_conditions
 from ivae_da.trust.factors import check_disentanglement, check_factors, check_truth
 from ivae_da.trust.findings import Check, Latent
 from ivae_da.trust.health import check_reconstruction, check_training
 from ivae_da.trust.pairs import check_information, check_pinning, check_separation
-from ivae_da.trust.status import decide, keep_earlier
 from ivae_da.trust.subject import MAX_LISTED, Inquiry, Subject
+from ivae_da.trust.verdicts import Adviser, decide, keep_earlier
 
 Measurements = str | Path | Mapping[str, ArrayLike]
 

@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 import ivae_da
 from ivae_da.cli.parser import build_parser
 from ivae_da.figures.traversals import Traversal
-from ivae_da.report import embedding
+from ivae_da.report.sections import PICTURE_BYTES, picture_uri, sprite_uri
 from tests.helpers import fit, strokes, vectors
 
 NASTY = ['<img src=x onerror="window.injected=1">', "$\\oops{$ </style> {{ 7 * 7 }}"]
@@ -146,14 +146,7 @@ def test_the_largest_noisiest_traversal_stays_within_its_share_of_the_page():
     items = np.random.default_rng(0).random((1, 64, 5, 3, 128, 128), np.float32)
     traversal = Traversal(np.broadcast_to(items, (20, *items.shape[1:])), list(range(20)), [""] * 20, [""] * 64)
     picture = Traversal(items, [0], [""], [""] * 64).on_one_page().pictures()[0]
-    assert (
-        20
-        * (
-            len(embedding.sprite_uri(traversal, 0))
-            + len(embedding.picture_uri(picture, embedding.PICTURE_BYTES // 20)["picture"])
-        )
-        < 13e6
-    )
+    assert 20 * (len(sprite_uri(traversal, 0)) + len(picture_uri(picture, PICTURE_BYTES // 20)["picture"])) < 13e6
 
 
 def test_the_first_screen_answers_and_every_other_verdict_is_explained(run, page_file, opened):

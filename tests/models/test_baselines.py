@@ -8,9 +8,8 @@ from pyro.infer import TraceMeanField_ELBO
 
 from ivae_da import UserError
 from ivae_da.models.base import Batch
-from ivae_da.models.beta_vae import total_correlation
 from ivae_da.models.own import Own
-from ivae_da.models.vae import PyroModel, view_plates
+from ivae_da.models.vae import PyroModel, total_correlation, view_plates
 from tests.helpers import build, error_ratio, fit, strokes, vectors
 
 BASELINES = pytest.mark.parametrize("model", ["beta-vae", "beta-tcvae"])

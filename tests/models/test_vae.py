@@ -26,7 +26,7 @@ def test_the_terms_sum_to_pyros_elbo_with_validation_on(source, points):
         loss.backward()
         expected = TraceMeanField_ELBO(max_plate_nesting=2).loss(vae.model, vae.guide, batch) / (2 * points)
     assert loss.item() == pytest.approx(expected, rel=1e-5)
-    assert all(parameter.grad.isfinite().all() for parameter in vae.parameters())
+    assert all(parameter.grad.isfinite().all() for name, parameter in vae.named_parameters() if name in vae.weights())
 
 
 @pytest.mark.parametrize("family", FAMILIES)

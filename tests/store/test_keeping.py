@@ -13,6 +13,8 @@ from torch import nn
 
 import ivae_da
 from ivae_da import UserError
+from ivae_da.analysis.contrast import contrast_of
+from ivae_da.analysis.kinds import Sorting, kinds_of
 from tests.helpers import fit, strokes, vectors
 from tests.projects import write_wells
 
@@ -196,3 +198,34 @@ def test_a_run_from_memory_knows_its_data_again_though_copies_moved_the_split(tm
     x = np.tile(strokes(50)["x"], (2, 1, 1))
     run = ivae_da.load(fit(x).save(tmp_path / "run"))
     assert run.kinds(x, count=3).max() == 2
+
+
+def test_an_analysis_changes_nothing_and_knows_what_it_was_made_from(project):
+    run, before = ivae_da.load("run"), contents("run")
+    data = run.read(exclude="bad.txt")
+    results = [
+        run.outliers(data, pose=True),
+        run.map(data, pose=True),
+        contrast_of(run, data, "treatment", pose=True),
+        Sorting(run.model, kinds_of(run, data, count=3), data),
+    ]
+    for result, out in zip(results, ("bad.csv", "map.png", "found", "sorted")):
+        basis = result.basis
+        assert (basis.data, basis.table, len(basis.rows)) == ("cells", "cells.csv", 45)
+        assert basis.excluded == ["w00_00.png", "w01_01.png", "w02_03.png"]
+        assert basis.options["pose"] is not isinstance(result, Sorting)
+        assert result.figures() and result.save(Path(out)) and "<" not in str(result)
+    assert contents("run") == before and len(run.kind_names) == 2
+
+
+def test_a_second_report_computes_no_result_again_unless_the_items_are_others(project, monkeypatch):
+    run = ivae_da.load("run")
+    run.contrast("treatment")
+    first, made = run.report().read_text(), []
+    with monkeypatch.context() as patched:
+        for name in ("maps.embed", "outliers.outlier_scores", "kinds.find_kinds", "contrast.LinearFit"):
+            patched.setattr(f"ivae_da.analysis.{name}", None)
+        assert ivae_da.load("run").report().read_text() == first
+    Path("cells/w03_01.png").unlink()
+    monkeypatch.setattr("ivae_da.analysis.maps.embed", lambda points, _: made.append(len(points)) or points[:, :2])
+    assert "of 46 items stand out" in ivae_da.load("run").report().read_text() and made == [46]

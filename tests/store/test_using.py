@@ -86,7 +86,7 @@ def test_the_likelihood_is_a_density_in_the_datas_units(model):
 def test_a_vaes_uncertainty_is_the_spread_of_its_posteriors_draws():
     run = fit(vectors(), steps=50)
     model = run.model
-    draws = model.model.posterior(run.prepare(vectors()["x"][:1])).rsample((20_000,))[:, 0]
+    draws = model.posterior(run.prepare(vectors()["x"][:1])).rsample((20_000,))[:, 0]
     np.testing.assert_allclose(run.uncertainty()[0], model.axes(draws).std(0).detach(), rtol=0.03)
 
 

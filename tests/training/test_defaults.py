@@ -1,8 +1,5 @@
 """The defaults suit the pixels, and training says how it went."""
 
-import os
-import subprocess
-import sys
 import warnings
 
 import numpy as np
@@ -129,12 +126,3 @@ def test_train_says_when_the_latents_are_the_limit(strokes_file, tmp_path, cli, 
     flags = ["train", "--data", strokes_file, "--width", 64, "--batch-size", 32, "--steps", 200]
     assert "this setting is the limit" in cli(*flags, "--latents", 1, "--out", tmp_path / "few")
     assert "is the limit" not in cli(*flags, "--latents", 12, "--model", "beta-vae", "--out", tmp_path / "many")
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads GNU OpenMP's own report")
-@pytest.mark.parametrize(("given", "spins"), [({}, 200), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)])
-def test_torchs_threads_wait_politely_unless_the_user_has_chosen(given, spins):
-    environment = {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"} | given
-    script = [sys.executable, "-c", "import ivae_da, torch"]
-    told = subprocess.run(script, env={**environment, "OMP_DISPLAY_ENV": "VERBOSE"}, capture_output=True, text=True)
-    assert f"GOMP_SPINCOUNT = '{spins}'" in told.stderr

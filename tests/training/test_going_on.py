@@ -21,7 +21,7 @@ def finished(trained, tmp_path):
 
 def test_with_nothing_left_to_do_nothing_is_read_or_written(finished, cli, capsys, monkeypatch):
     before = contents(finished)
-    monkeypatch.setattr("ivae_da.training.resuming.read_as_run", None)
+    monkeypatch.setattr("ivae_da.training.starting.read_as_run", None)
     assert cli("train", "--out", finished, "--resume", "--steps", 200) == ""
     ivae_da.fit(out=finished, resume=True)
     assert "Nothing left to do" in capsys.readouterr().err and contents(finished) == before

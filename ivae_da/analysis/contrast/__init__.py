@@ -15,8 +15,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ivae_da.analysis import Basis, counted_latents, scope_words
-from ivae_da.analysis.aligning import mean_picture, sharpest
+from ivae_da.analysis import Basis, counted_latents, mean_picture, scope_words, sharpest
 from ivae_da.analysis.contrast.design import Design, Experiment, Names, experiment_of, group_means, numbered
 from ivae_da.analysis.contrast.testing import ALPHA, Effects, LinearFit, explained_share, item_spread
 from ivae_da.analysis.kinds import kept_kinds
