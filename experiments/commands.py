@@ -1,4 +1,4 @@
-"""Whole commands on a quiet machine: the time to a result beside an earlier release's, and the cost of larger data."""
+"""Whole commands on a quiet machine: the time to a result, and the cost of larger data."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -21,18 +22,12 @@ from ivae_da.identify import accuracy
 
 Result = dict[str, float]
 QUICK = "--model equivariant --architecture pca --learning-rate 0.01 --steps 200"
-# Whether it is the release's, and the flags. Steps are the fewest of those tried that reach the score in the name.
 COMMANDS = {
-    "release, to named factors of 0.93": (True, "--model equivariant --steps 1000"),
-    "to named factors of 0.93": (False, f"{QUICK} --policy affine,thickness=1"),
-    "release, with those flags that it has": (True, QUICK),
-    "to kinds of 0.95": (False, f"{QUICK} --policy affine,thickness=1 --kinds 10"),
-    "to kinds of 0.96 and 18 readable latents": (False, "--model shape --kinds 10 --steps 500"),
-    "release, one minute": (True, "--model equivariant --minutes 1"),
-    "one minute": (False, "--model shape --minutes 1"),
-    "release, 100 steps": (True, "--steps 100"),
-    "100 steps": (False, "--steps 100"),
-    "the defaults": (False, "--model shape --kinds 10"),
+    "quick": f"{QUICK} --policy affine,thickness=1 --kinds 10",
+    "shape, 500 steps": "--model shape --kinds 10 --steps 500",
+    "shape, one minute": "--model shape --minutes 1",
+    "VAE, 100 steps": "--steps 100",
+    "shape, the defaults": "--model shape --kinds 10",
 }
 SIZES = ((64, 5000), (64, 50_000), (128, 5000))
 UMAP = """
@@ -49,12 +44,12 @@ def train(data: Path, flags: str, folder: Path, **options: Any) -> Result:
     return run_measured(["ivae_da", "train", "--data", data, "--out", folder, *flags.split()], **options)
 
 
-def train_and_score(data: Path, flags: str, folder: Path, code: Path | None) -> Result:
-    usage, run = train(data, flags, folder, cwd=code), ivae_da.load(folder)
+def train_and_score(data: Path, flags: str, folder: Path) -> Result:
+    usage, run = train(data, flags, folder), ivae_da.load(folder)
     own = run.read()
     assert own.y is not None
     scores = latent_scores(run.encode(split="test"), run.decode, own, own.test, slice(0))
-    return usage | scores | ({} if code else {"kinds": accuracy(run.kinds(split="test", count=10), own.y[own.test])})
+    return usage | scores | {"kinds": accuracy(run.kinds(split="test", count=10), own.y[own.test])}
 
 
 def seconds_of(script: str, *words: object) -> float:
@@ -72,39 +67,46 @@ def repeat(folder: Path) -> Result:
     return run_measured(["ivae_da", "check", folder, "--repeat"])
 
 
-def steps_a_second(data: Path, folder: Path, is_busy: bool) -> Result:
-    """With the usual threads beside another program, or with one thread alone."""
+def steps_a_second(data: Path, folder: Path, is_busy: bool, threads: int) -> Result:
+    """Alone, or beside another program."""
     with subprocess.Popen([sys.executable, "-c", f"while {is_busy}: pass"]) as other:
-        env = None if is_busy else os.environ | {"OMP_NUM_THREADS": "1"}
         try:
-            train(data, "--model shape --steps 400 --kinds 1", folder, env=env)
+            train(
+                data, "--model shape --steps 150 --kinds 1", folder, env=os.environ | {"OMP_NUM_THREADS": str(threads)}
+            )
         finally:
             other.kill()
     outcome = ivae_da.load(folder).outcome
     assert outcome is not None and outcome.seconds
-    return {"steps a second": 400 / outcome.seconds}
+    return {"steps a second": 150 / outcome.seconds}
 
 
 def spread(values: list[float]) -> str:
     return f"{median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
 
 
-def to_results(data: Path, release: Path, out: Path, rounds: int) -> None:
+def to_results(data: Path, out: Path, rounds: int, has_umap: bool) -> None:
     """The commands take turns, so that a slow minute of the machine does not fall on one alone."""
     rows: dict[str, list[Result]] = {}
     for seed in range(rounds):
         folder = out / f"run-{seed}"
         parts: dict[str, tuple[Any, ...]] = {
-            name: (train_and_score, data, f"{flags} --seed {seed}", folder, release if is_old else None)
-            for name, (is_old, flags) in COMMANDS.items()
+            name: (train_and_score, data, f"{flags} --seed {seed}", folder) for name, flags in COMMANDS.items()
         }
         parts |= {
             "check --repeat, after the defaults": (repeat, folder),
-            "UMAP and a Gaussian mixture": (umap_and_mixture, data, out / "umap.npy"),
             "import torch": (lambda: {"seconds": seconds_of("import torch")},),
-            "one thread, alone": (steps_a_second, data, out / "short", False),
-            "with one core busy": (steps_a_second, data, out / "short", True),
         }
+        for threads, is_busy in product((1, 2), (False, True)):
+            parts[f"{threads} threads{', one core busy' * is_busy}"] = (
+                steps_a_second,
+                data,
+                out / "short",
+                is_busy,
+                threads,
+            )
+        if has_umap:
+            parts["UMAP and a Gaussian mixture"] = (umap_and_mixture, data, out / "umap.npy")
         for name, part in parts.items():
             rows.setdefault(name, []).append(cached(out, f"{name} {seed}", *part))
     columns = ("seconds", "GB", "named factors", "readable", "kinds", "steps a second")
@@ -136,8 +138,8 @@ def main() -> None:
     parser = arguments(__doc__, "commands")
     parser.add_argument("part", choices=("results", "sizes"))
     parser.add_argument("--data", type=Path, help="for results: digits, with the keys x_train, x_test and y_test")
-    parser.add_argument("--release", type=Path, help="for results: a checkout of 447e537. They need umap-learn too")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--umap", action="store_true", help="for results: time UMAP too, which needs umap-learn")
     args = parser.parse_args()
     if args.part == "sizes":
         found = {f"{n:,} of {side} px": cached(args.out, f"{side}-{n}", at_size, side, n) for side, n in SIZES}
@@ -145,7 +147,7 @@ def main() -> None:
             [size, *("{seconds:.0f} s, {GB:.1f} GB".format(**e) for e in each.values())] for size, each in found.items()
         ]
         print_table(["Images", *next(iter(found.values()))], rows)
-    elif args.data and args.release:
-        to_results(args.data.resolve(), args.release, args.out.resolve(), args.rounds)
+    elif args.data:
+        to_results(args.data.resolve(), args.out.resolve(), args.rounds, args.umap)
     else:
-        parser.error("results needs --data and --release")
+        parser.error("results needs --data")

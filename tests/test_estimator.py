@@ -44,7 +44,10 @@ def test_the_estimator_keeps_feature_names():
 
 
 @parametrize_with_checks([ivae_da.Estimator(steps=2, width=4, latents=1, batch_size=4, condition="none")])
-def test_scikit_learns_own_checks(estimator, check):
+def test_scikit_learns_own_checks(estimator, check, monkeypatch):
+    monkeypatch.setattr(
+        "ivae_da.training.loop.WATCHED_VIEWS", 8
+    )  # in batches of 4, the usual 512 take most of the time
     check(estimator)
 
 

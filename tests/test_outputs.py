@@ -18,7 +18,7 @@ from tests.helpers import TINY_FLAGS, fit, strokes, write_pictures
 X = strokes(60)["x"]
 SMALL_FILES = """
 import resource, sys
-from ivae_da.cli import commands, main
+from ivae_da.cli import main, using
 resource.setrlimit(resource.RLIMIT_FSIZE, (512, 512))
 sys.exit(main(sys.argv[1:]))
 """

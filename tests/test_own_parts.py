@@ -57,7 +57,7 @@ def test_a_model_with_no_decoder_goes_through_the_commands(linear, tmp_path, mon
 
     copy = ivae_da.load(ivae_da.load("run").save("copy"))
     np.testing.assert_allclose(copy.encode(), pd.read_csv("z.csv")[copy.names], rtol=1e-6)
-    assert len(copy.kind_names) == 2 and copy.last_check.disjoint
+    assert len(copy.kind_names) == 2 and copy.last_check["repeat.shared"].verdict == "disjoint"
     for command in (["traverse", "run"], ["reconstruct", "run", "--out", "x.npy"], ["interpolate", "run", 0, 1]):
         assert "no decoder" in refused(*command)
     assert "no prior" in refused("sample", "run", "--image", "cells/w00_00.png")

@@ -105,6 +105,11 @@ def test_runs_of_every_released_format_resume_to_the_same_weights(fixture, tmp_p
     assert distance(resumed) < 0.01 * distance(stopped)
 
 
+def test_a_contrast_of_format_4_is_shown_as_it_was_made():
+    stored = json.loads((FIXTURES / "format-4" / "vae" / "contrast.json").read_text())
+    assert f"gave p = {stored['p']:.2g}" in ivae_da.load(FIXTURES / "format-4" / "vae").methods()
+
+
 def test_an_unfinished_run_ends_as_its_release_would_have_ended_it(tmp_path, no_figures):
     folder = shutil.copytree(FIXTURES / "format-2" / "equivariant-unfinished", tmp_path / "run")
     run, expected = ivae_da.fit(strokes(60), out=folder, resume=True, quiet=True), np.load(folder / "expected.npz")

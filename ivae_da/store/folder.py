@@ -26,7 +26,7 @@ from ivae_da.models.base import Model
 from ivae_da.models.latents import Outcome, Summary
 from ivae_da.settings import DataOptions
 from ivae_da.store.commands import command
-from ivae_da.store.migrations import is_before_format_4, migrate, migrate_about, migrate_checkpoint
+from ivae_da.store.migrations import has_unnamed_tables, migrate, migrate_about, migrate_checkpoint
 from ivae_da.store.reading import relocated
 from ivae_da.store.record import FORMAT, RunRecord
 
@@ -133,7 +133,7 @@ class RunFolder:
         """The run's copy of a table serves where the record names none that is there."""
         for option, name in KEPT_TABLES.items():
             kept, named = next(self.path.glob(f"{name}.*"), None), getattr(record.options, option)
-            if kept and not (named and Path(named).is_file()) and (named or is_before_format_4(record)):
+            if kept and not (named and Path(named).is_file()) and (named or has_unnamed_tables(record)):
                 copy: dict[str, Any] = {option: str(kept.resolve())}
                 record.options = replace(record.options, **copy)
         return record

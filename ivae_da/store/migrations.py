@@ -115,8 +115,8 @@ def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
 MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3, 4: _from_format_4}
 
 
-def is_before_format_4(record: RunRecord) -> bool:
-    """Such a run may hold a copy of a table that its options do not name."""
+def has_unnamed_tables(record: RunRecord) -> bool:
+    """Before format 4, a run may hold a copy of a table that its options do not name."""
     return not record.preprocessing.reading.rules.needs_keys
 
 
@@ -170,7 +170,12 @@ def migrate_check(content: Content, model: Model) -> Content:
         given = {line["name"] for line in lines if line["key"].startswith(("measured.", "true."))}
         inks = borne_out(model, [match for match in matches if match.factor not in given])
         matches = [match for match in matches if match.factor in given] + inks
-    return {**content, "lines": lines, "factors": list(map(asdict, matches))}
+    return {"summary": None, **content, "lines": lines, "factors": list(map(asdict, matches))}
+
+
+def migrate_contrast(content: Content) -> Content:
+    """Format 4 did not say what a contrast was made from."""
+    return {"basis": None, **content}
 
 
 def contrast_to_remake(content: Content, record: RunRecord, folder: Path) -> tuple[Content, Content] | None:

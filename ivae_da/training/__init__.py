@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ivae_da.analysis.kinds import KINDS_FILE, fit_kinds, kept_kinds
@@ -21,7 +20,6 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.errors import TrainingFailed, TrainingStopped, UserError
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import preview_figure
-from ivae_da.machine import seeded
 from ivae_da.models.axes import FEWEST_ROWS, fit_axes, spectrum_of
 from ivae_da.models.base import Model
 from ivae_da.models.latents import SHAPE, Outcome
@@ -66,19 +64,10 @@ def train(
     watched = watched_data(data, settings)
     trainer = Trainer(model, replace(pairs, data=watched), group, device, run.loss)
     watch = Watch(trainer, watched, is_small(data))
-    with seeded(0, device), torch.no_grad():  # the user's own code should fail before a folder is made
-        batch = trainer.batch()
-        if run.loss:
-            trainer.objective.eval()(batch)
-            model.train()
+    trainer.try_own_code()  # before a folder is made
     if not quiet:
-        print(
-            data.describe(),
-            *_recipe(run.record, data),
-            f"device: {describe(device, group)}",
-            sep="\n  ",
-            file=sys.stderr,
-        )
+        lines = [data.describe(), *_recipe(run.record, data), f"device: {describe(device, group)}"]
+        print(*lines, sep="\n  ", file=sys.stderr)
 
     with ExitStack() as stack:
         if state := group.as_leader(lambda: folder and _claim(stack, folder, run.record, trainer, resume)):
@@ -91,35 +80,43 @@ def train(
 
         Loop(trainer, watch, folder, monitor, quiet).run()
 
-        kept_step, run.steps = watch.keep_best(), trainer.step
-        settle(model.cpu().eval(), pairs)
-        ending: dict[str, Any] = {
-            "seconds": trainer.seconds,
-            "kept_step": kept_step,
-            "collapsed": watch.findings.collapsed,
-        }
-        model.summary.outcome = outcome = replace(measure_outcome(model, data), steps=trainer.step, **ending)
+        run.steps = trainer.step
+        _conclude(trainer, watch, pairs)
         files = {SEEN_FILE: _seen(data, start)}
         if not is_half and (settings.kinds or not model.classes or (model.latents.role == SHAPE).any()):
             files[KINDS_FILE] = fit_kinds(model, data, settings.kinds).to_bytes()
         if folder and monitor:
-            if (earlier := retire(folder)) and not quiet:
-                print(f"The run as it was, with its checks, names and figures: {earlier}", file=sys.stderr)
+            _make_room(run, folder, quiet)
             monitor.show(trainer.step, model)
             monitor.project(model)
-            run.files = folder.read_kept()
         run.write(files)
         if folder:
             folder.write_weights(model)  # last, since they mark the run as finished
 
     if group.leads:
-        _warn_of_failure(outcome, model, data)
+        _warn_of_failure(model, data)
         if not is_half:
             warn_of_copies(model, data)
     run.detach_own_networks()
 
 
-def settle(model: Model, pairs: Pairs) -> None:
+def _conclude(trainer: Trainer, watch: Watch, pairs: Pairs) -> None:
+    """Bring the best weights to the CPU, fit their axes, and measure them."""
+    kept_step, model = watch.keep_best(), trainer.model.cpu().eval()
+    _settle(model, pairs)
+    outcome = model.summary.outcome = measure_outcome(model, pairs.data)
+    outcome.steps, outcome.seconds = trainer.step, trainer.seconds
+    outcome.kept_step, outcome.collapsed = kept_step, watch.findings.collapsed
+
+
+def _make_room(run: BaseRun, folder: RunFolder, quiet: bool) -> None:
+    """What the folder keeps of earlier weights goes with those."""
+    if (earlier := retire(folder)) and not quiet:
+        print(f"The run as it was, with its checks, names and figures: {earlier}", file=sys.stderr)
+    run.files = folder.read_kept()
+
+
+def _settle(model: Model, pairs: Pairs) -> None:
     """Fit the axes of a trained model, and measure its latents in them."""
     fit_axes(model, pairs, model.settings)
     summarise(model, pairs.data)
@@ -135,7 +132,7 @@ def with_new_axes(run: AnyRun, data: Dataset, changes: Choices) -> AnyRun:
         raise UserError(f"{data.origin} is not the data that this run was trained on; give that as `data`")
     pairs = run.pairs(data)
     _take_weights(model.initialise(pairs.data), old)
-    settle(model, pairs)
+    _settle(model, pairs)
     model.summary.initial_spectrum, model.summary.outcome = old.summary.initial_spectrum, old.summary.outcome
     files = {name: content for name, content in run.files.items() if name == SEEN_FILE}
     if kinds := kept_kinds(run):
@@ -210,7 +207,8 @@ def _seen(data: Dataset, start: BaseRun | None) -> bytes:
     return file.getvalue()
 
 
-def _warn_of_failure(outcome: Outcome, model: Model, data: Dataset) -> None:
+def _warn_of_failure(model: Model, data: Dataset) -> None:
+    outcome = cast(Outcome, model.summary.outcome)
     if outcome.collapsed:
         problem = f"training collapsed to one picture for every item, and was stopped at step {outcome.steps:,}"
     elif data.is_images and outcome.error is not None and outcome.error > outcome.pca_error:

@@ -21,6 +21,7 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.errors import TrainingStopped
 from ivae_da.machine import flushing_denormals, seeded
 from ivae_da.models.base import needs
+from ivae_da.models.latents import RESIDUAL
 from ivae_da.settings import Settings
 from ivae_da.store.folder import RunFolder
 from ivae_da.training.monitor import Monitor
@@ -99,8 +100,8 @@ class Watch:
         """A collapsed model draws one picture for every item, and is getting no better."""
         trainer, found = self.trainer, self.findings
         items = self.model.prepare(self.items)
-        z = self.model.encode(items)
-        z[:, trainer.settings.latents :] = z[:, trainer.settings.latents :].mean(0)
+        z, residual = self.model.encode(items), self.model.raw_columns(RESIDUAL)
+        z[:, residual] = z[:, residual].mean(0)
         pictures = self.model.decode(z).clamp(0, 1)
         measured = torch.stack([(pictures - items).square().mean(), pictures.var(0).mean(), items.var(0).mean()])
         error, shown, variance = trainer.group.mean(measured).tolist()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ivae_da.augment.pairs import Pairs
 from ivae_da.errors import UserError
-from ivae_da.machine import reseed
+from ivae_da.machine import reseed, seeded
 from ivae_da.models.base import Batch, Model
 from ivae_da.models.networks import Network
 from ivae_da.models.own import Loss
@@ -100,6 +100,15 @@ class Trainer:
     def batch_of(self, rows: Tensor) -> Batch:
         drawn = self.pairs.draw(rows.to(self.pairs.data.x.device), self.settings.views, self.model.prepare)
         return Batch(*drawn, torch.randn(*drawn.views.shape[:2], *self.model.noise_shape, device=self.device))
+
+    @torch.no_grad()
+    def try_own_code(self) -> None:
+        """Draw a batch and take the user's loss of it, which changes nothing and raises if either is faulty."""
+        with seeded(0, self.device):
+            batch = self.batch()
+            if self.objective.further:
+                self.objective.eval()(batch)
+                self.objective.train()
 
     def advance(self) -> dict[str, Tensor]:
         """Take a step. The loss terms stay on the device, so nothing waits for it."""

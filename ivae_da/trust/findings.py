@@ -160,7 +160,7 @@ class Check:
     def from_dict(content: dict[str, Any]) -> "Check":
         records = {"lines": Line, "latents": Latent, "factors": FactorMatch}
         typed: dict[str, Any] = {name: [kind(**row) for row in content[name]] for name, kind in records.items()}
-        typed["summary"] = Answers(**content["summary"]) if content.get("summary") else None
+        typed["summary"] = content["summary"] and Answers(**content["summary"])
         return Check(**{**content, **typed})
 
     def figures(self) -> dict[str, Figure]:

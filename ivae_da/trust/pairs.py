@@ -11,7 +11,7 @@ from ivae_da.identify import intervals
 from ivae_da.identify.disentanglement import leakage
 from ivae_da.identify.pca import SCORED
 from ivae_da.models.base import Model, needs
-from ivae_da.models.latents import CONTENT, places
+from ivae_da.models.latents import CONTENT, POSE, SHAPE, places
 from ivae_da.trust.findings import Check, Latent, Line
 from ivae_da.trust.subject import Inquiry, Subject
 
@@ -44,7 +44,9 @@ def check_pinning(inquiry: Inquiry, check: Check) -> None:
     poses = {
         name: [model.pose_of(model.embed(each, raw=True)) for each in (clean, posed)] for name, model in models.items()
     }
-    for i, term in enumerate(space.names, space.deformations):
+    terms = [subject.model.raw_latents[i].term for i in subject.model.raw_columns(SHAPE, POSE)]
+    for term in space.names:
+        i = terms.index(term)
         found = {
             name: (after[:, i] - before[:, i], (space.compose(theta, before) - before)[:, i])
             for name, (before, after) in poses.items()

@@ -26,7 +26,7 @@ from ivae_da.figures import canvas
 from ivae_da.figures.canvas import MAX_LABEL, TILE, as_tiles, fonts_for, plain, set_title, tile_figure
 from ivae_da.files import PICTURE, csv_bytes, json_bytes, write_result
 from ivae_da.store import BaseRun
-from ivae_da.store.migrations import contrast_to_remake
+from ivae_da.store.migrations import contrast_to_remake, migrate_contrast
 from ivae_da.store.reading import read_as_run
 
 PLOTTED, TOLD, PICTURED = 6, 5, 12
@@ -70,7 +70,7 @@ class Contrast:
     kinds: str | None
     pictures: Tensor | None
     pictured: list[str]
-    basis: Basis | None = None
+    basis: Basis | None
 
     def __repr__(self) -> str:
         return f"<Contrast by {self.by}: p = {self.p:.3g}>"
@@ -164,7 +164,7 @@ class Contrast:
         if content["pictures"]:
             shape, packed = content["pictures"]
             typed["pictures"] = torch.tensor(np.frombuffer(base64.b64decode(packed), "<f4").reshape(shape))
-        typed["basis"] = Basis(**content["basis"]) if content.get("basis") else None
+        typed["basis"] = content["basis"] and Basis(**content["basis"])
         typed["p"] = content["p"] or math.nan
         return Contrast(**content | typed)
 
@@ -188,7 +188,7 @@ def kept_contrast(run: BaseRun) -> Contrast | None:
         return None
     try:
         if (remade := contrast_to_remake(content, run.record, run.place)) is None:
-            return Contrast.from_dict(content).as_named_now(run)
+            return Contrast.from_dict(migrate_contrast(content)).as_named_now(run)
         return contrast_of(run, read_as_run(run.record, **remade[1]), **remade[0])
     except (ValueError, KeyError, TypeError) as error:
         warnings.warn(f"the run's last contrast is left out ({error}); make it again", stacklevel=3)
