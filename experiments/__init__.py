@@ -1,1 +1,1 @@
-"""What reproduces the figures of docs/results.md. `python -m experiments` lists the scripts."""
+"""What reproduces the measured figures in docs/. `python -m experiments` lists the scripts."""
