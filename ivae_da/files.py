@@ -1,5 +1,6 @@
 """Files: text in any usual encoding, writes that a crash never leaves half done, and paths that name no machine."""
 
+import codecs
 import csv
 import hashlib
 import io
@@ -16,6 +17,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from bs4 import UnicodeDammit
+
+from ivae_da.errors import UserError
 
 WRITTEN = ".written.json"  # the checksum of each file, as it was written
 PICTURE = r"\.(png|pdf|svg)"
@@ -68,7 +71,14 @@ def write_array(path: Path, array: np.ndarray) -> None:
 
 def decoded(content: bytes) -> str:
     """Text as editors and spreadsheets save it: by its byte order mark, as UTF-8, or else as Windows-1252."""
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if content in (b"", codecs.BOM_UTF8):  # the library takes an empty text for a failure
+        return ""
+    read = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text, encoding = read.unicode_markup or "", read.original_encoding or ""
+    # Where those fail, the library guesses another code page or replaces letters.
+    if not encoding.startswith(("utf-", "windows-1252")) or read.contains_replacement_characters or "\0" in text:
+        raise UserError('it is not text in UTF-8 or Windows-1252; save it as UTF-8, which Excel calls "CSV UTF-8"')
+    return text
 
 
 def read_lines(path: Path) -> list[str]:
@@ -78,7 +88,7 @@ def read_lines(path: Path) -> list[str]:
 
 def readable(name: str) -> str:
     """A file's name as text that can be written anywhere, even if some of its bytes are not UTF-8."""
-    return re.sub("[\udc80-\udcff]", lambda byte: decoded(os.fsencode(byte[0])), name)
+    return re.sub("[\udc80-\udcff]", lambda byte: os.fsencode(byte[0]).decode("cp1252", "replace"), name)
 
 
 def _inert(cell: str) -> str:

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import re
 import shlex
 import shutil
@@ -27,6 +28,17 @@ def test_help_does_not_import_torch_or_numpy():
     )
     assert "--policy" in result.stdout
     assert "torch" not in result.stderr and "numpy" not in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="asks GNU's OpenMP")
+@pytest.mark.parametrize(
+    ("words", "sleeps"), [(["-m", "ivae_da", "check", "no-run"], True), (["-c", "from ivae_da import Policy"], False)]
+)
+def test_the_command_lets_idle_threads_sleep_and_an_import_changes_nothing(words, sleeps, monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    environment = os.environ | {"OMP_DISPLAY_ENV": "VERBOSE"}
+    told = subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True).stderr
+    assert "GOMP_SPINCOUNT" in told and ("GOMP_SPINCOUNT = '0'" in told) == sleeps
 
 
 def test_a_folder_of_images_goes_from_training_to_a_csv_of_latents(tmp_path, cli, monkeypatch):

@@ -88,3 +88,12 @@ def test_a_few_letters_beyond_ascii_keep_their_meaning(tmp_path, encoding):
     rows = "".join(f"{i}.25,\N{MINUS SIGN}{i}.5,wild\n" for i in range(12))
     (tmp_path / "t.csv").write_text(f"area,length,label\n{rows}", encoding)
     assert load_data(tmp_path / "t.csv").x[3].tolist() == [3.25, -3.5]
+
+
+@pytest.mark.parametrize("encoding", ["shift_jis", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("option", ["metadata", "exclude", "groups", None])
+def test_text_in_another_encoding_is_refused_and_not_guessed(tmp_path, encoding, option):
+    rows = "".join(f"{i},{i}.5,対照、{i % 2}\n" for i in range(12))
+    (path := tmp_path / "t.csv").write_text(f"row,area,label\n{rows}", encoding)
+    with pytest.raises(UserError, match=r"t\.csv: it is not text in UTF-8"):
+        load_data(strokes(12)["x"], **{option: path}) if option else load_data(path)
