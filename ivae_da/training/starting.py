@@ -192,25 +192,30 @@ def _kept_copy(folder: RunFolder) -> RunFolder | None:
 
 
 def _keep_copy(folder: RunFolder, step: int) -> None:
-    if _has_weights(folder) and _kept_copy(folder) is None:
-        copy = RunFolder(folder.earlier / f"step-{step}")
+    copy = RunFolder(folder.earlier / f"step-{step}")
+    if not _has_weights(folder):  # any results are of weights that were lost
+        _move_results(folder, copy)
+    elif _kept_copy(folder) is None:
         for file in (folder.weights, folder.checkpoint):
             with file.open("rb") as source, atomic_write(copy.path / file.name) as target:
                 shutil.copyfileobj(source, target)
         copy.write_record(folder.read_record())  # last, since it marks a whole copy
 
 
+def _move_results(folder: RunFolder, copy: RunFolder) -> None:
+    kept = {path.relative_to(folder.path).parts[0] for path in folder.kept_files()} - {SEEN_FILE}
+    for path in (*map(folder.path.joinpath, kept), folder.kinds_table, folder.timing, folder.halves, folder.report):
+        if path.exists():
+            copy.path.mkdir(parents=True, exist_ok=True)
+            shutil.rmtree(copy.path / path.name, ignore_errors=True)
+            path.replace(copy.path / path.name)
+
+
 def retire(folder: RunFolder) -> Path | None:
     """Move all that describes the present weights to their copy, before new weights replace them."""
     if (copy := _kept_copy(folder)) is None:
         return None
-    kept = {folder.path / path.relative_to(folder.path).parts[0] for path in folder.kept_files()} - {
-        folder.path / SEEN_FILE
-    }
-    for path in (*kept, folder.kinds_table, folder.timing, folder.halves, folder.report):
-        if path.exists():
-            shutil.rmtree(copy.path / path.name, ignore_errors=True)
-            path.replace(copy.path / path.name)
+    _move_results(folder, copy)
     if not copy.figures.exists() and folder.figures.exists():
         folder.figures.replace(copy.figures)
         folder.figures.mkdir()

@@ -46,6 +46,15 @@ def test_more_steps_go_past_the_end_and_keep_the_run_as_it_was(finished, cli, mo
 
 
 @pytest.mark.parametrize("trained", ["vae"], indirect=True)
+def test_more_steps_after_the_weights_were_lost_keep_no_result_of_those(finished, cli, no_figures):
+    cli("name", finished, "1=slant")
+    (finished / "weights.safetensors").write_bytes(b"damaged")
+    cli("train", "--out", finished, "--resume", "--steps", 310)
+    assert ivae_da.load(finished).names[0] == "z1"
+    assert "slant" in (finished / "earlier" / "step-300" / "names.json").read_text()
+
+
+@pytest.mark.parametrize("trained", ["vae"], indirect=True)
 def test_fine_tuning_starts_from_the_weights_and_only_reads_them(finished, tmp_path, cli, refused, no_figures):
     before, old = contents(finished), ivae_da.load(finished)
     np.save(tmp_path / "new.npy", coloured_strokes(100)["x"].repeat(2, 2).repeat(2, 3))
