@@ -167,7 +167,7 @@ def restore_checkpoint(folder: RunFolder, record: RunRecord, trainer: Trainer) -
     if config != stored.config:
         if state and _is_spent(state, config):
             raise UserError(f"{folder.path} has already trained for {trainer.step:,} steps; ask for more, or for none")
-        _keep_copy(folder, trainer.step)
+        _keep_earlier(folder, trainer.step)
         kept = {name for name in stored.chosen if name not in budget}
         record.chosen = sorted(kept | {name for name, value in budget.items() if value is not None})
     if replace(record, config=config) != stored:  # or the data has moved
@@ -191,24 +191,31 @@ def _kept_copy(folder: RunFolder) -> RunFolder | None:
     return None
 
 
-def _keep_copy(folder: RunFolder, step: int) -> None:
+def _keep_earlier(folder: RunFolder, step: int) -> None:
+    """Before more steps, keep the run as it is, or what is left of it if its weights were lost."""
     copy = RunFolder(folder.earlier / f"step-{step}")
-    if not _has_weights(folder):  # any results are of weights that were lost
+    if _has_weights(folder):
+        if _kept_copy(folder) is None:
+            for file in (folder.weights, folder.checkpoint):
+                with file.open("rb") as source, atomic_write(copy.path / file.name) as target:
+                    shutil.copyfileobj(source, target)
+            copy.write_record(folder.read_record())  # last, since it marks a whole copy
+    elif folder.kept_files():  # a run that never finished has none
         _move_results(folder, copy)
-    elif _kept_copy(folder) is None:
-        for file in (folder.weights, folder.checkpoint):
-            with file.open("rb") as source, atomic_write(copy.path / file.name) as target:
-                shutil.copyfileobj(source, target)
-        copy.write_record(folder.read_record())  # last, since it marks a whole copy
 
 
 def _move_results(folder: RunFolder, copy: RunFolder) -> None:
+    copy.path.mkdir(parents=True, exist_ok=True)
     kept = {path.relative_to(folder.path).parts[0] for path in folder.kept_files()} - {SEEN_FILE}
     for path in (*map(folder.path.joinpath, kept), folder.kinds_table, folder.timing, folder.halves, folder.report):
         if path.exists():
-            copy.path.mkdir(parents=True, exist_ok=True)
             shutil.rmtree(copy.path / path.name, ignore_errors=True)
             path.replace(copy.path / path.name)
+    if not copy.figures.exists() and folder.figures.exists():
+        folder.figures.replace(copy.figures)
+        folder.figures.mkdir()
+        if (copy.figures / "preview.png").exists():
+            shutil.copy(copy.figures / "preview.png", folder.figures)
 
 
 def retire(folder: RunFolder) -> Path | None:
@@ -216,9 +223,4 @@ def retire(folder: RunFolder) -> Path | None:
     if (copy := _kept_copy(folder)) is None:
         return None
     _move_results(folder, copy)
-    if not copy.figures.exists() and folder.figures.exists():
-        folder.figures.replace(copy.figures)
-        folder.figures.mkdir()
-        if (copy.figures / "preview.png").exists():
-            shutil.copy(copy.figures / "preview.png", folder.figures)
     return copy.path

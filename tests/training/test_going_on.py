@@ -48,10 +48,12 @@ def test_more_steps_go_past_the_end_and_keep_the_run_as_it_was(finished, cli, mo
 @pytest.mark.parametrize("trained", ["vae"], indirect=True)
 def test_more_steps_after_the_weights_were_lost_keep_no_result_of_those(finished, cli, no_figures):
     cli("name", finished, "1=slant")
+    (finished / "figures" / "singular-values.png").write_bytes(b"of the lost weights")
     (finished / "weights.safetensors").write_bytes(b"damaged")
     cli("train", "--out", finished, "--resume", "--steps", 310)
     assert ivae_da.load(finished).names[0] == "z1"
     assert "slant" in (finished / "earlier" / "step-300" / "names.json").read_text()
+    assert list(finished.rglob("singular-values.png")) == [finished / "earlier/step-300/figures/singular-values.png"]
 
 
 @pytest.mark.parametrize("trained", ["vae"], indirect=True)
