@@ -32,6 +32,7 @@ AXES_STEPS = 100
 SHOWN = 12
 TRAVERSED = 4
 SPRITE_SIDE = 32
+LOG = "events.out.tfevents."
 
 
 class Monitor:
@@ -40,7 +41,9 @@ class Monitor:
     def __init__(self, folder: Path, step: int, pairs: Pairs) -> None:
         from torch.utils.tensorboard import SummaryWriter  # only training with a folder needs it
 
+        earlier = sorted(folder.glob(f"{LOG}*"))
         self.folder, self.writer, data = folder, SummaryWriter(str(folder), purge_step=step + 1), pairs.data
+        _keep_logs_in_order(folder, earlier)
         few = replace(data, train=data.pick("train", WATCHED), test=data.pick("test", WATCHED))
         self.data, self.pairs = data, replace(pairs, data=few)
         self.previous: Tensor | None = None
@@ -104,6 +107,13 @@ class Monitor:
                     agreement = mcc(z, reference)
                 values |= {f"mcc/strong_{name}": agreement.strong, f"mcc/weak_{name}": agreement.weak}
         return values
+
+
+def _keep_logs_in_order(folder: Path, earlier: list[Path]) -> None:
+    """TensorBoard reads logs by name, which is the second and then the process, so the new one may not come last."""
+    if max(folder.glob(f"{LOG}*")) in earlier:
+        for place, log in enumerate(earlier):
+            log.rename(folder / f"{LOG}{place:010d}")
 
 
 @needs("prior")

@@ -97,6 +97,16 @@ def test_a_signal_saves_and_stops(number, strokes_file, tmp_path, monkeypatch):
         ivae_da.fit(strokes(50)["x"], out=out, resume=True)
 
 
+def test_resumed_steps_are_logged_after_a_log_whose_name_sorts_later(strokes_file, tmp_path, monkeypatch):
+    out = tmp_path / "run"
+    with monkeypatch.context() as patch, pytest.raises(TrainingStopped):
+        at_step(patch, 73, lambda _: signal.raise_signal(signal.SIGINT))
+        ivae_da.fit(strokes_file, out=out, **SETTINGS)
+    (log,) = (out / "tensorboard").iterdir()
+    log.rename(log.with_name("events.out.tfevents.9999999999.host.1.0"))
+    assert_resumes_like_an_unbroken_run(out, strokes_file)
+
+
 def test_a_nan_names_its_step_and_keeps_the_last_good_checkpoint(strokes_file, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     at_step(monkeypatch, 7, lambda trainer: trainer.parameters[0].data.fill_(torch.nan))
