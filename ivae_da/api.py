@@ -8,12 +8,12 @@ from torch import nn
 
 from ivae_da.augment import Policy
 from ivae_da.augment.pairs import Augment
-from ivae_da.data import Source
+from ivae_da.data import Source, locate
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.models.own import Loss, Own, OwnPrior
 from ivae_da.run import Run
-from ivae_da.settings import split_choices, split_data_choices
+from ivae_da.settings import PIXELS, Settings, split_choices, split_data_choices
 from ivae_da.store.folder import RunFolder
 from ivae_da.store.reading import located, read_new
 from ivae_da.store.record import RunRecord
@@ -38,6 +38,7 @@ def fit(
     decoder: nn.Module | None = None,
     prior: str | OwnPrior | None = None,
     loss: Loss | None = None,
+    backbone: str | Path | nn.Module | None = None,
     quiet: bool = False,
     began: float | None = None,
     **settings: Any,
@@ -56,15 +57,19 @@ def fit(
         prior: Your own lambda(x), which maps a batch of conditions to the locations and then the log-scales; your own
             `Family`; or both, as a pair. Your networks are trained in place, and the run keeps copies of its own.
         loss: A further term of the loss. It takes the model and the step's batch, and gives one number as a tensor.
+        backbone: As `--backbone`, or any module from a batch of images in [0, 1] to their features. It stays frozen.
         began: A `time.monotonic()` from which `minutes` count. They then cover reading and figures too.
         settings: The flags of `ivae-da train`, such as model="flow" or image_size=32.
     """
     if isinstance(prior, str):
         settings["prior"], prior = prior, None
+    if isinstance(backbone, str | Path):
+        is_path = isinstance(backbone, Path) or (backbone != PIXELS and Path(backbone).expanduser().exists())
+        settings["backbone"], backbone = locate(Path(backbone)) if is_path else backbone, None
     if isinstance(policy := settings.get("policy"), Policy):
         settings["policy"] = policy.text
     chosen, options = split_choices(settings)
-    own, options = Own(augment, encoder, decoder, prior, loss), located(options)
+    own, options = Own(augment, encoder, decoder, prior, loss, backbone), located(options)
     folder = None if out is None else RunFolder(out)
 
     with joined_group() as group:
@@ -98,12 +103,14 @@ def load(
     augment: Augment | None = None,
     prior: OwnPrior | None = None,
     loss: Loss | None = None,
+    backbone: nn.Module | None = None,
 ) -> Run:
     """Open a run folder. If it was trained with your own encoder, decoder or prior, pass fresh ones to fill.
+    A `backbone` of your own is not stored, so pass the very one.
 
     Only `check` uses `augment`, and `loss` only to repeat. Without `augment`, clean items stand in for your views.
     """
-    return Run.open(RunFolder(run), Own(augment, encoder, decoder, prior, loss))
+    return Run.open(RunFolder(run), Own(augment, encoder, decoder, prior, loss, backbone))
 
 
 def _opened(run: str | Path | Run | None, own: Own) -> Run | None:
@@ -121,5 +128,6 @@ def _finished(folder: RunFolder, record: RunRecord, data: Source | None, own: Ow
     if not quiet:
         collapsed = run.outcome and run.outcome.collapsed
         remedy = "it collapsed" if collapsed else "a larger --steps or --minutes goes on from there"
-        print(f"Nothing left to do: {folder.path} ended at step {run.steps:,}, and {remedy}", file=sys.stderr)
+        ended = f"ended at step {run.steps:,}, and {remedy}" if isinstance(record.config, Settings) else "is finished"
+        print(f"Nothing left to do: {folder.path} {ended}", file=sys.stderr)
     return run

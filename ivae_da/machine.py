@@ -1,8 +1,9 @@
-"""What the package asks of the machine: memory, and random draws that leave the caller's state as it was."""
+"""What the package asks of the machine: memory, a device, and random draws that leave the caller's state as it was."""
 
 import math
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -33,6 +34,47 @@ def require_memory(floats: int, what: str, remedy: str, usable: float | None = N
         raise UserError(
             f"{what} would take {4 * floats // GIB:,} GiB of memory or more, and there are {usable / GIB:.0f}; {remedy}"
         )
+
+
+def choose_device(name: str) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if "WORLD_SIZE" in os.environ:
+        available["mps"] = False  # no process group can reduce MPS tensors
+    present = [kind for kind, is_there in available.items() if is_there]
+    kind, _, index = (present[0] if name == "auto" else name).partition(":")
+    if kind not in present or (
+        kind == "cuda" and index and not (index.isdigit() and int(index) < torch.cuda.device_count())
+    ):
+        raise UserError(f"device {name!r} is not available; this machine has {', '.join(present)}")
+    if kind != "cuda":
+        return torch.device(kind)
+    device = _own_gpu(index)
+    try:
+        _try_gpu(device)
+    except RuntimeError as error:
+        problem = f"this build of torch cannot run on {device} ({str(error).splitlines()[0]})"
+        if name != "auto":
+            raise UserError(f"{problem}; install one that supports the card, or use --device cpu") from error
+        warnings.warn(f"{problem}, so training runs on the CPU", stacklevel=2)
+        return CPU
+    return device
+
+
+def _own_gpu(index: str) -> torch.device:
+    processes, cards = int(os.environ.get("LOCAL_WORLD_SIZE", "1")), torch.cuda.device_count()
+    if processes > 1 and index:
+        raise UserError(f"{processes} processes cannot share cuda:{index}; use --device cuda, which gives each its own")
+    if processes > cards:
+        raise UserError(
+            f"{processes} processes need a GPU each, and this machine has {cards}; "
+            "lower --nproc-per-node, or use --device cpu"
+        )
+    return torch.device("cuda", int(index or os.environ.get("LOCAL_RANK", "0")))
+
+
+def _try_gpu(device: torch.device) -> None:
+    torch.cuda.set_device(device)
+    torch.ones(1, device=device).add(1).item()
 
 
 def reseed(seed: int, device: torch.device = CPU) -> None:

@@ -30,7 +30,7 @@ from ivae_da.machine import require_memory
 from ivae_da.models.latents import TOP, Outcome, renamed, titles_of
 from ivae_da.models.priors import Prior
 from ivae_da.models.using import (
-    Encoder,
+    encoder_of,
     export_encoder,
     log_likelihoods,
     redrawn,
@@ -74,10 +74,10 @@ class Run(BaseRun):
 
         Columns:
             name: The one that you gave it, or what it `does`, or else its number.
-            role: pose, shape or content.
+            role: pose, shape, content, within or measured.
             unit: A latent of 1 is `step` in this unit.
             origin: Whether the model `found` it, or it was `asked for`, by the policy or as one of our deformations.
-            status: From the last check.
+            status: From the last check, or from a closed-form fit itself.
             spread: Its standard deviation over clean training items; `informative` if over twice its noise floor.
             term: Of the policy, if it is pinned to one.
             raw: Its column in `encode(raw=True)`, before the axes mix it with others of its role.
@@ -184,8 +184,11 @@ class Run(BaseRun):
         return sample_views(self.model, read_examples(image, self.record)[0], count, seed, label).numpy()
 
     def module(self) -> nn.Module:
-        """A differentiable copy of `encode`, for float images (N, C, H, W) in [0, 1] or vectors in their own units."""
-        return Encoder(self.model)
+        """A differentiable copy of `encode`, for float images (N, C, H, W) in [0, 1] or vectors in their own units.
+
+        It leaves out the `measured` latents, which come last.
+        """
+        return encoder_of(self.model)
 
     def export(self, path: str | Path) -> Path:
         """Save `module()` as a .pt2 file, which `torch.export.load(path).module()` opens without this package."""
@@ -425,6 +428,8 @@ class Run(BaseRun):
     ) -> Traversal:
         """Move the `top` latents, or the chosen ones, from the mean of each class or kind, or from your own image.
 
+        A model with no decoder shows real items along each latent, matched in the others, so it needs its data.
+
         Arguments:
             range: How far to each side, in standard deviations.
             spread: Whose standard deviations: each `class`'s, or all the `data`'s, the default without labels.
@@ -432,12 +437,13 @@ class Run(BaseRun):
             magnify: Lengthen the steps of the latents of shape by this much. The captions say so.
             real: Make the pictures from real images, aligned and averaged at their own size.
         """
-        chosen, data = chosen_latents(self.model, top, latents), self.read() if real else None
+        chosen = chosen_latents(self.model, top, latents)
+        data = self.read() if real or "decoder" not in self.model.parts else None
         return traversal_of(self, self.titles, chosen, image, steps, range, spread, rows, magnify, data)
 
     def draw_figures(self, folder: str | Path, kind: str = "png") -> list[Path]:
         """Write the spectrum and the top latents' traversals; with the data at hand, held-out reconstructions too."""
-        traversal, charts = usual_traversal(self, self.titles), charts_of(self.model, self.data)
+        traversal, charts = usual_traversal(self, self.titles, self.data), charts_of(self.model, self.data)
         sheets = traversal.save(folder, kind) if traversal else []
         *others, spectrum = (canvas.save(charts[name], Path(folder) / f"{name}.{kind}") for name in reversed(charts))
         return [spectrum, *sheets, *others]

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 
 from ivae_da.errors import UserError, require_choice
 
-VERSION = "0.5.0"
+VERSION = "0.6.0"
 
 DEFAULT_DATA = "emnist-digits"
+DEFAULT_BACKBONE, PIXELS, OWN_BACKBONE = "vit_small_patch14_dinov2.lvd142m", "pixels", "own"
 AXES_BLUR = 1.6 / 28
 RIDGE = 10.0
 
@@ -28,7 +29,9 @@ NONE, BESIDE = "none", "beside"  # values of --masks, and the first of --channel
 SIDE_FILES = ("groups", "metadata", "masks", "exclude")  # the options that may name a file or folder
 
 MODELS: dict[str, "ModelEntry"] = {}  # filled at the end, once the records exist
-AXES = {name: f"ivae_da.models.axes:fit_{name}" for name in ("principal", "common", "local", "likelihood", "raw")}
+AXES = {
+    name: f"ivae_da.models.axes:fit_{name}" for name in ("principal", "common", "local", "likelihood", "pairs", "raw")
+}
 
 ARCHITECTURES = {
     "dense": "ivae_da.models.networks:DenseNetworks",
@@ -50,6 +53,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "steps": 96_000,
     }
 }
+
+AMP = "run the networks in bfloat16; slow on a CPU without it (default: only a backbone, where that is quicker)"
 
 Choices = Mapping[str, Any]
 
@@ -91,7 +96,10 @@ class DataOptions(Record):
     """How to read a data source."""
 
     data_dir: str | None = setting("folder that holds, or is to hold, the files of a named set", None)
-    image_size: str | None = setting("bring images to SIDE, or to HEIGHTxWIDTH, all at one scale and padded", None)
+    image_size: str | None = setting(
+        "bring images to SIDE, or to HEIGHTxWIDTH, all at one scale and padded (default: only large or mixed ones)",
+        None,
+    )
     stretch: bool = setting("stretch each image to fill --image-size, which loses its size and its aspect", False)
     channels: str | None = setting(
         "an item's files, by parts of their names or by columns, as in w1,w2; or none (default: detected)", None
@@ -113,6 +121,7 @@ class DataOptions(Record):
     groups: str | None = setting(
         "hold out whole groups: an array's key, columns, a file, or a file name (pattern)", None
     )
+    same: str | None = setting("items that share a value in these columns, or a label, are views of one thing", None)
     masks: str | None = setting(
         "keep only what lies inside these: a folder of images named alike, a key, or none (default: any beside them)",
         None,
@@ -175,32 +184,23 @@ def parse_part(text: str) -> tuple[int, int]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingSettings(Record):
-    """The budget is either `steps` or `minutes`."""
+class BaseSettings(Record):
+    """What every model has. A run holds a subclass, with every value filled in."""
 
+    model: str = setting(
+        "features for photographs and microscopy, shape for line art and masks, vae for vectors (default: by the data)",
+        choices=MODELS,
+    )
     seed: int = setting("seed of the weights, batches and views", 0, least=0)
-    steps: int | None = setting("train for this many steps", None, least=0)
-    minutes: float | None = setting("take this long in all, in place of --steps", None, least=0)
     part: str | None = setting("train on one of several disjoint parts, as in 1/2", None)
     policy: str = setting("paper, affine, none, or terms as in rotate=-20:20,translate=0.15")
-    batch_size: int = setting("views in a step, over all processes", least=1)
-    views: int = setting("views of each data point in a step", 1, least=1)
-    learning_rate: float = setting("the peak learning rate", least=1e-12)
-    weight_decay: float = setting("AdamW's decay of the weight matrices", 0.0, least=0)
-    schedule: str = setting("linear decay, or a tenth of the rate for the second half", "linear", ("linear", "step"))
-    validation: bool = setting(
-        "on a small set, choose the best weights on a tenth of the training rows, and not on the held-out ones", True
-    )
+    latents: int = setting("number of latents (a flow's: those that the prior conditions)", least=1)
+    kinds: int | None = setting("find this many kinds (default: as many as the data shows)", None, least=1)
+    axes: str = setting("the latent axes to deliver", choices=AXES)
     device: str = setting("auto, cpu, cuda, cuda:N or mps", "auto")
-    amp: bool = setting("run the networks in bfloat16; slow on a CPU without it", False)
-    compile: bool = setting("compile the networks of the training step with torch.compile", False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (self.steps is None) == (self.minutes is None):
-            raise UserError("give steps or minutes, not both")
-        if self.batch_size % self.views:
-            raise UserError(f"--batch-size {self.batch_size} must be a multiple of --views {self.views}")
         if self.part is not None:
             parse_part(self.part)
 
@@ -211,24 +211,51 @@ class TrainingSettings(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(TrainingSettings):
-    """What every model has. A run holds a subclass, with every value filled in."""
+class FeatureSettings(BaseSettings):
+    """The fit has a closed form, so there is no budget."""
 
-    model: str = setting(
-        "shape for kinds and named latents of shape; see the manual for the others (default: vae)", choices=MODELS
+    backbone: str = setting(f"a timm name, a file or folder of its weights, or {PIXELS} (default: DINOv2-small)")
+    backbone_size: int = setting("the longer side at which the backbone sees the images", least=8)
+    backbone_sha256: str | None = setting("refuse weights with another checksum (default: that of the first)", None)
+    ignore: str | None = setting("drop the differences between the values of these columns, such as plate", None)
+    colours: bool = setting("take three channels as red, green and blue, and not each alone (default: if they look so)")
+    outline: str = setting("what gives the area that is measured", choices=("mask", "background", NONE))
+    within: int = setting("latents for what varies within a thing of --same", least=0)
+    amp: bool | None = setting(AMP, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(BaseSettings):
+    """Of a model whose networks are trained. The budget is either `steps` or `minutes`."""
+
+    steps: int | None = setting("train for this many steps", None, least=0)
+    minutes: float | None = setting("take this long in all, in place of --steps", None, least=0)
+    batch_size: int = setting("views in a step, over all processes", least=1)
+    views: int = setting("views of each data point in a step", 1, least=1)
+    learning_rate: float = setting("the peak learning rate", least=1e-12)
+    weight_decay: float = setting("AdamW's decay of the weight matrices", 0.0, least=0)
+    schedule: str = setting("linear decay, or a tenth of the rate for the second half", "linear", ("linear", "step"))
+    validation: bool = setting(
+        "on a small set, choose the best weights on a tenth of the training rows, and not on the held-out ones", True
     )
+    amp: bool = setting(AMP, False)
+    compile: bool = setting("compile the networks of the training step with torch.compile", False)
     recipe: str | None = setting("the defaults to start from (default: by the pixels)", None, RECIPE_NAMES)
     invert: bool = setting("let the encoders read the negative (default: for dark ink on light paper)", False)
-    latents: int = setting("number of latents (a flow's: those that the prior conditions)", least=1)
     architecture: str = setting("the networks (gin: flows only)", choices=(*ARCHITECTURES, "gin"))
     width: int = setting("units in a hidden layer", least=1)
     depth: int = setting("hidden layers in a network", least=1)
     likelihood: str = setting("the noise on top of the decoded item", choices=("gaussian", "laplace"))
     noise: float | None = setting("the likelihood's scale; in a flow, that of the added noise", None, least=1e-6)
     scaling: str | None = setting("how vectors are normalised", None, ("whiten", "standardise", "none"))
-    kinds: int | None = setting("find this many kinds (default: as many as the data shows)", None, least=1)
-    axes: str = setting("the latent axes to deliver", choices=AXES)
     axes_blur: float = setting("blur of the pictures that fix the axes, as a share of the side", AXES_BLUR, least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.steps is None) == (self.minutes is None):
+            raise UserError("give steps or minutes, not both")
+        if self.batch_size % self.views:
+            raise UserError(f"--batch-size {self.batch_size} must be a multiple of --views {self.views}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -252,12 +279,14 @@ class EquivariantSettings(Settings):
     compass: bool = setting("equivariant, shape: read the angle around the whole circle (default: for wide turns)")
 
 
+AnySettings = Settings | FeatureSettings
+
+
 class ModelEntry(NamedTuple):
-    settings: type[Settings]
+    settings: type[AnySettings]
     model: str
 
 
-DEFAULT_MODEL = "vae"
 MODELS |= {
     "vae": ModelEntry(ConditionalSettings, "ivae_da.models.vae:VAE"),
     "flow": ModelEntry(ConditionalSettings, "ivae_da.models.flow:Flow"),
@@ -265,6 +294,7 @@ MODELS |= {
     "shape": ModelEntry(EquivariantSettings, "ivae_da.models.shape:ShapeVAE"),
     "beta-vae": ModelEntry(BetaSettings, "ivae_da.models.vae:BetaVAE"),
     "beta-tcvae": ModelEntry(BetaSettings, "ivae_da.models.vae:BetaTCVAE"),
+    "features": ModelEntry(FeatureSettings, "ivae_da.models.features:Features"),
 }
 
 
@@ -303,8 +333,8 @@ def split_data_choices(given: Choices) -> dict[str, Any]:
 
 
 def with_preset(chosen: Choices) -> dict[str, Any]:
-    """The choices, on top of their preset's and the default model."""
-    return {"model": DEFAULT_MODEL, **PRESETS.get(chosen.get("preset", ""), {}), **chosen}
+    """The choices, on top of their preset's."""
+    return {**PRESETS.get(chosen.get("preset", ""), {}), **chosen}
 
 
 def settings_of(model: str) -> list[str]:
@@ -324,7 +354,7 @@ def _plain(spec: Field, value: Any) -> Any:
         return ",".join(f"{role}={key or ''}" for role, key in value.items())
     return (
         ",".join(map(str, value))
-        if name in ("columns", "channels", "groups") and isinstance(value, tuple | list)
+        if name in ("columns", "channels", "groups", "same", "ignore") and isinstance(value, tuple | list)
         else value
     )
 

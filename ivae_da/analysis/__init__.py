@@ -21,16 +21,19 @@ from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.augment.warp import resample
 from ivae_da.data import load_data
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.labels import as_cells
-from ivae_da.data.limits import MAX_SIDE
+from ivae_da.data.labels import as_cells, one_spelling
+from ivae_da.data.limits import DRAWN_SIDE
 from ivae_da.data.metadata import column_named
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.errors import UserError, listed
 from ivae_da.files import readable
 from ivae_da.models.base import Model
+from ivae_da.models.features import Features
+from ivae_da.models.latents import MEASURED
 from ivae_da.store import BaseRun
 
 MOST_LATENTS = 64
+MEASURED_SHARE = 0.5  # of the spread of the learned latents, which the measurements together get
 
 AVERAGED = 400
 SHARP_BYTES = 1 << 29
@@ -67,8 +70,18 @@ def counted_latents(run: BaseRun, data: Dataset, size: bool, pose: bool) -> pd.D
         raise UserError("--no-size does not apply: no latent of this run is pinned to size; train with --model shape")
     dropped = [*(() if pose else PLACE), *(() if size and not data.has_lost_sizes else SIZE)]
     code = table[table.in_code & ~table.term.isin(dropped)]
-    carrying = code[code.informative | (code.does != "")]
-    return (carrying if len(carrying) else code)[:MOST_LATENTS]
+    code, measured = code[code.role != MEASURED], code[(code.role == MEASURED) & code.informative]
+    if data.has_lost_sizes:
+        measured = measured[~measured.does.str.endswith(" total")]
+    carrying = code[code.informative | (code.does != "") | isinstance(run.model, Features)]
+    return pd.concat([(carrying if len(carrying) else code)[:MOST_LATENTS], measured])
+
+
+def on_one_scale(table: pd.DataFrame, z: Tensor) -> Tensor:
+    """The columns of `z` for these rows of the table. Measurements lose their units, so that distances make sense."""
+    is_measured, spreads = torch.tensor(list(table.role == MEASURED)), torch.tensor(table.spread.to_numpy())
+    share = MEASURED_SHARE * spreads[~is_measured].norm() / is_measured.sum().clamp_min(1).sqrt()
+    return z[:, table.index.tolist()] * torch.where(is_measured, share / spreads.clamp_min(1e-12), 1)
 
 
 def scope_words(model: Model, data: Dataset, size: bool, pose: bool) -> str:
@@ -77,6 +90,9 @@ def scope_words(model: Model, data: Dataset, size: bool, pose: bool) -> str:
     lost = "Size: not tested, since each image was stretched to fill the frame." if data.has_lost_sizes else ""
     if not model.is_images:
         return ""
+    if isinstance(model, Features):
+        ignored = f" Differences between the values of {model.settings.ignore} were dropped from the learned latents."
+        return f"{lost}{ignored * bool(model.settings.ignore)}".strip()
     if not pinned:
         what = "position and angle" if lost else "position, angle and size"
         return f"This model cannot tell {what} from the rest, so they count; --model shape can. {lost}".strip()
@@ -104,6 +120,21 @@ def column(data: Dataset, name: str, flag: str) -> np.ndarray:
     return cells[data.rows().numpy()]
 
 
+def ignored_columns(data: Dataset, ignore: str | None) -> dict[str, np.ndarray]:
+    """Each column of --ignore is a nuisance of its own. They have a cell for every row, excluded or not."""
+    if ignore is None:
+        return {}
+    names = [ignore] if column_named(columns_of(data), ignore) is not None else map(str.strip, ignore.split(","))
+    columns = {name: one_spelling(column(replace(data, kept=None), name, "--ignore"), False) for name in names}
+    for name, cells in columns.items():
+        if not 2 <= (count := len(set(cells))) <= len(cells) / 2:
+            raise UserError(
+                f"--ignore {name!r} has {count:,} values for {len(cells):,} items; it takes two or more, each with "
+                "several items"
+            )
+    return columns
+
+
 @torch.no_grad()
 def aligned(model: Model, images: Tensor, raw: Tensor, only: Container[str] | None = None) -> Tensor:
     """Images of any size, with the warps of their raw latents undone, or `only` those of some terms."""
@@ -119,7 +150,7 @@ def sharpest(data: Dataset) -> Dataset:
     if data.location is None or data.options.image_size is None or data.is_on_disk:
         return data
     channels, height, width = data.shape
-    zoom = min(MAX_SIDE / max(height, width), (SHARP_BYTES / (len(data) * channels * height * width)) ** 0.5)
+    zoom = min(DRAWN_SIDE / max(height, width), (SHARP_BYTES / (len(data) * channels * height * width)) ** 0.5)
     scale, stretch = data.reading.scale, data.options.stretch
     zoom = zoom if stretch else min(zoom, 1 / (scale or 1))
     sides = round(zoom * height), round(zoom * width)

@@ -207,6 +207,7 @@ def _points_matrix(model: Model, z: Tensor, terms: tuple[str, ...]) -> Tensor:
     """Delivered latents are in units of change to the picture, and most models' are taken as they are."""
     table = model.latents
     content, shape = (table.role == CONTENT) & table.in_code, table.role == SHAPE
+    content = content if content.any() else table.in_code  # a VAE may find that everything varies within a thing
 
     def picking(chosen: pd.Series) -> Tensor:
         return functional.one_hot(torch.tensor(places(chosen), dtype=torch.long), len(chosen)).T.float()
@@ -220,6 +221,8 @@ def _points_matrix(model: Model, z: Tensor, terms: tuple[str, ...]) -> Tensor:
 
     if shape.any():  # in the prior's own axes, where kinds that look alike lie as far apart as any others
         parts = [scaled(in_raw_axes(content), picking(content)), scaled(picking(shape), picking(content), SHAPE_SHARE)]
+    elif "decoder" not in model.parts:  # the weak ones are short already
+        parts = [picking(content)]
     else:
         parts = [
             picking(content & table.informative if (content & table.informative).any() else content)[:, :MOST_AXES]

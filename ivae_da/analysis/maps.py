@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from torch import Tensor
 
-from ivae_da.analysis import MOST_LATENTS, Basis, columns_of, counted_latents, scope_words
+from ivae_da.analysis import MOST_LATENTS, Basis, columns_of, counted_latents, on_one_scale, scope_words
 from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import one_spelling
@@ -25,6 +25,7 @@ from ivae_da.figures import canvas
 from ivae_da.figures.canvas import MAX_LABEL, fonts_for, plain, set_title
 from ivae_da.files import json_bytes, write_array, write_csv
 from ivae_da.identify.pca import nearest
+from ivae_da.models.latents import MEASURED
 from ivae_da.store import BaseRun
 
 MAP_FILE = "map.json"
@@ -95,11 +96,11 @@ def map_of(
     run: BaseRun, data: Dataset, size: bool = True, pose: bool = False, colour: str | None = None, most: int = EMBEDDED
 ) -> Map:
     """A `colour` that is to be used is checked before the work."""
-    counted, z = counted_latents(run, data, size, pose).index.tolist(), run.model.embed(data.of_split())
+    counted, z = counted_latents(run, data, size, pose), run.model.embed(data.of_split())
     unplaced = _map_at(np.empty((0, 2)), run, data, z, Basis.of(data, size=size, pose=pose))
     if colour is not None:
         colouring(unplaced.colourings, colour)
-    return replace(unplaced, coordinates=embed(z[:, counted].numpy(), most))
+    return replace(unplaced, coordinates=embed(on_one_scale(counted, z).numpy(), most))
 
 
 def kept_map(run: BaseRun, data: Dataset) -> Map | None:
@@ -115,7 +116,9 @@ def kept_map(run: BaseRun, data: Dataset) -> Map | None:
 
 
 def _map_at(coordinates: np.ndarray, run: BaseRun, data: Dataset, z: Tensor, basis: Basis) -> Map:
-    kinds, latents = kept_kinds(run), dict(zip(run.latents.name[:MOST_LATENTS], z.T.numpy()))
+    kinds, table = kept_kinds(run), run.latents
+    shown = table.name[(table.index < MOST_LATENTS) | (table.role == MEASURED)]
+    latents = dict(zip(shown, z[:, shown.index.tolist()].T.numpy()))
     sorted_as = {"kind": np.array(kinds.names)[kinds.assign(z)[0]]} if kinds and kinds.found.count > 1 else {}
     return Map(coordinates, sorted_as | latents, data, scope_words(run.model, data, **basis.options), basis)
 

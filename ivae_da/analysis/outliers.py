@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from scipy import special
 from torch import Tensor
 
-from ivae_da.analysis import Basis, aligned, counted_latents, scope_words
+from ivae_da.analysis import Basis, aligned, counted_latents, on_one_scale, scope_words
 from ivae_da.augment.pose import PLACE
 from ivae_da.data.copies import (
     COPY_ERROR,
@@ -39,7 +39,7 @@ from ivae_da.errors import CopiesAcrossSplit, UserError, require_choice
 from ivae_da.figures import canvas
 from ivae_da.files import csv_bytes, json_bytes, write_bytes
 from ivae_da.models.base import Model
-from ivae_da.models.latents import places
+from ivae_da.models.latents import MEASURED, places
 from ivae_da.models.using import item_errors
 from ivae_da.store import BaseRun
 from ivae_da.store.reading import has_own_data
@@ -156,14 +156,14 @@ def _is_unedited(old: bytes, new: bytes) -> bool:
 
 def outliers_of(run: BaseRun, data: Dataset, size: bool = True, pose: bool = False) -> Outliers:
     """Other data is held against the run's own where that is at hand, so that a few items can be judged too."""
-    model, rows, counted = run.model, data.rows(), counted_latents(run, data, size, pose).index.tolist()
+    model, rows, counted = run.model, data.rows(), counted_latents(run, data, size, pose)
     is_at_hand = run.data is not None or data.fingerprint == run.record.fingerprint or has_own_data(run.record)
     own, (z, signals) = run.training_data(data) if is_at_hand else None, _signals(model, data.of_split(), size)
     usual_z, usual = (
         (z, signals) if own is None or own is data else _signals(model, own.subset(own.pick("all", USUAL)), size)
     )
     for each, latents in ((signals, z), (usual, usual_z)):
-        each["distance"] = latent_distances(latents[:, counted].double().numpy(), usual_z[:, counted].double().numpy())
+        each["distance"] = latent_distances(*(on_one_scale(counted, one).double().numpy() for one in (latents, usual_z)))
     score, reasons = outlier_scores(signals, usual)
     copies, order = copies_among(model, data, rows, z), np.argsort(-score, kind="stable")
     same_as = np.where(copies < 0, -1, rows.numpy()[copies])
@@ -278,7 +278,7 @@ def copies_among(model: Model, data: Dataset, rows: Tensor, z: Tensor, start: in
     """For each of these rows from `start` on, the place among them of its first near copy, or -1."""
     table = model.latents
     spaces = [
-        z[:, places(table.in_code & ~table.term.isin(PLACE))],
+        z[:, places(table.in_code & ~table.term.isin(PLACE) & (table.role != MEASURED))],
         *([model.in_chunks(_spectra, data.subset(rows))] if data.is_images else []),
     ]
 

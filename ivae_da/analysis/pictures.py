@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from ivae_da.analysis import AVERAGED, mean_picture, sharpest
 from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.data import Source
-from ivae_da.data.dataset import Dataset
+from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.errors import UserError, require_choice
 from ivae_da.figures.examples import (
     PERCENTILES,
@@ -23,8 +24,9 @@ from ivae_da.figures.examples import (
 )
 from ivae_da.figures.plots import columns_figure, spectrum_figure
 from ivae_da.figures.traversals import REACH, STEPS, Traversal, evenly_spaced, sweep
+from ivae_da.models.backbones import shrunk
 from ivae_da.models.base import Model, needs
-from ivae_da.models.latents import CONTENT, MARGIN, SHAPE, TOP
+from ivae_da.models.latents import CONTENT, MARGIN, MEASURED, SHAPE, TOP
 from ivae_da.models.local import shape_fields
 from ivae_da.models.summary import MAX_CLASS_ROWS
 from ivae_da.models.using import item_errors, redrawn
@@ -33,6 +35,7 @@ from ivae_da.store.reading import read_examples
 
 MAX_REACH = 100
 NEAREST = 12
+ITEM_ROWS, ITEM_SIDE, SEARCHED = 5, 96, 5000
 
 
 def chosen_latents(model: Model, top: int, latents: Sequence[int] | None) -> list[int]:
@@ -48,10 +51,12 @@ def usual_magnification(model: Model) -> float:
     return 2.0 if (model.latents.role == SHAPE).any() else 1.0
 
 
-@needs("decoder")
-def usual_traversal(run: BaseRun, titles: list[str], steps: int = STEPS) -> Traversal:
+def usual_traversal(run: BaseRun, titles: list[str], data: Dataset | None, steps: int = STEPS) -> Traversal | None:
+    """Without a decoder it takes images."""
     latents, magnify = chosen_latents(run.model, TOP, None), usual_magnification(run.model)
-    return traversal_of(run, titles, latents, steps=steps, magnify=magnify)
+    if "decoder" in run.model.parts:
+        return traversal_of(run, titles, latents, steps=steps, magnify=magnify)
+    return traversal_of(run, titles, latents, steps=STEPS, real=data) if data and data.is_images else None
 
 
 def traversal_of(
@@ -77,19 +82,27 @@ def traversal_of(
     fields = shape_fields(model)
     if not 0 < magnify <= MAX_REACH or (magnify != 1 and not fields):
         raise UserError(f"--magnify is for the latents of --model shape, from above 0 to {MAX_REACH}")
-    if real is not None and (image is not None or not real.is_images):
+    is_items = "decoder" not in model.parts and real is not None and real.is_images
+    if not is_items:
+        model.require("decoder")
+    if real is not None and not is_items and (image is not None or not real.is_images):
         raise UserError("--real makes its pictures from the run's own images, so it needs those and takes no --image")
     starts, stds, names = summary.centres, summary.stds, summary.row_names
     asks_for_clusters = not isinstance(rows, int | None) and set([rows] if isinstance(rows, str) else rows) <= set(
         names
     )
-    if not record.classes and kinds and kinds.found.count > 1 and not asks_for_clusters:
+    if (is_items or not record.classes) and kinds and kinds.found.count > 1 and not asks_for_clusters:
         starts, stds, names = kinds.centres[:MAX_CLASS_ROWS], kinds.stds[:MAX_CLASS_ROWS], kinds.names[:MAX_CLASS_ROWS]
     stds = stds if spread == "class" else summary.spectrum.expand_as(stds)
     if image is not None:
-        items, names = read_examples(image, record)
-        starts = model.embed(items)
+        examples, names = read_examples(image, record)
+        starts = model.embed(examples)
         stds = stds.mean(0).expand_as(starts)
+    if real is not None and is_items:
+        kept = _rows(names, ITEM_ROWS if rows is None and image is None else rows)
+        items = _items_along(model, real, starts[kept], latents, torch.linspace(-reach, reach, steps))
+        shown = [titles[latent] for latent in latents], [names[row] for row in kept]
+        return Traversal(items, latents, *shown, reach=reach, rows_chosen=True, is_items=True)
     kept = _rows(names, rows)
     lengthening = torch.tensor([magnify if i in fields else 1.0 for i in range(stds.shape[1])])
     starts, stds = starts[kept], stds[kept] * lengthening
@@ -107,6 +120,29 @@ def traversal_of(
         magnified=magnify,
         is_real=real is not None,
     )
+
+
+def _items_along(model: Model, data: Dataset, starts: Tensor, latents: Sequence[int], offsets: Tensor) -> np.ndarray:
+    """For each step, the items at that percentile of the latent which are most like each start in the other latents.
+
+    Real latents are skewed, so a step of s stands for the percentile that s standard deviations have in a Gaussian.
+    """
+    table, rows = model.latents, data.pick("all", SEARCHED)
+    z, learned = model.embed(data.subset(rows)), torch.tensor(list(table.role != MEASURED))
+    chosen = torch.empty(len(latents), len(starts), len(offsets), dtype=torch.long)
+    for position, latent in enumerate(latents):
+        others = learned & (torch.arange(len(learned)) != latent)
+        unlike = ((z - starts[:, None]) * others).square().sum(2)
+        scores = torch.special.ndtri((z[:, latent].argsort().argsort() + 0.5) / len(z))
+        for step, offset in enumerate(offsets):
+            gaps = (scores - offset).abs()
+            near = gaps.argsort()[: max(len(starts), int((gaps < (offsets[1] - offsets[0]) / 2).sum()))]
+            starts_at, items_at = linear_sum_assignment(unlike[:, near].numpy())  # so that no item shows twice
+            chosen[position, :, step] = near[0]
+            chosen[position, starts_at, step] = near[items_at]
+    shown, places = rows[chosen].unique(return_inverse=True)
+    side = min(ITEM_SIDE, max(data.shape[1:]))
+    return model.in_chunks(lambda chunk: shrunk(as_float(chunk), side), data.subset(shown))[places].numpy()
 
 
 @torch.no_grad()
@@ -158,8 +194,10 @@ def _columns(model: Model) -> list[tuple[str, float]]:
 
 
 def spectrum_chart(model: Model) -> Figure:
-    summary = model.summary
-    return spectrum_figure(model.latents, summary.initial_spectrum.numpy(), MARGIN * summary.floor.numpy())
+    """Measurements come last, and have units of their own."""
+    summary, table = model.summary, model.latents[model.latents.role != MEASURED]
+    initial, floor = (each[: len(table)].numpy() for each in (summary.initial_spectrum, summary.floor))
+    return spectrum_figure(table, initial, MARGIN * floor)
 
 
 @needs("decoder")

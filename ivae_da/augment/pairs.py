@@ -24,7 +24,10 @@ class Drawn(NamedTuple):
 
 @dataclass
 class Pairs:
-    """Views come from the user's own `augment`, else from the data's `a`, else from the policy."""
+    """Views come from the user's own `augment`, else from the data's `a`, else from the policy.
+
+    Where the data has `things`, a view is made from another item of the same thing.
+    """
 
     data: Dataset
     policy: Policy
@@ -40,6 +43,8 @@ class Pairs:
         """The rows' conditions and `count` random views of each, as `prepare` gives them to a model."""
         items = as_float(self.data.take(rows))
         repeated = items if count == 1 else items.repeat_interleave(count, 0)
+        if self.data.things is not None:
+            repeated = as_float(self.data.take(self.data.partners(rows.repeat_interleave(count)).to(rows.device)))
         parameters = {}
         if self.augment is not None:
             # One call an item, since torchvision's transforms draw once a call.

@@ -137,6 +137,13 @@ def _turn(images: Tensor, turns: Tensor) -> Tensor:
     return level + angle.cos() * (images - level) + angle.sin() * across
 
 
+def _restain(images: Tensor, on: Tensor) -> Tensor:
+    """Take on the balance of the channels from an image elsewhere in the batch, so stains vary as the data's do."""
+    balance = images.mean((2, 3), keepdim=True).clamp_min(0) + 0.01
+    balance = balance / balance.mean(1, keepdim=True)
+    return torch.lerp(images, images * balance.roll(len(images) // 2, 0) / balance, on)
+
+
 def _grayscale(images: Tensor, on: Tensor) -> Tensor:
     """Take the colour out."""
     return torch.lerp(images, grey(images), on)
@@ -153,6 +160,7 @@ def _blur(images: Tensor, on: Tensor) -> Tensor:
 
 RECOLOURS: list[Term] = [
     Recolour(name="thickness", unit="pixels", bounds=(-3, 3), effect=_thicken, linear=False),
+    Recolour(name="stain", switch=True, effect=_restain, inverse=None, linear=False),
     Recolour(name="brightness", neutral=1.0, least=0.0, effect=torch.mul, inverse=torch.reciprocal),
     Recolour(name="contrast", neutral=1.0, least=0.0, effect=_contrast, inverse=torch.reciprocal),
     Recolour(

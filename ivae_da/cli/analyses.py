@@ -90,8 +90,8 @@ def methods(arguments: Namespace) -> None:
 
 def figures(arguments: Namespace) -> None:
     run, kind = api.load(arguments.run), arguments.format
-    folder, traversal = arguments.out or Path(arguments.run, "figures"), usual_traversal(run, run.titles)
-    charts = charts_of(run.model, run.read() if has_own_data(run.record) else None)
+    folder, data = arguments.out or Path(arguments.run, "figures"), run.read() if has_own_data(run.record) else None
+    traversal, charts = usual_traversal(run, run.titles, data), charts_of(run.model, data)
     charts |= run.last_check.figures() if run.last_check else {}
     _require_outputs(arguments, run, folder, "traversals.csv", *(f"{name}.csv" for name in charts))
     paths = [path for name, chart in charts.items() for path in canvas.save_chart(chart, folder / f"{name}.{kind}")]

@@ -11,10 +11,10 @@ from ivae_da.settings import DEFAULT_DATA, RIDGE, VERSION, data_fields, model_fi
 DATA = "a name (emnist-digits and the other splits, mnist, fashion-mnist, dsprites, sample) or a file or folder"
 POLICY = "paper, affine, none, or terms as in rotate=-20:20,translate=0.15 (default: paper)"
 COMPARED = "equivariant,vae,beta-vae,beta-tcvae,pca"
-SHARED = ("latents", "policy", "axes", "device")
+SHARED = ("latents", "policy", "axes", "device", "backbone")
 SPLITS = ("all", "train", "test")
 FORMATS = ("png", "pdf", "svg")
-FIRST_FLAGS = ("model", "image_size", "minutes", "metadata", "groups", "policy", "kinds")  # of `train`
+FIRST_FLAGS = ("model", "image_size", "minutes", "metadata", "groups", "same", "ignore", "policy", "kinds")  # of `train`
 TASKS = {  # each with the module of its commands, and what they do
     "Train": (
         "training",

@@ -11,19 +11,24 @@ from pathlib import Path
 from typing import Any
 
 from ivae_da import api
+from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.cli import outputs
 from ivae_da.cli.parser import SHARED, given
 from ivae_da.comparison import Comparison
 from ivae_da.data import load_data
 from ivae_da.data.conversion import conform
 from ivae_da.errors import TrainingFailed
+from ivae_da.models.latents import Verdict, places
 from ivae_da.run import Run
 from ivae_da.settings import DEFAULT_DATA, PRESETS, data_fields, model_fields, split_choices
 from ivae_da.store.commands import read_settings
 from ivae_da.store.folder import RunFolder
 from ivae_da.store.reading import only_for_own_data
+from ivae_da.trust.findings import ranges, wrapped
+from ivae_da.trust.verdicts import PHRASES
 
 NEARLY_ALL = 0.9
+NEW = 0.25
 
 
 def train(arguments: Namespace) -> None:
@@ -32,6 +37,8 @@ def train(arguments: Namespace) -> None:
     settings = read_settings(arguments.config, model) if arguments.config else {}
     if flags.keys() & {"steps", "minutes"}:
         settings |= {"steps": None, "minutes": None}
+    if "backbone" in flags:
+        settings["backbone_sha256"] = None
     data, out = settings.pop("data", None), settings.pop("out", None)
     data, out = arguments.data or data, arguments.out or out
     leads = os.environ.get("RANK", "0") == "0"
@@ -80,9 +87,21 @@ def _print_results(run: Run, out: str | Path) -> None:
     if (figures / "sheet-1.png").exists():
         print(f"Traversals: {figures}, starting with {figures / 'sheet-1.png'}")
     print(f"Trained {out}: {informative} informative latents of {len(run.spectrum)}")
+    if verdicts := run.model.summary.verdicts:
+        print(*_statuses(run, verdicts), wrapped(str(kept_kinds(run))), sep="\n", flush=True)
+        return
     if informative >= NEARLY_ALL * latents and latents < math.prod(run.read().shape):
         print(f"That is nearly all of --latents {latents}, so this setting is the limit, and not the data")
     print(run.outcome, flush=True)
+
+
+def _statuses(run: Run, verdicts: list[Verdict]) -> Iterator[str]:
+    table = run.latents
+    for status, phrase in PHRASES.items():
+        if found := places(table.status == status):
+            yield f"{phrase}: {ranges(found)}"
+    if new := [i for i, each in enumerate(verdicts) if each.measured < NEW and table.informative[i]]:
+        yield f"New beyond size and brightness, which explain under {NEW:.0%} of each: {ranges(new)}"
 
 
 def compare(arguments: Namespace) -> None:

@@ -22,7 +22,7 @@ from ivae_da.models import model_class, new_model
 from ivae_da.models.base import ROWS
 from ivae_da.models.latents import TOP
 from ivae_da.models.recipes import data_defaults
-from ivae_da.settings import AXES_BLUR, MODELS
+from ivae_da.settings import AXES_BLUR, MODELS, settings_of
 from ivae_da.store.folder import RunFolder
 
 PCA = "pca"
@@ -81,7 +81,7 @@ class Table:
 
 @dataclass
 class Comparison:
-    """`settings` go to every model, except that a model without views of its own gets no policy."""
+    """`settings` go to every model, if it has them. One without views of its own gets no policy."""
 
     data: Dataset
     folder: Path
@@ -95,7 +95,8 @@ class Comparison:
         if model == PCA:
             return lambda *_: self.in_both_axes(PCA, Coder.pca(self.data, self.latents))
         chosen = {**self.settings, "model": model, "minutes": self.minutes}
-        if self.data.is_images and model_class(model).defaults(self.data, {})["policy"] == "none":
+        chosen = {name: each for name, each in chosen.items() if name in settings_of(model)}
+        if self.data.is_images and "minutes" in chosen and model_class(model).defaults(self.data, {})["policy"] == "none":
             chosen.pop("policy", None)
         new_model(chosen, self.data)
         return lambda seed, folder: self._train({**chosen, "seed": seed}, folder)
@@ -159,7 +160,7 @@ class Comparison:
             if stop.exit_code == 1:
                 raise
             raise TrainingStopped("stopped; the same command goes on from here", stop.exit_code) from stop
-        if run.settings["axes"] == "raw":
+        if run.settings["axes"] == "raw" and "decoder" in run.model.parts:
             return self.in_both_axes(chosen["model"], Coder.of(run))
         return {chosen["model"]: Coder.of(run)}
 

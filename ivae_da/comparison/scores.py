@@ -11,10 +11,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from ivae_da.analysis.kinds import find_kinds
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.limits import row_budget
+from ivae_da.data.limits import chunk_rows, row_budget
 from ivae_da.files import write_bytes
 from ivae_da.identify import disentanglement
+from ivae_da.identify.agreement import accuracy
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
 from ivae_da.identify.geometry import principal_axes
 from ivae_da.identify.pca import SCORED, baseline_pca, squared_errors
@@ -25,7 +27,7 @@ from ivae_da.models.recipes import suggest
 from ivae_da.run import Run
 from ivae_da.store import training_hashes
 
-MAX_ITEMS = 10_000
+MAX_ITEMS, CLUSTERED = 10_000, 5000
 MIN_ITEMS = 100  # for the scores against true factors
 MIN_MEMBERS = 3
 
@@ -38,19 +40,20 @@ class Coder:
     """`encode` gives the latents of float items, most significant first. The first `count` are the model's code."""
 
     encode: Callable[[Tensor], Any]
-    decode: Callable[[Tensor], Any]
+    decode: Callable[[Tensor], Any] | None
     count: int
 
     def latents(self, items: Tensor) -> Tensor:
         return torch.as_tensor(self.encode(items))
 
     def items(self, latents: Tensor) -> Tensor:
+        assert self.decode is not None
         decoded = torch.as_tensor(self.decode(latents))
         return decoded.clamp(0, 1) if decoded.ndim == 4 else decoded
 
     @staticmethod
     def of(run: Run) -> "Coder":
-        return Coder(run.model.embed, run.decode, run.settings["latents"])
+        return Coder(run.model.embed, run.decode if "decoder" in run.model.parts else None, run.settings["latents"])
 
     @staticmethod
     def pca(data: Dataset, count: int) -> "Coder":
@@ -60,10 +63,12 @@ class Coder:
     def with_our_axes(self, data: Dataset, blur: float, rows: int = ROWS) -> "Coder":
         """In principal axes among the `count` widest latents, fitted as ours are. The rest stay at their mean."""
         z = self.latents(training_items(data)[:rows])
+        draw = self.decode
+        assert draw is not None
         top, mean = z.std(0).argsort(descending=True)[: self.count], z.mean(0)
 
         def decode(code: Tensor) -> Any:
-            return self.decode(mean.repeat(len(code), 1).index_copy(1, top, code))
+            return draw(mean.repeat(len(code), 1).index_copy(1, top, code))
 
         matrix = torch.from_numpy(principal_axes(z[:, top], decode, blur))
         return Coder(
@@ -95,9 +100,12 @@ class Scorer:
     @torch.no_grad()
     def __call__(self, coder: Coder) -> Scores:
         z = coder.latents(self.items)
-        scores = {"error over PCA's": self._error(coder, z) / max(self.pca_error(coder.count), 1e-30)}
+        scores = self._kinds(coder, z)
+        if coder.decode:
+            scores["error over PCA's"] = self._error(coder, z) / max(self.pca_error(coder.count), 1e-30)
         if (
-            self.labels is not None
+            coder.decode
+            and self.labels is not None
             and self.labels.min() >= 0
             and self.data.is_images
             and suggest(self.training).recipe == "strokes"
@@ -114,6 +122,16 @@ class Scorer:
             return None
         with torch.enable_grad():
             return trained_judge(self.training.labelled(), self.training.y, self.folder)
+
+    def _kinds(self, coder: Coder, z: Tensor) -> Scores:
+        """The one score of labels that needs no decoder. All are clustered alike, in as many kinds as there are classes."""
+        count, rows = len(self.data.classes), self.training.pick("train", CLUSTERED)
+        if self.labels is None or not (known := self.labels >= 0).any() or not 2 <= count <= len(rows) // 2:
+            return {}
+        chunks = rows.split(chunk_rows(self.training.shape))
+        points = torch.cat([coder.latents(self.training.items(each))[:, : coder.count] for each in chunks]).numpy()
+        found = find_kinds(points, count).assign(z[known, : coder.count].numpy())[0]
+        return {"kinds' accuracy": accuracy(found, self.labels[known])}
 
     def _error(self, coder: Coder, z: Tensor) -> float:
         z = z[:SCORED].clone()

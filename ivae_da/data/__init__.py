@@ -18,7 +18,7 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.data.excluding import without_listed
 from ivae_da.data.joining import is_image_name, matched_names
 from ivae_da.data.masks import with_masks
-from ivae_da.data.metadata import column_named, find_groups, read_metadata, read_tables
+from ivae_da.data.metadata import column_named, columns_named, find_groups, read_metadata, read_tables
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.data.readers import arrays, channels, named
 from ivae_da.data.records import Records, RunOptions, rules_of
@@ -67,6 +67,9 @@ def load_data(
         settled = RunOptions(**(vars(options) | changes), fitted=fitted)
     with reading(origin):
         records = _with_channels(_read(source, settled), settled)
+        if sizing := {} if fitted or options.size else records.sizing or _sizing(records):
+            options = settled = replace(options, **sizing)
+            records.notes.append(f"the images are brought to {options.image_size} pixels; --image-size chooses")
         records.reading.rules = rules = rules_of(settled)
         _add_metadata(records, settled, or_order=not rules.needs_keys and "metadata" not in (given or ()))
         data = replace(
@@ -76,6 +79,14 @@ def load_data(
         _require_heeded([name for name in asked if (not fitted if given is None else name in given)], records, data)
         data = with_masks(data, records, settled)
     return without_listed(data, options.exclude) if options.exclude else data
+
+
+def _sizing(records: Records) -> dict[str, Any]:
+    """For an array of images."""
+    if len(shape := records.x.shape) not in (3, 4) or 0 in shape:
+        return {}
+    is_last = len(shape) == 4 and not (records.channels_first or pixels.channels_first(shape))
+    return pixels.sizing_for(np.array([shape[1:3] if is_last else shape[-2:]]))
 
 
 def _with_channels(records: Records, options: DataOptions) -> Records:
@@ -164,12 +175,16 @@ def _assemble(
 ) -> Dataset:
     x, a, pixel_ranges = convert(records, options, fitted, origin)
     count = len(x)
+    y, classes = (None, []) if records.y is None else _labels(records, records.y, count, fitted)
+    things = _things(records, y, options.same, must_exist=fitted is None) if options.same else None
     groups, names, held_out = None, np.empty(0), None
     if options.groups:
         names, groups = np.unique(find_groups(records, options), return_inverse=True)
         if len(names) < 2:
             raise UserError(f"--groups {options.groups!r} gives one group; holding some out takes two or more")
         records.notes.append(f"{len(names)} groups, each wholly trained on or wholly held out")
+    elif things is not None and not records.test_rows:
+        names, groups = np.unique(things, return_inverse=True)
     elif (
         seeks_copies and not records.test_rows and records.reading.rules.keeps_copies_together and isinstance(x, Tensor)
     ):
@@ -177,7 +192,6 @@ def _assemble(
     is_held_out = torch.from_numpy(
         splits.held_out_mask(count, records.test_rows, groups, options) if held_out is None else held_out
     )
-    y, classes = (None, []) if records.y is None else _labels(records, records.y, count, fitted)
     z = None if records.z is None else _true_latents(records.z, count, 1 if a is None else a.shape[1])
     if z is not None and records.z_names and not len(records.z_names) == len(set(records.z_names)) == z.shape[2]:
         raise UserError(f"z_names must give each of z's {z.shape[2]} columns a name of its own")
@@ -192,6 +206,7 @@ def _assemble(
         z_names=None if z is None else records.z_names,
         groups=None if groups is None else torch.from_numpy(groups),
         group_names=labels.as_cells(names).tolist(),
+        things=None if things is None else torch.from_numpy(np.unique(things, return_inverse=True)[1]),
         z_of_views=records.z is not None and records.z.ndim == 3,
         keeps_copies_together=held_out is not None,
         reading=records.reading,
@@ -205,6 +220,25 @@ def _assemble(
         pixel_ranges=pixel_ranges,
         background=next(iter(records.backgrounds)) if len(records.backgrounds) == 1 else None,
     )
+
+
+def _things(records: Records, y: Tensor | None, same: str, must_exist: bool) -> np.ndarray | None:
+    """Each item's name in the columns of --same. One with an empty cell is a thing of its own."""
+    known = {name: labels.as_cells(cells) for name, cells in records.extras.items()}
+    known |= ({} if y is None else {"label": np.where(y == labels.UNLABELLED, "", y.numpy().astype(str))}) | records.metadata
+    if (names := columns_named(known, same)) is None:
+        if not must_exist:
+            return None
+        choices = f"choose from {listed(list(known))}" if known else "give a table with --metadata"
+        raise UserError(f"--same {same!r} is no column; {choices}")
+    things = np.array([name or f"row {row}" for row, name in enumerate(names)], object)
+    if must_exist and not 3 <= (count := len(set(things))) <= len(things) - 2:
+        raise UserError(
+            f"--same {same!r} makes {count:,} things of {len(things):,} items; it takes three or more, and items "
+            "that share one"
+        )
+    records.notes.append(f"{len(set(things)):,} things, whose items are views of each other")
+    return things
 
 
 def _true_latents(z: np.ndarray, count: int, views: int) -> Tensor:

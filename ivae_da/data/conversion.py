@@ -30,6 +30,8 @@ def convert(
     stored = records.x
     shape = _item_shape(records, options, fitted)
     pixels.check_item_shape((*stored.shape[:1], *shape), options)
+    if len(shape) > 1 and not options.size and max(shape) > limits.MAX_SIDE:  # only a run's later data is left so
+        raise UserError(f"the images have shape {shape}, unlike the run's; resize them with --image-size")
     arrays = [(stored.sample() if isinstance(stored, OnDisk) else stored).reshape(-1, *shape)]
     if records.a is not None:
         arrays.append(_flat_views(records.a, stored.shape).reshape(-1, *shape))
@@ -134,7 +136,7 @@ def _from_disk(source: OnDisk, convert: Convert, notes: list[str]) -> Items:
     """They stay there, unless they are small once they are converted."""
     items = StoredItems(source, lambda array: convert(pixels.finite(array)))
     size = len(items) * items[:1].nbytes
-    if size > (limits.MAX_BYTES if source.nbytes <= limits.MAX_BYTES else limits.MAX_BYTES // 4):
+    if source.is_decoded or size > (limits.MAX_BYTES if source.nbytes <= limits.MAX_BYTES else limits.MAX_BYTES // 4):
         notes.append("it is read in place; its range and its fingerprint come from a sample of its rows")
         return items
     whole, step = torch.empty(items.shape, dtype=items[:1].dtype), limits.chunk_rows(source.shape[1:])

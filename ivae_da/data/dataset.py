@@ -31,6 +31,7 @@ class Dataset:
     """Images (N, C, H, W), as uint8 or as floats in [0, 1], or float vectors (N, D).
 
     `a` holds the user's own views (N, K, ...), and `z` the true latents (N, 1, n), or (N, K, n) if `z_of_views`.
+    Items with one number in `things` are views of each other.
     `y` is -1 for an item without a label, and `x` stays on the disk if it is very large.
     `train` and `test` are row numbers. `location` is the name or absolute path under which it can be read
     again, and `options`, `pixel_ranges`, `background` and `reading` say how it was read.
@@ -45,6 +46,7 @@ class Dataset:
     z: Tensor | None = None
     z_names: list[str] | None = None
     z_of_views: bool = False
+    things: Tensor | None = None
     groups: Tensor | None = None
     group_names: list[str] = field(default_factory=list)
     file_names: list[str] | None = None
@@ -104,6 +106,22 @@ class Dataset:
 
     def of_split(self, split: str = "all") -> Items:
         return self.x if split == "all" and self.kept is None else self.subset(self.rows(split))
+
+    def partners(self, rows: Tensor) -> Tensor:
+        """For each row, a random other one of its thing and of its side of the split; or itself, if there is none."""
+        order, starts, sizes, places = self._by_thing
+        rows = rows.cpu()
+        steps = 1 + (torch.rand(len(rows)) * (sizes[rows] - 1)).long()
+        return order[starts[rows] + (places[rows] + steps) % sizes[rows]]
+
+    @cached_property
+    def _by_thing(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The rows sorted by thing and side; and for each row, its group's start there, size, and its place in that."""
+        assert self.things is not None
+        side = torch.zeros(len(self), dtype=torch.long).index_fill(0, self.train.cpu(), 1).index_fill(0, self.test, 2)
+        _, group, sizes = (3 * self.things + side).unique(return_inverse=True, return_counts=True)
+        order, starts = group.argsort(stable=True), (sizes.cumsum(0) - sizes)[group]
+        return order, starts, sizes[group], order.argsort() - starts
 
     def item_name(self, row: int) -> str:
         return self.file_names[row] if self.file_names else f"row {row}"
@@ -225,7 +243,7 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(tuple(self.x.shape)).encode())
-        for tensor in (self._in_memory, self.y, self.a, self.test, self.kept):
+        for tensor in (self._in_memory, self.y, self.a, self.test, self.kept, self.things):
             if tensor is not None:
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()

@@ -9,7 +9,9 @@ from ivae_da.errors import UserError
 from ivae_da.machine import GIB
 
 MAX_BYTES = 4 * GIB
-MIN_SIDE, MAX_SIDE = 8, 128
+LAZY_BYTES = GIB // 2  # of images in files, beyond which they are decoded when they are needed
+MIN_SIDE, MAX_SIDE = 8, 256
+DRAWN_SIDE = 128  # the most for a network that is trained
 MAX_CHANNELS = 16
 MAX_VECTOR_SIZE = 4096
 MAX_FILE_PIXELS = 80_000_000

@@ -14,7 +14,7 @@ from ivae_da.data.conversion import convert
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.joining import matched_names, stem
 from ivae_da.data.preprocessing import Preprocessing
-from ivae_da.data.readers.images import read_files
+from ivae_da.data.readers.stacking import stack_files
 from ivae_da.data.records import Records, RunOptions
 from ivae_da.data.stored import StoredItems
 from ivae_da.errors import UserError, listed
@@ -44,6 +44,7 @@ def _read_masks(data: Dataset, records: Records, where: str) -> Tensor:
         image_size=f"{data.shape[1]}x{data.shape[2]}",
         stretch=data.options.stretch,
         transpose=data.options.transpose,
+        masks=where,  # which keeps them in memory
         background="black",
         binary=data.reading.rules.finds_masks,
         fitted=Preprocessing(shape=(1, *data.shape[1:]), reading=replace(data.reading, channel_ranges=[])),
@@ -52,7 +53,7 @@ def _read_masks(data: Dataset, records: Records, where: str) -> Tensor:
     if records.masks is not None:
         found = Records(records.masks > 0)
     elif records.mask_files and (where == BESIDE or str(path.resolve()) == data.location):
-        found = read_files(Path(data.location or ""), records.mask_files, alike)
+        found = stack_files(Path(data.location or ""), records.mask_files, alike)
     elif where != BESIDE and path.exists():
         found = readers.read_path(path, alike)
         if alike.binary and found.sources is None and isinstance(found.x, np.ndarray):

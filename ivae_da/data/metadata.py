@@ -171,6 +171,13 @@ def combined(columns: list[np.ndarray]) -> np.ndarray:
     return np.array([" / ".join(names) if all(names) else "" for names in zip(*spelled)], object)
 
 
+def columns_named(columns: Columns, names: str) -> np.ndarray | None:
+    """One column, or several with commas between their names, `combined`."""
+    whole = column_named(columns, names)
+    found = [column_named(columns, name.strip()) for name in names.split(",")] if whole is None else [whole]
+    return None if any(cells is None for cells in found) else combined([each for each in found if each is not None])
+
+
 def find_groups(records: Records, options: DataOptions) -> np.ndarray:
     """--groups is an array's key, one or more columns, a file, or a pattern for file names."""
     found = _as_given(records, options)
@@ -189,9 +196,8 @@ def _as_given(records: Records, options: DataOptions) -> np.ndarray:
         return records.groups
     if (cells := column_named(known, groups)) is not None:
         return cells
-    columns = [column_named(known, name.strip()) for name in groups.split(",")]
-    if all(cells is not None for cells in columns):
-        return combined([cells for cells in columns if cells is not None])
+    if (cells := columns_named(known, groups)) is not None:
+        return cells
     if Path(groups).is_file():
         with reading(f"--groups {groups}"):
             return _groups_in_file(Path(groups), records, options.join == ORDER or not rules_of(options).needs_keys)

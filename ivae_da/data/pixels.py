@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ivae_da.data.limits import MAX_CHANNELS, MAX_VECTOR_SIZE, check_sides, chunk_rows, row_budget
+from ivae_da.data.limits import MAX_CHANNELS, MAX_SIDE, MAX_VECTOR_SIZE, MIN_SIDE, check_sides, chunk_rows, row_budget
 from ivae_da.errors import UserError
 from ivae_da.settings import DataOptions
 
@@ -18,6 +18,7 @@ Range = tuple[float, float]
 LUMA = (0.299, 0.587, 0.114)
 FEW_CHANNELS = 4
 WHITE_INK = 0.95
+FRAME = 224  # the longer side to which large images are brought unasked
 OVERSIZED = 2  # times the 99th percentile of the sizes, from where an image does not set the scale
 
 FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
@@ -50,7 +51,7 @@ def check_item_shape(shape: Sequence[int], options: DataOptions) -> None:
         raise UserError(f"the array is empty (shape {tuple(shape)}); give at least one item")
     if len(shape) > 2:
         sides = shape[-2:] if len(shape) == 3 or channels_first(shape) else shape[1:3]
-        check_sides(*(options.size or sides))
+        check_sides(*(options.size or (min(side, MAX_SIDE) for side in sides)))  # larger ones get a size of ours
     elif shape[1] > MAX_VECTOR_SIZE:
         raise UserError(f"vectors have {shape[1]} values, over the limit of {MAX_VECTOR_SIZE}; reduce them first")
 
@@ -140,6 +141,23 @@ def common_scale(sizes: np.ndarray, frame: Sequence[int]) -> float:
     """At which images of these sizes (N, 2) fit the frame. A stray overview must not shrink all the others."""
     shares = (sizes / frame).max(1)
     return 1 / float(shares[shares <= OVERSIZED * np.quantile(shares, 0.99, method="lower")].max())
+
+
+def fitted_into(sides: Sequence[float], longer: float) -> str:
+    """A value of --image-size with this aspect."""
+    return "x".join(str(max(MIN_SIDE, round(side * longer / max(sides)))) for side in sides)
+
+
+def sizing_for(sizes: np.ndarray) -> dict[str, Any]:
+    """The data options that images of these sizes (N, 2) need, if any.
+
+    Small crops keep one scale. Large images of mixed sizes are taken for photographs, whose pixels have no one size.
+    """
+    if (sizes == sizes[0]).all():
+        return {"image_size": fitted_into(sizes[0], FRAME)} if sizes.max() > MAX_SIDE else {}
+    if np.median(sizes.max(1)) > MAX_SIDE:
+        return {"image_size": fitted_into(np.median(sizes / sizes.max(1, keepdims=True), 0), FRAME), "stretch": True}
+    return {"image_size": fitted_into((1, 1), min(FRAME, 1 / common_scale(sizes, (1, 1))))}
 
 
 def _background_level(plane: np.ndarray) -> float:

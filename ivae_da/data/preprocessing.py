@@ -26,6 +26,7 @@ class Rules:
     needs_keys: bool = True  # to join a table to named items
     merges_spellings: bool = True  # of labels and groups
     keeps_copies_together: bool = True  # in the default split
+    reads_lazily: bool = True  # a large folder, whose fingerprint and range then come from a sample
 
 
 @dataclass(kw_only=True)

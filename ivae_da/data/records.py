@@ -1,6 +1,7 @@
 """What a reader is given, and what it returns before any conversion."""
 
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -63,6 +64,7 @@ class Records:
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # a container's other arrays of a value an item
     heeded: set[str] = field(default_factory=set)  # of the options that only some sources take
     notes: list[str] = field(default_factory=list)
+    sizing: dict[str, Any] = field(default_factory=dict)  # the options that the reader chose for large or mixed sizes
     reading: Reading = field(default_factory=Reading)
 
     def __len__(self) -> int:

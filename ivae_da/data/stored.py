@@ -18,8 +18,23 @@ SAMPLE_BYTES, SAMPLE_ROWS = 1 << 26, 4096
 
 
 @dataclass
+class Decoded:
+    """An array whose rows are made from files by `read` each time."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[np.ndarray], np.ndarray]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        return self.read(np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows)
+
+
+@dataclass
 class OnDisk:
-    """Memory-mapped arrays or HDF5 datasets, as one array joined along the first axis."""
+    """Memory-mapped arrays, HDF5 datasets or image files, as one array joined along the first axis."""
 
     parts: Sequence[Any]
 
@@ -42,6 +57,13 @@ class OnDisk:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def is_decoded(self) -> bool:
+        return isinstance(self.parts[0], Decoded)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.take(rows.ravel()).reshape(*rows.shape, *self.shape[1:])
+
     def take(self, rows: np.ndarray) -> np.ndarray:
         """HDF5 wants each row once and in order, and a disk prefers that too."""
         distinct, places = np.unique(rows, return_inverse=True)
@@ -60,7 +82,7 @@ class OnDisk:
 
 
 def _scattered(part: Any, rows: np.ndarray) -> np.ndarray:
-    if not isinstance(part, np.ndarray):  # h5py's own indexing by a list visits every chunk between the rows
+    if not isinstance(part, np.ndarray | Decoded):  # h5py's own indexing by a list visits every chunk between the rows
         return np.stack([part[row] for row in rows.tolist()])
     if not isinstance(part, np.memmap) or not part.flags.c_contiguous:
         return part[rows]

@@ -30,7 +30,8 @@ def spectrum_figure(latents: pd.DataFrame, initial: np.ndarray, threshold: np.nd
     figure.subplots_adjust(0.14, 0.13, 0.98, 0.92)
     axes, count = figure.subplots(), int((trained > threshold).sum())
     places, least = np.arange(1, len(trained) + 1), 1e-4 * max(trained.max(), 1e-8)
-    axes.plot(places, initial.clip(least), "--", color="grey", label="at initialisation")
+    if initial.any():  # a closed form starts from nothing
+        axes.plot(places, initial.clip(least), "--", color="grey", label="at initialisation")
     axes.plot(places, trained.clip(least), "o-", markersize=3.5, markerfacecolor="white", linewidth=1, label="trained")
     above = trained > threshold
     axes.plot(places[above], trained[above], "o", color="C0", markersize=3.5, label=f"{count} informative latents")

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ class Traversal:
         displacements: How far a shape latent's last step moves a lattice (2, H, W), in shares of the sides.
         magnified: By how much the steps of those latents are lengthened.
         is_real: Whether the pictures are means of real images.
+        is_items: Whether they are single real items. A step then stands for the percentile that it has in a Gaussian.
     """
 
     items: np.ndarray
@@ -63,6 +65,7 @@ class Traversal:
     displacements: dict[int, np.ndarray] = field(default_factory=dict)
     magnified: float = 1.0
     is_real: bool = False
+    is_items: bool = False
 
     def __repr__(self) -> str:
         return "<Traversal: {} latents, {} rows, {} steps>".format(*self.items.shape)
@@ -102,6 +105,8 @@ class Traversal:
     def grid(self, position: int) -> np.ndarray:
         """One latent's RGB picture, whose last column is the difference, scaled to its peak."""
         tiles, difference = self.tiles(position), self.difference(position)
+        if self.is_items:  # which differ everywhere
+            return mosaic(tiles)
         heat = colormaps["inferno"](difference / max(difference.max(), FAINTEST))[..., :3].transpose(0, 3, 1, 2)
         return canvas.mosaic(
             np.concatenate([tiles.repeat(3 // tiles.shape[2], 2), heat[:, None]], 1, dtype=tiles.dtype)
@@ -139,13 +144,15 @@ class Traversal:
         size = cell * (columns, rows)
         figure = Figure(figsize=tuple(size), dpi=canvas.DPI)
         labels = [f"{step:+g}".replace("+0", "0") if self._is_labelled(i) else "" for i, step in enumerate(self.steps)]
+        columns_of_items = [f"{NormalDist().cdf(step):.0%}" * bool(label) for step, label in zip(self.steps, labels)]
+        labels = columns_of_items if self.is_items else [*labels, "diff."]
         for place, position in enumerate(positions):
             corner, panel = cell * (place % across, rows - 1 - place // across) + (left, BELOW), self._panel(position)
             axes = figure.add_axes((*(corner / size), wide / size[0], tall / size[1]))
             if self.columns:
                 draw_curves(axes, self.steps, self.column_changes(position))
             else:
-                canvas.show_mosaic(axes, panel.picture, self.row_names, [*labels, "diff."])
+                canvas.show_mosaic(axes, panel.picture, self.row_names, labels)
             if panel.draw_inset:
                 side = min(ARROWS - RIGHT, tall)
                 inset = corner + np.array([wide + RIGHT, tall - side])
@@ -167,6 +174,8 @@ class Traversal:
     def _caption(self, position: int) -> str:
         if self.is_vectors:
             return "the latent, in standard deviations from its start"
+        if self.is_items:
+            return "percentile of the latent\nreal items, each as like its row as can be in the other latents"
         rows, is_magnified = len(self.row_names), self.magnified != 1 and self.latents[position] in self.displacements
         notes = [
             *([f"magnified {self.magnified:g} times"] if is_magnified else []),

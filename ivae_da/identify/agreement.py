@@ -1,6 +1,7 @@
 """How far two sets of latents, or two divisions into kinds, agree on the same items."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from ivae_da.data.readers.arrays import as_array
 from ivae_da.errors import UserError
 
 MIN_ROWS = 6
+MOST_TOGETHER = 6
 RELATIVE_NOISE = 1e-6  # float32's rounding, with a margin
 
 
@@ -90,6 +92,38 @@ def mcc(first: ArrayLike, second: ArrayLike, seed: int = 0) -> Agreement:
     left, _, right = np.linalg.svd((white_a[fit] - white_a[fit].mean(0)).T @ white_b[fit], full_matrices=False)
     weak = np.trace(correlations(white_a[score] @ left, white_b[score] @ right.T)) / len(rows)
     return Agreement(float(per_latent[rows].mean()), float(weak), per_latent, matches, scored)
+
+
+def matched(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For as many latents of the same items: which of theirs is each of ours, and with what sign."""
+    found = correlations(ours, theirs)
+    rows, columns = linear_sum_assignment(-np.abs(found))
+    return columns, np.where(found[rows, columns] < 0, -1, 1)
+
+
+def repeat_together(fitted: Sequence[np.ndarray], scored: Sequence[np.ndarray], latent: int, least: float) -> list[int]:
+    """The few others with which a latent spans the same space in two runs, or none.
+
+    Each argument holds both runs' latents, in matching order. In such a group, every member is foretold from the other
+    run's members with a correlation of `least`, on the items that are `scored`.
+    """
+    blending, group = correlations(*fitted) ** 2, [latent]
+    while len(group) < min(MOST_TOGETHER, len(blending)):
+        ties = (blending + blending.T)[group].sum(0)
+        ties[group] = -1
+        group.append(int(ties.argmax()))
+        weights = np.linalg.lstsq(*(standardised(each[:, group]) for each in fitted), rcond=None)[0]
+        if correlations(standardised(scored[0][:, group]) @ weights, scored[1][:, group]).diagonal().min() >= least:
+            return sorted(group[1:])
+    return []
+
+
+def explained(latents: ArrayLike, by: ArrayLike) -> np.ndarray:
+    """The share of each latent's variance that a linear map of other values explains, beyond chance."""
+    targets, inputs = standardised(as_columns(latents)), standardised(as_columns(by))
+    weights, _, rank, _ = np.linalg.lstsq(inputs, targets, rcond=RELATIVE_NOISE)
+    left = np.square(targets - inputs @ weights).sum(0) / max(len(targets) - 1 - rank, 1)
+    return (targets.var(0) - left).clip(0, 1)
 
 
 def linear_relation(first: ArrayLike, second: ArrayLike, seed: int = 0) -> LinearRelation:

@@ -4,10 +4,12 @@ from pkgutil import resolve_name
 
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
+from ivae_da.models.backbones import module_checksum
 from ivae_da.models.base import Model
+from ivae_da.models.choosing import choose_model
 from ivae_da.models.own import Own
 from ivae_da.models.recipes import most_steps
-from ivae_da.settings import MODELS, Choices, settings_of, with_preset
+from ivae_da.settings import MODELS, OWN_BACKBONE, Choices, settings_of, with_preset
 
 MIN_TRAINED = 4
 
@@ -24,19 +26,35 @@ def new_model(chosen: Choices, data: Dataset, own: Own = Own()) -> Model:  # noq
             f"it takes at least {MIN_TRAINED} and 2"
         )
     data.require_variety("train")
-    chosen, own_views = with_preset(chosen), own.augment is not None or data.a is not None
-    name = chosen["model"]
+    chosen = with_preset(chosen)
+    if own.backbone is not None:
+        chosen |= {"backbone": OWN_BACKBONE, "backbone_sha256": module_checksum(own.backbone)}
+    name = choose_model(chosen, data, own).model
+    if name == "shape" and "model" not in chosen:  # which asks much of a policy and of the number of latents
+        try:
+            return _checked(name, chosen, data, own)
+        except UserError:
+            if chosen.keys() - set(settings_of("vae")) or chosen.get("axes") == "local":
+                raise
+            name = "vae"
+    return _checked(name, chosen, data, own)
+
+
+def _checked(name: str, asked: Choices, data: Dataset, own: Own) -> Model:
+    chosen, own_views = {**asked, "model": name}, own.augment is not None or data.a is not None
     if foreign := sorted(chosen.keys() - set(settings_of(name))):
         raise UserError(f"--model {name} has no setting {foreign[0]}; drop it, or choose another model")
+    if name == "features" and (own.loss is not None or (chosen.get("backbone") == OWN_BACKBONE) != ("backbone" in own.given)):
+        raise UserError("--model features takes no loss, and a backbone of your own only as a module in Python")
     if own_views and chosen.setdefault("policy", "none") != "none":
         raise UserError("the views come from `a` or from your own augment, so a policy has no use; drop one")
     values = model_class(name).defaults(data, chosen)
     if own.prior is not None and values["axes"] == "likelihood":  # which would put a prior of ours in its place
         values["axes"] = "raw"
-    values |= chosen
+    values |= ({} if data.things is None else {"policy": "none", "axes": "pairs"}) | chosen
     if "minutes" in chosen:
         values["steps"] = None
-    elif "steps" not in chosen:
+    elif "steps" not in chosen and "steps" in values:
         values["steps"] = min(values["steps"], most_steps(data, values["batch_size"]))
     model = model_class(name)(MODELS[name].settings(**values), data.preprocessing(), data.classes, own)
     model.check(data, own_views)

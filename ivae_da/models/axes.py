@@ -7,11 +7,13 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 
 import torch
+from scipy import linalg
 from torch import Tensor
 
 from ivae_da.augment.pairs import Pairs
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify.geometry import Geometry, measure_geometry
+from ivae_da.identify.invariants import from_group_means
 from ivae_da.machine import seeded
 from ivae_da.models.base import ROWS, SUMMARISED, Model
 from ivae_da.models.latents import CONTENT, POSE, SHAPE
@@ -57,6 +59,19 @@ def fit_common(model: Model, pairs: Pairs, settings: Settings) -> None:
 def fit_local(model: Model, pairs: Pairs, settings: Settings) -> None:
     """Principal axes of the content, and axes of shape that each move one part of the picture."""
     _deliver(model, pairs.data, settings, Geometry.principal, local=True)
+
+
+def fit_pairs(model: Model, pairs: Pairs, settings: Settings) -> None:
+    """From what the items of one thing share most, to what varies most between them."""
+    data, content = pairs.data, model.raw_columns(CONTENT)
+    assert data.things is not None
+    rows = data.pick("train", ROWS)
+    z = model.embed(data.subset(rows), raw=True)[:, content].double()
+    inside = from_group_means(z, data.things[rows])
+    total = torch.atleast_2d(z.T.cov())
+    ridge = (1e-3 * total.diagonal().mean() + 1e-20) * torch.eye(len(total))
+    basis = linalg.eigh(total + ridge, inside.T @ inside / max(len(inside), 1) + 2 * ridge)[1]
+    _deliver(model, data, settings, lambda _: torch.from_numpy(basis))
 
 
 def fit_raw(model: Model, pairs: Pairs, settings: Settings) -> None:

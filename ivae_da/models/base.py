@@ -16,7 +16,7 @@ from ivae_da.augment import Policy
 from ivae_da.augment.pairs import Pairs
 from ivae_da.augment.pose import Pose
 from ivae_da.data.dataset import Dataset, as_float
-from ivae_da.data.limits import row_budget
+from ivae_da.data.limits import DRAWN_SIDE, MIN_SIDE, row_budget
 from ivae_da.data.preprocessing import Preprocessing, Scaling
 from ivae_da.data.stored import Items
 from ivae_da.errors import UserError
@@ -27,7 +27,7 @@ from ivae_da.models.networks import Negative, Networks
 from ivae_da.models.own import Own
 from ivae_da.models.priors import Prior, RefittedPrior
 from ivae_da.models.recipes import data_defaults
-from ivae_da.settings import ARCHITECTURES, AXES_BLUR, Choices, ConditionalSettings, Settings
+from ivae_da.settings import ARCHITECTURES, AXES_BLUR, AnySettings, Choices, ConditionalSettings, Settings
 
 VALUES_AT_ONCE = 1 << 20
 ROWS, SUMMARISED, FLOOR_ROWS = 20_000, 5000, 2000
@@ -35,7 +35,7 @@ MAX_LATENTS, SCALING_ROWS = 1024, 50_000
 FITTED_PARTS = ("scaling.", "axes.", "refitted_prior.")  # which are fitted to the data, and not trained
 PARTS = {"decoder": "decode", "prior": "prior", "pose": "space"}  # with the attribute that a model defines for each
 WITHOUT = {
-    "decoder": "this run's model has no decoder, so it cannot draw items; `examples` shows real ones along each latent",
+    "decoder": "this run's model has no decoder, so it cannot draw items; `traverse` shows real ones along each latent",
     "prior": "this run's model has no prior; train one with --model vae or flow",
     "pose": "this run has no pinned latents; train one with --model equivariant or shape",
 }
@@ -81,11 +81,12 @@ class Model(nn.Module):
     invertible = False
     encoder_outputs: tuple[int, ...] = (1,)
 
+    settings: Settings
     decode: Callable[[Tensor], Tensor]
     prior: Prior
     space: Pose
 
-    def __init__(self, settings: Settings, preprocessing: Preprocessing, classes: list[str], own: Own) -> None:
+    def __init__(self, settings: Any, preprocessing: Preprocessing, classes: list[str], own: Own) -> None:
         """It has no networks until `initialise`, so that its settings can be checked first."""
         super().__init__()
         self.settings, self.preprocessing, self.classes, self.own = settings, preprocessing, classes, own.networks
@@ -113,9 +114,16 @@ class Model(nn.Module):
     def check(self, data: Dataset, own_views: bool) -> None:
         """Raise `UserError` if the settings cannot work on this data."""
         settings = self.settings
-        self.policy.require_fits(self.shape)
-        if settings.kinds and settings.kinds > len(data.train) // 2:
-            raise UserError(f"--kinds {settings.kinds} is too many for {len(data.train):,} training items")
+        self.check_data(data)
+        if self.is_images and max(self.shape[1:]) > DRAWN_SIDE:
+            raise UserError(
+                f"images are {self.shape[1]}x{self.shape[2]}, and the limits of --model {settings.model} are {MIN_SIDE} "
+                f"to {DRAWN_SIDE} pixels a side; resize them with --image-size, or use --model features"
+            )
+        if data.things is not None and self.condition != "data":
+            raise UserError("--same needs --model features, or a vae or flow with --condition data")
+        if settings.axes == "pairs" and data.things is None:
+            raise UserError("--axes pairs needs --same COLUMN, or --model features")
         if not self.is_images and settings.architecture != "dense":
             raise UserError(f"--architecture {settings.architecture} needs images")
         if not self.is_images and settings.axes_blur != AXES_BLUR:
@@ -128,6 +136,13 @@ class Model(nn.Module):
             raise UserError(f"--model {settings.model} has no place for a prior of your own; use vae or flow")
         self.check_architecture()
         self.check_axes()
+
+    def check_data(self, data: Dataset) -> None:
+        self.policy.require_fits(self.shape)
+        if self.settings.kinds and self.settings.kinds > len(data.train) // 2:
+            raise UserError(f"--kinds {self.settings.kinds} is too many for {len(data.train):,} training items")
+        if data.things is not None and data.a is not None:
+            raise UserError("the views come from `a`, so --same has no use; drop one")
 
     def check_architecture(self) -> None:
         if self.settings.architecture not in ARCHITECTURES:
@@ -227,13 +242,13 @@ class Model(nn.Module):
             self.refitted_prior = self.new_refitted_prior(data)
         self.scaling, self.axes = Scaling(self.shape), Axes(len(roles) - roles.count(RESIDUAL), len(roles))
         self.summary = Summary.blank(len(roles))
-        if data is not None and settings.scaling:
+        if data is not None and not self.is_images and settings.scaling:
             self.scaling.fit(data.items(data.pick("train", SCALING_ROWS)), settings.scaling, settings.latents)
         condition = torch.zeros(2).long() if self.condition == "label" else torch.zeros(2, *self.shape)
         self.eval().own.require_shapes(self.shape, condition, self.network_latents, self.encoder_outputs)
         return self
 
-    def another(self, settings: Settings | None = None, afresh: bool = False) -> Self:
+    def another(self, settings: AnySettings | None = None, afresh: bool = False) -> Self:
         """One like it that is not initialised, with copies of the user's networks: as they are, or `afresh`."""
         settings, own = settings or self.settings, copy.deepcopy(self.own)
         if afresh:
@@ -257,11 +272,13 @@ class Model(nn.Module):
     # Its latents.
 
     @property
+    def unit(self) -> str:
+        """Of the latents that are neither pinned nor measured."""
+        return "arbitrary" if self.settings.axes == "raw" else f"change of the {'picture' if self.is_images else 'item'}"
+
+    @property
     def latents(self) -> pd.DataFrame:
-        unit = (
-            "arbitrary" if self.settings.axes == "raw" else f"change of the {'picture' if self.is_images else 'item'}"
-        )
-        return latent_table(self.raw_latents, self.axes, self.summary, unit)
+        return latent_table(self.raw_latents, self.axes, self.summary, self.unit)
 
     @property
     def pinned(self) -> dict[str, int]:
@@ -321,9 +338,14 @@ class Model(nn.Module):
         """As many of a split's rows as can be held at once. What is fitted takes "train", and what is scored "test"."""
         return data.pick(split, row_budget(self.shape, most))
 
+    @property
+    def chunk(self) -> int:
+        """How many items are encoded at once."""
+        return max(1, min(4096, VALUES_AT_ONCE // math.prod(self.shape)))
+
     @torch.no_grad()
     def in_chunks(self, function: Callable[[Tensor], Tensor], rows: Items) -> Tensor:
-        step = max(1, min(4096, VALUES_AT_ONCE // math.prod(self.shape)))
+        step = self.chunk
         first = function(rows[:step])
         result = torch.empty(len(rows), *first.shape[1:], dtype=first.dtype)
         for start in range(0, len(rows), step):

@@ -30,9 +30,10 @@ class Conditional(Model):
             raise UserError("your own family takes the place of --family; drop one")
         if self.condition == "label" and len(data.classes) < 2:
             raise UserError(f"--condition label needs two or more classes, and {data.origin} has {len(data.classes)}")
-        if not self.is_images and self.condition == "data" and not own_views and not self.policy.parameters:
+        has_things = data.things is not None
+        if not self.is_images and self.condition == "data" and not (own_views or self.policy.parameters or has_things):
             raise UserError(
-                "vectors need views: store them as `a` in an .npz, or pass --policy noise=STD, "
+                "vectors need views: store them as `a` in an .npz, or pass --policy noise=STD, --same COLUMN, "
                 "or --condition label or none"
             )
 

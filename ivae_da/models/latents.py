@@ -22,6 +22,8 @@ TOP = 20  # latents, which figures show and comparisons match
 MARGIN = 2.0  # an informative latent's standard deviation is this many times its noise floor
 LOCAL = 14  # latents of shape that get a name. Further ones move a picture too little to be seen
 CONTENT, SHAPE, POSE = "content", "shape", "pose"
+WITHIN, MEASURED = "within", "measured"  # what varies between the items of one thing; a plain measurement
+HIGH = 0.9  # the correlation from which a latent repeats
 RESIDUAL = "residual"  # content beyond the code, which no axes mix: most of a flow's latents
 MAX_LENGTH = 80
 OTHER_COLUMNS = ("file", "index", "label", "log_likelihood", "kind_confidence")
@@ -33,6 +35,7 @@ class RawLatent(NamedTuple):
     Attributes:
         term: Of the policy, if it is pinned to one. A raw value of 1 is then `reach` in `unit`.
         is_fine: Whether it is of shape, and moves a picture too little to be named or to count beside PCA.
+        name: Of a measurement, which is in `unit` itself.
     """
 
     role: str = CONTENT
@@ -40,6 +43,29 @@ class RawLatent(NamedTuple):
     unit: str = ""
     reach: float = 1.0
     is_fine: bool = False
+    name: str = ""
+
+
+class Verdict(NamedTuple):
+    """What a closed-form fit knows at once of a learned latent.
+
+    Attributes:
+        is_apart: Whether its eigenvalue stands apart from the others.
+        repeats: Its correlation between fits on disjoint halves, on held-out items; None if those are too few.
+        partners: The latents together with which it repeats, if it does not alone.
+        measured: The share of its variance that the measurements explain.
+    """
+
+    is_apart: bool
+    repeats: float | None
+    partners: list[int]
+    measured: float
+
+    @property
+    def status(self) -> str:
+        if self.repeats is None:
+            return "untested"
+        return "mixes" if self.repeats < HIGH else "identified" if self.is_apart else "reproduces"
 
 
 class Axes(nn.Module):
@@ -77,7 +103,7 @@ class Outcome:
     """
 
     error: float | None
-    pca_error: float
+    pca_error: float | None
     count: int
     steps: int = 0
     seconds: float | None = None
@@ -87,7 +113,7 @@ class Outcome:
 
     def __str__(self) -> str:
         lines = []
-        if self.error is not None:
+        if self.error is not None and self.pca_error is not None:
             ratio = f" ({self.error / self.pca_error:.2f} times)" if self.pca_error > 1e-6 * self.error else ""
             lines.append(
                 f"Held-out squared error through {self.count} latents: {self.error:.3g}; "
@@ -111,6 +137,8 @@ class Summary:
         factors: Measurements of ink that follow a latent.
         strays: The uncertainty of each latent that is read as a point, and 0 for the others.
         column_stds: The spreads of vectors' columns.
+        within: The latents of content that turned out to vary more within a thing than between things.
+        verdicts: One for each of the first latents, if the fit gives any.
     """
 
     spectrum: Tensor
@@ -124,6 +152,8 @@ class Summary:
     strays: Tensor | None = None
     column_stds: Tensor | None = None
     shape_names: dict[int, str] = field(default_factory=dict)
+    within: list[int] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
 
     @staticmethod
     def blank(size: int) -> "Summary":
@@ -144,7 +174,9 @@ def latent_table(raw_latents: Sequence[RawLatent], axes: Axes, summary: Summary,
         force=True
     )
     role, is_pinned, informative = raw.role.replace(RESIDUAL, CONTENT), raw.term != "", summary.informative.numpy()
-    does = raw.term.where(is_pinned, [summary.shape_names.get(i, "") for i in raw.index])
+    role = role.mask(raw.index.isin(summary.within), WITHIN)
+    does = raw.term.where(is_pinned, [summary.shape_names.get(i, name) for i, name in enumerate(raw.name)])
+    statuses = [each.status for each in summary.verdicts] + ["untested"] * (len(raw) - len(summary.verdicts))
     numbered = [f"z{i + 1}" for i in raw.index]
     if (role == SHAPE).any():
         numbered = role + " " + (role.groupby(role).cumcount() + 1).astype(str)
@@ -152,10 +184,10 @@ def latent_table(raw_latents: Sequence[RawLatent], axes: Axes, summary: Summary,
         {
             "name": does.where(does != "", numbered),
             "role": role,
-            "unit": raw.unit.where(is_pinned, unit),
+            "unit": raw.unit.where(is_pinned | (role == MEASURED), unit),
             "step": (raw.reach / lengths).where(is_pinned, 1.0),
-            "origin": np.where(role == CONTENT, "found", "asked for"),
-            "status": np.where(informative, "untested", "inactive"),
+            "origin": np.where(role.isin([CONTENT, WITHIN]), "found", "asked for"),
+            "status": np.where(informative, np.where(role == MEASURED, MEASURED, statuses), "inactive"),
             "spread": summary.spectrum.numpy(),
             "informative": informative,
             "term": raw.term,
@@ -178,7 +210,7 @@ def titles_of(table: pd.DataFrame, given: Mapping[int, str], matches: Sequence[F
     for i, (role, does) in enumerate(zip(table.role, table.does)):
         follows = {match.factor: f"{match.factor} ({match.strength})" for match in matches if match.latent == i}
         about = given.get(i) or ", ".join(({does: does} | follows if does else follows).values())
-        titles.append(f"Latent {i + 1}{f' ({role})' * bool(has_shape)}{f': {about}' * bool(about)}")
+        titles.append(f"Latent {i + 1}{f' ({role})' * bool(has_shape or role in (WITHIN, MEASURED))}{f': {about}' * bool(about)}")
     return titles
 
 

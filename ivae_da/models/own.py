@@ -25,6 +25,7 @@ class Own(NamedTuple):
     decoder: nn.Module | None = None
     prior: OwnPrior | None = None
     loss: Loss | None = None
+    backbone: nn.Module | None = None
 
     @property
     def given(self) -> list[str]:

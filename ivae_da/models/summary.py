@@ -6,6 +6,7 @@ from torch import Tensor
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import UNLABELLED
 from ivae_da.identify.factors import STRONG, FactorMatch, associate, image_factors, is_line_art, is_shown
+from ivae_da.identify.invariants import from_group_means
 from ivae_da.identify.pca import SCORED, baseline_pca, k_means
 from ivae_da.models.base import FLOOR_ROWS, SUMMARISED, Model, needs
 from ivae_da.models.latents import TOP, Outcome, Summary
@@ -23,7 +24,7 @@ def summarise(model: Model, data: Dataset) -> None:
     """Give the model its `summary`, of the training items."""
     rows = model.rows(data, "train", SUMMARISED)
     z, few, axes = model.embed(data.take(rows)), rows[:FLOOR_ROWS], model.axes
-    names, groups = _clusters(z) if data.y is None else _classes(model, data, data.y, rows, z)
+    names, groups = _clusters(z, model.settings.latents) if data.y is None else _classes(model, data, data.y, rows, z)
     model.summary = Summary(
         spectrum=z.std(0),
         initial_spectrum=model.summary.initial_spectrum,
@@ -35,6 +36,9 @@ def summarise(model: Model, data: Dataset) -> None:
         shape_names=shape_names(model, axes.undo(z[:FLOOR_ROWS])),
         column_stds=None if data.is_images else data.items(data.pick("train", FLOOR_ROWS)).std(0),
     )
+    if data.things is not None and "decoder" in model.parts:
+        varies = from_group_means(z, data.things[rows]).square().mean(0) > z.var(0) / 2
+        model.summary.within = varies.nonzero()[:, 0].tolist()
     if data.is_images and is_line_art(data.items(rows[:EXAMINED])):
         found = associate(z[:FLOOR_ROWS, :TOP], image_factors(data.take(few)), None if data.y is None else data.y[few])
         model.summary.factors = borne_out(model, [each.match for each in found if each.match])
@@ -82,7 +86,7 @@ def _classes(model: Model, data: Dataset, y: Tensor, rows: Tensor, z: Tensor) ->
     return [data.classes[label] for label in commonest], groups
 
 
-def _clusters(z: Tensor) -> tuple[list[str], list[Tensor]]:
-    found = torch.from_numpy(k_means(z[:, :TOP].numpy(), min(CLUSTERS, max(1, len(z) // MIN_MEMBERS))))
+def _clusters(z: Tensor, latents: int) -> tuple[list[str], list[Tensor]]:
+    found = torch.from_numpy(k_means(z[:, : min(TOP, latents)].numpy(), min(CLUSTERS, max(1, len(z) // MIN_MEMBERS))))
     groups = [z[found == cluster] for cluster in found.unique()]
     return [f"cluster {i + 1}" for i in range(len(groups))], groups

@@ -18,6 +18,7 @@ from ivae_da.files import write_bytes
 from ivae_da.identify.pca import ONE, squared_errors
 from ivae_da.machine import require_memory, seeded
 from ivae_da.models.base import Model, needs
+from ivae_da.models.features import Features, Learned
 
 
 def completed(model: Model, top: ArrayLike) -> Tensor:
@@ -114,9 +115,6 @@ class Encoder(nn.Module):
         super().__init__()
         self.model = copy.deepcopy(model)
         del self.model.summary  # which describes the training items
-        for tensor in self.state_dict(keep_vars=True).values():  # torch.export wants each in plain memory of its own
-            tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
-        self.eval()
 
     def train(self, mode: bool = True) -> "Encoder":
         """The model's own training mode stops some gradients, which only its own loss wants."""
@@ -128,11 +126,18 @@ class Encoder(nn.Module):
         return self.model.axes(self.model.encode(self.model.scaling(items)))
 
 
+def encoder_of(model: Model) -> nn.Module:
+    encoder = Learned(model) if isinstance(model, Features) else Encoder(model)
+    for tensor in encoder.state_dict(keep_vars=True).values():  # torch.export wants each in plain memory of its own
+        tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
+    return encoder.eval()
+
+
 def export_encoder(model: Model, path: Path) -> Path:
     if path.suffix != ".pt2":
         raise UserError(f"{path} must end in .pt2, which is the only name that torch.export.load takes")
     example, batch = torch.zeros(2, *model.shape), torch.export.Dim.DYNAMIC
-    program = torch.export.export(Encoder(model), (example,), dynamic_shapes=({0: batch},))
+    program = torch.export.export(encoder_of(model), (example,), dynamic_shapes=({0: batch},))
     assertion = torch.ops.aten._assert_tensor_metadata.default
     for node in list(program.graph.find_nodes(op="call_function", target=assertion)):
         program.graph.erase_node(node)  # it would insist on the CPU

@@ -16,7 +16,7 @@ from ivae_da.moments.losses import (
     views_needed,
 )
 from ivae_da.moments.operator import warp_matrix
-from ivae_da.moments.statistics import covariance, eigen_images, mean_and_variance, second_moment
+from ivae_da.moments.statistics import covariance, eigen_images, mean_and_variance, pair_covariance, second_moment
 
 __all__ = [
     "LinearModel",
@@ -28,6 +28,7 @@ __all__ = [
     "fit_sampled",
     "loss_variance",
     "mean_and_variance",
+    "pair_covariance",
     "regulariser",
     "second_moment",
     "taylor_loss",

@@ -119,3 +119,10 @@ def second_moment(images: Tensor, policy: Policy, nodes: int = NODES) -> Tensor:
     result = total.tril() + total.tril(-1).T
     result.diagonal().add_(noise_variance(policy, shape))
     return result
+
+
+def pair_covariance(images: Tensor, policy: Policy, nodes: int = NODES) -> Tensor:
+    """The (D, D) mean over images of E[(T(x) - x) (T(x) - x)^T] / 2: how a view strays from its clean image."""
+    flat, mean = images.flatten(1), mean_and_variance(images, policy, nodes)[0].flatten(1)
+    mixed = mean.T @ flat / len(flat)
+    return (second_moment(images, policy, nodes) - mixed - mixed.T + flat.T @ flat / len(flat)) / 2

@@ -11,11 +11,13 @@ import pandas as pd
 from ivae_da.analysis.pictures import charts_of, usual_traversal
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
-from ivae_da.figures.traversals import Traversal
+from ivae_da.figures.traversals import STEPS, Traversal
 from ivae_da.files import shown, without_whole_paths
-from ivae_da.models.latents import TOP
+from ivae_da.models.latents import TOP, Verdict
+from ivae_da.report.methods import budget
 from ivae_da.report.sections import PICTURE_BYTES, Results, chart, picture_uri, result_sections, sprite_uri
 from ivae_da.report.words import STATUS_WORDS, explanation, trust_in_words
+from ivae_da.settings import FeatureSettings
 from ivae_da.store import BaseRun
 from ivae_da.store.commands import command, repeat_command
 from ivae_da.trust.findings import Check
@@ -30,7 +32,7 @@ def report_page(run: BaseRun, titles: list[str], results: Results, data: Dataset
         raise UserError("--show needs the run's data, which was not found; give that with --data")
     model, record, outcome, check = run.model, run.record, run.model.summary.outcome, results.check
     is_small = len(model.summary.centres) * math.prod(model.shape) <= SLIDER_VALUES
-    traversal = usual_traversal(run, titles, SLIDER_STEPS if is_small else 5)
+    traversal = usual_traversal(run, titles, data, SLIDER_STEPS if is_small else 5)
     if traversal and record.preprocessing.reading.guessed_labels and "label" not in show:  # they may be patients' names
         traversal = replace(traversal, row_names=[f"class {i + 1}" for i in range(len(traversal.row_names))])
     again, differences = repeat_command(record, run.steps, outcome.items if outcome else None)
@@ -52,7 +54,7 @@ def report_page(run: BaseRun, titles: list[str], results: Results, data: Dataset
         latent_count=len(titles),
         informative=int(run.latents.informative.sum()),
         run_word=command(shown(str(run.place))).removeprefix("ivae-da ") if run.folder else "RUN",
-        latents=_latents(run.latents, titles, check),
+        latents=_latents(run.latents, titles, check, model.summary.verdicts),
         sliders=traversal and _sliders(traversal),
         data_name=data and data.name,
         pictures={name: chart(figure, name, CAPTIONS[name]) for name, figure in charts_of(model, data).items()},
@@ -60,7 +62,7 @@ def report_page(run: BaseRun, titles: list[str], results: Results, data: Dataset
     )
 
 
-def _latents(table: pd.DataFrame, titles: list[str], check: Check | None) -> list[dict[str, Any]]:
+def _latents(table: pd.DataFrame, titles: list[str], check: Check | None, verdicts: list[Verdict]) -> list[dict[str, Any]]:
     checked = {latent.index: latent for latent in check.latents} if check else {}
     return [
         row
@@ -68,6 +70,7 @@ def _latents(table: pd.DataFrame, titles: list[str], check: Check | None) -> lis
             "number": i + 1,
             "title": titles[i],
             "standing": checked[i].standing if i in checked else row["status"],
+            "measured": verdicts[i].measured if i < len(verdicts) else None,
             "agreement": checked[i].reproduces if check and check.disjoint and i in checked else None,
         }
         for i, row in enumerate(table[:TOP].to_dict("records"))
@@ -76,7 +79,7 @@ def _latents(table: pd.DataFrame, titles: list[str], check: Check | None) -> lis
 
 def _sliders(traversal: Traversal) -> dict[str, Any]:
     """Each has a picture too, with fewer steps, for saving and printing."""
-    pictured = replace(traversal, items=traversal.items[:, :, ::2]) if len(traversal.steps) > 5 else traversal
+    pictured = replace(traversal, items=traversal.items[:, :, ::2]) if len(traversal.steps) > STEPS else traversal
     _, steps, _, height, width = traversal.tiles(0).shape
     each = [
         {
@@ -90,16 +93,16 @@ def _sliders(traversal: Traversal) -> dict[str, Any]:
 
 
 def _about(run: BaseRun) -> str:
-    record, outcome, steps = run.record, run.model.summary.outcome, run.steps
+    record, outcome = run.record, run.model.summary.outcome
     config, shape = record.config, record.preprocessing.shape
     kind = f"vectors of {shape[0]} values"
     if len(shape) == 3:
         kind = f"{ {1: 'grey', 3: 'colour'}.get(shape[0], f'{shape[0]}-channel') } images of {shape[1]} x {shape[2]}"
     count = f"{outcome.items:,} " if outcome and outcome.items else ""
-    length = f"{config.minutes:g} minutes" if steps is None else f"{steps:,} steps"
+    length = f"fitted to {shown(config.backbone)}" if isinstance(config, FeatureSettings) else f"trained for {budget(run)}"
     if outcome and outcome.seconds:
         length += f" ({outcome.seconds:.0f} s)" if outcome.seconds < 100 else f" ({outcome.seconds / 60:.1f} minutes)"
     return (
-        f"{run.model.about} with {config.latents} latents, trained for {length} "
+        f"{run.model.about} with {config.latents} latents, {length} "
         f"on {count}{kind} from {Path(record.data).name if record.data else 'arrays in memory'}."
     )

@@ -1,13 +1,15 @@
 """A paragraph for a paper, from what the run stores and nothing else."""
 
 import math
+import re
 from collections import Counter
 
 from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.contrast.testing import ALPHA, PERMUTATIONS
 from ivae_da.analysis.kinds import kept_kinds
-from ivae_da.models.latents import CONTENT, POSE, SHAPE
-from ivae_da.settings import NONE
+from ivae_da.files import shown
+from ivae_da.models.latents import CONTENT, MEASURED, POSE, SHAPE, WITHIN
+from ivae_da.settings import NONE, OWN_BACKBONE, PIXELS, FeatureSettings
 from ivae_da.store import BaseRun
 from ivae_da.trust.findings import Check
 
@@ -30,6 +32,12 @@ REFERENCES = {
         "variational autoencoders. NeurIPS."
     ),
     "Loshchilov and Hutter, 2019": "Loshchilov, I. and Hutter, F. (2019). Decoupled weight decay regularization. ICLR.",
+    "Oquab et al., 2024": (
+        "Oquab, M. et al. (2024). DINOv2: learning robust visual features without supervision. Transactions on Machine "
+        "Learning Research."
+    ),
+    "Wightman, 2019": "Wightman, R. (2019). PyTorch Image Models. doi:10.5281/zenodo.4414861.",
+    "van der Walt et al., 2014": "van der Walt, S. et al. (2014). scikit-image: image processing in Python. PeerJ 2, e453.",
     "Bell and McCaffrey, 2002": (
         "Bell, R. M. and McCaffrey, D. F. (2002). Bias reduction in standard errors for linear regression with "
         "multi-stage samples. Survey Methodology 28, 169-181."
@@ -62,17 +70,46 @@ def _data(run: BaseRun) -> str:
     )
     words += ", masked to the object" if options.masks not in (None, NONE) else ""
     words += ", after excluding listed items." if options.exclude else "."
+    columns = re.split(r"\s*,\s*", f"{options.same or ''},{record.settings().get('ignore') or ''}".lower())
+    has_labels = run.model.condition == "label" or bool({"label", (options.label_column or "label").lower()} & {*columns})
+    words += f" Items with the same {options.same} were taken as views of one thing." if options.same else ""
     return (
         f"{words} Further items were held out{', in whole groups' if options.groups else ''}. Labels were "
-        f"{'' if run.model.condition == 'label' else 'not '}used in training."
+        f"{'' if has_labels else 'not '}used in training."
     )
+
+
+def budget(run: BaseRun) -> str:
+    return f"{run.record.settings()['minutes']:g} minutes" if run.steps is None else f"{run.steps:,} steps"
+
+
+def _closed_form(run: BaseRun, config: FeatureSettings) -> str:
+    source = {PIXELS: "the pixels", OWN_BACKBONE: "those of the authors' own network"}.get(
+        config.backbone, f"those of timm's {shown(config.backbone)} (Wightman, 2019)"
+    )
+    source += ", which is DINOv2 (Oquab et al., 2024)" if "dinov2" in config.backbone else ""
+    source += f", with weights of SHA-256 {config.backbone_sha256}" if config.backbone_sha256 else ""
+    words = [
+        f"The model was {run.model.method} (Khemakhem et al., 2020).",
+        f"The features were {source}, at {config.backbone_size} pixels.",
+        f'Views were drawn from the policy "{config.policy}", with seed {config.seed}.' * (config.policy != NONE),
+        f"The {config.latents} latents of content solved the generalised eigenproblem of the covariance between items "
+        f"against that within pairs{'' if run.record.options.same else ', with nearest neighbours as further pairs'}.",
+        f"Differences between the means of each {config.ignore} were dropped too." * bool(config.ignore),
+        "Axes whose eigenvalues did not stand apart were rotated to the greatest skewness." * (config.axes == "pairs"),
+        f"{config.within} further latents held what varied within a thing." * bool(config.within),
+        f"{(run.latents.role == MEASURED).sum()} plain measurements stood beside them"
+        f"{', with shapes from scikit-image (van der Walt et al., 2014)' * (config.outline != NONE)}.",
+    ]
+    return " ".join(filter(None, words))
 
 
 def _training(run: BaseRun) -> str:
     config, model, counts = run.record.config, run.model, Counter(run.latents.role)
-    roles = ", ".join(f"{counts[role]} of {role}" for role in (POSE, SHAPE, CONTENT) if counts[role])
+    if isinstance(config, FeatureSettings):
+        return _closed_form(run, config)
+    roles = ", ".join(f"{counts[role]} of {role}" for role in (POSE, SHAPE, CONTENT, WITHIN) if counts[role])
     views = f'Views were drawn from the policy "{model.policy.text}". ' if config.policy != "none" else ""
-    length = f"{config.minutes:g} minutes" if run.steps is None else f"{run.steps:,} steps"
     networks = (
         f", {config.architecture} networks of width {config.width} and a {config.likelihood.capitalize()} likelihood"
     )
@@ -80,7 +117,7 @@ def _training(run: BaseRun) -> str:
     return (
         f"The model was {model.method}. It had {config.latents} latents{f' ({roles})' * (len(counts) > 1)}"
         f"{networks * ('decoder' in model.parts)}. {own}{views}"
-        f"It was trained for {length} in batches of {config.batch_size} by AdamW (Loshchilov and Hutter, 2019), at a "
+        f"It was trained for {budget(run)} in batches of {config.batch_size} by AdamW (Loshchilov and Hutter, 2019), at a "
         f"peak learning rate of {config.learning_rate:g} and with seed {config.seed}. "
         f"Latents are reported in {config.axes} axes."
     )
@@ -88,6 +125,9 @@ def _training(run: BaseRun) -> str:
 
 def _results(run: BaseRun, check: Check | None) -> str:
     statuses = Counter(latent.status for latent in check.latents) if check and check.summary else Counter()
+    if not statuses and (verdicts := run.model.summary.verdicts):
+        statuses = Counter(run.latents.status[: len(verdicts)])
+    del statuses[MEASURED]
     outcome, words = run.model.summary.outcome, []
     if outcome and outcome.error is not None:
         words.append(
@@ -98,7 +138,7 @@ def _results(run: BaseRun, check: Check | None) -> str:
         words.append(
             f"Of {sum(statuses.values())} latents checked, {statuses['identified']} were identified by held-out pairs."
         )
-    if check and check.disjoint:
+    if (check and check.disjoint) or any(each.repeats is not None for each in run.model.summary.verdicts):
         words.append(
             f"Of the others, {statuses['reproduces']} were reproduced with a correlation of 0.9 or more by "
             "models trained on disjoint data."
@@ -126,4 +166,4 @@ def _contrast(made: Contrast | None) -> str:
         words.append(f"{len(made.found)} of {len(made.effects)} effects had q under {ALPHA}.")
     if made.found:
         words.append(f"The largest, in standard deviations, was {made.in_words(made.found[0])}.")
-    return " ".join([*words, made.scope]).strip()
+    return " ".join([*words, *filter(None, [made.erased]), made.scope]).strip()

@@ -9,6 +9,7 @@ STATUS_WORDS = {
     "reproduces": "Trust it as a description. Models that were trained on other items find it too.",
     "mixes": "Do not read it alone. Other models divide the same variation differently, or it blends with others.",
     "untested": "Nothing is known yet, for or against. The repeat check below tells.",
+    "measured": "A plain measurement of the image, which was not learned.",
     "inactive": "Ignore it. It varies little more than its own noise.",
 }
 REPEAT_CHECK = "To judge the latents one by one, run `ivae-da report {run} --repeat`."
@@ -31,6 +32,7 @@ ADVICE = {  # by the line's key; the first that matches
     "leakage": "The other latents also change with position or size, so a difference in them may be one of pose. "
     + LONGER,
     r"separation.*": "The data cannot tell this latent from the ones that it mixes with. Use those together.",
+    "halves": "Few latents repeat one by one. Use the kinds, or the latents as a whole; more items would help.",
     r"kinds\.accuracy": (
         "The kinds follow your labels no better than a linear method's do. They may show something else: look at "
         "them under Kinds."

@@ -67,10 +67,10 @@ def repeat_command(record: RunRecord, steps: int | None, items: int | None) -> t
         differences.append("The data is no longer in this place. Give its new one after --data.")
     elif data not in NAMES and not Path(shown(data)).exists():
         differences.append("This page names files without their folders. Add those, or run it where the files are.")
-    if record.config.minutes is not None and steps is not None:
+    if (minutes := record.settings().get("minutes")) is not None and steps is not None:
         settings |= {"minutes": None, "steps": steps}
         differences.append(
-            f"The run was given {record.config.minutes:g} minutes. This command takes the same number of steps on any "
+            f"The run was given {minutes:g} minutes. This command takes the same number of steps on any "
             "machine, and lowers the learning rate by the step and not by the clock."
         )
     if record.init:
@@ -119,7 +119,7 @@ def _of_a_run(content: dict[str, Any], model: str | None, folder: Path) -> dict[
             config = {name: config[name] for name in record["chosen"] if name in settings_of(model)}
     except (KeyError, TypeError) as error:
         raise UserError(f"it is not a whole config.json ({error!r}); restore it from a copy") from error
-    reading = {**record["options"], "data": record.get("data")}
+    reading = {**record["options"], "data": record.get("data")} | {name: config[name] for name in {"backbone"} & {*config}}
     return config | {name: absolute(each, folder) if isinstance(each, str) else each for name, each in reading.items()}
 
 

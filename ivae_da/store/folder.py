@@ -23,7 +23,7 @@ from ivae_da.errors import UserError
 from ivae_da.files import read_json, write_array, write_bytes, write_json
 from ivae_da.identify.factors import FactorMatch
 from ivae_da.models.base import Model
-from ivae_da.models.latents import Outcome, Summary
+from ivae_da.models.latents import Outcome, Summary, Verdict
 from ivae_da.settings import DataOptions
 from ivae_da.store.commands import command
 from ivae_da.store.migrations import has_unnamed_tables, migrate, migrate_about, migrate_checkpoint
@@ -173,6 +173,8 @@ class RunFolder:
             "row_names": summary.row_names,
             "factors": list(map(asdict, summary.factors)),
             "shape_names": summary.shape_names,
+            "within": summary.within,
+            "verdicts": summary.verdicts,
             "outcome": summary.outcome and asdict(replace(summary.outcome, seconds=None)),
             "sha256": digest(tensors),
         }
@@ -209,6 +211,8 @@ class RunFolder:
                 **kept,
                 row_names=about["row_names"],
                 shape_names={int(place): name for place, name in about["shape_names"].items()},
+                within=about["within"],
+                verdicts=[Verdict(*each) for each in about["verdicts"]],
                 factors=[FactorMatch(**match) for match in about["factors"]],
                 outcome=about["outcome"] and Outcome(**about["outcome"]),
             )

@@ -77,6 +77,13 @@ def _from_format_4(content: Content) -> Content:
     }
 
 
+def _from_format_5(content: Content) -> Content:
+    """Format 5 held every folder of images in memory."""
+    reading = content["preprocessing"]["reading"]
+    reading = reading | {"rules": reading["rules"] | {"reads_lazily": False}}
+    return {**content, "format": 6, "preprocessing": {**content["preprocessing"], "reading": reading}}
+
+
 def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
     """The values that format 1 filled in by itself, for any of its models."""
     shared: dict[str, tuple] = {
@@ -112,7 +119,7 @@ def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
     }
 
 
-MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3, 4: _from_format_4}
+MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3, 4: _from_format_4, 5: _from_format_5}
 
 
 def has_unnamed_tables(record: RunRecord) -> bool:
@@ -149,12 +156,13 @@ def steps_of(record: RunRecord, outcome: Outcome | None, in_checkpoint: Callable
     """How many steps the weights were trained for. Format 1 has no outcome to say so."""
     if outcome:
         return outcome.steps
-    return in_checkpoint() if record.config.steps is None else record.config.steps
+    steps = record.settings().get("steps")
+    return in_checkpoint() if steps is None else steps
 
 
 def migrate_about(about: Content) -> Content:
     """Of the weights file."""
-    return {"shape_names": {}, "outcome": None, **about}
+    return {"shape_names": {}, "outcome": None, "verdicts": [], "within": [], **about}
 
 
 def migrate_checkpoint(state: Content) -> Content:
@@ -174,8 +182,8 @@ def migrate_check(content: Content, model: Model) -> Content:
 
 
 def migrate_contrast(content: Content) -> Content:
-    """Format 4 did not say what a contrast was made from."""
-    return {"basis": None, **content}
+    """Format 4 did not say what a contrast was made from, and format 5 could erase nothing."""
+    return {"basis": None, "erased": "", **content}
 
 
 def contrast_to_remake(content: Content, record: RunRecord, folder: Path) -> tuple[Content, Content] | None:

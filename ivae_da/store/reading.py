@@ -24,7 +24,7 @@ from ivae_da.settings import BESIDE, SIDE_FILES, Choices, DataOptions, split_dat
 from ivae_da.store.record import RunRecord
 
 COMPARED_ITEMS = 512
-SPLITTING = ("groups", "split_seed")
+SPLITTING = ("groups", "same", "split_seed")
 MAX_EXAMPLES = 16
 NEARBY = 3  # folders above a run, in which its data is sought after a move
 
@@ -81,7 +81,7 @@ def only_for_own_data(options: DataOptions) -> dict[str, Any]:
     """Other data has no rows in the run's tables, none of their columns, and other masks, even under the same names."""
     changes: dict[str, Any] = dict.fromkeys(("exclude", "metadata"))
     if options.metadata:
-        changes["label_column"] = None
+        changes |= {"label_column": None, "same": None}
     if (options.metadata and "(" not in (options.groups or "")) or is_whole_path(options.groups or ""):
         changes["groups"] = None
     return changes | ({"masks": BESIDE} if is_whole_path(options.masks or "") else {})

@@ -14,9 +14,9 @@ from ivae_da.files import absolute, relative
 from ivae_da.models import model_class
 from ivae_da.models.base import Model
 from ivae_da.models.own import Own
-from ivae_da.settings import MODELS, SIDE_FILES, VERSION, DataOptions, Settings
+from ivae_da.settings import MODELS, SIDE_FILES, VERSION, AnySettings, DataOptions, FeatureSettings
 
-FORMAT = 5
+FORMAT = 6
 
 
 @dataclass(kw_only=True)
@@ -34,7 +34,7 @@ class RunRecord:
         split: Each item's key, and whether it is held out. It outlasts the deletion of some files.
     """
 
-    config: Settings
+    config: AnySettings
     chosen: list[str]
     options: DataOptions
     data: str | None
@@ -57,7 +57,10 @@ class RunRecord:
         named = {name: getattr(self.options, name) for name in ("data_dir", *SIDE_FILES)}
         changed: dict[str, Any] = {name: path and change(path) for name, path in named.items()}
         data, init = (path and change(path) for path in (self.data, self.init))
-        return replace(self, data=data, init=init, options=replace(self.options, **changed))
+        config = self.config
+        if isinstance(config, FeatureSettings):
+            config = replace(config, backbone=change(config.backbone))
+        return replace(self, data=data, init=init, options=replace(self.options, **changed), config=config)
 
     @staticmethod
     def from_dict(content: dict[str, Any], folder: Path) -> "RunRecord":
@@ -71,12 +74,12 @@ class RunRecord:
         shape = record.preprocessing.shape
         if len(shape) not in (1, 3) or not all(isinstance(side, int) and side > 0 for side in shape):
             raise ValueError("the shape is not valid")
-        check_item_shape((1, *shape), DataOptions())
+        check_item_shape((1, *shape), DataOptions(image_size="x".join(map(str, shape[1:])) or None))
         return record.with_paths(lambda path: absolute(path, folder))
 
     def model(self, own: Own) -> Model:
         """Not yet initialised."""
-        self.require_own(encoder=own.encoder, decoder=own.decoder, prior=own.prior)
+        self.require_own(encoder=own.encoder, decoder=own.decoder, prior=own.prior, backbone=own.backbone)
         return model_class(self.config.model)(self.config, self.preprocessing, self.classes, own)
 
     def require_own(self, **parts: object) -> None:

@@ -1,4 +1,4 @@
-"""Training a run: claim its folder, take the steps, fix the axes, measure the model, and write it."""
+"""Training a run: claim its folder, take the steps or solve for it, fix the axes, measure the model, and write it."""
 
 import copy
 import io
@@ -16,22 +16,25 @@ from torch import Tensor
 from ivae_da.analysis.kinds import KINDS_FILE, fit_kinds, kept_kinds
 from ivae_da.analysis.outliers import warn_of_copies
 from ivae_da.augment.pairs import Pairs
-from ivae_da.data.dataset import Dataset
+from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.errors import TrainingFailed, TrainingStopped, UserError
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import preview_figure
 from ivae_da.models.axes import FEWEST_ROWS, fit_axes, spectrum_of
 from ivae_da.models.base import Model
+from ivae_da.models.choosing import choose_model
+from ivae_da.models.features import Features
 from ivae_da.models.latents import SHAPE, Outcome
 from ivae_da.models.recipes import suggest
 from ivae_da.models.summary import measure_outcome, summarise
-from ivae_da.settings import Choices
+from ivae_da.settings import Choices, FeatureSettings, Settings, with_preset
 from ivae_da.store import SEEN_FILE, AnyRun, BaseRun, training_hashes
 from ivae_da.store.folder import RunFolder
 from ivae_da.store.record import RunRecord
-from ivae_da.training.devices import ProcessGroup, describe, prepare_device
+from ivae_da.training.devices import ProcessGroup, agreed_device, describe, prepare_device
 from ivae_da.training.loop import Findings, Loop, Watch, is_small, watched_data
 from ivae_da.training.monitor import Monitor
+from ivae_da.training.solving import Solver
 from ivae_da.training.starting import restore_checkpoint, retire
 from ivae_da.training.trainer import Trainer
 
@@ -54,8 +57,51 @@ def train(
         is_half: Whether it is only to be compared with, and so needs no kinds.
         began: When the command began, if its minutes count from then.
     """
-    model, folder, quiet = run.model, run.folder, quiet or not group.leads
-    pairs, device = run.pairs(cast(Dataset, run.data)), prepare_device(model, group)
+    model, pairs, quiet = run.model, run.pairs(cast(Dataset, run.data)), quiet or not group.leads
+    with ExitStack() as stack:
+        if isinstance(model, Features):
+            monitor = _solve(stack, run, model, pairs, group, resume, quiet)
+        else:
+            monitor = _descend(stack, run, pairs, group, start, resume, quiet, began)
+        _write(run, pairs.data, monitor, start, is_half, quiet)
+    if group.leads:
+        _warn_of_failure(model, pairs.data)
+        if not is_half:
+            warn_of_copies(model, pairs.data)
+    run.detach_own_networks()
+
+
+def _solve(
+    stack: ExitStack, run: BaseRun, model: Features, pairs: Pairs, group: ProcessGroup, resume: bool, quiet: bool
+) -> Monitor | None:
+    """The closed form. It has no checkpoint, since the cache keeps all that takes time."""
+    began, folder, model.device = time.monotonic(), run.folder, agreed_device(model.settings.device, False, group)
+    solver = Solver(model.initialise(pairs.data), pairs)
+    model.features(pairs.draw(pairs.data.train[:2], 1, as_float).condition)  # a faulty part fails before a folder is made
+    _introduce(run, pairs.data, f"{describe(model.device, group)}{', in bfloat16' * model.in_bfloat16}", quiet)
+    group.as_leader(lambda: folder and _claim(stack, folder, run.record, None, resume))
+    monitor = _open_monitor(stack, folder, 0, pairs, quiet) if folder else None
+    try:
+        solver.share_pass(group, quiet)
+    except KeyboardInterrupt:
+        going_on = f"; go on with {folder.resume_command}" if folder else ""
+        raise TrainingStopped(f"stopped, and the features so far are kept{going_on}", 130) from None
+    solver.fit()
+    run.steps, cast(Outcome, model.summary.outcome).seconds = 0, time.monotonic() - began
+    return monitor
+
+
+def _descend(
+    stack: ExitStack,
+    run: BaseRun,
+    pairs: Pairs,
+    group: ProcessGroup,
+    start: BaseRun | None,
+    resume: bool,
+    quiet: bool,
+    began: float | None,
+) -> Monitor | None:
+    model, folder, device = run.model, run.folder, prepare_device(run.model, group)
     data, settings = pairs.data, model.settings
     model.initialise(data)
     model.summary.initial_spectrum = _initial_spectrum(model, pairs)
@@ -65,39 +111,37 @@ def train(
     trainer = Trainer(model, replace(pairs, data=watched), group, device, run.loss)
     watch = Watch(trainer, watched, is_small(data))
     trainer.try_own_code()  # before a folder is made
-    if not quiet:
-        lines = [data.describe(), *_recipe(run.record, data), f"device: {describe(device, group)}"]
-        print(*lines, sep="\n  ", file=sys.stderr)
+    _introduce(run, data, describe(device, group), quiet)
 
-    with ExitStack() as stack:
-        if state := group.as_leader(lambda: folder and _claim(stack, folder, run.record, trainer, resume)):
-            watch.findings = Findings(**state["watch"])
-            if not group.leads:
-                trainer.restore(state)
-        monitor = _open_monitor(stack, folder, trainer.step, pairs, quiet) if folder else None
-        if began is not None:
-            (trainer.lead,) = group.largest(time.monotonic() - began)
+    if state := group.as_leader(lambda: folder and _claim(stack, folder, run.record, trainer, resume)):
+        watch.findings = Findings(**state["watch"])
+        if not group.leads:
+            trainer.restore(state)
+    monitor = _open_monitor(stack, folder, trainer.step, pairs, quiet) if folder else None
+    if began is not None:
+        (trainer.lead,) = group.largest(time.monotonic() - began)
 
-        Loop(trainer, watch, folder, monitor, quiet).run()
+    Loop(trainer, watch, folder, monitor, quiet).run()
 
-        run.steps = trainer.step
-        _conclude(trainer, watch, pairs)
-        files = {SEEN_FILE: _seen(data, start)}
-        if not is_half and (settings.kinds or not model.classes or (model.latents.role == SHAPE).any()):
-            files[KINDS_FILE] = fit_kinds(model, data, settings.kinds).to_bytes()
-        if folder and monitor:
-            _make_room(run, folder, quiet)
-            monitor.show(trainer.step, model)
-            monitor.project(model)
-        run.write(files)
-        if folder:
-            folder.write_weights(model)  # last, since they mark the run as finished
+    run.steps = trainer.step
+    _conclude(trainer, watch, pairs)
+    return monitor
 
-    if group.leads:
-        _warn_of_failure(model, data)
-        if not is_half:
-            warn_of_copies(model, data)
-    run.detach_own_networks()
+
+def _write(
+    run: BaseRun, data: Dataset, monitor: Monitor | None, start: BaseRun | None, is_half: bool, quiet: bool
+) -> None:
+    model, folder, files = run.model, run.folder, {SEEN_FILE: _seen(data, start)}
+    is_for_kinds = isinstance(model, Features) or (model.latents.role == SHAPE).any()
+    if not is_half and (model.settings.kinds or not model.classes or is_for_kinds):
+        files[KINDS_FILE] = fit_kinds(model, data, model.settings.kinds).to_bytes()
+    if folder and monitor:
+        _make_room(run, folder, quiet)
+        monitor.show(run.steps or 0, model)
+        monitor.project(model)
+    run.write(files)
+    if folder:
+        folder.write_weights(model)  # last, since they mark the run as finished
 
 
 def _conclude(trainer: Trainer, watch: Watch, pairs: Pairs) -> None:
@@ -125,14 +169,21 @@ def _settle(model: Model, pairs: Pairs) -> None:
 
 def with_new_axes(run: AnyRun, data: Dataset, changes: Choices) -> AnyRun:
     """A copy with no folder, whose axes are fitted again on the training data, with these settings changed."""
+    if foreign := changes.keys() - run.record.settings().keys():
+        raise UserError(f"this run's model has no setting {min(foreign)}; drop it")
     old, model = run.model, run.model.another(replace(run.model.settings, **changes))
     model.check_architecture()
     model.check_axes()
     if data.fingerprint != run.record.fingerprint:
         raise UserError(f"{data.origin} is not the data that this run was trained on; give that as `data`")
     pairs = run.pairs(data)
-    _take_weights(model.initialise(pairs.data), old)
-    _settle(model, pairs)
+    if model.settings.axes == "pairs":
+        model.check(pairs.data, run.augment is not None or data.a is not None)
+    if isinstance(model, Features):
+        Solver(model.initialise(pairs.data), pairs).fit()
+    else:
+        _take_weights(model.initialise(pairs.data), old)
+        _settle(model, pairs)
     model.summary.initial_spectrum, model.summary.outcome = old.summary.initial_spectrum, old.summary.outcome
     files = {name: content for name, content in run.files.items() if name == SEEN_FILE}
     if kinds := kept_kinds(run):
@@ -158,8 +209,25 @@ def _take_weights(model: Model, start: Model) -> None:
     model.scaling.load_state_dict(start.scaling.state_dict())
 
 
-def _recipe(record: RunRecord, data: Dataset) -> list[str]:
-    config, suggestion = record.config, suggest(data)
+def _introduce(run: BaseRun, data: Dataset, device: str, quiet: bool) -> None:
+    if quiet:
+        return
+    record, config = run.record, run.record.config
+    lines = [data.describe()]
+    if "model" not in record.chosen and not record.ancestors:
+        asked = with_preset({name: getattr(config, name) for name in record.chosen})
+        choice = choose_model(asked, data, run.model.own._replace(augment=run.augment, loss=run.loss))
+        fallback = f", but the {choice.model} model cannot take these settings" * (choice.model != config.model)
+        lines.append(f"model: {config.model}, since {choice.reason}{fallback}")
+    if isinstance(config, FeatureSettings):
+        lines += [f"backbone: {config.backbone}, at {config.backbone_size} pixels", f"policy: {config.policy}"]
+    else:
+        lines += _recipe(record, config, data)
+    print(*lines, f"device: {device}", sep="\n  ", file=sys.stderr)
+
+
+def _recipe(record: RunRecord, config: Settings, data: Dataset) -> list[str]:
+    suggestion = suggest(data)
     reason = suggestion.reason
     if "recipe" in record.chosen or config.recipe != suggestion.recipe:
         reason = "you chose it" if "recipe" in record.chosen else "the run that it starts from has it"
@@ -168,11 +236,14 @@ def _recipe(record: RunRecord, data: Dataset) -> list[str]:
 
 
 def _claim(
-    stack: ExitStack, folder: RunFolder, record: RunRecord, trainer: Trainer, resume: bool
+    stack: ExitStack, folder: RunFolder, record: RunRecord, trainer: Trainer | None, resume: bool
 ) -> dict[str, Any] | None:
     """Lock the folder until `stack` closes. Start it, or restore its checkpoint and return that."""
     stack.enter_context(folder.locked())
-    if resume:
+    if resume and trainer is None:
+        folder.write_record(record)  # its data or its backbone may have moved
+        return None
+    if resume and trainer:
         return restore_checkpoint(folder, record, trainer)
     folder.require_unused()
     folder.write_record(record)
@@ -211,7 +282,7 @@ def _warn_of_failure(model: Model, data: Dataset) -> None:
     outcome = cast(Outcome, model.summary.outcome)
     if outcome.collapsed:
         problem = f"training collapsed to one picture for every item, and was stopped at step {outcome.steps:,}"
-    elif data.is_images and outcome.error is not None and outcome.error > outcome.pca_error:
+    elif data.is_images and (outcome.error or 0) > (outcome.pca_error or 0):
         problem = "the model explains held-out images worse than PCA does"
     else:
         return

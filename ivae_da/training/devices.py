@@ -16,7 +16,7 @@ from ivae_da.augment.pairs import Pairs
 from ivae_da.augment.warp import sample_at
 from ivae_da.data.stored import StoredItems
 from ivae_da.errors import UserError
-from ivae_da.machine import CPU, require_memory
+from ivae_da.machine import CPU, choose_device, require_memory
 from ivae_da.models.base import Model
 
 T = TypeVar("T")
@@ -49,6 +49,12 @@ class ProcessGroup:
         if self.size > 1:
             distributed.all_reduce(values)
         return values / self.size
+
+    def gathered(self, value: T) -> list[T]:
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
 
     def synchronised(self, model: nn.Module, device: torch.device) -> nn.Module:
         """The model, with its gradients averaged over the group. Only those on CUDA travel by NCCL."""
@@ -88,7 +94,7 @@ def joined_group() -> Iterator[ProcessGroup]:
 
 def prepare_device(model: Model, group: ProcessGroup) -> torch.device:
     settings = model.settings
-    device = _agreed_device(settings.device, "pose" in model.parts, group)
+    device = agreed_device(settings.device, "pose" in model.parts, group)
     size, width, depth = math.prod(model.shape), settings.width, settings.depth
     # Lower bounds: a weight is held four times by Adam, and a view leaves several copies of each layer.
     weights = 4 * width * (width * (depth - 1) + settings.latents)
@@ -101,7 +107,7 @@ def prepare_device(model: Model, group: ProcessGroup) -> torch.device:
     return device
 
 
-def _agreed_device(name: str, warps: bool, group: ProcessGroup) -> torch.device:
+def agreed_device(name: str, warps: bool, group: ProcessGroup) -> torch.device:
     """Processes that train on different kinds of device, or that stop alone, would wait for each other for ever."""
     try:
         device, refusal = _able_to_warp(choose_device(name), name) if warps else choose_device(name), None
@@ -129,47 +135,6 @@ def _able_to_warp(device: torch.device, name: str) -> torch.device:
         warnings.warn(f"{problem}, so training runs on the CPU", stacklevel=2)
         return CPU
     return device
-
-
-def choose_device(name: str) -> torch.device:
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if "WORLD_SIZE" in os.environ:
-        available["mps"] = False  # no process group can reduce MPS tensors
-    present = [kind for kind, is_there in available.items() if is_there]
-    kind, _, index = (present[0] if name == "auto" else name).partition(":")
-    if kind not in present or (
-        kind == "cuda" and index and not (index.isdigit() and int(index) < torch.cuda.device_count())
-    ):
-        raise UserError(f"device {name!r} is not available; this machine has {', '.join(present)}")
-    if kind != "cuda":
-        return torch.device(kind)
-    device = _own_gpu(index)
-    try:
-        _try_gpu(device)
-    except RuntimeError as error:
-        problem = f"this build of torch cannot run on {device} ({str(error).splitlines()[0]})"
-        if name != "auto":
-            raise UserError(f"{problem}; install one that supports the card, or use --device cpu") from error
-        warnings.warn(f"{problem}, so training runs on the CPU", stacklevel=2)
-        return CPU
-    return device
-
-
-def _own_gpu(index: str) -> torch.device:
-    processes, cards = int(os.environ.get("LOCAL_WORLD_SIZE", "1")), torch.cuda.device_count()
-    if processes > 1 and index:
-        raise UserError(f"{processes} processes cannot share cuda:{index}; use --device cuda, which gives each its own")
-    if processes > cards:
-        raise UserError(
-            f"{processes} processes need a GPU each, and this machine has {cards}; "
-            "lower --nproc-per-node, or use --device cpu"
-        )
-    return torch.device("cuda", int(index or os.environ.get("LOCAL_RANK", "0")))
-
-
-def _try_gpu(device: torch.device) -> None:
-    torch.cuda.set_device(device)
-    torch.ones(1, device=device).add(1).item()
 
 
 def _require_compiler(device: torch.device) -> None:

@@ -6,7 +6,7 @@ Training past a finished run's end leaves the run as it was in RUN/earlier/step-
 import filecmp
 import shutil
 from contextlib import suppress
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,11 +14,15 @@ from ivae_da.augment import Policy
 from ivae_da.data import Source, load_data, locate
 from ivae_da.data.conversion import conform
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.limits import DRAWN_SIDE
+from ivae_da.data.pixels import fitted_into
 from ivae_da.errors import UserError
 from ivae_da.files import atomic_write
 from ivae_da.models import new_model
+from ivae_da.models.backbones import require_weights
+from ivae_da.models.choosing import choose_model
 from ivae_da.models.own import Own
-from ivae_da.settings import DEFAULT_DATA, SIDE_FILES, Choices, DataOptions, Settings, TrainingSettings
+from ivae_da.settings import DEFAULT_DATA, SIDE_FILES, Choices, DataOptions, Settings, with_preset
 from ivae_da.store import SEEN_FILE, BaseRun, beginnings
 from ivae_da.store.folder import RunFolder
 from ivae_da.store.reading import read_as_run, read_new, split_of
@@ -26,11 +30,16 @@ from ivae_da.store.record import RunRecord
 from ivae_da.training.devices import ProcessGroup
 from ivae_da.training.trainer import Trainer
 
-INHERITED = ("policy", "views", "batch_size", "weight_decay")  # of the settings of training
+INHERITED = ("policy", "views", "batch_size", "weight_decay")
+OF_TRAINING = {
+    *INHERITED,
+    *("seed", "part", "steps", "minutes", "learning_rate", "schedule", "validation", "device", "amp", "compile"),
+}
+DRAWN_UNASKED = 64  # the side of large images, for a model that draws them
 ADJUSTABLE = ("axes", "axes_blur", "beta", "pull", "kinds")  # of the model's own
 GENTLER = 3
 
-MOVABLE = ("device", "compile", "data_dir", "keys", "join", *SIDE_FILES)  # the fingerprint guards those of the data
+MOVABLE = ("device", "compile", "backbone", "data_dir", "keys", "join", *SIDE_FILES)  # checksums guard the places
 BUDGET = ("steps", "minutes")
 
 
@@ -41,9 +50,20 @@ def begin(
     Policy(chosen.get("policy", "none"))  # a mistyped policy should not wait for a download
     if start is None:
         data = read_new(DEFAULT_DATA if source is None else source, options)
+        is_too_large = data.is_images and max(data.shape[1:]) > DRAWN_SIDE and "image_size" not in options
+        if is_too_large and not isinstance(source, Dataset) and _draws(chosen, data, own):
+            size = {"image_size": fitted_into(data.shape[1:], DRAWN_UNASKED), "stretch": data.options.stretch}
+            data = read_new(DEFAULT_DATA if source is None else source, {**options, **size})
+            data.notes.append(f"the images are brought to {size['image_size']} pixels; --image-size chooses")
         return data, _new_record(data, chosen, own)
+    if not isinstance(start.record.config, Settings):
+        raise UserError("--init has nothing to tune in a run of --model features; train a new one on the new data")
     data = _fine_tuning_data(start, source, options)
     return data, _fine_tuning_record(start, data, chosen, own)
+
+
+def _draws(chosen: Choices, data: Dataset, own: Own) -> bool:
+    return choose_model(with_preset(chosen), data, own).model != "features"
 
 
 def _new_record(data: Dataset, chosen: Choices, own: Own, inherited: Choices | None = None) -> RunRecord:
@@ -77,7 +97,7 @@ def _fine_tuning_data(start: BaseRun, data: Source | None, options: Choices) -> 
 
 def _fine_tuning_record(start: BaseRun, data: Dataset, chosen: Choices, own: Own) -> RunRecord:
     """The networks are the run's. The length of training follows from the new data, at a lower rate."""
-    before, training = asdict(start.record.config), {spec.name for spec in fields(TrainingSettings)}
+    before, training = asdict(start.record.config), OF_TRAINING
     fixed = before.keys() - training - set(ADJUSTABLE) | ({"policy"} if start.model.pinned else set())
     for name in sorted(fixed & chosen.keys()):
         if chosen[name] != before[name]:
@@ -108,17 +128,23 @@ def _changed_record(folder: RunFolder, chosen: Choices, options: Choices) -> Run
     record = folder.read_record()
     stored = record.settings()
     for name, value in {**chosen, **options}.items():
-        if value != stored.get(name) and name not in (*MOVABLE, *BUDGET):
+        if name not in stored:
+            raise UserError(f"this run's model has no setting {name}; drop it")
+        if value != stored[name] and name not in (*MOVABLE, *BUDGET):
             raise UserError(
-                f"--resume keeps the stored settings, where {name} is {stored.get(name)}; "
+                f"--resume keeps the stored settings, where {name} is {stored[name]}; "
                 f"drop {name}, or start a new run"
             )
+    if "backbone" in chosen and chosen["backbone"] != stored["backbone"]:
+        require_weights(chosen["backbone"], stored["backbone_sha256"])
     changes = {**dict.fromkeys(BUDGET), **chosen} if chosen.keys() & set(BUDGET) else chosen
     return replace(record, config=replace(record.config, **changes), options=replace(record.options, **options))
 
 
 def is_finished(folder: RunFolder, record: RunRecord) -> bool:
     """Whether the folder's weights are whole, and already those that the record's budget leads to."""
+    if not isinstance(record.config, Settings):
+        return _has_weights(folder)
     if not folder.checkpoint.exists() or not _has_weights(folder) or _kept_copy(folder):
         return False
     with folder.reading_checkpoint() as state:
@@ -138,7 +164,10 @@ def update_finished(run: BaseRun, folder: RunFolder, record: RunRecord, data: So
         if data is not None or record.options != stored.options or not folder.has_figures:
             run.data = resumed_data(record, data)
             run.record = replace(run.record, data=record.data, options=record.options)
-        if (record.data, record.options) != (stored.data, stored.options):
+        if moved := {name: each for name, each in record.settings().items() if name == "backbone"}:
+            run.record = replace(run.record, config=replace(run.record.config, **moved))
+            run.model.settings = cast(Settings, run.record.config)
+        if run.record != stored and (moved or (record.data, record.options) != (stored.data, stored.options)):
             folder.write_record(run.record)
 
 
@@ -162,8 +191,8 @@ def restore_checkpoint(folder: RunFolder, record: RunRecord, trainer: Trainer) -
             f"to train on from its weights, use --init {folder.path}"
         )
     stored = folder.read_record()
-    budget: dict[str, Any] = {"steps": record.config.steps, "minutes": record.config.minutes}
-    config = replace(stored.config, **budget)
+    budget: dict[str, Any] = {"steps": trainer.settings.steps, "minutes": trainer.settings.minutes}
+    config = replace(cast(Settings, stored.config), **budget)
     if config != stored.config:
         if state and _is_spent(state, config):
             raise UserError(f"{folder.path} has already trained for {trainer.step:,} steps; ask for more, or for none")

@@ -16,13 +16,13 @@ from ivae_da.errors import UserError, reading
 from ivae_da.files import json_bytes, without_whole_paths
 from ivae_da.identify.agreement import MIN_ROWS
 from ivae_da.machine import seeded
-from ivae_da.models.latents import POSE, SHAPE, TOP
+from ivae_da.models.latents import MEASURED, POSE, SHAPE, TOP
 from ivae_da.store import BaseRun
 from ivae_da.store.commands import reachable_data
 from ivae_da.store.migrations import migrate_check
 from ivae_da.store.reading import has_changed, read_again
 from ivae_da.store.record import RunRecord
-from ivae_da.trust.comparisons import check_comparisons, check_kinds, check_shape
+from ivae_da.trust.comparisons import check_comparisons, check_kinds, check_shape, check_verdicts
 from ivae_da.trust.conditions import check_conditions
 from ivae_da.trust.factors import check_disentanglement, check_factors, check_truth
 from ivae_da.trust.findings import Check, Latent
@@ -43,6 +43,7 @@ CHECKS: list[Callable[[Inquiry, Check], object]] = [
     check_disentanglement,
     check_factors,
     check_comparisons,
+    check_verdicts,
     check_kinds,
     check_shape,
     check_truth,
@@ -79,7 +80,7 @@ def check_run(
 
 def _listed(run: BaseRun) -> list[Latent]:
     table, names = run.latents, run.given_names
-    listed = table[(table.index < TOP) | table.informative | (table.role == POSE)][:MAX_LISTED]
+    listed = table[(table.index < max(TOP, len(run.model.summary.verdicts))) | table.informative | (table.role == POSE)][:MAX_LISTED]
     return [
         Latent(
             i,
@@ -89,7 +90,7 @@ def _listed(run: BaseRun) -> list[Latent]:
             pinned=row["term"] or None,
             name=names.get(i),
             role=row["role"],
-            does=row["does"] if row["role"] == SHAPE and row["does"] else None,
+            does=row["does"] if row["role"] in (SHAPE, MEASURED) and row["does"] else None,
         )
         for i, row in listed.to_dict("index").items()
     ]

@@ -13,7 +13,7 @@ from ivae_da.data.labels import UNLABELLED
 from ivae_da.identify import intervals
 from ivae_da.identify.agreement import MIN_ROWS, Agreement, accuracy, correlations, linear_relation, mcc
 from ivae_da.models.base import Model
-from ivae_da.models.latents import SHAPE, TOP, places
+from ivae_da.models.latents import HIGH, SHAPE, TOP, places
 from ivae_da.settings import parse_part
 from ivae_da.store import BaseRun, beginnings
 from ivae_da.trust.findings import AGAINST, REPEAT, Check, Line
@@ -21,7 +21,7 @@ from ivae_da.trust.subject import MAX_LISTED, Codes, Inquiry, Subject
 
 BLENDS = 0.3
 
-HIGH, PARTIAL = 0.9, 0.7
+PARTIAL = 0.7
 LEAD = 0.02  # over the untrained model
 MAX_CONDITION_NUMBER = 100
 MIN_MATCHED = 10
@@ -75,6 +75,27 @@ def check_comparisons(inquiry: Inquiry, check: Check) -> None:
         inquiry.evidence.blends[latent.index] = {
             check.latents[i].index for each in disjoint for i in _blended(each, place)
         }
+
+
+def check_verdicts(inquiry: Inquiry, check: Check) -> None:
+    """A closed-form fit has compared its own halves. Where runs on disjoint rows are given, the lower score counts."""
+    summary, evidence = inquiry.model.summary, inquiry.evidence
+    check.name_latents(summary.factors if summary.verdicts else [])
+    tested = [(latent, each) for latent, each in zip(check.latents, summary.verdicts) if each.repeats is not None]
+    if not tested:
+        return
+    has_others = check.disjoint and bool(inquiry.others)
+    for latent, verdict in tested:
+        latent.reproduces = min(verdict.repeats or 0, latent.reproduces or 0) if has_others else verdict.repeats
+        evidence.blends[latent.index], evidence.partners[latent.index] = set(), verdict.partners
+        if verdict.is_apart and (latent.reproduces or 0) >= HIGH:
+            evidence.separated[latent.index] = True
+    check.disjoint, count = True, sum(each.status != "mixes" for _, each in tested)
+    note = "Each half of the training items was fitted alone, and the two were compared on the held-out items."
+    words = "high" if count >= len(tested) / 2 else "partial" if count else "low"
+    check.lines.append(
+        Line("halves", "Between the fit's halves", "latents that repeat", words, value=count, needed=len(tested), note=note)
+    )
 
 
 def can_match(rows: int, latents: int) -> bool:

@@ -17,7 +17,7 @@ from ivae_da.trust.subject import MAX_LISTED, Codes, Inquiry
 
 Objection = Callable[[FactorMatch], str | None]  # why a match should not name its latent
 
-AUGMENTED = 2000
+AUGMENTED, FEW_AUGMENTED = 2000, 200  # a frozen backbone is slow
 UNSIGNED = ("noise", "elastic", MODE_DRAWS)  # no one latent could follow these
 
 SECTION = "Disentanglement of the true factors"
@@ -39,7 +39,7 @@ def check_factors(inquiry: Inquiry, check: Check) -> None:
             inquiry, check, "factor", section, clean, image_factors(items), labels, _ink_objection(inquiry)
         )
         check.name_latents(found)
-    items = items[:AUGMENTED]
+    items = items[: AUGMENTED if "decoder" in subject.model.parts else FEW_AUGMENTED]
     drawn = policy.draw(len(items))
     if varied := {name: values.numpy() for name, values in drawn.items() if values.std() > 0 and name not in UNSIGNED}:
         views = policy.apply(items, drawn)

@@ -13,7 +13,7 @@ from ivae_da.figures.plots import correlations_figure, singular_values_figure
 from ivae_da.identify.factors import FactorMatch
 
 AGAINST, REPEAT = "against_", "repeat"
-STATUSES = ("identified", "reproduces", "mixes", "untested", "inactive")
+STATUSES = ("identified", "reproduces", "mixes", "untested", "measured", "inactive")
 
 WIDTH = 100
 
@@ -68,7 +68,7 @@ class Latent:
         reproduces: Its mean correlation with other runs; with only those on disjoint data, if there are any.
         separation: Its least gain in nats against another latent, where it is one of the prior's own axes.
         name: The one that the user gave it.
-        role: pose, shape or content; and `does`, for a latent of shape, what it moves.
+        role: As in the table of latents; and `does`, for a latent of shape or a measurement, what it is.
     """
 
     index: int
@@ -217,7 +217,7 @@ class Check:
                 latent.reproduces if self.disjoint else None,
                 latent.recovers,
             )
-            role = latent.role if any(each.role == "shape" for each in self.latents) else None
+            role = latent.role if any(each.role in ("shape", "within") for each in self.latents) else None
             names = [
                 latent.name,
                 role,

@@ -8,6 +8,8 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.identify import intervals
 from ivae_da.identify.pca import ONE, SCORED, baseline_pca, squared_errors
 from ivae_da.models.base import Model, needs
+from ivae_da.models.latents import MEASURED
+from ivae_da.settings import Settings
 from ivae_da.trust.findings import Answers, Check, Line
 from ivae_da.trust.subject import Inquiry, Subject
 
@@ -99,13 +101,13 @@ def _in_words(errors: Errors | None) -> str:
 
 def _collapse(model: Model, errors: Errors | None) -> str | None:
     outcome = model.summary.outcome
-    if model.settings.steps == 0:
+    if isinstance(model.settings, Settings) and model.settings.steps == 0:
         return "It took no steps."
     if errors and min(errors.pca, errors.held_out) > errors.chance - LEAST_EXPLAINED:
         return "It collapsed, and PCA finds nothing either: the held-out items look like noise."
     if (outcome and outcome.collapsed) or (errors and errors.held_out > 1 - LEAST_EXPLAINED):
         return "It collapsed: its reconstructions are no better than one average item for all."
-    if not model.summary.informative.any():
+    if not model.latents.informative[model.latents.role != MEASURED].any():
         return "It collapsed: no latent stands above its noise floor."
     return None
 

@@ -12,6 +12,7 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.identify.pca import PCA, baseline_pca
 from ivae_da.models.axes import fit_axes
 from ivae_da.models.base import Model, needs
+from ivae_da.models.features import Features
 from ivae_da.models.latents import TOP
 from ivae_da.models.ranks import informative_in_prior_axes
 from ivae_da.store import BaseRun, training_hashes
@@ -46,9 +47,11 @@ class Subject:
 
     @cached_property
     def untrained(self) -> Model:
+        if isinstance(self.model, Features):
+            return self.model.without_pairs(self.fitted_on.data)
         untrained = self.model.another(afresh=True).initialise(self.fitted_on.data)
         steps = min(self.run.steps or 0, BASELINE_STEPS)
-        fit_axes(untrained, self.fitted_on, replace(self.settings, steps=steps, minutes=None))
+        fit_axes(untrained, self.fitted_on, replace(self.model.settings, steps=steps, minutes=None))
         return untrained
 
     @cached_property

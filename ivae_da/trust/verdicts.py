@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ivae_da.settings import DataOptions
+from ivae_da.models.latents import HIGH, MEASURED
+from ivae_da.settings import DataOptions, Settings
 from ivae_da.store import BaseRun
 from ivae_da.store.commands import command, reachable_data, training_command, unusual
-from ivae_da.trust.comparisons import HIGH, Overlap
+from ivae_da.trust.comparisons import Overlap
 from ivae_da.trust.findings import AGAINST, REPEAT, Check, Latent, Line, ranges
 from ivae_da.trust.subject import Evidence
 
@@ -17,6 +18,7 @@ PHRASES = {
     "reproduces": "A convention that repeats on disjoint data",
     "mixes": "Mixed with others or not repeating, so not to be read one by one",
     "untested": "A convention, untested on disjoint data",
+    MEASURED: "Plain measurements",
 }
 CAVEATS = {
     Overlap.SAME: "Comparing the run with itself shows nothing.",
@@ -50,6 +52,8 @@ def _status(latent: Latent, check: Check, evidence: Evidence) -> str:
         return "identified"
     if not evidence.is_active(latent):
         return "inactive"
+    if latent.role == MEASURED:
+        return MEASURED
     if separated and is_sound:
         return "identified"
     if check.disjoint and latent.reproduces is not None:
@@ -129,7 +133,10 @@ class Adviser:
         changes: dict[str, Any]
         if "unlike_data" in problems:
             yield "Train on this data itself:", self._train({}, on_checked=True)
-        if "overfitting" in problems:
+        if not isinstance(config, Settings):
+            if "collapse" in problems:
+                yield "Check figures/preview.png, then try milder views:", self._train({"policy": "crop=0.9:1"})
+        elif "overfitting" in problems:
             changes = {"width": max(1, config.width // 2), "weight_decay": 2 * config.weight_decay + 1, "init": None}
             yield "More items would help most. Without them, try a smaller network:", self._train(changes)
         elif {"collapse", "worse_than_pca"} & set(problems):
@@ -140,7 +147,7 @@ class Adviser:
         if check.with_status("untested", "mixes") and not check.disjoint and is_testable:
             yield "Train two runs on halves, to see which latents repeat:", self._repeat()
         trusted = check.with_status("identified", "reproduces")
-        if trusted and "decoder" in self.run.model.parts:
+        if trusted and ("decoder" in self.run.model.parts or self.run.model.is_images):
             yield "Look at the latents that can be trusted:", self._traverse(trusted[:SHOWN])
         if not trusted and check.disjoint and self._suits_equivariant:
             changes = {**dict.fromkeys([*self.run.record.chosen, "init"]), "model": "shape"}
@@ -156,7 +163,7 @@ class Adviser:
         if suspects:
             names = ", ".join(name.replace("_", " ") for name in suspects)
             return f"Train again with the default {names}:", self._train(dict.fromkeys(suspects))
-        if collapsed and record.config.likelihood == "laplace":
+        if collapsed and record.settings()["likelihood"] == "laplace":
             changes = {"recipe": "photographs", "init": None}
             return "Train again with the recipe for photographs:", self._train(changes)
         reason = "See in figures/preview.png that the data is read as you meant, then train" if collapsed else "Train"
@@ -166,11 +173,11 @@ class Adviser:
     def _suits_equivariant(self) -> bool:
         record = self.run.record
         has_policy = record.config.policy != "none" and not record.own
-        return record.preprocessing.is_images and has_policy and not self.run.model.pinned
+        return record.preprocessing.is_images and has_policy and not self.run.model.pinned and record.config.model != "features"
 
     @property
     def _has_cli(self) -> bool:
-        return self.run.folder is not None and not {"encoder", "decoder", "prior"} & set(self.run.record.own)
+        return self.run.folder is not None and not {"encoder", "decoder", "prior", "backbone"} & set(self.run.record.own)
 
     @property
     def _folder(self) -> str:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import ivae_da
-from ivae_da import UserError
+from ivae_da import UserError, machine
 from ivae_da.augment.pairs import Pairs
 from ivae_da.models.networks import Network
 from ivae_da.training import devices
@@ -18,7 +18,7 @@ from tests.helpers import TINY, build, fit, strokes
 def two_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(devices, "_try_gpu", lambda _: None)
+    monkeypatch.setattr(machine, "_try_gpu", lambda _: None)
 
 
 def test_each_process_gets_its_own_gpu_or_a_message(two_gpus, monkeypatch):
@@ -37,7 +37,7 @@ def test_a_card_that_the_build_lacks_falls_back_or_is_refused(two_gpus, monkeypa
     def unsupported(_):
         raise RuntimeError("CUDA error: no kernel image is available")
 
-    monkeypatch.setattr(devices, "_try_gpu", unsupported)
+    monkeypatch.setattr(machine, "_try_gpu", unsupported)
     with pytest.warns(UserWarning, match="runs on the CPU"):
         assert devices.choose_device("auto").type == "cpu"
     with pytest.raises(UserError, match="no kernel image"):
@@ -84,11 +84,11 @@ def test_a_process_that_falls_back_or_is_refused_takes_the_others_with_it(two_gp
     def group(refused, on_cpu):
         return SimpleNamespace(largest=lambda *own: [max(pair) for pair in zip(own, (refused, on_cpu))])
 
-    assert devices._agreed_device("auto", False, group(False, False)).type == "cuda"
+    assert devices.agreed_device("auto", False, group(False, False)).type == "cuda"
     with pytest.warns(UserWarning, match="all of them train on the CPU"):
-        assert devices._agreed_device("auto", False, group(False, True)).type == "cpu"
+        assert devices.agreed_device("auto", False, group(False, True)).type == "cpu"
     with pytest.raises(UserError, match="another process"):
-        devices._agreed_device("cuda", False, group(True, True))
+        devices.agreed_device("cuda", False, group(True, True))
 
 
 def test_a_device_with_no_gradient_for_the_warp_is_left_or_refused(monkeypatch):
@@ -96,7 +96,7 @@ def test_a_device_with_no_gradient_for_the_warp_is_left_or_refused(monkeypatch):
         raise NotImplementedError("aten::grid_sampler_2d_backward")
 
     monkeypatch.setattr(devices, "choose_device", lambda _: torch.device("meta"))
-    assert devices._agreed_device("auto", True, ProcessGroup()).type == "meta"
+    assert devices.agreed_device("auto", True, ProcessGroup()).type == "meta"
     monkeypatch.setattr(devices, "sample_at", unsupported)
     with pytest.warns(UserWarning, match="runs on the CPU"):
         assert fit(strokes(40), model="equivariant", latents=8).outcome.steps == 10

@@ -15,16 +15,17 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ivae_da.analysis import Basis, counted_latents, mean_picture, scope_words, sharpest
+from ivae_da.analysis import Basis, counted_latents, ignored_columns, mean_picture, scope_words, sharpest
 from ivae_da.analysis.contrast.design import Design, Experiment, Names, experiment_of, group_means, numbered
 from ivae_da.analysis.contrast.testing import ALPHA, Effects, LinearFit, explained_share, item_spread
 from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.data.dataset import Dataset
-from ivae_da.errors import listed
+from ivae_da.errors import UserError, listed
 from ivae_da.figures import canvas
 from ivae_da.figures.canvas import MAX_LABEL, TILE, as_tiles, fonts_for, plain, set_title, tile_figure
 from ivae_da.files import PICTURE, csv_bytes, json_bytes, write_result
+from ivae_da.identify.invariants import from_group_means
 from ivae_da.store import BaseRun
 from ivae_da.store.migrations import contrast_to_remake, migrate_contrast
 from ivae_da.store.reading import read_as_run
@@ -32,6 +33,7 @@ from ivae_da.store.reading import read_as_run
 PLOTTED, TOLD, PICTURED = 6, 5, 12
 HIDDEN_UNIT = 0.1  # of a latent's variance
 FEW_UNITS = 3
+ERASED = 0.01  # of the groups, beyond chance, from which an ignored column is mixed up with them
 CONTRAST_FILE = "contrast.json"
 FILES = rf"(effects|units|shares)\.csv|summary\.txt|(units|means){PICTURE}"
 
@@ -49,6 +51,7 @@ class Contrast:
         units: The table of the units, with a row for each in each of its groups; `unit_means` has the same rows.
         columns: Each item's group and batch, by the column's name and then by the item's.
         kinds: The digest of the kinds whose shares were tested.
+        erased: What --ignore has done to this comparison, in words, if it has taken any of it away.
     """
 
     effects: list[dict[str, Any]]
@@ -71,6 +74,7 @@ class Contrast:
     pictures: Tensor | None
     pictured: list[str]
     basis: Basis | None
+    erased: str
 
     def __repr__(self) -> str:
         return f"<Contrast by {self.by}: p = {self.p:.3g}>"
@@ -91,6 +95,10 @@ class Contrast:
             else f"Along {self.by} as a dose, from {self.levels[0]} to {self.levels[-1]}, "
             f"over {len(groups):,} means of units."
         ]
+        words += filter(None, [self.erased])
+        if self.erased and not self.p < ALPHA:
+            words += [f"  {self.in_words(each)}" for each in self.found[:TOLD]]
+            return [*words, "So this run cannot tell whether they differ; train one without --ignore.", *self.notes]
         if self.least_p >= ALPHA and not math.isnan(self.p):
             words.append(
                 f"With so few units the overall p cannot fall below {self.least_p:.2g} (it is {self.p:.2g}), so only "
@@ -229,6 +237,10 @@ def contrast_of(
     notes = experiment.notes + _cautions(values, len(kind_names), found, plan)
     notes += [f"{excluded:,} items were excluded."] if excluded else []
     notes += _hidden_units(data, experiment, latents, by) if experiment.unit is None else []
+    if (same := run.record.options.same) and same.lower() == by.lower():
+        notes.append(f"This run was fitted to tell one {same} from another, so a contrast of those proves nothing.")
+    erased, caution = _erasure(run, data, experiment, by)
+    notes += filter(None, [caution])
     if run.model.condition == "label":
         notes.append("This run was trained with the labels, so a contrast of those proves nothing.")
 
@@ -271,6 +283,7 @@ def contrast_of(
         kinds=kinds.digest if kinds else None,
         pictures=torch.stack(pictures) if pictures else None,
         pictured=list(pictured),
+        erased=erased,
         basis=Basis.of(
             data, rows, by=by, unit=experiment.unit, batch=experiment.batch, reference=levels[0], size=size, pose=pose
         ),
@@ -341,6 +354,27 @@ def _hidden_units(data: Dataset, experiment: Experiment, latents: np.ndarray, by
         for name, share in shares.items()
         if share > HIDDEN_UNIT
     ]
+
+
+def _erasure(run: BaseRun, data: Dataset, experiment: Experiment, by: str) -> tuple[str, str]:
+    """What --ignore has erased of these groups' difference; or else a caution, since it may erase any that is like it."""
+    if (ignore := run.record.settings().get("ignore")) is None:
+        return "", ""
+    try:
+        columns = ignored_columns(data, ignore)
+    except UserError:
+        return f"--ignore {ignore} may have erased this difference, which cannot be judged without that column.", ""
+    plan, rows = experiment.plan, experiment.rows.numpy()
+    groups = plan.coding[plan.group[plan.part]] if plan.doses is not None else np.eye(len(experiment.levels))[plan.group[plan.part]]
+    left = (from_group_means(torch.tensor(groups), torch.tensor(numbered(cells[rows]))) for cells in columns.values())
+    share = max(float((1 - each.square().mean(0).nan_to_num() / torch.tensor(groups).var(0)).max()) for each in left)
+    if share < ERASED:
+        return "", f"Any part of a difference that looks like those between the values of {ignore} was dropped with them."
+    how = "wholly, since each of its values lies in one group" if share > 1 - 1e-6 else f"in part, since it explains {share:.0%} of {by}"
+    return (
+        f"--ignore {ignore} has erased the difference in {by} from the learned latents and the kinds {how}. "
+        f"A difference that is left, as in the measurements, may be one of {ignore}."
+    ), ""
 
 
 def _pictured(experiment: Experiment) -> dict[str, Tensor]:

@@ -159,7 +159,7 @@ def experiment_of(
     unit_name, source = _name(unit), ""
     if unit is None:
         unit_name, cells["unit"] = _groups_as_units(data, run_groups)
-        source = " (the run's --groups)"
+        source = f" (the run's --{'same' if data.options.same and not data.options.groups else 'groups'})"
     elif unit_name != NONE:
         cells["unit"] = _columns(data, unit, "--unit")
     if batch is not None:
@@ -199,7 +199,7 @@ def _columns(data: Dataset, names: Names, flag: str) -> np.ndarray:
 def _groups_as_units(data: Dataset, run_groups: str | None) -> tuple[str, np.ndarray]:
     if data.groups is not None:
         names = combined([np.array(data.group_names, object)])
-        return shown(data.options.groups or ""), names[data.groups[data.rows()].numpy()]
+        return shown(data.options.groups or data.options.same or ""), names[data.groups[data.rows()].numpy()]
     if run_groups and all(column_named(columns_of(data), name) is not None for name in run_groups.split(",")):
         return run_groups, _columns(data, run_groups, "--groups")
     raise UserError(

@@ -9,6 +9,7 @@ import numpy as np
 
 from ivae_da.data.limits import MAX_CHANNELS
 from ivae_da.data.records import Records, RunOptions, rules_of
+from ivae_da.data.stored import Decoded, OnDisk
 from ivae_da.errors import UserError, listed
 from ivae_da.settings import NONE, DataOptions
 
@@ -82,7 +83,7 @@ def by_markers(records: Records, options: DataOptions) -> Records:
         is_whole = (rows != MISSING).all(1)
         if not 2 <= len(found) <= (MAX_CHANNELS if is_sure else MOST_DOUBTED) or 2 * rows[is_whole].size <= len(names):
             continue
-        if not is_sure or not _is_one_stain(np.asarray(records.x)[rows[is_whole][0]]):
+        if not is_sure or not _is_one_stain(records.x[rows[is_whole][0]]):
             raise UserError(
                 f"{' and '.join(names[row] for row in rows[is_whole][0][:2])} may be channels of one item; pass "
                 f"--channels {','.join(found)} if they are, and else --channels {NONE}"
@@ -126,7 +127,7 @@ def merged(records: Records, rows: np.ndarray, channels: list[str]) -> Records:
     y = None if records.y is None else records.y[first]
     return replace(
         records,
-        x=np.asarray(records.x).max(1)[rows],
+        x=_as_channels(records.x, rows),
         y=None if y is None or (records.labels_are_names and len(set(y)) < 2) else y,
         file_names=[names[row] for row in first],
         other_names={names[row]: names[own[0]] for own in rows for row in own[1:]},
@@ -138,3 +139,9 @@ def merged(records: Records, rows: np.ndarray, channels: list[str]) -> Records:
         heeded=records.heeded | {"channels"},
         notes=records.notes + notes,
     )
+
+
+def _as_channels(files: np.ndarray | OnDisk, rows: np.ndarray) -> np.ndarray | OnDisk:
+    if isinstance(files, np.ndarray):
+        return files.max(1)[rows]
+    return OnDisk([Decoded((*rows.shape, *files.shape[2:]), files.dtype, lambda items: files[rows[items]].max(2))])

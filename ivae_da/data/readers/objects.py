@@ -15,8 +15,8 @@ from torch import Tensor
 from ivae_da.data.limits import check_bytes
 from ivae_da.data.readers import pictures
 from ivae_da.data.readers.arrays import as_array, assign_roles
-from ivae_da.data.readers.images import pictures_in, stack_pictures
-from ivae_da.data.readers.pictures import Siblings
+from ivae_da.data.readers.pictures import Siblings, pictures_in
+from ivae_da.data.readers.stacking import stack_pictures
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
 from ivae_da.files import readable

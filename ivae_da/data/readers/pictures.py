@@ -43,6 +43,13 @@ class Picture(NamedTuple):
 Siblings = dict[Path, list[Picture]]  # the pictures of an OME series' other files, so that it is read only once
 
 
+def pictures_in(source: Path | IO[bytes], siblings: Siblings) -> Iterator[Picture]:
+    with source.open("rb") if isinstance(source, Path) else source as file:
+        is_tiff = file.read(4) in STARTS
+        file.seek(0)
+        yield from read_tiff(source, siblings) if is_tiff else from_other_formats(file)
+
+
 def from_other_formats(file: IO[bytes]) -> Iterator[Picture]:
     with Image.open(file, formats=FORMATS) as image:
         if image.format == "PNG" and image.tile and image.tile[0][3] in DEEP_PNGS:

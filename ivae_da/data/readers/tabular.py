@@ -21,9 +21,9 @@ from ivae_da.data.readers import objects
 from ivae_da.data.readers.arrays import as_array, library
 from ivae_da.data.readers.channels import channel_columns, merged
 from ivae_da.data.readers.header import is_number
-from ivae_da.data.readers.images import pictures_in, stack_pictures
 from ivae_da.data.readers.named import emnist_classes
-from ivae_da.data.readers.pictures import SUFFIXES
+from ivae_da.data.readers.pictures import SUFFIXES, pictures_in
+from ivae_da.data.readers.stacking import stack_pictures
 from ivae_da.data.readers.table import (
     LABEL_COLUMNS,
     NAME_COLUMNS,

@@ -1,0 +1,122 @@
+"""What differs between items and not between the views of one, as a linear map with a closed form.
+
+For z = W phi(a) and z | x ~ N(W phi(x), I), W solves the generalised eigenproblem of the items' covariance against
+that within pairs. An eigenvalue is a latent's variance between items, in units of its variance between views.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from scipy import linalg
+from torch import Tensor
+from torch.nn import functional
+
+from ivae_da.identify.pca import PCA, nearest
+
+COMPONENTS, ROWS_A_COMPONENT = 384, 3
+RIDGE, REAL_RIDGE = 0.3, 0.03  # of the mean variance within pairs. Made views miss much that real ones show
+NEIGHBOURS, NEIGHBOUR_WEIGHT, ROUNDS = 5, 3.0, 2
+IGNORED_WEIGHT = 100.0  # at most; the means of small groups are mostly chance, and weigh less
+TURNS = 200
+MOST_STRAY = 0.02  # the squared angle by which sampling may turn an axis that stands apart
+
+Scatter = Callable[[Tensor], Tensor]  # from directions (D, p) to a covariance along them (p, p)
+
+
+@dataclass
+class Invariants:
+    """`matrix` is shaped (D, n), and `ratios` holds the eigenvalues, from the largest."""
+
+    mean: Tensor
+    matrix: Tensor
+    ratios: Tensor
+
+
+def scatter_of(deviations: Tensor) -> Scatter:
+    """For rows (M, D) about a mean of zero."""
+    return lambda basis: _second_moment(deviations @ basis)
+
+
+def _second_moment(rows: Tensor) -> Tensor:
+    return rows.double().T @ rows.double() / max(len(rows), 1)
+
+
+def from_group_means(values: Tensor, groups: Tensor) -> Tensor:
+    """Each row less its group's mean, scaled so that their covariance is unbiased. Lone rows are left out."""
+    sizes = groups.bincount()[groups, None]
+    means = values.new_zeros(int(groups.max()) + 1, values.shape[1]).index_add(0, groups, values)[groups] / sizes
+    return ((values - means) * (sizes / (sizes - 1).clamp_min(1)).sqrt())[sizes[:, 0] > 1]
+
+
+def between_groups(values: Tensor, groups: Tensor) -> Tensor:
+    """The covariance of the groups' means, without the part that chance gives to any division."""
+    total, inside = torch.atleast_2d(values.double().T.cov()), from_group_means(values, groups)
+    sizes, vectors = torch.linalg.eigh(total - _second_moment(inside))
+    return vectors * sizes.clamp_min(0) @ vectors.T
+
+
+def fit_invariants(
+    features: Tensor, within: Scatter, pairs: int, count: int, ignored: Sequence[Tensor] = (), are_real: bool = False
+) -> Invariants:
+    """The top `count` directions, each scaled so that its standard deviation is the fourth root of its eigenvalue.
+
+    That scale lies between the views' metric, in which one strong direction drowns the rest, and whitening.
+
+    Arguments:
+        features: phi of the clean items, shaped (N, D).
+        within: The covariance of a view about its item, as estimated from this many `pairs`.
+        ignored: For each nuisance, every item's group. The differences between their means are dropped.
+        are_real: Whether the pairs are of real items. If not, the nearest items in a first solution count as pairs too.
+    """
+    components = max(count, min(COMPONENTS, min(len(features), pairs) // ROWS_A_COMPONENT))
+    pca = PCA.fit(features, components, passes=2)
+    points = pca.encode(features)
+    total, noise = _second_moment(points), within(pca.directions)
+    nuisance = sum(
+        min(IGNORED_WEIGHT, len(groups) / len(groups.unique())) * between_groups(points, groups) for groups in ignored
+    )
+
+    def solve(noise: Tensor) -> tuple[Tensor, Tensor]:
+        ridge = (REAL_RIDGE if are_real else RIDGE) * noise.diagonal().mean() + 1e-6 * total.diagonal().mean() + 1e-20
+        values, vectors = map(torch.from_numpy, linalg.eigh(total, noise + nuisance + ridge * torch.eye(len(noise))))
+        ratios = values.flip(0)[:count].clamp_min(1e-6)
+        return (vectors.flip(1)[:, :count] * ratios**-0.25).float(), ratios.float()
+
+    matrix, ratios = solve(noise)
+    for _ in range(ROUNDS if not are_real and len(points) > 20 * NEIGHBOURS else 0):
+        z = functional.normalize(points @ matrix).numpy()
+        near = torch.from_numpy(nearest(z, z, NEIGHBOURS + 1))
+        steps = sum(_second_moment(points[column] - points) for column in near.T) / (2 * near.shape[1])
+        matrix, ratios = solve(noise + NEIGHBOUR_WEIGHT * steps)
+    return Invariants(pca.mean, pca.directions @ matrix, ratios)
+
+
+def stand_apart(ratios: Tensor, items: int, pairs: int) -> Tensor:
+    """Whether each eigenvalue is so far from all the others that other items would give nearly the same axis.
+
+    Sampling turns axis i towards axis j by an angle of variance (1 / items + 1 / pairs) r_i r_j / (r_i - r_j)^2.
+    The last has a neighbour that was not kept, so it never stands apart.
+    """
+    if not len(ratios):
+        return ratios > 0
+    turns = (ratios.outer(ratios) / (ratios[:, None] - ratios).square().clamp_min(1e-20)).fill_diagonal_(0)
+    return ((1 / items + 1 / pairs) * turns.sum(1) <= MOST_STRAY) & (ratios > ratios[-1])
+
+
+def independent_turn(z: Tensor, is_fixed: Tensor) -> Tensor:
+    """The rotation that leaves the fixed latents alone, and makes the others as skewed as they can be.
+
+    This is ICA by the third moment: a trait that some items have and most lack is a skewed source. As a rotation, it
+    keeps all distances. The latents come widest first, with the longer tail at the high end.
+    """
+    if not z.shape[1]:
+        return torch.eye(0)
+    z, turn = (z - z.mean(0)).double(), torch.eye(z.shape[1], dtype=torch.float64)
+    free = (~is_fixed & (z.std(0) > 1e-6)).nonzero()[:, 0]
+    points, rotation = z[:, free], torch.eye(len(free), dtype=torch.float64)
+    for _ in range(TURNS if len(free) > 1 else 0):
+        left, _, right = torch.linalg.svd(points.T @ (points @ rotation).square())
+        rotation = left @ right
+    turn[free[:, None], free] = rotation[:, (points @ rotation).norm(dim=0).argsort(descending=True)]
+    return (turn * torch.where((z @ turn).pow(3).sum(0) < 0, -1, 1)).float()

@@ -1,0 +1,47 @@
+"""The model for a user who names none."""
+
+from typing import NamedTuple
+
+from ivae_da.data.dataset import Dataset
+from ivae_da.models.looks import is_shaded
+from ivae_da.models.own import Own
+from ivae_da.models.recipes import EXAMINED, suggest
+from ivae_da.settings import MODELS, Choices, settings_of
+
+
+class Choice(NamedTuple):
+    model: str
+    reason: str
+
+
+def best_for(data: Dataset) -> Choice:
+    if not data.is_images:
+        return Choice("vae", "the items are vectors")
+    if suggest(data).recipe != "photographs" and not is_shaded(data.items(data.pick("train", EXAMINED))):
+        return Choice("shape", "the images are line art or masks")
+    return Choice("features", "the images are photographs or microscopy")
+
+
+def choose_model(chosen: Choices, data: Dataset, own: Own) -> Choice:
+    """The best for the data, unless it lacks something that the user has asked for. Then the first that has it all."""
+    if "model" in chosen:
+        return Choice(chosen["model"], "you chose it")
+    if own.backbone is not None:
+        return Choice("features", "you gave a backbone")
+    if parts := [name for name in own.given if name != "augment"]:
+        return Choice("vae", f"you gave your own {parts[0]}")
+    best = best_for(data)
+    if not (lacking := _lacking(best.model, chosen, data, own)):
+        return best
+    able = (name for name in ("vae", "shape", *MODELS) if not _lacking(name, chosen, data, own))
+    return Choice(next(able, best.model), f"{best.reason}, but the {best.model} model takes no {lacking}")
+
+
+def _lacking(model: str, chosen: Choices, data: Dataset, own: Own) -> str | None:
+    if foreign := sorted(chosen.keys() - set(settings_of(model))):
+        return f"--{foreign[0].replace('_', '-')}"
+    axes = {"features": ("pairs", "raw"), "vae": ("principal", "common", "likelihood", "pairs", "raw")}.get(model)
+    if axes and chosen.get("axes", "raw") not in axes:
+        return f"--axes {chosen['axes']}"
+    has_own_views = own.augment is not None or data.a is not None or data.things is not None
+    return "views but a policy's" if model in ("shape", "equivariant") and has_own_views else None

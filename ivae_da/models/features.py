@@ -1,0 +1,286 @@
+"""The paper's model with a linear f, on the features of a frozen network. `training/solving.py` fits it."""
+
+import copy
+import math
+import uuid
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ivae_da.data.dataset import Dataset
+from ivae_da.data.preprocessing import Preprocessing
+from ivae_da.errors import UserError
+from ivae_da.identify.pca import PCA
+from ivae_da.machine import CPU, choose_device
+from ivae_da.models.backbones import (
+    find_weights,
+    has_quick_bfloat16,
+    is_default,
+    module_checksum,
+    pixel_side,
+    pretrained,
+    require_weights,
+    shrunk,
+)
+from ivae_da.models.base import Model
+from ivae_da.models.cache import Cached
+from ivae_da.models.latents import CONTENT, MARGIN, WITHIN, RawLatent
+from ivae_da.models.looks import are_colours, has_top
+from ivae_da.models.measurements import has_plain_background, measure, measured_latents
+from ivae_da.models.own import Own
+from ivae_da.models.recipes import EXAMINED
+from ivae_da.settings import DEFAULT_BACKBONE, NONE, OWN_BACKBONE, PIXELS, Choices, FeatureSettings
+
+LATENTS, WITHIN_LATENTS, MOST_LATENTS = 24, 8, 256
+UPRIGHT, ANY_ANGLE = "hflip=0.5,rotate=10,crop=0.6:1", "hflip=0.5,rotate=180,crop=0.75:1"
+PATCH, USUAL_SIZE = 14, 224
+# The least and the most patches along a side, and those that a whole set may cost on a CPU. Photographs gain from the
+# size that the backbone knows, and cells hardly from more than their own.
+SCENE_PATCHES, SPECIMEN_PATCHES = (8, 16, 2_000_000), (5, 8, 65_000)
+QUICKER = 2  # times as many with bfloat16
+LAYOUT_SIDE, LEAST_KEPT = 32, 1 / 3
+VALUES_AT_ONCE, PIXELS_AT_ONCE = 1 << 24, 300_000
+
+
+class Head(nn.Module):
+    """All that is fitted. It takes the images apart for a backbone, and turns that one's features into latents.
+
+    Attributes:
+        gains: For each channel, by which a dim stain is brightened.
+        matrix: To the content, which then gets one length; and `inner` to what varies within a thing.
+        noise: The covariance of the raw latents between the views of a held-out item.
+    """
+
+    gains: Tensor
+    mean: Tensor
+    matrix: Tensor
+    inner: Tensor
+    noise: Tensor
+
+    def __init__(self, settings: FeatureSettings, channels: int) -> None:
+        super().__init__()
+        self.latents, self.is_pretrained = settings.latents, settings.backbone not in (PIXELS, OWN_BACKBONE)
+        self.splits = self.is_pretrained and channels > 1 and not settings.colours
+        self.has_layout = self.is_pretrained and settings.within > 0
+        self.register_buffer("gains", torch.ones(channels, 1, 1))
+        for name in ("mean", "matrix", "inner", "noise"):
+            self.register_buffer(name, torch.empty(0))
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Only the backbone knows how many features there are, and a run opens without it."""
+        for name in self._buffers:
+            setattr(self, name, torch.empty_like(state[prefix + name]))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def planes(self, images: Tensor) -> Tensor:
+        """Channels that are no colours go through the backbone one by one, as grey images."""
+        return (images * self.gains).clamp(0, 1).flatten(0, 1)[:, None] if self.splits else images
+
+    def features(self, images: Tensor, backbone: Callable[[Tensor], Tensor]) -> Tensor:
+        found = backbone(self.planes(images)).flatten(1)
+        found = found.unflatten(0, (-1, len(self.gains))).flatten(1) / len(self.gains) ** 0.5 if self.splits else found
+        return torch.cat([found, _layout(images)], 1) if self.has_layout else found
+
+    def forward(self, features: Tensor) -> Tensor:
+        centred = features - self.mean
+        content = functional.normalize(centred @ self.matrix) * math.sqrt(self.matrix.shape[1])
+        return torch.cat([content[:, : self.latents], centred @ self.inner], 1)
+
+
+def _layout(images: Tensor) -> Tensor:
+    """Where the edges lie. A backbone ignores that, and it often tells one thing from another."""
+    levels = (shrunk(images.mean(1, keepdim=True), LAYOUT_SIDE).clamp_min(0) + 0.02).log()
+    return functional.normalize((levels - functional.avg_pool2d(levels, 5, 1, 2, count_include_pad=False)).flatten(1))
+
+
+class Pixels(nn.Module):
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, images: Tensor) -> Tensor:
+        return shrunk(images, self.side)
+
+
+class Learned(nn.Module):
+    """The content and what varies within a thing, by torch alone and with no cache. Measurements have no gradient."""
+
+    centre: Tensor
+    matrix: Tensor
+
+    def __init__(self, model: "Features") -> None:
+        super().__init__()
+        self.backbone, self.head = copy.deepcopy(model.backbone).cpu(), copy.deepcopy(model.head)
+        count = model.settings.latents + model.settings.within
+        self.register_buffer("centre", model.axes.centre[:count].clone())
+        self.register_buffer("matrix", model.axes.matrix[:count, :count].clone())
+
+    def train(self, mode: bool = True) -> "Learned":
+        """The backbone stays frozen."""
+        return super().train(False)
+
+    def forward(self, items: Tensor) -> Tensor:
+        return (self.head(self.head.features(items, self.backbone)) - self.centre) @ self.matrix
+
+
+class Features(Model):
+    """The run stores the head. The backbone is opened only for an image that the cache has not seen."""
+
+    about = "A linear map of a frozen network's features"
+    method = "a linear map of frozen features, under a prior that is conditioned on the clean image"
+    settings: FeatureSettings  # type: ignore[assignment]
+
+    def __init__(self, settings: FeatureSettings, preprocessing: Preprocessing, classes: list[str], own: Own) -> None:
+        frozen = None if own.backbone is None else copy.deepcopy(own.backbone).eval().requires_grad_(False)
+        if frozen is not None and module_checksum(frozen) != settings.backbone_sha256:
+            raise UserError("this backbone has other weights than the one that the run was fitted on; pass that one")
+        super().__init__(settings, preprocessing, classes, own._replace(backbone=frozen))
+        self.instance = uuid.uuid4().hex  # a module's code may change, so its features are this model's alone
+
+    @classmethod
+    def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
+        if not data.is_images:
+            raise UserError("--model features needs images; use --model vae for vectors")
+        images, backbone = data.items(data.pick("train", EXAMINED)), chosen.get("backbone", DEFAULT_BACKBONE)
+        colours = data.shape[0] == 3 and chosen.get("colours", not data.reading.channels and are_colours(images))
+        is_upright = (colours or data.shape[0] == 1) and has_top(images)
+        recolouring = "jitter=0.2" if colours else "brightness=0.2,contrast=0.2"
+        policy = f"{UPRIGHT if is_upright else ANY_ANGLE},{recolouring}" + ",stain=1" * (data.shape[0] > 1)
+        outline = "background" if has_plain_background(images) else NONE
+        values = {
+            "backbone": backbone,
+            "backbone_size": pixel_side(data.shape) if backbone == PIXELS else max(data.shape[1:]),
+            "colours": colours,
+            "outline": NONE if data.has_lost_sizes else outline if data.options.masks in (None, NONE) else "mask",
+            "policy": policy if data.things is None else NONE,
+            "latents": LATENTS,
+            "within": 0 if data.things is None else WITHIN_LATENTS,
+            "axes": "pairs",
+        }
+        if backbone in (PIXELS, OWN_BACKBONE):
+            return values
+        weights, device = find_weights(backbone), choose_device(chosen.get("device", "auto"))
+        require_weights(backbone, chosen.get("backbone_sha256", weights.sha256))
+        size = _size(data, 1 if colours else data.shape[0], is_upright, device) if is_default(weights) else USUAL_SIZE
+        return values | {"backbone_size": size, "backbone_sha256": weights.sha256}
+
+    def check(self, data: Dataset, own_views: bool) -> None:
+        settings = self.settings
+        self.check_data(data)
+        self.check_axes()
+        if parts := [name for name in self.own.given if name != "backbone"]:
+            raise UserError(f"--model features trains no {parts[0]}; give a frozen module as its backbone")
+        if not own_views and data.things is None and not self.policy.parameters:
+            raise UserError("--model features needs pairs; give a --policy other than none, or --same COLUMN")
+        if settings.within and data.things is None:
+            raise UserError("--within needs --same COLUMN; drop it")
+        if settings.colours and self.shape[0] != 3:
+            raise UserError(f"--colours needs three channels, and the images have {self.shape[0]}; drop it")
+        if max(settings.latents, settings.within) > MOST_LATENTS or settings.backbone_size > 1024:
+            raise UserError(f"the limits are {MOST_LATENTS} latents and a --backbone-size of 1,024")
+        if settings.backbone == PIXELS and settings.backbone_size > 2 * pixel_side(self.shape):
+            raise UserError(f"--backbone pixels takes a --backbone-size of at most {2 * pixel_side(self.shape)} here")
+
+    def check_architecture(self) -> None:
+        """It trains none."""
+
+    def check_axes(self) -> None:
+        if self.settings.axes not in ("pairs", "raw"):
+            raise UserError(f"--model features has no --axes {self.settings.axes}; use pairs or raw")
+
+    def build(self, data: Dataset | None) -> None:
+        self.head = Head(self.settings, self.shape[0])
+        if data is not None:
+            peaks = data.items(data.pick("train", EXAMINED)).amax((2, 3)).quantile(0.9, 0).clamp_min(1 / 64)
+            self.head.gains = 2 ** (-peaks.log2()).floor()[:, None, None]  # in steps, so other rows find the cache
+
+    @property
+    def raw_latents(self) -> list[RawLatent]:
+        settings = self.settings
+        learned = [RawLatent(CONTENT)] * settings.latents + [RawLatent(WITHIN)] * settings.within
+        return learned + measured_latents(self.preprocessing, settings.outline, settings.colours)
+
+    @property
+    def unit(self) -> str:
+        return "arbitrary"
+
+    @property
+    def backbone(self) -> nn.Module:
+        settings = self.settings
+        if self.own.backbone is not None:
+            return self.own.backbone
+        if settings.backbone == PIXELS:
+            return Pixels(settings.backbone_size)
+        sides = tuple(side * settings.backbone_size / max(self.shape[1:]) for side in self.shape[1:])
+        return pretrained(require_weights(settings.backbone, settings.backbone_sha256), sides)
+
+    @cached_property
+    def device(self) -> torch.device:
+        """Of the backbone. The run may come from another machine."""
+        return choose_device("cpu" if self.settings.device == "cpu" else "auto")
+
+    @property
+    def in_bfloat16(self) -> bool:
+        amp = self.settings.amp
+        return self.head.is_pretrained and has_quick_bfloat16(self.device) if amp is None else amp
+
+    @torch.no_grad()
+    def _through_backbone(self, planes: Tensor) -> Tensor:
+        backbone = self.backbone.to(self.device)
+        step = max(1, PIXELS_AT_ONCE // self.settings.backbone_size**2) if self.device == CPU else len(planes)
+        with torch.autocast(self.device.type, torch.bfloat16, self.in_bfloat16):
+            found = [backbone(each.to(self.device)) for each in planes.split(step)]
+        if not all(isinstance(each, Tensor) and each.ndim > 1 and each.isfinite().all() for each in found):
+            raise UserError("the backbone must map a batch of images to a tensor with a row of finite numbers for each")
+        return torch.cat(found).flatten(1).float().cpu()
+
+    @property
+    def cached_backbone(self) -> Cached | None:
+        """None for the pixels, which cost nothing."""
+        settings = self.settings
+        name = f"features 1 {settings.backbone_sha256} {settings.backbone_size} {self.in_bfloat16}"
+        if self.own.backbone is not None:
+            return Cached(self._through_backbone, self.instance, lasting=False)
+        return Cached(self._through_backbone, name) if self.head.is_pretrained else None
+
+    @property
+    def measurements(self) -> Cached:
+        outline, scale = self.settings.outline, self.preprocessing.reading.scale or 1.0
+        return Cached(partial(measure, outline=outline, scale=scale), f"measurements 1 {outline} {scale}")
+
+    def features(self, items: Tensor) -> Tensor:
+        return self.head.features(items, self.cached_backbone or self.backbone)
+
+    def encode(self, items: Tensor) -> Tensor:
+        return torch.cat([self.head(self.features(items)), self.measurements(items)], 1)
+
+    @property
+    def chunk(self) -> int:
+        return max(1, min(128, VALUES_AT_ONCE // math.prod(self.shape)))
+
+    def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
+        """Views are made harsh on purpose. So a latent counts if its views keep a third of its variance or more."""
+        return self.uncertainty(items, matrix)[0] / math.sqrt(1 - LEAST_KEPT) / MARGIN
+
+    def uncertainty(self, items: Tensor, matrix: Tensor) -> Tensor:
+        return (self.head.noise @ matrix * matrix).sum(0).clamp_min(0).sqrt().expand(len(items), -1)
+
+    def without_pairs(self, data: Dataset) -> "Features":
+        """The control: the same backbone and measurements, with principal components for the latents."""
+        control, rows = copy.deepcopy(self), self.rows(data, "train", 2000)
+        pca = PCA.fit(self.in_chunks(lambda chunk: self.features(self.prepare(chunk)), data.subset(rows)), MOST_LATENTS, 2)
+        directions = functional.pad(pca.directions, (0, MOST_LATENTS - pca.directions.shape[1]))
+        control.head.mean, control.head.matrix = pca.mean, directions[:, : self.head.matrix.shape[1]]
+        control.axes.matrix.copy_(torch.eye(len(control.axes.matrix)))
+        return control
+
+
+def _size(data: Dataset, planes: int, is_upright: bool, device: torch.device) -> int:
+    least, most, budget = SCENE_PATCHES if is_upright else SPECIMEN_PATCHES
+    afforded = math.isqrt(budget * (QUICKER if has_quick_bfloat16(device) else 1) // (len(data) * planes))
+    own = math.ceil(max(data.shape[1:]) / PATCH)
+    return PATCH * (min(most, max(least, own, afforded)) if device == CPU else most)
