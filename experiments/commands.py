@@ -26,7 +26,7 @@ COMMANDS = {
     "quick": f"{QUICK} --policy affine,thickness=1 --kinds 10",
     "shape, 500 steps": "--model shape --kinds 10 --steps 500",
     "shape, one minute": "--model shape --minutes 1",
-    "VAE, 100 steps": "--steps 100",
+    "VAE, 100 steps": "--model vae --steps 100",
     "shape, the defaults": "--model shape --kinds 10",
 }
 SIZES = ((64, 5000), (64, 50_000), (128, 5000))

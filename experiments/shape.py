@@ -19,7 +19,8 @@ from torch import Tensor
 import ivae_da
 from experiments import ablations as ablations  # which lists no-pairs as a model
 from experiments.common import arguments, cached, print_table
-from ivae_da.analysis.kinds import FITTED, find_kinds, kinds_of
+from ivae_da.analysis.clustering import find_kinds
+from ivae_da.analysis.kinds import FITTED, kinds_of
 from ivae_da.augment.elastic import MODES
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify import readable

@@ -68,7 +68,9 @@ class Estimator(TransformerMixin, BaseEstimator):
                 data = replace(data, columns=list(self.feature_names_in_))
             if y is not None and settings.get("condition") == "label":
                 data = with_labels(data, y)
-            has_views = data.is_images or data.a is not None or settings.keys() & {"policy", "augment", "condition", "same"}
+            has_views = (
+                data.is_images or data.a is not None or settings.keys() & {"policy", "augment", "condition", "same"}
+            )
             if not has_views and "condition" in settings_of(with_preset(settings).get("model", "vae")):
                 warnings.warn(
                     'without policy="noise=STD" or condition="label", nothing identifies the latents of vectors',

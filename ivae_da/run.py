@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,8 @@ from ivae_da.training import with_new_axes
 from ivae_da.training.halves import halves_of
 from ivae_da.trust import Measurements, check_files, check_run, kept_checks, show_names
 from ivae_da.trust.findings import Check
+
+SORTED = 5000  # items, for the sheet of kinds that training draws
 
 
 class Run(BaseRun):
@@ -442,9 +445,12 @@ class Run(BaseRun):
         return traversal_of(self, self.titles, chosen, image, steps, range, spread, rows, magnify, data)
 
     def draw_figures(self, folder: str | Path, kind: str = "png") -> list[Path]:
-        """Write the spectrum and the top latents' traversals; with the data at hand, held-out reconstructions too."""
+        """Write the spectrum and the top latents' traversals; with the data at hand, reconstructions or kinds too."""
         traversal, charts = usual_traversal(self, self.titles, self.data), charts_of(self.model, self.data)
         sheets = traversal.save(folder, kind) if traversal else []
+        if traversal and traversal.is_items and self.data and (kinds := kept_kinds(self)) and kinds.found.count > 1:
+            few = replace(self.data, kept=self.data.pick("all", SORTED))
+            charts |= Sorting(self.model, kinds, few).figures()
         *others, spectrum = (canvas.save(charts[name], Path(folder) / f"{name}.{kind}") for name in reversed(charts))
         return [spectrum, *sheets, *others]
 

@@ -1,6 +1,7 @@
 import gc
 from pathlib import Path
 
+import huggingface_hub.constants
 import numpy as np
 import pytest
 import threadpoolctl
@@ -29,6 +30,15 @@ def seed_and_one_thread(monkeypatch):
     torch.manual_seed(0)
     np.random.seed(0)  # scikit-learn's own checks draw from it
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """The features of test images stay out of the user's cache. Weights that the hub has fetched are still found."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture

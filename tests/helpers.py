@@ -40,6 +40,27 @@ def coloured_strokes(count):
     return {"x": np.stack([strokes(count, seed=seed)["x"] for seed in range(3)], 1), "y": strokes(count)["y"]}
 
 
+def specimens(count, side=16, seed=0):
+    """Shaded cells on a mottled slide, each with a stain of its own. Those of class 1 have a dark nucleus."""
+    random, labels = np.random.default_rng(seed), np.arange(count) % 2
+    radius = np.hypot(*np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j])
+    body = np.exp(-((radius / random.uniform(0.6, 0.7, (count, 1, 1))) ** 4))
+    levels = 0.2 + body * (0.5 - 0.45 * labels[:, None, None] * np.exp(-((radius / 0.3) ** 2)))
+    levels = levels + random.normal(0, 0.06, levels.shape)
+    images = levels[:, None] * random.uniform(0.6, 1.3, (count, 3, 1, 1))
+    return {"x": np.rint(255 * images.clip(0, 1)).astype(np.uint8), "y": labels}
+
+
+class Counting(torch.nn.Module):
+    """A backbone that counts the images which it and its copies are given."""
+
+    seen = 0
+
+    def forward(self, images):
+        Counting.seen += len(images)
+        return torch.nn.functional.avg_pool2d(images, 2)
+
+
 def write_pictures(folder, images, name="{i:02d}.png"):
     """`name` may use the row number `i` and the class `label`, which alternates."""
     for i, image in enumerate(images):

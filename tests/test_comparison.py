@@ -26,7 +26,7 @@ def test_the_scores_have_their_known_values_for_codes_with_known_faults(tmp_path
     measured = np.column_stack([image_factors(score.items)[name] for name in STYLE])
     result = score(Coder(lambda _: measured, lambda z: first.expand(len(z), -1, -1, -1) / 2, 4))
     crisp = float(first.square().sum() / first.sum() / 2 / crispness)
-    assert result.pop("error over PCA's") > 10
+    assert result.pop("error over PCA's") > 10 and 0.5 <= result.pop("kinds' accuracy") <= 1
     assert result == pytest.approx({"named factors": 1, "legible": 0.5, "crisp": crisp, "moves": 0}, abs=1e-5)
     assert score(Coder.pca(score.data, 4).with_our_axes(score.data, 0.1))["error over PCA's"] == pytest.approx(
         1, abs=1e-3

@@ -39,7 +39,7 @@ def test_a_model_with_no_decoder_goes_through_the_commands(linear, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     data = ["--data", "cells", "--metadata", "cells.csv", "--groups", "well"]
     printed = cli("train", "--model", "linear", *data, "--latents", 3, "--steps", 100, "--out", "run")
-    assert "spectrum.png" in printed and "sheet" not in printed and "error" not in printed
+    assert "spectrum.png" in printed and "sheet" in printed and "error" not in printed
     assert {"train/pairs", "train/spread", "latents/spectrum"} <= logged_steps(Path("run")).keys()
     cli("encode", "run", "--out", "z.csv")
     assert "2 kinds" in cli("kinds", "run", "--count", 2)
@@ -48,17 +48,17 @@ def test_a_model_with_no_decoder_goes_through_the_commands(linear, tmp_path, mon
     cli("map", "run", "--out", "map.png")
     checked = cli("check", "run", "--repeat")
     assert "Without a decoder" in checked and "Between halves" in checked
-    assert "Reconstruction" not in checked and "Theorem" not in checked and "traverse" not in checked
+    assert "Reconstruction" not in checked and "Theorem" not in checked
     page = Path(cli("report", "run").strip()).read_text()
     assert all(f'id="{name}"' in page for name in ("kinds", "contrast", "map", "outliers", "latent-3", "checks"))
-    assert "A linear encoder" in page and 'id="reconstructions"' not in page and 'type="range"' not in page
+    assert "A linear encoder" in page and 'id="reconstructions"' not in page and "shows real items" in page
     assert "a linear encoder of" in cli("methods", "run") and "spectrum.csv" in cli("figures", "run")
     assert cli("examples", "run").split() == [str(Path("run/figures/examples.png"))]
 
     copy = ivae_da.load(ivae_da.load("run").save("copy"))
     np.testing.assert_allclose(copy.encode(), pd.read_csv("z.csv")[copy.names], rtol=1e-6)
     assert len(copy.kind_names) == 2 and copy.last_check["repeat.shared"].verdict == "disjoint"
-    for command in (["traverse", "run"], ["reconstruct", "run", "--out", "x.npy"], ["interpolate", "run", 0, 1]):
+    for command in (["reconstruct", "run", "--out", "x.npy"], ["interpolate", "run", 0, 1]):
         assert "no decoder" in refused(*command)
     assert "no prior" in refused("sample", "run", "--image", "cells/w00_00.png")
     assert "has none" in refused("train", "--model", "linear", *data, "--axes", "principal", "--out", "other")

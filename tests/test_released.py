@@ -150,3 +150,10 @@ def test_a_moved_project_of_format_3_is_read_as_it_was_trained(name, tmp_path):
         assert len(run.encode(split="test")) == len(expected["test"])
     if name == "crops":
         assert "within each animal" in run.methods() and "Size: not tested" in run.methods()
+
+
+def test_the_kinds_and_the_contrast_of_format_5_stay_as_they_were(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-5" / "vae", tmp_path / "run")
+    run, stored = ivae_da.load(folder), json.loads((folder / "contrast.json").read_text())
+    assert run.kinds(strokes(60)).tolist() == np.load(folder / "expected.npz")["kinds"].tolist()
+    assert f"gave p = {stored['p']:.2g}" in run.methods()

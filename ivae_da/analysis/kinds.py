@@ -1,17 +1,12 @@
-"""Kinds: clusters that repeat between halves of the items, with a valley in the density between every two.
-
-`Kinds` is what a run keeps, and `Sorting` gives the items of some data their kinds. Below those is the clustering:
-points are gathered in many small cells, and each method then groups the cells.
-"""
+"""A run's kinds. `Kinds` is what it keeps, and `Sorting` gives the items of some data their kinds."""
 
 import hashlib
 import itertools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,46 +19,32 @@ from torch import Tensor
 from torch.nn import functional
 
 from ivae_da.analysis import Basis, mean_picture, scope_words, sharpest
+from ivae_da.analysis.clustering import REPEATS, VALLEY, Mixture, Trial, find_kinds
 from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.limits import chunk_rows, row_budget
+from ivae_da.data.limits import row_budget
 from ivae_da.errors import UserError, listed
 from ivae_da.figures import canvas
-from ivae_da.figures.examples import rows_figure
+from ivae_da.figures.examples import rows_figure, tree_figure
 from ivae_da.files import PICTURE, csv_bytes, write_result
-from ivae_da.identify.agreement import accuracy
-from ivae_da.identify.pca import k_means, nearest
 from ivae_da.models.base import Model
 from ivae_da.models.latents import CONTENT, SHAPE, places, renamed
 from ivae_da.store import BaseRun
 
 FITTED = 12_000
-NEIGHBOURS = 10
-MOST_CELLS, CELL_SIZE, CELLS_A_KIND = 300, 10, 3
-MOST_CHOSEN, SMALLEST = 30, 10  # kinds that are chosen without a count, and the members of each in a half
-REPEATS, VALLEY = 0.85, 0.6
-REFITS = 2  # of the Gaussians; more draw the kinds away from the gaps between them
-METHODS = ("merged", "spectral")
-CLEARLY = 0.05  # by how much more the second method must repeat to be chosen
-TRIED = 6000  # items, for the evidence
-PATIENCE = 9  # numbers of kinds in a row that fail, after which no larger one is tried
-WINDOW = 0.15  # of the way from one kind's centre to the next, to each side
-FLOOR = 0.01  # of the points' mean variance, which every kind has in every direction
-PARTS, PART_SIZE = 4, 250  # a large kind ends as several Gaussians, which follow its border more closely
-TAILS = 15  # Student's degrees of freedom
 KINDS_FILE, EARLIER = "kinds.safetensors", "earlier-kinds/"
-TABLE_FILES = rf"(kinds(-\d+)?|evidence){PICTURE}|(kinds|evidence)\.csv"
+TABLE_FILES = rf"(kinds(-\d+)?|evidence|tree){PICTURE}|(kinds|evidence|tree)\.csv"
 MOST_AXES = 32
-GAUSSIANS = ("means", "whiteners", "shares", "owners")
+GAUSSIANS = ("means", "whiteners", "shares", "owners", "calibration")
 SHAPE_SHARE, ASPECT_SHARE = 1.0, 0.7  # of the content's spread. A shirt and a coat differ by a deformation alone
-TYPICAL, BORDERLINE, ON_A_SHEET = 6, 3, 20
+TYPICAL, BORDERLINE, ON_A_SHEET, ON_A_TREE = 6, 3, 20, 60
 
 
 @dataclass(kw_only=True)
 class Kinds:
     """`matrix` takes delivered latents to the points of `found`. `centres` and `stds` have a row for each kind."""
 
-    found: "Mixture"
+    found: Mixture
     matrix: Tensor
     centres: Tensor
     stds: Tensor
@@ -90,12 +71,17 @@ class Kinds:
     def names(self) -> list[str]:
         return [self.given_names.get(kind, f"kind {kind}") for kind in range(self.found.count)]
 
+    @property
+    def tree(self) -> np.ndarray:
+        """From fine to coarse, as SciPy's linkage: Ward's merging of the kinds' centres, each with the same weight."""
+        return hierarchy.ward((self.centres @ self.matrix).double().numpy())
+
     def assign(self, z: Tensor) -> tuple[np.ndarray, np.ndarray]:
         return self.found.assign((z @ self.matrix).numpy())
 
     def to_bytes(self) -> bytes:
         tensors = {name: value.contiguous() for name, value in vars(self).items() if isinstance(value, Tensor)}
-        tensors |= {name: getattr(self.found, name).contiguous() for name in GAUSSIANS}
+        tensors |= {name: each.contiguous() for name in GAUSSIANS if (each := getattr(self.found, name)) is not None}
         about = {name: getattr(self, name) for name in ("shares", "size", "pose", "given_names", "excluded")}
         about["found"] = {name: getattr(self.found, name) for name in ("trials", "was_given")}
         return safetensors.torch.save(tensors, {"about": json.dumps(about)})
@@ -104,7 +90,7 @@ class Kinds:
     def from_bytes(content: bytes) -> "Kinds":
         tensors: dict[str, Any] = safetensors.torch.load(content)  # which leaves out the header's text
         about = json.loads(json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]["about"])
-        found = about.pop("found") | {name: tensors.pop(name) for name in GAUSSIANS}
+        found = about.pop("found") | {name: tensors.pop(name) for name in GAUSSIANS if name in tensors}
         found["trials"] = [Trial(*each) for each in found["trials"]]
         about["given_names"] = {int(kind): str(name) for kind, name in about["given_names"].items()}
         return Kinds(found=Mixture(**found), **tensors, **about)
@@ -123,7 +109,10 @@ class Kinds:
         words += f" Two halves of the items agree on {trial.repeats:.0%}."
         if trial.valley > VALLEY:
             return f"{words} There is no gap between some of them, so those are slices of a continuum."
-        return f"{words} Between the closest two, the density falls to {trial.valley:.0%} or less."
+        words += f" Between the closest two, the density falls to {trial.valley:.0%} or less."
+        if finer := [each.kinds for each in found.trials if each.kinds > found.count and each.repeats >= REPEATS]:
+            words += f" A division into {max(finer)} repeats too, but has no gaps between some of its parts."
+        return words
 
     def figures(self) -> dict[str, Figure]:
         return {"evidence": _evidence_figure(self.found.trials, self.found.count)} if self.found.trials else {}
@@ -266,7 +255,16 @@ class Sorting:
 
     def figures(self) -> dict[str, Figure]:
         sheets = {f"kinds{f'-{i + 1}' if i else ''}": sheet for i, sheet in enumerate(self.sheets())}
-        return sheets | self.kinds.figures()
+        return sheets | self.trees() | self.kinds.figures()
+
+    def trees(self) -> dict[str, Figure]:
+        """Of three kinds or more, each with its most typical item."""
+        if not 3 <= self.kinds.found.count <= ON_A_TREE:
+            return {}
+        points, centres = self.z @ self.kinds.matrix, self.kinds.centres @ self.kinds.matrix
+        typical = self.data.items(self.rows[torch.cdist(centres, points).argmin(1)])
+        shares = np.bincount(self.kind, minlength=len(centres)) / len(points)
+        return {"tree": tree_figure(self.kinds.tree, self.kinds.names, shares, typical)}
 
     def save(self, folder: Path, kind: str = "png") -> list[Path]:
         names, figures = np.array(self.kinds.names), self.figures()
@@ -274,12 +272,16 @@ class Sorting:
         tables = {"kinds.csv": csv_bytes(self.data.table(self.rows, values))}
         if "evidence" in figures:
             tables["evidence.csv"] = csv_bytes(canvas.chart_numbers(figures["evidence"]))
+        if self.kinds.found.count > 2:
+            counts = range(2, self.kinds.found.count)
+            levels = {f"of_{count}": hierarchy.cut_tree(self.kinds.tree, count)[:, 0] for count in counts}
+            tables["tree.csv"] = csv_bytes({"kind": range(len(names)), "kind_name": names.tolist(), **levels})
         paths = write_result(folder, tables | canvas.rendered(figures, kind), TABLE_FILES)
         self.saved_in = folder.resolve()
         return paths
 
 
-def _evidence_figure(trials: Sequence["Trial"], chosen: int) -> Figure:
+def _evidence_figure(trials: Sequence[Trial], chosen: int) -> Figure:
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes, (counts, repeats, valleys) = figure.subplots(), np.array(trials).reshape(-1, 3).T
     for values, limit, label in (
@@ -292,192 +294,3 @@ def _evidence_figure(trials: Sequence["Trial"], chosen: int) -> Figure:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside lower center", fontsize=9, frameon=False)
     return figure
-
-
-class Trial(NamedTuple):
-    """The evidence for one number of kinds.
-
-    Attributes:
-        repeats: The share of items that get the same kind from two halves of the data.
-        valley: The density between the two closest kinds over that of the thinner one, at its upper bound.
-    """
-
-    kinds: int
-    repeats: float
-    valley: float
-
-    @property
-    def passes(self) -> bool:
-        return self.repeats >= REPEATS and self.valley <= VALLEY
-
-
-@dataclass
-class Mixture:
-    """Gaussians, each with a mean (G, D), a matrix that whitens it (G, D, D), its share of the items and its kind."""
-
-    means: Tensor
-    whiteners: Tensor
-    shares: Tensor
-    owners: Tensor
-    trials: list[Trial] = field(default_factory=list)
-    was_given: bool = False
-
-    @staticmethod
-    def of(points: np.ndarray, kinds: np.ndarray, most_parts: int = 1) -> "Mixture":
-        """A small Gaussian borrows its shape from the others."""
-        groups, size = [], points.shape[1]
-        owners: list[int] = []
-        for owner, kind in enumerate(np.unique(kinds)):
-            members = points[kinds == kind]
-            wanted = min(most_parts, len(members) // PART_SIZE)
-            parts = k_means(members, wanted, tries=1) if wanted > 1 else np.zeros(len(members))
-            groups += [torch.from_numpy(members[parts == part]).double() for part in np.unique(parts)]
-            owners += [owner] * (len(groups) - len(owners))
-        means, counts = torch.stack([group.mean(0) for group in groups]), torch.tensor(list(map(len, groups)))
-        scatters = torch.stack([(group - mean).T @ (group - mean) for group, mean in zip(groups, means)])
-        floor = FLOOR * max(float(points.var(0).mean()), 1e-20) * torch.eye(size)
-        pooled = scatters.sum(0) / len(points) + floor
-        covariances = (scatters + size * pooled) / (counts + size)[:, None, None] + floor
-        whiteners = torch.linalg.cholesky(covariances).inverse().mT
-        return Mixture(means.float(), whiteners.float(), counts / len(points), torch.tensor(owners))
-
-    @property
-    def count(self) -> int:
-        return int(self.owners.max()) + 1
-
-    @property
-    def trial(self) -> Trial | None:
-        return next((trial for trial in self.trials if trial.kinds == self.count), None)
-
-    def assign(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's likeliest kind, and its probability, which is the confidence."""
-        offsets = self.shares.log() + self.whiteners.diagonal(0, 1, 2).log().sum(1)
-        kinds, confidence = np.empty(len(points), np.int64), np.empty(len(points), np.float32)
-        step = chunk_rows(self.means.shape)
-        for start in range(0, len(points), step):  # the memory does not grow with the kinds times the points
-            part, x = slice(start, start + step), torch.from_numpy(points[start : start + step]).float()
-            distances = ((x - self.means[:, None]) @ self.whiteners).square().sum(2).T
-            chances = (offsets - (TAILS + x.shape[1]) / 2 * (distances / TAILS).log1p()).softmax(1)
-            best = torch.zeros(len(x), self.count).index_add(1, self.owners, chances).max(1)
-            kinds[part], confidence[part] = best.indices.numpy(), best.values.numpy()
-        return kinds, confidence.clip(max=1)
-
-
-def find_kinds(points: np.ndarray, count: int | None = None) -> Mixture:
-    """Without a count: the most kinds that pass, or one if no number does. `points` (N, D) are in a random order."""
-    points = np.ascontiguousarray(points, np.float32)
-    most = min(MOST_CHOSEN, len(points) // (2 * SMALLEST))
-    counts = range(2, most + 1) if count is None else [count] if 2 <= count <= len(points) // 8 else []
-    trials, methods = _trials(points[:TRIED], counts) if counts and points.std(0).any() else ([], {})
-    chosen = count or max((trial.kinds for trial in trials if trial.passes), default=1)
-    kinds = (
-        np.zeros(len(points), int)
-        if chosen == 1
-        else Graph(points, CELLS_A_KIND * chosen).kinds(methods.get(chosen, METHODS[0]), chosen)
-    )
-    found = Mixture.of(points, kinds, PARTS)
-    order = np.argsort(-np.bincount(found.assign(points)[0], minlength=found.count), kind="stable")
-    return replace(found, owners=torch.from_numpy(order.argsort())[found.owners], trials=trials, was_given=bool(count))
-
-
-def _trials(points: np.ndarray, counts: Sequence[int]) -> tuple[list[Trial], dict[int, str]]:
-    """Each half is clustered alone, and judged on the other half. Also the method that repeats best for each count."""
-    first, second = (Graph(points[start::2], CELLS_A_KIND * max(counts)) for start in (0, 1))
-    across, trials, methods = nearest(second.points, first.points, 1)[:, 0], [], {}
-    for count in counts:
-        found = {method: (first.kinds(method, count), second.kinds(method, count)) for method in METHODS}
-        repeats = {method: accuracy(ours[across], theirs) for method, (ours, theirs) in found.items()}
-        methods[count] = method = METHODS[repeats[METHODS[1]] > repeats[METHODS[0]] + CLEARLY]
-        ours = found[method][0]
-        trials.append(
-            Trial(count, repeats[method], _shallowest_valley(first.points, ours, second.points, ours[across], count))
-        )
-        if len(trials) > PATIENCE and not any(trial.passes for trial in trials[-PATIENCE:]):
-            break
-    return trials, methods
-
-
-def _shallowest_valley(
-    fitted: np.ndarray, kinds: np.ndarray, tested: np.ndarray, tested_kinds: np.ndarray, count: int
-) -> float:
-    """For each kind and its nearest, along the line that tells them apart best; from 0 for a gap to 1 for none."""
-    if kinds.max() + 1 < count or np.bincount(tested_kinds, minlength=count).min() < SMALLEST // 2:
-        return 1.0
-    groups = [fitted[kinds == kind].astype(np.float64) for kind in range(count)]
-    means = np.stack([group.mean(0) for group in groups])
-    scatters = [(group - mean).T @ (group - mean) for group, mean in zip(groups, means)]
-    closest = np.linalg.norm(means[:, None] - means, axis=2).argsort(1)[:, 1:4]
-    valleys = []
-    for one, two in {tuple(sorted((kind, other))) for kind in range(count) for other in closest[kind]}:
-        scatter = scatters[one] + scatters[two]
-        line = np.linalg.solve(
-            scatter + (0.1 * scatter.trace() / len(scatter) + 1e-20) * np.eye(len(scatter)), means[two] - means[one]
-        )
-        places = (
-            (tested[np.isin(tested_kinds, (one, two))] - means[one])
-            @ line
-            / max((means[two] - means[one]) @ line, 1e-20)
-        )
-        counts = (np.abs(places[:, None] - np.linspace(0, 1, 9)) < WINDOW).sum(0)
-        low, high = counts[2:-2].min(), min(counts[:2].max(), counts[-2:].max())
-        valleys.append((low + 2 * (low + 1) ** 0.5) / max(high, 1))
-    return min(1.0, float(max(valleys)))
-
-
-class Graph:
-    """Points in cells, with the number of neighbours that every two cells share."""
-
-    def __init__(self, points: np.ndarray, least_cells: int) -> None:
-        self.points = points
-        wanted = min(len(points), max(least_cells, min(MOST_CELLS, len(points) // CELL_SIZE)))
-        self.cells = np.unique(k_means(points, wanted, tries=1, rough=True), return_inverse=True)[1]
-        self.neighbours = nearest(
-            points, points, min(len(points), min(NEIGHBOURS, max(2, len(points) // least_cells)) + 1)
-        )
-        size, ends = self.cells.max() + 1, self.cells[self.neighbours]
-        links = np.bincount((self.cells[:, None] * size + ends).ravel(), minlength=size * size).reshape(size, size)
-        self.links = (links + links.T).astype(np.float64)
-
-    @cached_property
-    def _modes(self) -> np.ndarray:
-        root = self.links.sum(1) ** -0.5
-        return np.linalg.eigh(root[:, None] * self.links * root)[1][:, ::-1]
-
-    def spectral(self, count: int) -> np.ndarray:
-        rows = self._modes[:, :count]
-        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
-        return self._smoothed(k_means(rows, min(count, len(rows)), tries=5)[self.cells])
-
-    @cached_property
-    def _tree(self) -> np.ndarray:
-        """Cells are joined where their neighbours link them most, for their size."""
-        sizes = self.links.sum(1)
-        closeness = self.links / np.outer(sizes, sizes)
-        return hierarchy.average((1 - closeness / closeness.max())[np.triu_indices(len(sizes), 1)])
-
-    def merged(self, count: int) -> np.ndarray:
-        if len(self.links) <= count:
-            return self.cells
-        return self._smoothed(hierarchy.fcluster(self._tree, count, "maxclust")[self.cells])
-
-    def kinds(self, method: str, count: int) -> np.ndarray:
-        """Numbered from 0 without gaps."""
-        found = np.unique(getattr(self, method)(count), return_inverse=True)[1]
-        if found.max() + 1 < count:
-            found = np.unique(k_means(self.points, count), return_inverse=True)[1]
-        for _ in range(REFITS):
-            found = _keeping_all(found, Mixture.of(self.points, found).assign(self.points)[0])
-        return self._smoothed(found)
-
-    def _smoothed(self, kinds: np.ndarray) -> np.ndarray:
-        """A cell may straddle a border, so each point takes the kind of most of its neighbours."""
-        for _ in range(3):
-            kinds = _keeping_all(kinds, np.eye(kinds.max() + 1, dtype=np.int8)[kinds[self.neighbours]].sum(1).argmax(1))
-        return kinds
-
-
-def _keeping_all(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """`after`, except that a kind which would vanish keeps its members."""
-    while (is_lost := ~np.isin(before, after)).any():
-        after = np.where(is_lost, before, after)
-    return after

@@ -163,7 +163,9 @@ def outliers_of(run: BaseRun, data: Dataset, size: bool = True, pose: bool = Fal
         (z, signals) if own is None or own is data else _signals(model, own.subset(own.pick("all", USUAL)), size)
     )
     for each, latents in ((signals, z), (usual, usual_z)):
-        each["distance"] = latent_distances(*(on_one_scale(counted, one).double().numpy() for one in (latents, usual_z)))
+        each["distance"] = latent_distances(
+            *(on_one_scale(counted, one).double().numpy() for one in (latents, usual_z))
+        )
     score, reasons = outlier_scores(signals, usual)
     copies, order = copies_among(model, data, rows, z), np.argsort(-score, kind="stable")
     same_as = np.where(copies < 0, -1, rows.numpy()[copies])

@@ -101,7 +101,7 @@ def traversal_of(
     if real is not None and is_items:
         kept = _rows(names, ITEM_ROWS if rows is None and image is None else rows)
         items = _items_along(model, real, starts[kept], latents, torch.linspace(-reach, reach, steps))
-        shown = [titles[latent] for latent in latents], [names[row] for row in kept]
+        shown = [titles[latent] for latent in latents], [f"like {names[row]}".strip() for row in kept]
         return Traversal(items, latents, *shown, reach=reach, rows_chosen=True, is_items=True)
     kept = _rows(names, rows)
     lengthening = torch.tensor([magnify if i in fields else 1.0 for i in range(stds.shape[1])])

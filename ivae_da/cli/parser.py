@@ -14,7 +14,7 @@ COMPARED = "equivariant,vae,beta-vae,beta-tcvae,pca"
 SHARED = ("latents", "policy", "axes", "device", "backbone")
 SPLITS = ("all", "train", "test")
 FORMATS = ("png", "pdf", "svg")
-FIRST_FLAGS = ("model", "image_size", "minutes", "metadata", "groups", "same", "ignore", "policy", "kinds")  # of `train`
+FIRST_FLAGS = ("model", "metadata", "groups", "same", "ignore", "policy", "kinds")  # of `train`
 TASKS = {  # each with the module of its commands, and what they do
     "Train": (
         "training",

@@ -81,7 +81,11 @@ def _failures_held_back() -> Iterator[list[Warning]]:
 
 def _print_results(run: Run, out: str | Path) -> None:
     figures, informative, latents = Path(out) / "figures", int(run.informative.sum()), run.settings["latents"]
-    for name, file in {"Spectrum": "spectrum.png", "Reconstructions": "reconstructions.png"}.items():
+    for name, file in {
+        "Spectrum": "spectrum.png",
+        "Reconstructions": "reconstructions.png",
+        "Kinds": "kinds.png",
+    }.items():
         if (figures / file).exists():
             print(f"{name}: {figures / file}")
     if (figures / "sheet-1.png").exists():

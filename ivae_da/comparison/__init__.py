@@ -96,7 +96,11 @@ class Comparison:
             return lambda *_: self.in_both_axes(PCA, Coder.pca(self.data, self.latents))
         chosen = {**self.settings, "model": model, "minutes": self.minutes}
         chosen = {name: each for name, each in chosen.items() if name in settings_of(model)}
-        if self.data.is_images and "minutes" in chosen and model_class(model).defaults(self.data, {})["policy"] == "none":
+        if (
+            self.data.is_images
+            and "minutes" in chosen
+            and model_class(model).defaults(self.data, {})["policy"] == "none"
+        ):
             chosen.pop("policy", None)
         new_model(chosen, self.data)
         return lambda seed, folder: self._train({**chosen, "seed": seed}, folder)

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ivae_da.analysis.kinds import find_kinds
+from ivae_da.analysis.clustering import find_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import chunk_rows, row_budget
 from ivae_da.files import write_bytes
@@ -124,7 +124,7 @@ class Scorer:
             return trained_judge(self.training.labelled(), self.training.y, self.folder)
 
     def _kinds(self, coder: Coder, z: Tensor) -> Scores:
-        """The one score of labels that needs no decoder. All are clustered alike, in as many kinds as there are classes."""
+        """It needs no decoder. All are clustered alike, in as many kinds as there are classes."""
         count, rows = len(self.data.classes), self.training.pick("train", CLUSTERED)
         if self.labels is None or not (known := self.labels >= 0).any() or not 2 <= count <= len(rows) // 2:
             return {}

@@ -225,7 +225,9 @@ def _assemble(
 def _things(records: Records, y: Tensor | None, same: str, must_exist: bool) -> np.ndarray | None:
     """Each item's name in the columns of --same. One with an empty cell is a thing of its own."""
     known = {name: labels.as_cells(cells) for name, cells in records.extras.items()}
-    known |= ({} if y is None else {"label": np.where(y == labels.UNLABELLED, "", y.numpy().astype(str))}) | records.metadata
+    known |= (
+        {} if y is None else {"label": np.where(y == labels.UNLABELLED, "", y.numpy().astype(str))}
+    ) | records.metadata
     if (names := columns_named(known, same)) is None:
         if not must_exist:
             return None

@@ -154,7 +154,7 @@ def sizing_for(sizes: np.ndarray) -> dict[str, Any]:
     Small crops keep one scale. Large images of mixed sizes are taken for photographs, whose pixels have no one size.
     """
     if (sizes == sizes[0]).all():
-        return {"image_size": fitted_into(sizes[0], FRAME)} if sizes.max() > MAX_SIDE else {}
+        return {"image_size": fitted_into(sizes[0].tolist(), FRAME)} if sizes.max() > MAX_SIDE else {}
     if np.median(sizes.max(1)) > MAX_SIDE:
         return {"image_size": fitted_into(np.median(sizes / sizes.max(1, keepdims=True), 0), FRAME), "stretch": True}
     return {"image_size": fitted_into((1, 1), min(FRAME, 1 / common_scale(sizes, (1, 1))))}

@@ -4,11 +4,12 @@ import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from scipy.cluster import hierarchy
 from torch import Tensor
 
 from ivae_da.augment import PAPER_TERMS, Policy
 from ivae_da.data.dataset import Dataset
-from ivae_da.figures.canvas import as_tiles, tile_figure
+from ivae_da.figures.canvas import MAX_LABEL, TILE, as_tiles, fonts_for, label_width, mosaic, plain, tile_figure
 from ivae_da.machine import require_seed
 
 COLUMNS = 10
@@ -52,6 +53,32 @@ def worst_figure(items: Tensor, rebuilt: Tensor, names: list[str], ratios: Tenso
     labels = [f"{name if len(name) < 17 else '...' + name[-13:]} ({ratio:.3g}x)" for name, ratio in zip(names, ratios)]
     rows = list(torch.stack([items, rebuilt], 1))
     return rows_figure(rows, labels, "Worst explained (times the median error)", ["item", "rebuilt"])
+
+
+def tree_figure(linkage: np.ndarray, names: list[str], shares: np.ndarray, items: Tensor) -> Figure:
+    """Coarse groups on the left, and on the right each kind with one item. A fork has the share of its branch."""
+    order, count = hierarchy.leaves_list(linkage), len(names)
+    places = {kind: (0.0, float(row), shares[kind]) for row, kind in enumerate(order)}
+    tiles = as_tiles(items.numpy())[order]
+    labels = [f"{plain(names[kind], MAX_LABEL)} ({shares[kind]:.0%})" for kind in order]
+    tile = TILE * min(tiles.shape[3] / tiles.shape[2], 4)
+    width, height = 3.6 + tile + label_width(names) + 0.8, TILE * count + 0.5
+    figure = Figure(figsize=(width, height))
+    lines = figure.add_axes((0.1 / width, 0.1 / height, 3.5 / width, TILE * count / height))
+    for fork, (first, second, distance, _) in enumerate(linkage, count):
+        (x1, y1, one), (x2, y2, two) = places[int(first)], places[int(second)]
+        lines.plot([x1, distance, distance, x2], [y1, y1, y2, y2], color="0.3", linewidth=1)
+        lines.annotate(f"{one + two:.0%} ", (distance, (y1 + y2) / 2), ha="right", va="bottom", fontsize=8)
+        places[fork] = distance, (y1 + y2) / 2, one + two
+    lines.set(xlim=(1.15 * linkage[-1, 2] + 1e-9, 0), ylim=(count - 0.5, -0.5))
+    lines.set_axis_off()
+    pictures = figure.add_axes((3.6 / width, 0.1 / height, tile / width, TILE * count / height))
+    pictures.imshow(mosaic(tiles[:, None]), interpolation="none", extent=(0, 1, count - 0.5, -0.5), aspect="auto")
+    pictures.set_yticks(range(count), labels, fontfamily=fonts_for("".join(labels)))
+    pictures.tick_params(length=0, labelsize=9, labelleft=False, labelright=True, labelbottom=False)
+    pictures.set_frame_on(False)
+    figure.suptitle("The kinds from coarse to fine, each with a real item", y=1 - 0.1 / height, fontsize=11)
+    return figure
 
 
 def augmentation_figure(items: Tensor, policy: Policy, seed: int = 0) -> Figure:

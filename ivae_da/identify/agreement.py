@@ -112,7 +112,8 @@ def repeat_together(fitted: Sequence[np.ndarray], scored: Sequence[np.ndarray], 
         ties = (blending + blending.T)[group].sum(0)
         ties[group] = -1
         group.append(int(ties.argmax()))
-        weights = np.linalg.lstsq(*(standardised(each[:, group]) for each in fitted), rcond=None)[0]
+        first, second = (standardised(each[:, group]) for each in fitted)
+        weights = np.linalg.lstsq(first, second, rcond=None)[0]
         if correlations(standardised(scored[0][:, group]) @ weights, scored[1][:, group]).diagonal().min() >= least:
             return sorted(group[1:])
     return []

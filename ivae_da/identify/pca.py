@@ -56,10 +56,12 @@ def squared_errors(rebuilt: Tensor, items: Tensor, unit: Tensor = ONE) -> Tensor
 
 
 def k_means(points: np.ndarray, count: int, tries: int = 3, rough: bool = False) -> np.ndarray:
-    """`rough` is for many small cells, which need neither a careful start nor a finish."""
-    from sklearn.cluster import KMeans  # a second to import
+    """`rough` is for many small cells, which need no finish, and of the start only that it reaches the far points."""
+    from sklearn.cluster import KMeans, kmeans_plusplus  # a second to import
 
-    effort = {"init": "random", "max_iter": 15} if rough else {}
+    effort = (
+        {"init": kmeans_plusplus(points, count, random_state=0, n_local_trials=1)[0], "max_iter": 15} if rough else {}
+    )
     with warnings.catch_warnings(action="ignore"):  # of fewer distinct points than clusters
         return KMeans(count, n_init=tries, random_state=0, **effort).fit_predict(points)
 

@@ -44,7 +44,9 @@ def _checked(name: str, asked: Choices, data: Dataset, own: Own) -> Model:
     chosen, own_views = {**asked, "model": name}, own.augment is not None or data.a is not None
     if foreign := sorted(chosen.keys() - set(settings_of(name))):
         raise UserError(f"--model {name} has no setting {foreign[0]}; drop it, or choose another model")
-    if name == "features" and (own.loss is not None or (chosen.get("backbone") == OWN_BACKBONE) != ("backbone" in own.given)):
+    if name == "features" and (
+        own.loss is not None or (chosen.get("backbone") == OWN_BACKBONE) != ("backbone" in own.given)
+    ):
         raise UserError("--model features takes no loss, and a backbone of your own only as a module in Python")
     if own_views and chosen.setdefault("policy", "none") != "none":
         raise UserError("the views come from `a` or from your own augment, so a policy has no use; drop one")

@@ -113,7 +113,7 @@ class Pretrained(nn.Module):
         if isinstance(network, VisionTransformer):
             patch = network.patch_embed.patch_size
             self.size = tuple(max(1, round(side / each)) * each for side, each in zip(sides, patch))
-            network.set_input_size(self.size)
+            network.set_input_size((self.size[0], self.size[1]))
             if network.global_pool == "token":
                 self.blocks = sorted({round(depth * len(network.blocks)) - 1 for depth in DEPTHS})
         elif config.get("fixed_input_size"):

@@ -117,8 +117,8 @@ class Model(nn.Module):
         self.check_data(data)
         if self.is_images and max(self.shape[1:]) > DRAWN_SIDE:
             raise UserError(
-                f"images are {self.shape[1]}x{self.shape[2]}, and the limits of --model {settings.model} are {MIN_SIDE} "
-                f"to {DRAWN_SIDE} pixels a side; resize them with --image-size, or use --model features"
+                f"images are {self.shape[1]}x{self.shape[2]}, and the limits of --model {settings.model} are "
+                f"{MIN_SIDE} to {DRAWN_SIDE} pixels a side; resize them with --image-size, or use --model features"
             )
         if data.things is not None and self.condition != "data":
             raise UserError("--same needs --model features, or a vae or flow with --condition data")
@@ -274,7 +274,9 @@ class Model(nn.Module):
     @property
     def unit(self) -> str:
         """Of the latents that are neither pinned nor measured."""
-        return "arbitrary" if self.settings.axes == "raw" else f"change of the {'picture' if self.is_images else 'item'}"
+        return (
+            "arbitrary" if self.settings.axes == "raw" else f"change of the {'picture' if self.is_images else 'item'}"
+        )
 
     @property
     def latents(self) -> pd.DataFrame:

@@ -74,5 +74,5 @@ class Cached:
                 yield database
         except (sqlite3.Error, OSError) as error:
             raise UserError(
-                f"the cache {path} cannot be used ({error}); delete it, make room, or set XDG_CACHE_HOME to another folder"
+                f"the cache {path} cannot be used ({error}); delete it, make room, or set XDG_CACHE_HOME"
             ) from error

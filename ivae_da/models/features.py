@@ -272,7 +272,9 @@ class Features(Model):
     def without_pairs(self, data: Dataset) -> "Features":
         """The control: the same backbone and measurements, with principal components for the latents."""
         control, rows = copy.deepcopy(self), self.rows(data, "train", 2000)
-        pca = PCA.fit(self.in_chunks(lambda chunk: self.features(self.prepare(chunk)), data.subset(rows)), MOST_LATENTS, 2)
+        pca = PCA.fit(
+            self.in_chunks(lambda chunk: self.features(self.prepare(chunk)), data.subset(rows)), MOST_LATENTS, 2
+        )
         directions = functional.pad(pca.directions, (0, MOST_LATENTS - pca.directions.shape[1]))
         control.head.mean, control.head.matrix = pca.mean, directions[:, : self.head.matrix.shape[1]]
         control.axes.matrix.copy_(torch.eye(len(control.axes.matrix)))

@@ -210,7 +210,9 @@ def titles_of(table: pd.DataFrame, given: Mapping[int, str], matches: Sequence[F
     for i, (role, does) in enumerate(zip(table.role, table.does)):
         follows = {match.factor: f"{match.factor} ({match.strength})" for match in matches if match.latent == i}
         about = given.get(i) or ", ".join(({does: does} | follows if does else follows).values())
-        titles.append(f"Latent {i + 1}{f' ({role})' * bool(has_shape or role in (WITHIN, MEASURED))}{f': {about}' * bool(about)}")
+        titles.append(
+            f"Latent {i + 1}{f' ({role})' * bool(has_shape or role in (WITHIN, MEASURED))}{f': {about}' * bool(about)}"
+        )
     return titles
 
 

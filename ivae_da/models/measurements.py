@@ -28,7 +28,9 @@ def measured_latents(read: Preprocessing, outline: str, colours: bool) -> list[R
     count = read.shape[0]
     channels = ["red", "green", "blue"] if colours else [f"channel {i + 1}" for i in range(count)]
     channels = ["grey"] if count == 1 else read.reading.channels if len(read.reading.channels) == count else channels
-    units = {} if outline == NONE else {"area": "pixels", "elongation": "length over width", "solidity": "share of hull"}
+    units = (
+        {} if outline == NONE else {"area": "pixels", "elongation": "length over width", "solidity": "share of hull"}
+    )
     total = "sum of levels" + " above the background" * (outline != NONE)
     for channel in channels:
         units |= {f"{channel} total": total, f"{channel} mean": LEVEL, f"{channel} spread": LEVEL}
@@ -70,4 +72,8 @@ def _shape(inside: np.ndarray, scale: float) -> list[float]:
     if not inside.any():
         return [0.0, 1.0, 1.0]
     (region,) = regionprops(inside.astype(np.uint8))
-    return [region.area / scale**2, max(region.axis_major_length, 1) / max(region.axis_minor_length, 1), region.solidity]
+    return [
+        region.area / scale**2,
+        max(region.axis_major_length, 1) / max(region.axis_minor_length, 1),
+        region.solidity,
+    ]

@@ -62,7 +62,9 @@ def report_page(run: BaseRun, titles: list[str], results: Results, data: Dataset
     )
 
 
-def _latents(table: pd.DataFrame, titles: list[str], check: Check | None, verdicts: list[Verdict]) -> list[dict[str, Any]]:
+def _latents(
+    table: pd.DataFrame, titles: list[str], check: Check | None, verdicts: list[Verdict]
+) -> list[dict[str, Any]]:
     checked = {latent.index: latent for latent in check.latents} if check else {}
     return [
         row
@@ -99,7 +101,9 @@ def _about(run: BaseRun) -> str:
     if len(shape) == 3:
         kind = f"{ {1: 'grey', 3: 'colour'}.get(shape[0], f'{shape[0]}-channel') } images of {shape[1]} x {shape[2]}"
     count = f"{outcome.items:,} " if outcome and outcome.items else ""
-    length = f"fitted to {shown(config.backbone)}" if isinstance(config, FeatureSettings) else f"trained for {budget(run)}"
+    length = (
+        f"fitted to {shown(config.backbone)}" if isinstance(config, FeatureSettings) else f"trained for {budget(run)}"
+    )
     if outcome and outcome.seconds:
         length += f" ({outcome.seconds:.0f} s)" if outcome.seconds < 100 else f" ({outcome.seconds / 60:.1f} minutes)"
     return (

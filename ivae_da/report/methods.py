@@ -37,7 +37,9 @@ REFERENCES = {
         "Learning Research."
     ),
     "Wightman, 2019": "Wightman, R. (2019). PyTorch Image Models. doi:10.5281/zenodo.4414861.",
-    "van der Walt et al., 2014": "van der Walt, S. et al. (2014). scikit-image: image processing in Python. PeerJ 2, e453.",
+    "van der Walt et al., 2014": (
+        "van der Walt, S. et al. (2014). scikit-image: image processing in Python. PeerJ 2, e453."
+    ),
     "Bell and McCaffrey, 2002": (
         "Bell, R. M. and McCaffrey, D. F. (2002). Bias reduction in standard errors for linear regression with "
         "multi-stage samples. Survey Methodology 28, 169-181."
@@ -71,7 +73,9 @@ def _data(run: BaseRun) -> str:
     words += ", masked to the object" if options.masks not in (None, NONE) else ""
     words += ", after excluding listed items." if options.exclude else "."
     columns = re.split(r"\s*,\s*", f"{options.same or ''},{record.settings().get('ignore') or ''}".lower())
-    has_labels = run.model.condition == "label" or bool({"label", (options.label_column or "label").lower()} & {*columns})
+    has_labels = run.model.condition == "label" or bool(
+        {"label", (options.label_column or "label").lower()} & {*columns}
+    )
     words += f" Items with the same {options.same} were taken as views of one thing." if options.same else ""
     return (
         f"{words} Further items were held out{', in whole groups' if options.groups else ''}. Labels were "
@@ -117,8 +121,9 @@ def _training(run: BaseRun) -> str:
     return (
         f"The model was {model.method}. It had {config.latents} latents{f' ({roles})' * (len(counts) > 1)}"
         f"{networks * ('decoder' in model.parts)}. {own}{views}"
-        f"It was trained for {budget(run)} in batches of {config.batch_size} by AdamW (Loshchilov and Hutter, 2019), at a "
-        f"peak learning rate of {config.learning_rate:g} and with seed {config.seed}. "
+        f"It was trained for {budget(run)} in batches of {config.batch_size} by AdamW "
+        f"(Loshchilov and Hutter, 2019), at a peak learning rate of {config.learning_rate:g} and with seed "
+        f"{config.seed}. "
         f"Latents are reported in {config.axes} axes."
     )
 

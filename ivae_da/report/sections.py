@@ -60,10 +60,12 @@ def result_sections(run: BaseRun, results: Results, data: Dataset | None, show: 
     """None for a result that is not there."""
     sections: dict[str, Any] = dict.fromkeys(("kinds", "contrast", "outliers", "map"))
     if kinds := kept_kinds(run):
-        sheets = []
+        sheets, trees = [], {}
         if data and kinds.found.count > 1:
-            sheets = Sorting(run.model, kinds, _without(data, kinds.excluded) if run.is_own(data) else data).sheets()
+            sorting = Sorting(run.model, kinds, _without(data, kinds.excluded) if run.is_own(data) else data)
+            sheets, trees = sorting.sheets(), sorting.trees()
         charts = [chart(sheet, "kinds", "Each kind's template and members") for sheet in sheets[:3]]
+        charts += [chart(figure, name, "The kinds from coarse to fine") for name, figure in trees.items()]
         charts += [chart(figure, name, "Evidence for the kinds") for name, figure in kinds.figures().items()]
         sections["kinds"] = {"words": str(kinds), "charts": charts}
     if contrast := results.contrast:

@@ -119,7 +119,9 @@ def _of_a_run(content: dict[str, Any], model: str | None, folder: Path) -> dict[
             config = {name: config[name] for name in record["chosen"] if name in settings_of(model)}
     except (KeyError, TypeError) as error:
         raise UserError(f"it is not a whole config.json ({error!r}); restore it from a copy") from error
-    reading = {**record["options"], "data": record.get("data")} | {name: config[name] for name in {"backbone"} & {*config}}
+    reading = {**record["options"], "data": record.get("data")} | {
+        name: config[name] for name in {"backbone"} & {*config}
+    }
     return config | {name: absolute(each, folder) if isinstance(each, str) else each for name, each in reading.items()}
 
 

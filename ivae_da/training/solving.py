@@ -209,7 +209,9 @@ class Solver:
         if min(len(each.rows) for each in (*samples, test)) < FEWEST_SCORED:
             return [(None, [])] * len(whole.turn)
         halves = [self._solve(each, whole.is_apart) for each in samples]
-        fitted, scored = ([each(sample.features).double().numpy() for each in (whole, *halves)] for sample in (train, test))
+        fitted, scored = (
+            [each(sample.features).double().numpy() for each in (whole, *halves)] for sample in (train, test)
+        )
         for half in (1, 2):
             order, signs = matched(fitted[0], fitted[half])
             fitted[half], scored[half] = fitted[half][:, order] * signs, scored[half][:, order] * signs

@@ -132,8 +132,7 @@ def _changed_record(folder: RunFolder, chosen: Choices, options: Choices) -> Run
             raise UserError(f"this run's model has no setting {name}; drop it")
         if value != stored[name] and name not in (*MOVABLE, *BUDGET):
             raise UserError(
-                f"--resume keeps the stored settings, where {name} is {stored[name]}; "
-                f"drop {name}, or start a new run"
+                f"--resume keeps the stored settings, where {name} is {stored[name]}; drop {name}, or start a new run"
             )
     if "backbone" in chosen and chosen["backbone"] != stored["backbone"]:
         require_weights(chosen["backbone"], stored["backbone_sha256"])

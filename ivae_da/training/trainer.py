@@ -17,7 +17,7 @@ from ivae_da.training.devices import ProcessGroup, placed
 
 WARM_UP_STEPS = 200
 MAX_VECTOR_GRADIENT = 10.0
-ENDING_STEPS = 250  # the axes, kinds and figures of a command take about as long as this many steps
+ENDING_STEPS = 300  # the axes, kinds and figures of a command take about as long as this many steps
 BETAS = (0.9, 0.99)
 LEAST_TRAINED = 1 / 3  # of the minutes of a command
 

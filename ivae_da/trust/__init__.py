@@ -80,7 +80,9 @@ def check_run(
 
 def _listed(run: BaseRun) -> list[Latent]:
     table, names = run.latents, run.given_names
-    listed = table[(table.index < max(TOP, len(run.model.summary.verdicts))) | table.informative | (table.role == POSE)][:MAX_LISTED]
+    listed = table[
+        (table.index < max(TOP, len(run.model.summary.verdicts))) | table.informative | (table.role == POSE)
+    ][:MAX_LISTED]
     return [
         Latent(
             i,

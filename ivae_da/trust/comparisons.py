@@ -7,7 +7,8 @@ from enum import StrEnum
 import numpy as np
 from torch import Tensor
 
-from ivae_da.analysis.kinds import FITTED, Kinds, find_kinds, fit_kinds, kept_kinds
+from ivae_da.analysis.clustering import find_kinds
+from ivae_da.analysis.kinds import FITTED, Kinds, fit_kinds, kept_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import UNLABELLED
 from ivae_da.identify import intervals
@@ -94,7 +95,15 @@ def check_verdicts(inquiry: Inquiry, check: Check) -> None:
     note = "Each half of the training items was fitted alone, and the two were compared on the held-out items."
     words = "high" if count >= len(tested) / 2 else "partial" if count else "low"
     check.lines.append(
-        Line("halves", "Between the fit's halves", "latents that repeat", words, value=count, needed=len(tested), note=note)
+        Line(
+            "halves",
+            "Between the fit's halves",
+            "latents that repeat",
+            words,
+            value=count,
+            needed=len(tested),
+            note=note,
+        )
     )
 
 

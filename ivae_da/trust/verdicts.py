@@ -173,11 +173,18 @@ class Adviser:
     def _suits_equivariant(self) -> bool:
         record = self.run.record
         has_policy = record.config.policy != "none" and not record.own
-        return record.preprocessing.is_images and has_policy and not self.run.model.pinned and record.config.model != "features"
+        return (
+            record.preprocessing.is_images
+            and has_policy
+            and not self.run.model.pinned
+            and record.config.model != "features"
+        )
 
     @property
     def _has_cli(self) -> bool:
-        return self.run.folder is not None and not {"encoder", "decoder", "prior", "backbone"} & set(self.run.record.own)
+        return self.run.folder is not None and not {"encoder", "decoder", "prior", "backbone"} & set(
+            self.run.record.own
+        )
 
     @property
     def _folder(self) -> str:

@@ -2,9 +2,15 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from scipy.cluster import hierarchy
+from scipy.optimize import linear_sum_assignment
+from sklearn.cluster import KMeans
+from sklearn.metrics.cluster import contingency_matrix
+from sklearn.preprocessing import normalize
 
 from ivae_da import identify
-from ivae_da.analysis.kinds import TAILS, Mixture, find_kinds
+from ivae_da.analysis.clustering import TAILS, Mixture, find_kinds
+from ivae_da.analysis.kinds import Kinds
 from ivae_da.augment import Policy
 
 
@@ -68,3 +74,59 @@ def test_only_a_motion_that_all_classes_share_and_that_shows_is_readable():
 
     found = identify.readable(z, labels, decode, templates, top=3)
     assert found.count == 1 and found.shared[1] > 0.7 > 0 > found.shared[2] and found.moves[2] > 0.2 > found.moves[1]
+
+
+def test_a_rare_kind_is_found_beside_a_wide_one():
+    random = np.random.default_rng(0)
+    truth = np.repeat([0, 1, 2], [1800, 180, 20])
+    points = 12 * np.eye(6)[truth] + random.normal(size=(2000, 6)) * [1, 1, 1, 3, 1, 1]
+    found = find_kinds(points).assign(points)[0]
+    assert found.max() == 2 and identify.accuracy(found, truth) > 0.998
+
+
+def test_the_order_of_the_rows_changes_nothing():
+    points = blobs(3, 0, 300)[0] + 2.5 * np.random.default_rng(1).normal(size=(300, 8))
+    first, second = (find_kinds(each) for each in (points, points[::-1]))
+    assert first.trials == second.trials and first.means.equal(second.means)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_kinds_that_touch_are_no_worse_than_those_of_k_means(seed):
+    """A few far items are what a graph would split off in place of a true border."""
+    points, truth = blobs(6, seed)
+    points = normalize(points + 2.2 * np.random.default_rng(seed).normal(size=points.shape) - points.mean(0))
+    points[:15] = -np.eye(8)[7] + 0.02 * points[:15]
+    plain = identify.accuracy(KMeans(6, n_init=10, random_state=1).fit_predict(points), truth)
+    assert identify.accuracy(find_kinds(points, 6).assign(points)[0], truth) > plain - 0.02
+
+
+def test_long_kinds_that_k_means_cuts_across_are_found():
+    truth = np.arange(1200) % 2
+    points = np.random.default_rng(0).normal(size=(1200, 2)) * [8, 0.5] + 5 * truth[:, None] * [0, 1]
+    assert identify.accuracy(KMeans(2, random_state=0).fit_predict(points), truth) < 0.6
+    assert identify.accuracy(find_kinds(points, 2).assign(points)[0], truth) > 0.99
+
+
+def test_the_confidence_is_the_chance_that_other_items_give_the_same_kind():
+    def drawn(seed, count):
+        random = np.random.default_rng(seed)
+        return 2.2 * np.eye(12)[random.integers(4, size=count)] + random.normal(size=(count, 12))
+
+    new = drawn(0, 3000)
+    kinds, confidence = find_kinds(drawn(1, 400), 4).assign(new)
+    agreements = []
+    for seed in range(2, 8):
+        theirs = find_kinds(drawn(seed, 200), 4).assign(new)[0]
+        agreements.append(linear_sum_assignment(-contingency_matrix(kinds, theirs))[1][kinds] == theirs)
+    for third in np.array_split(confidence.argsort(), 3):
+        assert confidence[third].mean() == pytest.approx(np.mean(agreements, 0)[third].mean(), abs=0.09)
+    assert confidence.min() < 0.65
+
+
+def test_the_tree_joins_like_kinds_first():
+    truth = np.arange(400) % 4
+    rows = np.array([[0, 0], [6, 0], [0, 40], [6, 40]])[truth] + np.random.default_rng(0).normal(size=(400, 2))
+    kinds = find_kinds(rows, 4)
+    centres = torch.tensor(np.stack([rows[kinds.assign(rows)[0] == kind].mean(0) for kind in range(4)])).float()
+    whole = Kinds(found=kinds, matrix=torch.eye(2), centres=centres, stds=centres, shares=[], size=False, pose=False)
+    assert identify.accuracy(hierarchy.cut_tree(whole.tree, 2), centres[:, 1] > 20) == 1

@@ -62,7 +62,7 @@ def with_nan():
         ({"x": np.array([{}, {}])}, "pickled"),
         ({"x": X[:0]}, "empty"),
         ({"x": X[0, 0]}, "shape"),
-        ({"x": X[:, :5]}, "8 to 128"),
+        ({"x": X[:, :5]}, "8 to 256"),
         ({"x": np.full((9, 3), "a")}, "give numbers"),
         ({"x": X, "y": np.arange(3)}, r"y has shape \(3,\)"),
         ({"x": X, "a": X[:, :8]}, "a has shape"),
@@ -92,7 +92,7 @@ def test_limits_are_enforced_before_anything_is_read(tmp_path, monkeypatch):
     np.savez(tmp_path / "many.npz", x=X)
     monkeypatch.setattr(limits, "MAX_BYTES", 1000)
     monkeypatch.setattr(np.lib.format, "read_array", None)
-    for name, message in (("wide.npy", "--image-size"), ("many.npz", "over the limit")):
+    for name, message in (("wide.npy", "over the limit"), ("many.npz", "over the limit")):
         with pytest.raises(UserError, match=message):
             load_data(tmp_path / name)
 

@@ -62,10 +62,10 @@ def test_a_rotated_colour_jpeg_loads_upright(tmp_path):
     assert np.abs(load_data(tmp_path).x[0].permute(1, 2, 0).numpy() - colour.astype(int)).mean() < 5
 
 
-def test_mixed_sizes_name_a_file_and_the_remedy(folder):
+def test_a_stray_overview_does_not_set_the_size(folder):
     Image.new("L", (300, 200)).save(folder / "a" / "big.png")
-    with pytest.raises(UserError, match=r"a/big.png.* 200x300.*--image-size"):
-        load_data(folder)
+    with pytest.warns(UserWarning, match="1 images are too large"):
+        assert max(load_data(folder).shape) < 20
     assert load_data(folder, image_size=16).shape == (1, 16, 16)
 
 

@@ -75,7 +75,7 @@ def test_a_baseline_learns_without_views_and_is_checked(model):
     assert fit(vectors()["x"], model=model).encode().shape == (200, 3)
 
 
-@pytest.mark.parametrize("settings", [{"beta": 2}, {"model": "beta-vae", "condition": "label"}])
+@pytest.mark.parametrize("settings", [{"model": "vae", "beta": 2}, {"model": "beta-vae", "condition": "label"}])
 def test_another_models_setting_is_refused(settings):
     with pytest.raises(UserError, match="has no setting"):
         fit(strokes(40), **settings)

@@ -80,7 +80,7 @@ def test_the_defaults_beat_pca(model, images):
 
 def test_the_networks_for_photographs_start_as_pca():
     images = interpolate(torch.rand(300, 3, 3, 3), size=(40, 20), mode="bicubic").clamp(0.1, 0.9)
-    model, pairs = build(images, latents=5, policy="none")
+    model, pairs = build(images, model="vae", latents=5, policy="none")
     pca = PCA.fit(pairs.data.items(pairs.data.train), 5)
     ours, theirs = model.reconstruct(images, 5).flatten(1), pca.decode(pca.encode(images))
     error, expected = (float((each - images.flatten(1)).square().mean()) for each in (ours, theirs))

@@ -9,9 +9,10 @@ import pytest
 import torch
 
 import ivae_da
+from ivae_da.identify import accuracy
 from ivae_da.training.devices import ProcessGroup
 from ivae_da.training.trainer import Trainer
-from tests.helpers import TINY, build, logged_steps, strokes, vectors
+from tests.helpers import TINY, Counting, build, logged_steps, specimens, strokes, vectors
 from tests.training.two_processes import CASES, gradients
 
 ACCELERATORS = [
@@ -42,6 +43,21 @@ def test_two_processes_match_one_and_resume(strokes_file, tmp_path, monkeypatch)
     ).read_bytes()
     assert logged_steps(tmp_path / "resumed-0")["train/loss"] == [7, 20]
     assert not (tmp_path / "resumed-1").exists()
+
+    monkeypatch.setattr(Counting, "seen", 0)
+    alone = torch.tensor(ivae_da.fit(specimens(300), backbone=Counting(), quiet=True).encode())
+    for rank in (0, 1):
+        z, seen = torch.load(tmp_path / f"solved-{rank}.pt")
+        torch.testing.assert_close(z, alone, rtol=1e-3, atol=1e-3)
+        assert seen < 0.7 * Counting.seen
+
+
+@pytest.mark.parametrize("device", ["cpu", *ACCELERATORS])
+def test_a_backbone_gives_the_same_kinds_on_any_device(device):
+    data = specimens(200)
+    assert (
+        accuracy(ivae_da.fit(data, backbone=Counting(), kinds=2, device=device, quiet=True).kinds(), data["y"]) > 0.95
+    )
 
 
 @pytest.mark.parametrize(

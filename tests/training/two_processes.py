@@ -1,5 +1,6 @@
 """What each process does under torchrun, for test_devices.py."""
 
+import os
 import signal
 import sys
 from contextlib import ExitStack, suppress
@@ -11,7 +12,7 @@ import torch
 import ivae_da
 from ivae_da.training.devices import joined_group
 from ivae_da.training.trainer import Trainer
-from tests.helpers import TINY, build, randomise, strokes
+from tests.helpers import TINY, Counting, build, randomise, specimens, strokes
 
 CASES = [{"model": "vae"}, {"model": "flow"}, {"model": "flow", "prior": "views"}]
 
@@ -46,6 +47,9 @@ def main(data, folder):
         with patch.object(Trainer, "advance", interrupted), suppress(ivae_da.TrainingStopped):
             ivae_da.fit(data, out=out, **settings)
         ivae_da.fit(out=out, resume=True, quiet=True)
+        os.environ["XDG_CACHE_HOME"] = str(folder / f"cache-{group.rank}")
+        solved = ivae_da.fit(specimens(300), backbone=Counting(), device="cpu", quiet=True)
+        torch.save([torch.tensor(solved.encode()), Counting.seen], folder / f"solved-{group.rank}.pt")
         if group.leads:
             torch.save(found, folder / "gradients.pt")
             unbroken.save(folder / "unbroken")

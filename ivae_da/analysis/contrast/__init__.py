@@ -357,7 +357,7 @@ def _hidden_units(data: Dataset, experiment: Experiment, latents: np.ndarray, by
 
 
 def _erasure(run: BaseRun, data: Dataset, experiment: Experiment, by: str) -> tuple[str, str]:
-    """What --ignore has erased of these groups' difference; or else a caution, since it may erase any that is like it."""
+    """What --ignore has erased of these groups' difference; or else a caution, since it erases all that is alike."""
     if (ignore := run.record.settings().get("ignore")) is None:
         return "", ""
     try:
@@ -365,12 +365,23 @@ def _erasure(run: BaseRun, data: Dataset, experiment: Experiment, by: str) -> tu
     except UserError:
         return f"--ignore {ignore} may have erased this difference, which cannot be judged without that column.", ""
     plan, rows = experiment.plan, experiment.rows.numpy()
-    groups = plan.coding[plan.group[plan.part]] if plan.doses is not None else np.eye(len(experiment.levels))[plan.group[plan.part]]
+    groups = (
+        plan.coding[plan.group[plan.part]]
+        if plan.doses is not None
+        else np.eye(len(experiment.levels))[plan.group[plan.part]]
+    )
     left = (from_group_means(torch.tensor(groups), torch.tensor(numbered(cells[rows]))) for cells in columns.values())
     share = max(float((1 - each.square().mean(0).nan_to_num() / torch.tensor(groups).var(0)).max()) for each in left)
     if share < ERASED:
-        return "", f"Any part of a difference that looks like those between the values of {ignore} was dropped with them."
-    how = "wholly, since each of its values lies in one group" if share > 1 - 1e-6 else f"in part, since it explains {share:.0%} of {by}"
+        return (
+            "",
+            f"Any part of a difference that looks like those between the values of {ignore} was dropped with them.",
+        )
+    how = (
+        "wholly, since each of its values lies in one group"
+        if share > 1 - 1e-6
+        else f"in part, since it explains {share:.0%} of {by}"
+    )
     return (
         f"--ignore {ignore} has erased the difference in {by} from the learned latents and the kinds {how}. "
         f"A difference that is left, as in the measurements, may be one of {ignore}."

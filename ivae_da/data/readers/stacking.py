@@ -105,14 +105,18 @@ def _stacked(files: Sequence[File], reader: Reader, may_stay: bool) -> Records:
     images: list[np.ndarray] = []
     sizes: list[tuple[int, ...]] = []
     whites: dict[int | None, str] = {}
-    places, names, notes, problems, stays, is_grey = [], [], set(), {}, False, True
+    problems: dict[str, str] = {}
+    places, names, notes, stays, is_grey = [], [], set(), False, True
     bar = tqdm(reader.each(files), "reading images", len(files), unit=" files", delay=1, leave=False, disable=None)
     for place, ((name, _), opened) in enumerate(zip(files, bar)):
-        problems |= {name: problem for problem in opened.problems}
+        if opened.problems:
+            problems[name] = opened.problems[0]
         sizes += opened.sizes
         records.backgrounds |= opened.backgrounds
         if opened.pages and not images:
-            stays = may_stay and len(opened.pages) == 1 and len(files) * opened.pages[0].pixels.nbytes > limits.LAZY_BYTES
+            stays = (
+                may_stay and len(opened.pages) == 1 and len(files) * opened.pages[0].pixels.nbytes > limits.LAZY_BYTES
+            )
         for page, (image, has_alpha, note, own_white, *_) in enumerate(opened.pages):
             whites.setdefault(own_white, name)
             is_grey = is_grey and bool((image == image[:1]).all())

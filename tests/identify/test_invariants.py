@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LinearRegression
+
+from ivae_da import Policy, moments
+from ivae_da.identify import invariants, mcc
+from ivae_da.identify.agreement import correlations, explained, repeat_together
+from ivae_da.identify.invariants import fit_invariants, from_group_means, independent_turn, scatter_of, stand_apart
+
+
+def mixed(spreads, count, seed=0):
+    """Things with these spreads, two noisy views of each, and one mixing for all seeds."""
+    random, mixing = np.random.default_rng(seed), np.random.default_rng(99).normal(size=(len(spreads),) * 2)
+    sources = (random.normal(size=(count, len(spreads))) * spreads).repeat(2, 0)
+    views = sources + random.normal(size=sources.shape)
+    return torch.tensor(views @ mixing).float(), torch.arange(count).repeat_interleave(2), views
+
+
+def solved(features, things, count, **more):
+    inside = from_group_means(features, things)
+    return fit_invariants(features, scatter_of(inside), len(inside) // 2, count, are_real=True, **more)
+
+
+def test_the_closed_form_is_the_discriminant_of_the_things(monkeypatch):
+    monkeypatch.setattr(invariants, "REAL_RIDGE", 0)
+    features, things, _ = mixed([6, 3, 1.5, 0.5, 0, 0], 2000)
+    found = solved(features, things, 3)
+    expected = LinearDiscriminantAnalysis(solver="eigen").fit(features.double(), things).transform(features.double())
+    assert abs(correlations((features @ found.matrix).numpy(), expected[:, :3]).diagonal()).min() > 0.999
+    np.testing.assert_allclose(found.ratios, 1 + np.square([6, 3, 1.5]), rtol=0.12)
+
+
+def test_only_axes_that_stand_apart_are_the_true_ones(monkeypatch):
+    monkeypatch.setattr(invariants, "REAL_RIDGE", 0)
+    matches = []
+    for seed in range(6):
+        features, things, truth = mixed([8, 3, 3, 0, 0], 1000, seed)
+        found = solved(features, things, 4)
+        assert stand_apart(found.ratios, 1000, 1000).tolist() == [True, False, False, False]
+        matches.append(mcc(features @ found.matrix, truth).per_latent)
+    assert np.min(matches, 0)[0] > 0.99 > 0.9 > np.min(matches, 0)[1]
+
+
+def test_an_ignored_column_is_dropped_and_the_rest_is_kept():
+    features, things, truth = mixed([4, 0, 0, 0, 0, 0], 600)
+    plates = things % 3
+    features = features + 20 * torch.randn(3, 6)[plates]
+    kept, dropped = (features @ solved(features, things, 1, ignored=each).matrix for each in ([], [plates]))
+    assert explained(kept, np.eye(3)[plates]) > 0.9 and explained(dropped, np.eye(3)[plates]) < 0.02
+    assert abs(correlations(dropped.numpy(), truth[:, :1])) > 0.9
+
+
+def test_skewed_sources_are_unmixed_by_a_rotation_that_leaves_fixed_axes_alone():
+    sources = torch.distributions.Exponential(1.0).sample((3000, 4))
+    z = torch.cat([torch.randn(3000, 1), sources @ torch.linalg.qr(torch.randn(4, 4)).Q], 1)
+    turn = independent_turn(z, torch.arange(5) == 0)
+    torch.testing.assert_close(turn @ turn.T, torch.eye(5), atol=1e-5, rtol=0)
+    assert abs(turn[0, 0]) == 1 and correlations((z @ turn)[:, 1:].numpy(), sources.numpy()).max(1).min() > 0.98
+
+
+def test_latents_that_only_span_one_space_repeat_together():
+    first = np.random.default_rng(0).normal(size=(400, 4))
+    second = np.column_stack([first[:, 0] + first[:, 2], first[:, 1], first[:, 0] - first[:, 2], first[::-1, 3]])
+    fitted, scored = [first[:200], second[:200]], [first[200:], second[200:]]
+    assert repeat_together(fitted, scored, 0, 0.9) == [2] and repeat_together(fitted, scored, 3, 0.9) == []
+
+
+def test_the_explained_share_is_the_adjusted_r_squared():
+    random = np.random.default_rng(0)
+    by = random.normal(size=(100, 5))
+    target = by[:, 0] + random.normal(size=100)
+    plain = LinearRegression().fit(by, target).score(by, target)
+    assert explained(target, by)[0] == pytest.approx(1 - (1 - plain) * 99 / 94, abs=0.01)
+
+
+def test_the_analytic_covariance_of_pairs_is_that_of_drawn_views():
+    images, policy = torch.rand(20, 1, 8, 8), Policy("rotate=30,brightness=0.3,hflip=0.5", "border")
+    many = images.repeat(1000, 1, 1, 1)
+    changes = (policy(many) - many).flatten(1)
+    torch.testing.assert_close(moments.pair_covariance(images, policy), changes.T @ changes / 40_000, atol=2e-3, rtol=0)
