@@ -30,7 +30,8 @@ NEW_THINGS, FRONTAL, SIDE = 10, 12.5, 35  # degrees of the light
 
 
 def features_of(run: Run, data: Dataset) -> Tensor:
-    assert isinstance(model := run.model, Features)
+    model = run.model
+    assert isinstance(model, Features)
     return model.in_chunks(lambda chunk: model.features(model.prepare(chunk)), data.x)
 
 

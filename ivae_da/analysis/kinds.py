@@ -210,8 +210,8 @@ def _points_matrix(model: Model, z: Tensor, terms: tuple[str, ...]) -> Tensor:
 
     if shape.any():  # in the prior's own axes, where kinds that look alike lie as far apart as any others
         parts = [scaled(in_raw_axes(content), picking(content)), scaled(picking(shape), picking(content), SHAPE_SHARE)]
-    elif "decoder" not in model.parts:  # the weak ones are short already
-        parts = [picking(content)]
+    elif "decoder" not in model.parts:  # its own axes give distances their meaning, and keep weak latents short
+        parts = [in_raw_axes(content)]
     else:
         parts = [
             picking(content & table.informative if (content & table.informative).any() else content)[:, :MOST_AXES]

@@ -7,8 +7,10 @@ that within pairs. An eigenvalue is a latent's variance between items, in units 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-from scipy import linalg
+from scipy import linalg, sparse
+from scipy.sparse.csgraph import laplacian
 from torch import Tensor
 from torch.nn import functional
 
@@ -16,9 +18,9 @@ from ivae_da.identify.pca import PCA, nearest
 
 COMPONENTS, ROWS_A_COMPONENT = 384, 3
 RIDGE, REAL_RIDGE = 0.3, 0.03  # of the mean variance within pairs. Made views miss much that real ones show
-NEIGHBOURS, NEIGHBOUR_WEIGHT, ROUNDS = 5, 3.0, 2
+NEIGHBOURS, NEIGHBOUR_WEIGHT, ROUNDS = 10, 3.0, 2
 IGNORED_WEIGHT = 100.0  # at most; the means of small groups are mostly chance, and weigh less
-TURNS = 200
+TURNS, MOST_OBLIQUE = 200, 20
 MOST_STRAY = 0.02  # the squared angle by which sampling may turn an axis that stands apart
 
 Scatter = Callable[[Tensor], Tensor]  # from directions (D, p) to a covariance along them (p, p)
@@ -84,10 +86,13 @@ def fit_invariants(
         return (vectors.flip(1)[:, :count] * ratios**-0.25).float(), ratios.float()
 
     matrix, ratios = solve(noise)
-    for _ in range(ROUNDS if not are_real and len(points) > 20 * NEIGHBOURS else 0):
+    for _ in range(ROUNDS if not are_real and len(points) > 10 * NEIGHBOURS else 0):
         z = functional.normalize(points @ matrix).numpy()
-        near = torch.from_numpy(nearest(z, z, NEIGHBOURS + 1))
-        steps = sum(_second_moment(points[column] - points) for column in near.T) / (2 * near.shape[1])
+        near = nearest(z, z, NEIGHBOURS + 1)
+        links = sparse.coo_array(
+            (np.ones(near.size), (np.arange(len(z)).repeat(NEIGHBOURS + 1), near.ravel())), (len(z), len(z))
+        )
+        steps = points.double().T @ torch.from_numpy(laplacian(links + links.T) @ points.numpy()) / (2 * near.size)
         matrix, ratios = solve(noise + NEIGHBOUR_WEIGHT * steps)
     return Invariants(pca.mean, pca.directions @ matrix, ratios)
 
@@ -104,19 +109,25 @@ def stand_apart(ratios: Tensor, items: int, pairs: int) -> Tensor:
     return ((1 / items + 1 / pairs) * turns.sum(1) <= MOST_STRAY) & (ratios > ratios[-1])
 
 
-def independent_turn(z: Tensor, is_fixed: Tensor) -> Tensor:
-    """The rotation that leaves the fixed latents alone, and makes the others as skewed as they can be.
+def independent_axes(z: Tensor, is_fixed: Tensor) -> Tensor:
+    """The matrix that leaves the fixed latents alone, and makes each of the others stand for one trait.
 
-    This is ICA by the third moment: a trait that some items have and most lack is a skewed source. As a rotation, it
-    keeps all distances. The latents come widest first, with the longer tail at the high end.
+    A trait that some items have and most lack is a skewed source, so this is ICA by the third moment. Traits that
+    exclude each other are not at right angles, so each axis then leans towards its own high end, as in promax.
+    The latents come widest first, with the longer tail at the high end.
     """
-    if not z.shape[1]:
-        return torch.eye(0)
-    z, turn = (z - z.mean(0)).double(), torch.eye(z.shape[1], dtype=torch.float64)
+    z, matrix = (z - z.mean(0)).double(), torch.eye(z.shape[1], dtype=torch.float64)
     free = (~is_fixed & (z.std(0) > 1e-6)).nonzero()[:, 0]
-    points, rotation = z[:, free], torch.eye(len(free), dtype=torch.float64)
-    for _ in range(TURNS if len(free) > 1 else 0):
-        left, _, right = torch.linalg.svd(points.T @ (points @ rotation).square())
-        rotation = left @ right
-    turn[free[:, None], free] = rotation[:, (points @ rotation).norm(dim=0).argsort(descending=True)]
-    return (turn * torch.where((z @ turn).pow(3).sum(0) < 0, -1, 1)).float()
+    if len(free) > 1:
+        points, rotation = z[:, free], torch.eye(len(free), dtype=torch.float64)
+        for _ in range(TURNS):
+            left, _, right = torch.linalg.svd(points.T @ (points @ rotation).square())
+            rotation = left @ right
+        turned, covariance = points @ rotation, _second_moment(z)
+        high_ends = z.T @ (turned - turned.std(0)).relu()
+        axes = torch.linalg.solve(covariance + covariance.diagonal().mean() * matrix, high_ends)
+        axes = functional.normalize(axes, dim=0)
+        if torch.linalg.cond(axes[free]) > MOST_OBLIQUE:  # as with few items, where several would share one high end
+            axes = matrix[:, free] @ rotation
+        matrix[:, free] = axes[:, (z @ axes).norm(dim=0).argsort(descending=True)]
+    return (matrix * torch.where((z @ matrix).pow(3).sum(0) < 0, -1, 1)).float()

@@ -23,7 +23,7 @@ from ivae_da.identify.invariants import (
     Scatter,
     fit_invariants,
     from_group_means,
-    independent_turn,
+    independent_axes,
     scatter_of,
     stand_apart,
 )
@@ -65,14 +65,14 @@ class Sample:
 
 @dataclass
 class Solution:
-    """`turn` takes the head's latents to the delivered axes, and leaves those that stand apart as they are."""
+    """`axes` takes the head's latents to the delivered axes, and leaves those that stand apart as they are."""
 
     head: Head
-    turn: Tensor
+    axes: Tensor
     is_apart: Tensor
 
     def __call__(self, features: Tensor) -> Tensor:
-        return self.head(features) @ self.turn
+        return self.head(features) @ self.axes
 
 
 class Solver:
@@ -154,9 +154,9 @@ class Solver:
         if is_apart is None:
             of_content = stand_apart(_widened(found.ratios[None], count)[0], len(features), max(pairs, 1))
             is_apart = torch.cat([of_content[: settings.latents], stand_apart(ratios, len(features), len(features))])
-        roles = zip(*(each.split([settings.latents, settings.within], -1) for each in (head(features), is_apart)))
-        turns = [independent_turn(z, fixed | (settings.axes == "raw")) for z, fixed in roles]
-        return Solution(head, torch.block_diag(*turns), is_apart)
+        is_fixed = is_apart[: settings.latents] | (settings.axes == "raw")
+        axes = independent_axes(head(features)[:, : settings.latents], is_fixed)
+        return Solution(head, torch.block_diag(axes, torch.eye(settings.within)), is_apart)
 
     def _between_views(self, sample: Sample) -> Scatter:
         """For the pixels under a linear policy, the analytic moments take the place of drawn views."""
@@ -173,10 +173,10 @@ class Solver:
         model, settings = self.model, self.model.settings
         train, test = (self._sample(rows, owners) for rows, owners in zip((self.train, self.test), self.viewed))
         whole = self._solve(train)
-        learned, size = len(whole.turn), len(model.axes.order)
+        learned, size = len(whole.axes), len(model.axes.order)
         model.head, model.head.noise = whole.head, torch.zeros(size, size)
         model.head.noise[:learned, :learned] = self._noise(whole.head, test)
-        model.axes.matrix[:learned, :learned] = whole.turn
+        model.axes.matrix[:learned, :learned] = whole.axes
         summarise(model, self.data)
         measured = model.in_chunks(lambda chunk: model.measurements(model.prepare(chunk)), self.data.subset(self.train))
         z, table = whole(train.features), model.latents
@@ -207,7 +207,7 @@ class Solver:
         """Latents are matched on the training items, and scored on the held-out ones."""
         samples = [train.among(self.data.part(f"{half}/2", self.model.settings.seed + 1).train) for half in (1, 2)]
         if min(len(each.rows) for each in (*samples, test)) < FEWEST_SCORED:
-            return [(None, [])] * len(whole.turn)
+            return [(None, [])] * len(whole.axes)
         halves = [self._solve(each, whole.is_apart) for each in samples]
         fitted, scored = (
             [each(sample.features).double().numpy() for each in (whole, *halves)] for sample in (train, test)

@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression
 from ivae_da import Policy, moments
 from ivae_da.identify import invariants, mcc
 from ivae_da.identify.agreement import correlations, explained, repeat_together
-from ivae_da.identify.invariants import fit_invariants, from_group_means, independent_turn, scatter_of, stand_apart
+from ivae_da.identify.invariants import fit_invariants, from_group_means, independent_axes, scatter_of, stand_apart
 
 
 def mixed(spreads, count, seed=0):
@@ -52,11 +52,10 @@ def test_an_ignored_column_is_dropped_and_the_rest_is_kept():
     assert abs(correlations(dropped.numpy(), truth[:, :1])) > 0.9
 
 
-def test_skewed_sources_are_unmixed_by_a_rotation_that_leaves_fixed_axes_alone():
+def test_skewed_sources_are_unmixed_and_fixed_axes_are_left_alone():
     sources = torch.distributions.Exponential(1.0).sample((3000, 4))
     z = torch.cat([torch.randn(3000, 1), sources @ torch.linalg.qr(torch.randn(4, 4)).Q], 1)
-    turn = independent_turn(z, torch.arange(5) == 0)
-    torch.testing.assert_close(turn @ turn.T, torch.eye(5), atol=1e-5, rtol=0)
+    turn = independent_axes(z, torch.arange(5) == 0)
     assert abs(turn[0, 0]) == 1 and correlations((z @ turn)[:, 1:].numpy(), sources.numpy()).max(1).min() > 0.98
 
 
