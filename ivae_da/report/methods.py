@@ -100,7 +100,8 @@ def _closed_form(run: BaseRun, config: FeatureSettings) -> str:
         f"The {config.latents} latents of content solved the generalised eigenproblem of the covariance between items "
         f"against that within pairs{'' if run.record.options.same else ', with nearest neighbours as further pairs'}.",
         f"Differences between the means of each {config.ignore} were dropped too." * bool(config.ignore),
-        "Axes whose eigenvalues did not stand apart were rotated to the greatest skewness, and then obliquely." * (config.axes == "pairs"),
+        "Axes whose eigenvalues did not stand apart were rotated obliquely, by their skewness."
+        * (config.axes == "pairs"),
         f"{config.within} further latents held what varied within a thing." * bool(config.within),
         f"{(run.latents.role == MEASURED).sum()} plain measurements stood beside them"
         f"{', with shapes from scikit-image (van der Walt et al., 2014)' * (config.outline != NONE)}.",
