@@ -12,6 +12,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import ivae_da
 from experiments.cells import cells
@@ -30,6 +31,16 @@ COMMANDS = {
     "shape, the defaults": "--model shape --kinds 10",
 }
 SIZES = ((64, 5000), (64, 50_000), (128, 5000))
+FOLDERS = (25_000, 100_000)
+ONE_PASS = """
+import sys, time, numpy, timm, torch
+network = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=224).eval()
+images, started = torch.from_numpy(numpy.load(sys.argv[1])["x"]).permute(0, 3, 1, 2) / 255, time.monotonic()
+with torch.inference_mode():
+    for batch in images.split(6):
+        network(torch.nn.functional.interpolate(batch, 224, mode="bicubic"))
+print(time.monotonic() - started)
+"""
 UMAP = """
 import sys, numpy, umap, sklearn.mixture
 data = numpy.load(sys.argv[1])
@@ -134,10 +145,38 @@ def at_size(side: int, count: int) -> dict[str, Result]:
         return usage | {name: run_measured(["ivae_da", name, run, *flags]) for name, flags in commands.items()}
 
 
+def with_cache_in(folder: str) -> dict[str, str]:
+    """The features go there, and the backbone's weights stay where they are."""
+    from huggingface_hub.constants import HF_HOME
+
+    return os.environ | {"XDG_CACHE_HOME": folder, "HF_HOME": HF_HOME}
+
+
+def features_round(data: Path) -> Result:
+    """The backbone's own pass is timed without its imports and loading."""
+    with tempfile.TemporaryDirectory() as name:
+        seconds = {
+            title: train(data, "--kinds 8", Path(name, "run"), env=with_cache_in(name))["seconds"]
+            for title in ("train", "train again, from the cache")
+        }
+    return seconds | {"one pass at 224 px": float(subprocess.check_output([sys.executable, "-c", ONE_PASS, data]))}
+
+
+def large_folder(count: int) -> Result:
+    """The backbone sees few pixels, so that the reading, the measurements and the cache show."""
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name, "cells")).mkdir()
+        for part in range(count // 1000):
+            for number, cell in enumerate(cells(1000, part, 3, side=64)[0], 1000 * part):
+                stained = (230 - cell[..., None] * np.array([0.3, 0.7, 0.2])).astype(np.uint8)
+                Image.fromarray(stained).resize((256, 256)).save(folder / f"{number}.jpg")
+        return train(folder, "--model features --backbone-size 28", Path(name, "run"), env=with_cache_in(name))
+
+
 def main() -> None:
     parser = arguments(__doc__, "commands")
-    parser.add_argument("part", choices=("results", "sizes"))
-    parser.add_argument("--data", type=Path, help="for results: digits, with the keys x_train, x_test and y_test")
+    parser.add_argument("part", choices=("results", "sizes", "features", "folders"))
+    parser.add_argument("--data", type=Path, help="for results, digits in x_train, x_test and y_test; for features, x")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--umap", action="store_true", help="for results: time UMAP too, which needs umap-learn")
     args = parser.parse_args()
@@ -147,7 +186,13 @@ def main() -> None:
             [size, *("{seconds:.0f} s, {GB:.1f} GB".format(**e) for e in each.values())] for size, each in found.items()
         ]
         print_table(["Images", *next(iter(found.values()))], rows)
-    elif args.data:
-        to_results(args.data.resolve(), args.out.resolve(), args.rounds, args.umap)
+    elif args.part == "folders":
+        rows = [[f"{n:,}", *cached(args.out, f"folder-{n}", large_folder, n).values()] for n in FOLDERS]
+        print_table(["Images of 256 px", "Seconds", "GB"], rows)
+    elif not args.data:
+        parser.error(f"{args.part} needs --data")
+    elif args.part == "features":
+        rounds = [cached(args.out, f"features {i}", features_round, args.data) for i in range(args.rounds)]
+        print_table(["What", "Seconds"], [[name, spread([each[name] for each in rounds])] for name in rounds[0]])
     else:
-        parser.error("results needs --data")
+        to_results(args.data.resolve(), args.out.resolve(), args.rounds, args.umap)

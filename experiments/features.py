@@ -80,10 +80,8 @@ def score_new_things(path: str, seed: int, same: str) -> Scores:
     is_new = np.isin(things, np.random.default_rng(seed).permutation(things.max() + 1)[:NEW_THINGS])
     train, test = (torch.from_numpy(np.flatnonzero(each)) for each in (~is_new, is_new))
     data = replace(data, train=train, test=test)
-    codes = {
-        name: (run := ivae_da.fit(data, seed=seed, **settings)).encode()[:, :LATENTS]
-        for name, settings in {"ours on pixels": {"backbone": "pixels"}, "ours": {}}.items()
-    }
+    run, on_pixels = ivae_da.fit(data, seed=seed), ivae_da.fit(data, seed=seed, backbone="pixels")
+    codes = {"ours": run.encode()[:, :LATENTS], "ours on pixels": on_pixels.encode()[:, :LATENTS]}
     codes |= baselines(run, data, train.numpy(), seed) | {"no pairs, all features": features_of(run, data).numpy()}
     frontal = is_new & (np.degrees(np.arccos(np.cos(azimuth) * np.cos(elevation))) < FRONTAL)
     side = is_new & (np.degrees(abs(azimuth)) >= SIDE)

@@ -291,6 +291,6 @@ def _evidence_figure(trials: Sequence[Trial], chosen: int) -> Figure:
         axes.axhline(limit, linestyle=":", color=axes.plot(counts, values, ".-", label=label)[0].get_color())
     axes.axvline(chosen, color="0.8", zorder=0)
     axes.set(xlabel="number of kinds", ylim=(-0.03, 1.25), title="Evidence for each number of kinds")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.legend(loc="outside lower center", fontsize=9, frameon=False)
     return figure

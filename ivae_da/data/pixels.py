@@ -156,7 +156,8 @@ def sizing_for(sizes: np.ndarray) -> dict[str, Any]:
     if (sizes == sizes[0]).all():
         return {"image_size": fitted_into(sizes[0].tolist(), FRAME)} if sizes.max() > MAX_SIDE else {}
     if np.median(sizes.max(1)) > MAX_SIDE:
-        return {"image_size": fitted_into(np.median(sizes / sizes.max(1, keepdims=True), 0), FRAME), "stretch": True}
+        usual = np.median(sizes / sizes.max(1, keepdims=True), 0)
+        return {"image_size": fitted_into(usual.tolist(), FRAME), "stretch": True}
     return {"image_size": fitted_into((1, 1), min(FRAME, 1 / common_scale(sizes, (1, 1))))}
 
 

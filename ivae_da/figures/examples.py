@@ -68,7 +68,7 @@ def tree_figure(linkage: np.ndarray, names: list[str], shares: np.ndarray, items
     for fork, (first, second, distance, _) in enumerate(linkage, count):
         (x1, y1, one), (x2, y2, two) = places[int(first)], places[int(second)]
         lines.plot([x1, distance, distance, x2], [y1, y1, y2, y2], color="0.3", linewidth=1)
-        lines.annotate(f"{one + two:.0%} ", (distance, (y1 + y2) / 2), ha="right", va="bottom", fontsize=8)
+        lines.annotate(f" {one + two:.0%}", (distance, (y1 + y2) / 2), va="center", fontsize=8)
         places[fork] = distance, (y1 + y2) / 2, one + two
     lines.set(xlim=(1.15 * linkage[-1, 2] + 1e-9, 0), ylim=(count - 0.5, -0.5))
     lines.set_axis_off()
