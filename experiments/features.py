@@ -20,7 +20,7 @@ from ivae_da.analysis.clustering import find_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify.agreement import accuracy, mcc
 from ivae_da.identify.pca import PCA
-from ivae_da.models.features import LATENTS, Features
+from ivae_da.models.features import LATENTS, THING_LATENTS, Features
 from ivae_da.models.latents import HIGH
 from ivae_da.run import Run
 
@@ -41,8 +41,9 @@ def baselines(run: Run, data: Dataset, train: np.ndarray, seed: int) -> dict[str
     features, pixels, planes = features_of(run, data), data.items(slice(None)), data.shape[0]
     planes = 1 if run.settings["colours"] else planes
     alone = features[:, : 3 * TOKEN * planes].unflatten(1, (planes, 3, TOKEN))[:, :, -1].flatten(1)
+    count = run.settings["latents"]
     sources = {"backbone": alone, "no pairs": features, "pixels' PCA": pixels}
-    reduced = {name: PCA.fit(each[train], LATENTS).encode(each).numpy() for name, each in sources.items()}
+    reduced = {name: PCA.fit(each[train], count).encode(each).numpy() for name, each in sources.items()}
     reduced |= {name: normalize(reduced[name]) for name in ("backbone", "no pairs")}
     mapped = UMAP(n_components=10, min_dist=0, metric="cosine", random_state=seed).fit(alone[train].numpy())
     return reduced | {"backbone, UMAP": mapped.transform(alone.numpy())}
@@ -53,8 +54,7 @@ def score_kinds(path: str, seed: int, ignore: str | None, columns: list[str]) ->
     run = ivae_da.fit(data, model="features", seed=seed, ignore=ignore, kinds=len(data.classes))
     train, test, z, known = data.train.numpy(), data.test.numpy(), run.encode(), columns_of(data)
     codes = {"ours": z[:, :LATENTS], **baselines(run, data, train, seed)}
-    measured = {"ours, measurements in their units": z, "ours, all standardised": scale(z)}
-    measured["measurements alone, standardised"] = scale(z[:, LATENTS:])
+    measured = {"ours with measurements": scale(z), "measurements alone": scale(z[:, LATENTS:])}
     scores: Scores = {name: {} for name in codes | measured}
     for name, code in (codes | measured).items():
         for column in ("label", *columns):
@@ -81,8 +81,8 @@ def score_new_things(path: str, seed: int, same: str) -> Scores:
     train, test = (torch.from_numpy(np.flatnonzero(each)) for each in (~is_new, is_new))
     data = replace(data, train=train, test=test)
     run, on_pixels = ivae_da.fit(data, seed=seed), ivae_da.fit(data, seed=seed, backbone="pixels")
-    codes = {"ours": run.encode()[:, :LATENTS], "ours on pixels": on_pixels.encode()[:, :LATENTS]}
-    codes |= baselines(run, data, train.numpy(), seed) | {"no pairs, all features": features_of(run, data).numpy()}
+    codes = {"ours": run.encode()[:, :THING_LATENTS], "ours on pixels": on_pixels.encode()[:, :THING_LATENTS]}
+    codes |= baselines(run, data, train.numpy(), seed)
     frontal = is_new & (np.degrees(np.arccos(np.cos(azimuth) * np.cos(elevation))) < FRONTAL)
     side = is_new & (np.degrees(abs(azimuth)) >= SIDE)
     scores = {

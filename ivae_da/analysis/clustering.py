@@ -25,6 +25,7 @@ MOST_CHOSEN, SMALLEST = 30, 10  # kinds that are chosen without a count, and the
 REPEATS, VALLEY = 0.85, 0.6
 REFITS = 2  # of the Gaussians; more draw the kinds away from the gaps between them
 CLEANER = 0.45  # of the links that k-means cuts, which is the most that the graph's clusters may cut in its place
+FEW_LINKS = 0.02
 CLEAR, ALIKE = 0.5, 0.9  # a valley at which k-means' clusters stand; then others must agree with them for this share
 SPLITS, DOUBT = 2, 0.07  # into halves; the second is clustered only if the first comes so near to repeating
 SUREST = 12  # log-odds
@@ -281,11 +282,16 @@ class Graph:
         cleaner = [
             kinds
             for kinds in map(self._refitted, starts)
-            if self._cut(kinds) < CLEANER * self._cut(plain) and (not is_clear or accuracy(kinds, plain) >= ALIKE)
+            if self._is_cleaner(kinds, plain) and (not is_clear or accuracy(kinds, plain) >= ALIKE)
         ]
         if not cleaner:
             return Mixture.of_centres(self.points, plain)
         return Mixture.of(self.points, min(cleaner, key=lambda kinds: self._cut(kinds) + _crowding(kinds)), PARTS)
+
+    def _is_cleaner(self, kinds: np.ndarray, plain: np.ndarray) -> bool:
+        """Among islands, any way of joining them cuts next to nothing, and that must not buy one huge cluster."""
+        saved = self._cut(plain) - self._cut(kinds)
+        return saved > (1 - CLEANER) * self._cut(plain) and saved > min(FEW_LINKS, _crowding(kinds) - _crowding(plain))
 
     def _cut(self, kinds: np.ndarray) -> float:
         """The share of neighbours that are of another kind."""

@@ -14,13 +14,16 @@ from scipy.sparse.csgraph import laplacian
 from torch import Tensor
 from torch.nn import functional
 
-from ivae_da.identify.pca import PCA, nearest
+from ivae_da.identify.pca import PCA, k_means, nearest
 
 COMPONENTS, ROWS_A_COMPONENT = 384, 3
-RIDGE, REAL_RIDGE = 0.3, 0.03  # of the mean variance within pairs. Made views miss much that real ones show
+LEAST_VARIANCE = 0.1  # of the features' mean one, below which a feature is not scaled up further
+RIDGE = 0.2  # of the mean variance within pairs
 NEIGHBOURS, NEIGHBOUR_WEIGHT, ROUNDS = 10, 3.0, 2
 IGNORED_WEIGHT = 100.0  # at most; the means of small groups are mostly chance, and weigh less
+IGNORED_CLUSTERS = 4
 TURNS, MOST_OBLIQUE = 200, 20
+LEADING = 12  # directions that are unmixed among themselves, since the weaker ones would unsettle them
 MOST_STRAY = 0.02  # the squared angle by which sampling may turn an axis that stands apart
 
 Scatter = Callable[[Tensor], Tensor]  # from directions (D, p) to a covariance along them (p, p)
@@ -61,9 +64,10 @@ def between_groups(values: Tensor, groups: Tensor) -> Tensor:
 def fit_invariants(
     features: Tensor, within: Scatter, pairs: int, count: int, ignored: Sequence[Tensor] = (), are_real: bool = False
 ) -> Invariants:
-    """The top `count` directions, each scaled so that its standard deviation is the fourth root of its eigenvalue.
+    """The top `count` directions, in units of the spread within pairs if those are real.
 
-    That scale lies between the views' metric, in which one strong direction drowns the rest, and whitening.
+    Made views leave some directions nearly still, and in such units those would drown the rest. So each latent's
+    standard deviation is then the fourth root of its eigenvalue, which is halfway to whitening.
 
     Arguments:
         features: phi of the clean items, shaped (N, D).
@@ -72,20 +76,20 @@ def fit_invariants(
         are_real: Whether the pairs are of real items. If not, the nearest items in a first solution count as pairs too.
     """
     components = max(count, min(COMPONENTS, min(len(features), pairs) // ROWS_A_COMPONENT))
-    pca = PCA.fit(features, components, passes=2)
-    points = pca.encode(features)
-    total, noise = _second_moment(points), within(pca.directions)
-    nuisance = sum(
-        min(IGNORED_WEIGHT, len(groups) / len(groups.unique())) * between_groups(points, groups) for groups in ignored
-    )
+    variances = features.var(0, correction=0)
+    scales = variances.clamp_min(LEAST_VARIANCE * variances.mean() + 1e-20).sqrt()
+    basis = PCA.fit(features / scales, components, passes=2).directions / scales[:, None]
+    points = (features - features.mean(0)) @ basis
+    total, noise = _second_moment(points), within(basis)
+    overall = _nuisance(points, ignored)
 
-    def solve(noise: Tensor) -> tuple[Tensor, Tensor]:
-        ridge = (REAL_RIDGE if are_real else RIDGE) * noise.diagonal().mean() + 1e-6 * total.diagonal().mean() + 1e-20
+    def solve(noise: Tensor, nuisance: Tensor) -> tuple[Tensor, Tensor]:
+        ridge = RIDGE * noise.diagonal().mean() + 1e-6 * total.diagonal().mean() + 1e-20
         values, vectors = map(torch.from_numpy, linalg.eigh(total, noise + nuisance + ridge * torch.eye(len(noise))))
         ratios = values.flip(0)[:count].clamp_min(1e-6)
-        return (vectors.flip(1)[:, :count] * ratios**-0.25).float(), ratios.float()
+        return (vectors.flip(1)[:, :count] * ratios ** (0 if are_real else -0.25)).float(), ratios.float()
 
-    matrix, ratios = solve(noise)
+    matrix, ratios = solve(noise, overall)
     for _ in range(ROUNDS if not are_real and len(points) > 10 * NEIGHBOURS else 0):
         z = functional.normalize(points @ matrix).numpy()
         near = nearest(z, z, NEIGHBOURS + 1)
@@ -93,8 +97,18 @@ def fit_invariants(
             (np.ones(near.size), (np.arange(len(z)).repeat(NEIGHBOURS + 1), near.ravel())), (len(z), len(z))
         )
         steps = points.double().T @ torch.from_numpy(laplacian(links + links.T) @ points.numpy()) / (2 * near.size)
-        matrix, ratios = solve(noise + NEIGHBOUR_WEIGHT * steps)
-    return Invariants(pca.mean, pca.directions @ matrix, ratios)
+        # A patient's infected cells may differ in one way and the healthy ones in another, which one mean misses.
+        clusters = torch.from_numpy(k_means(z, IGNORED_CLUSTERS)) if ignored else torch.empty(0)
+        members = [clusters == cluster for cluster in clusters.unique()]
+        local = sum(each.double().mean() * _nuisance(points, ignored, each) for each in members if each.sum() > 1)
+        matrix, ratios = solve(noise + NEIGHBOUR_WEIGHT * steps, overall + local)
+    return Invariants(features.mean(0), basis @ matrix, ratios)
+
+
+def _nuisance(points: Tensor, ignored: Sequence[Tensor], rows: Tensor | slice = slice(None)) -> Tensor:
+    weights = [min(IGNORED_WEIGHT, len(groups) / len(groups.unique())) for groups in ignored]
+    parts = (weight * between_groups(points[rows], groups[rows]) for weight, groups in zip(weights, ignored))
+    return sum(parts, torch.zeros(points.shape[1], points.shape[1]))
 
 
 def stand_apart(ratios: Tensor, items: int, pairs: int) -> Tensor:

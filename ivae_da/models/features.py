@@ -36,13 +36,14 @@ from ivae_da.models.recipes import EXAMINED
 from ivae_da.settings import DEFAULT_BACKBONE, NONE, OWN_BACKBONE, PIXELS, Choices, FeatureSettings
 
 LATENTS, WITHIN_LATENTS, MOST_LATENTS = 24, 8, 256
+THING_LATENTS = 96  # the first few tell only the known things apart, and new ones need more
 UPRIGHT, ANY_ANGLE = "hflip=0.5,rotate=10,crop=0.6:1", "hflip=0.5,rotate=180,crop=0.75:1"
 PATCH, USUAL_SIZE = 14, 224
 # The least and the most patches along a side, and those that a whole set may cost on a CPU. Photographs gain from the
 # size that the backbone knows, and cells hardly from more than their own.
 SCENE_PATCHES, SPECIMEN_PATCHES = (8, 16, 2_000_000), (5, 8, 65_000)
 QUICKER = 2  # times as many with bfloat16
-LAYOUT_SIDE, LEAST_KEPT = 32, 1 / 3
+LEAST_KEPT = 1 / 3
 VALUES_AT_ONCE, PIXELS_AT_ONCE = 1 << 24, 300_000
 
 
@@ -65,7 +66,6 @@ class Head(nn.Module):
         super().__init__()
         self.latents, self.is_pretrained = settings.latents, settings.backbone not in (PIXELS, OWN_BACKBONE)
         self.splits = self.is_pretrained and channels > 1 and not settings.colours
-        self.has_layout = self.is_pretrained and settings.within > 0
         self.register_buffer("gains", torch.ones(channels, 1, 1))
         for name in ("mean", "matrix", "inner", "noise"):
             self.register_buffer(name, torch.empty(0))
@@ -82,19 +82,12 @@ class Head(nn.Module):
 
     def features(self, images: Tensor, backbone: Callable[[Tensor], Tensor]) -> Tensor:
         found = backbone(self.planes(images)).flatten(1)
-        found = found.unflatten(0, (-1, len(self.gains))).flatten(1) / len(self.gains) ** 0.5 if self.splits else found
-        return torch.cat([found, _layout(images)], 1) if self.has_layout else found
+        return found.unflatten(0, (-1, len(self.gains))).flatten(1) / len(self.gains) ** 0.5 if self.splits else found
 
     def forward(self, features: Tensor) -> Tensor:
         centred = features - self.mean
         content = functional.normalize(centred @ self.matrix) * math.sqrt(self.matrix.shape[1])
         return torch.cat([content[:, : self.latents], centred @ self.inner], 1)
-
-
-def _layout(images: Tensor) -> Tensor:
-    """Where the edges lie. A backbone ignores that, and it often tells one thing from another."""
-    levels = (shrunk(images.mean(1, keepdim=True), LAYOUT_SIDE).clamp_min(0) + 0.02).log()
-    return functional.normalize((levels - functional.avg_pool2d(levels, 5, 1, 2, count_include_pad=False)).flatten(1))
 
 
 class Pixels(nn.Module):
@@ -157,7 +150,7 @@ class Features(Model):
             "colours": colours,
             "outline": NONE if data.has_lost_sizes else outline if data.options.masks in (None, NONE) else "mask",
             "policy": policy if data.things is None else NONE,
-            "latents": LATENTS,
+            "latents": LATENTS if data.things is None else THING_LATENTS,
             "within": 0 if data.things is None else WITHIN_LATENTS,
             "axes": "pairs",
         }

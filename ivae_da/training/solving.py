@@ -20,6 +20,7 @@ from ivae_da.data.dataset import as_float
 from ivae_da.identify.agreement import correlations, explained, matched, repeat_together
 from ivae_da.identify.factors import STRONG, FactorMatch
 from ivae_da.identify.invariants import (
+    LEADING,
     Scatter,
     fit_invariants,
     from_group_means,
@@ -155,8 +156,9 @@ class Solver:
             of_content = stand_apart(_widened(found.ratios[None], count)[0], len(features), max(pairs, 1))
             is_apart = torch.cat([of_content[: settings.latents], stand_apart(ratios, len(features), len(features))])
         is_fixed = is_apart[: settings.latents] | (settings.axes == "raw")
-        axes = independent_axes(head(features)[:, : settings.latents], is_fixed)
-        return Solution(head, torch.block_diag(axes, torch.eye(settings.within)), is_apart)
+        z, parts = head(features)[:, : settings.latents], (slice(LEADING), slice(LEADING, None))
+        axes = [independent_axes(z[:, part], is_fixed[part]) for part in parts]
+        return Solution(head, torch.block_diag(*axes, torch.eye(settings.within)), is_apart)
 
     def _between_views(self, sample: Sample) -> Scatter:
         """For the pixels under a linear policy, the analytic moments take the place of drawn views."""
