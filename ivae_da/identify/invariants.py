@@ -21,7 +21,7 @@ LEAST_VARIANCE = 0.1  # of the features' mean one, below which a feature is not 
 RIDGE = 0.2  # of the mean variance within pairs
 NEIGHBOURS, NEIGHBOUR_WEIGHT, ROUNDS = 10, 3.0, 2
 IGNORED_WEIGHT = 100.0  # at most; the means of small groups are mostly chance, and weigh less
-IGNORED_CLUSTERS = 4
+IGNORED_CLUSTERS = (2, 4)
 TURNS, MOST_OBLIQUE = 200, 20
 LEADING = 12  # directions that are unmixed among themselves, since the weaker ones would unsettle them
 MOST_STRAY = 0.02  # the squared angle by which sampling may turn an axis that stands apart
@@ -62,7 +62,13 @@ def between_groups(values: Tensor, groups: Tensor) -> Tensor:
 
 
 def fit_invariants(
-    features: Tensor, within: Scatter, pairs: int, count: int, ignored: Sequence[Tensor] = (), are_real: bool = False
+    features: Tensor,
+    within: Scatter,
+    pairs: int,
+    count: int,
+    ignored: Sequence[Tensor] = (),
+    are_real: bool = False,
+    share_unit: bool = False,
 ) -> Invariants:
     """The top `count` directions, in units of the spread within pairs if those are real.
 
@@ -74,9 +80,10 @@ def fit_invariants(
         within: The covariance of a view about its item, as estimated from this many `pairs`.
         ignored: For each nuisance, every item's group. The differences between their means are dropped.
         are_real: Whether the pairs are of real items. If not, the nearest items in a first solution count as pairs too.
+        share_unit: Whether the features have one unit, as pixels do. If not, they are standardised.
     """
     components = max(count, min(COMPONENTS, min(len(features), pairs) // ROWS_A_COMPONENT))
-    variances = features.var(0, correction=0)
+    variances = torch.ones(features.shape[1]) if share_unit else features.var(0, correction=0)
     scales = variances.clamp_min(LEAST_VARIANCE * variances.mean() + 1e-20).sqrt()
     basis = PCA.fit(features / scales, components, passes=2).directions / scales[:, None]
     points = (features - features.mean(0)) @ basis
@@ -97,10 +104,7 @@ def fit_invariants(
             (np.ones(near.size), (np.arange(len(z)).repeat(NEIGHBOURS + 1), near.ravel())), (len(z), len(z))
         )
         steps = points.double().T @ torch.from_numpy(laplacian(links + links.T) @ points.numpy()) / (2 * near.size)
-        # A patient's infected cells may differ in one way and the healthy ones in another, which one mean misses.
-        clusters = torch.from_numpy(k_means(z, IGNORED_CLUSTERS)) if ignored else torch.empty(0)
-        members = [clusters == cluster for cluster in clusters.unique()]
-        local = sum(each.double().mean() * _nuisance(points, ignored, each) for each in members if each.sum() > 1)
+        local = _nuisance_among_alike(points, ignored, z) if ignored else 0
         matrix, ratios = solve(noise + NEIGHBOUR_WEIGHT * steps, overall + local)
     return Invariants(features.mean(0), basis @ matrix, ratios)
 
@@ -109,6 +113,14 @@ def _nuisance(points: Tensor, ignored: Sequence[Tensor], rows: Tensor | slice = 
     weights = [min(IGNORED_WEIGHT, len(groups) / len(groups.unique())) for groups in ignored]
     parts = (weight * between_groups(points[rows], groups[rows]) for weight, groups in zip(weights, ignored))
     return sum(parts, torch.zeros(points.shape[1], points.shape[1]))
+
+
+def _nuisance_among_alike(points: Tensor, ignored: Sequence[Tensor], z: np.ndarray) -> Tensor:
+    """A patient's infected cells may differ in one way and the healthy ones in another, which one mean misses."""
+    divisions = [torch.from_numpy(k_means(z, count)) for count in IGNORED_CLUSTERS]
+    clusters = [division == cluster for division in divisions for cluster in division.unique()]
+    parts = [rows.double().mean() * _nuisance(points, ignored, rows) for rows in clusters if rows.sum() > 1]
+    return torch.stack(parts).sum(0) / len(divisions)
 
 
 def stand_apart(ratios: Tensor, items: int, pairs: int) -> Tensor:
@@ -131,7 +143,7 @@ def independent_axes(z: Tensor, is_fixed: Tensor) -> Tensor:
     The latents come widest first, with the longer tail at the high end.
     """
     z, matrix = (z - z.mean(0)).double(), torch.eye(z.shape[1], dtype=torch.float64)
-    free = (~is_fixed & (z.std(0) > 1e-6)).nonzero()[:, 0]
+    free = (~is_fixed & (z.square().mean(0) > 1e-12)).nonzero()[:, 0]
     if len(free) > 1:
         points, rotation = z[:, free], torch.eye(len(free), dtype=torch.float64)
         for _ in range(TURNS):

@@ -144,6 +144,7 @@ class Solver:
             count,
             [groups[sample.rows] for groups in self.ignored],
             are_real=things is not None,
+            share_unit=settings.backbone == PIXELS,
         )
         head = Head(settings, self.model.shape[0])
         head.gains, head.mean, head.matrix = self.model.head.gains, found.mean, _widened(found.matrix, count)

@@ -100,6 +100,13 @@ def test_kinds_that_touch_are_no_worse_than_those_of_k_means(seed):
     assert identify.accuracy(find_kinds(points, 6).assign(points)[0], truth) > plain - 0.02
 
 
+def test_islands_are_not_joined_into_one_huge_kind_to_save_a_few_links():
+    random, truth = np.random.default_rng(0), np.repeat([0, 1, 2, 2], [700, 700, 650, 50])
+    places = np.repeat([[0, 0], [3, 0], [0, 14], [0, 22]], [700, 700, 650, 50], 0)
+    points = places + random.normal(size=(2100, 2))
+    assert identify.accuracy(find_kinds(points, 3).assign(points)[0], truth) > 0.93
+
+
 def test_long_kinds_that_k_means_cuts_across_are_found():
     truth = np.arange(1200) % 2
     points = np.random.default_rng(0).normal(size=(1200, 2)) * [8, 0.5] + 5 * truth[:, None] * [0, 1]

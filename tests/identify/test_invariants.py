@@ -24,7 +24,7 @@ def solved(features, things, count, **more):
 
 
 def test_the_closed_form_is_the_discriminant_of_the_things(monkeypatch):
-    monkeypatch.setattr(invariants, "REAL_RIDGE", 0)
+    monkeypatch.setattr(invariants, "RIDGE", 0)
     features, things, _ = mixed([6, 3, 1.5, 0.5, 0, 0], 2000)
     found = solved(features, things, 3)
     expected = LinearDiscriminantAnalysis(solver="eigen").fit(features.double(), things).transform(features.double())
@@ -33,7 +33,7 @@ def test_the_closed_form_is_the_discriminant_of_the_things(monkeypatch):
 
 
 def test_only_axes_that_stand_apart_are_the_true_ones(monkeypatch):
-    monkeypatch.setattr(invariants, "REAL_RIDGE", 0)
+    monkeypatch.setattr(invariants, "RIDGE", 0)
     matches = []
     for seed in range(6):
         features, things, truth = mixed([8, 3, 3, 0, 0], 1000, seed)
@@ -50,6 +50,25 @@ def test_an_ignored_column_is_dropped_and_the_rest_is_kept():
     kept, dropped = (features @ solved(features, things, 1, ignored=each).matrix for each in ([], [plates]))
     assert explained(kept, np.eye(3)[plates]) > 0.9 and explained(dropped, np.eye(3)[plates]) < 0.02
     assert abs(correlations(dropped.numpy(), truth[:, :1])) > 0.9
+
+
+def test_a_plate_that_moves_two_kinds_in_opposite_ways_is_dropped_too():
+    kinds, plates = torch.arange(800) % 2, torch.arange(800) // 2 % 2
+    features = torch.randn(800, 8)
+    features[:, 0] += 40 * kinds
+    features[:, 1] += 3 * (2 * kinds - 1) * (2 * plates - 1)
+    noise = scatter_of(torch.randn(800, 8))
+    kept, dropped = (features @ fit_invariants(features, noise, 800, 2, each).matrix for each in ([], [plates]))
+    in_one_kind = [explained(z[kinds == 0], plates[kinds == 0, None].numpy()).max() for z in (kept, dropped)]
+    assert in_one_kind[0] > 0.7 and in_one_kind[1] < 0.1
+
+
+def test_the_units_of_a_networks_features_do_not_matter():
+    features, things, _ = mixed([6, 3, 1.5, 0.5, 0, 0], 500)
+    features = features / features.std(0)
+    rescaled = features * torch.tensor([1, 2, 1, 3, 1, 2])
+    first, second = (each @ solved(each, things, 3).matrix for each in (features, rescaled))
+    assert abs(correlations(first.numpy(), second.numpy()).diagonal()).min() > 0.9999
 
 
 def test_skewed_sources_are_unmixed_and_fixed_axes_are_left_alone():
