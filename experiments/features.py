@@ -54,7 +54,8 @@ def score_kinds(path: str, seed: int, ignore: str | None, columns: list[str]) ->
     run = ivae_da.fit(data, model="features", seed=seed, ignore=ignore, kinds=len(data.classes))
     train, test, z, known = data.train.numpy(), data.test.numpy(), run.encode(), columns_of(data)
     codes = {"ours": z[:, :LATENTS], **baselines(run, data, train, seed)}
-    measured = {"ours with measurements": scale(z), "measurements alone": scale(z[:, LATENTS:])}
+    measured = {"ours with measurements": z, "measurements alone": z[:, LATENTS:]}
+    measured |= {f"{name}, standardised": scale(each.astype(float)) for name, each in measured.items()}
     scores: Scores = {name: {} for name in codes | measured}
     for name, code in (codes | measured).items():
         for column in ("label", *columns):
