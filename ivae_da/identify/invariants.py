@@ -68,7 +68,7 @@ def fit_invariants(
     count: int,
     ignored: Sequence[Tensor] = (),
     are_real: bool = False,
-    share_unit: bool = False,
+    standardise: bool = False,
 ) -> Invariants:
     """The top `count` directions, in units of the spread within pairs if those are real.
 
@@ -80,10 +80,10 @@ def fit_invariants(
         within: The covariance of a view about its item, as estimated from this many `pairs`.
         ignored: For each nuisance, every item's group. The differences between their means are dropped.
         are_real: Whether the pairs are of real items. If not, the nearest items in a first solution count as pairs too.
-        share_unit: Whether the features have one unit, as pixels do. If not, they are standardised.
+        standardise: Whether to give the features one spread first, so that the ridge does not drown the faint ones.
     """
     components = max(count, min(COMPONENTS, min(len(features), pairs) // ROWS_A_COMPONENT))
-    variances = torch.ones(features.shape[1]) if share_unit else features.var(0, correction=0)
+    variances = features.var(0, correction=0) if standardise else torch.ones(features.shape[1])
     scales = variances.clamp_min(LEAST_VARIANCE * variances.mean() + 1e-20).sqrt()
     basis = PCA.fit(features / scales, components, passes=2).directions / scales[:, None]
     points = (features - features.mean(0)) @ basis
@@ -135,12 +135,12 @@ def stand_apart(ratios: Tensor, items: int, pairs: int) -> Tensor:
     return ((1 / items + 1 / pairs) * turns.sum(1) <= MOST_STRAY) & (ratios > ratios[-1])
 
 
-def independent_axes(z: Tensor, is_fixed: Tensor) -> Tensor:
+def independent_axes(z: Tensor, is_fixed: Tensor, may_lean: bool = True) -> Tensor:
     """The matrix that leaves the fixed latents alone, and makes each of the others stand for one trait.
 
     A trait that some items have and most lack is a skewed source, so this is ICA by the third moment. Traits that
     exclude each other are not at right angles, so each axis then leans towards its own high end, as in promax.
-    The latents come widest first, with the longer tail at the high end.
+    Without that, distances stay as they are. The latents come widest first, with the longer tail at the high end.
     """
     z, matrix = (z - z.mean(0)).double(), torch.eye(z.shape[1], dtype=torch.float64)
     free = (~is_fixed & (z.square().mean(0) > 1e-12)).nonzero()[:, 0]
@@ -153,7 +153,7 @@ def independent_axes(z: Tensor, is_fixed: Tensor) -> Tensor:
         high_ends = z.T @ (turned - turned.std(0)).relu()
         axes = torch.linalg.solve(covariance + covariance.diagonal().mean() * matrix, high_ends)
         axes = functional.normalize(axes, dim=0)
-        if torch.linalg.cond(axes[free]) > MOST_OBLIQUE:  # as with few items, where several would share one high end
+        if not may_lean or torch.linalg.cond(axes[free]) > MOST_OBLIQUE:  # few items make several share a high end
             axes = matrix[:, free] @ rotation
         matrix[:, free] = axes[:, (z @ axes).norm(dim=0).argsort(descending=True)]
     return (matrix * torch.where((z @ matrix).pow(3).sum(0) < 0, -1, 1)).float()

@@ -36,7 +36,7 @@ from ivae_da.models.recipes import EXAMINED
 from ivae_da.settings import DEFAULT_BACKBONE, NONE, OWN_BACKBONE, PIXELS, Choices, FeatureSettings
 
 LATENTS, WITHIN_LATENTS, MOST_LATENTS = 24, 8, 256
-THING_LATENTS = 96  # the first few tell only the known things apart, and new ones need more
+THING_LATENTS = 128  # the first few tell only the known things apart, and new ones need more
 UPRIGHT, ANY_ANGLE = "hflip=0.5,rotate=10,crop=0.6:1", "hflip=0.5,rotate=180,crop=0.75:1"
 PATCH, USUAL_SIZE = 14, 224
 # The least and the most patches along a side, and those that a whole set may cost on a CPU. Photographs gain from the

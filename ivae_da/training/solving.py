@@ -144,7 +144,7 @@ class Solver:
             count,
             [groups[sample.rows] for groups in self.ignored],
             are_real=things is not None,
-            share_unit=settings.backbone == PIXELS,
+            standardise=things is None and settings.backbone != PIXELS,
         )
         head = Head(settings, self.model.shape[0])
         head.gains, head.mean, head.matrix = self.model.head.gains, found.mean, _widened(found.matrix, count)
@@ -158,7 +158,7 @@ class Solver:
             is_apart = torch.cat([of_content[: settings.latents], stand_apart(ratios, len(features), len(features))])
         is_fixed = is_apart[: settings.latents] | (settings.axes == "raw")
         z, parts = head(features)[:, : settings.latents], (slice(LEADING), slice(LEADING, None))
-        axes = [independent_axes(z[:, part], is_fixed[part]) for part in parts]
+        axes = [independent_axes(z[:, part], is_fixed[part], may_lean=things is None) for part in parts]
         return Solution(head, torch.block_diag(*axes, torch.eye(settings.within)), is_apart)
 
     def _between_views(self, sample: Sample) -> Scatter:

@@ -67,7 +67,7 @@ def test_the_units_of_a_networks_features_do_not_matter():
     features, things, _ = mixed([6, 3, 1.5, 0.5, 0, 0], 500)
     features = features / features.std(0)
     rescaled = features * torch.tensor([1, 2, 1, 3, 1, 2])
-    first, second = (each @ solved(each, things, 3).matrix for each in (features, rescaled))
+    first, second = (each @ solved(each, things, 3, standardise=True).matrix for each in (features, rescaled))
     assert abs(correlations(first.numpy(), second.numpy()).diagonal()).min() > 0.9999
 
 
@@ -76,6 +76,8 @@ def test_skewed_sources_are_unmixed_and_fixed_axes_are_left_alone():
     z = torch.cat([torch.randn(3000, 1), sources @ torch.linalg.qr(torch.randn(4, 4)).Q], 1)
     turn = independent_axes(z, torch.arange(5) == 0)
     assert abs(turn[0, 0]) == 1 and correlations((z @ turn)[:, 1:].numpy(), sources.numpy()).max(1).min() > 0.98
+    rigid = independent_axes(z, torch.arange(5) == 0, may_lean=False)
+    torch.testing.assert_close(rigid.T @ rigid, torch.eye(5))
 
 
 def test_latents_that_only_span_one_space_repeat_together():

@@ -49,14 +49,13 @@ def folder(tmp_path_factory):
     return root / "run"
 
 
-def test_the_stain_is_dropped_only_by_its_views():
+def test_the_stain_leads_unless_the_views_change_it():
     data, is_blue = specimens(300), np.arange(300) // 2 % 2
     data["x"] = data["x"] / 255 * np.array([[1, 0.6, 0.3], [0.3, 0.6, 1]])[is_blue, :, None, None]
-    with_stain, without = (fit(data, kinds=2, policy=each) for each in (None, "hflip=0.5,rotate=180"))
+    with_stain, without = (fit(data, kinds=2, policy=each, axes="raw") for each in (None, "hflip=0.5,rotate=180"))
     assert accuracy(with_stain.kinds(), data["y"]) > 0.97
-    latents = [run.encode()[:, :24] for run in (with_stain, without)]
-    shares = [np.average(explained(z, is_blue[:, None]), weights=z.var(0)) for z in latents]
-    assert shares[0] < shares[1] / 3
+    shares = [explained(run.encode()[:, 0], is_blue[:, None])[0] for run in (with_stain, without)]
+    assert shares[0] < 0.1 and shares[1] > 0.7
 
 
 def test_every_command_without_a_decoder_works(folder, cli, refused, tmp_path):
