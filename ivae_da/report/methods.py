@@ -142,7 +142,7 @@ def _results(run: BaseRun, check: Check | None) -> str:
         )
     if statuses:
         words.append(
-            f"Of {sum(statuses.values())} latents checked, {statuses['identified']} were identified by held-out pairs."
+            f"Of {sum(statuses.values())} latents checked, held-out pairs identified {statuses['identified']}."
         )
     if (check and check.disjoint) or any(each.repeats is not None for each in run.model.summary.verdicts):
         words.append(
