@@ -77,9 +77,8 @@ def _solve(
     """The closed form. It has no checkpoint, since the cache keeps all that takes time."""
     began, folder, model.device = time.monotonic(), run.folder, agreed_device(model.settings.device, False, group)
     solver = Solver(model.initialise(pairs.data), pairs)
-    model.features(
-        pairs.draw(pairs.data.train[:2], 1, as_float).condition
-    )  # a faulty part fails before a folder is made
+    # A faulty part fails here, before a folder is made.
+    model.features(pairs.draw(pairs.data.train[:2], 1, as_float).condition)
     _introduce(run, pairs.data, f"{describe(model.device, group)}{', in bfloat16' * model.in_bfloat16}", quiet)
     group.as_leader(lambda: folder and _claim(stack, folder, run.record, None, resume))
     monitor = _open_monitor(stack, folder, 0, pairs, quiet) if folder else None

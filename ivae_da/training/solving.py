@@ -107,6 +107,7 @@ class Solver:
 
     def share_pass(self, group: ProcessGroup, quiet: bool) -> None:
         """All the items go through, so that no later command has to wait."""
+        self.model.instance = group.gathered(self.model.instance)[0]  # so that all name a module's features alike
         model, backbone, rows = self.model, self.model.cached_backbone, self.data.rows()
         batches = [(each, True) for each in self._items(rows)]
         batches += [(each, False) for owners in self.viewed if backbone for each in self._views(owners)]
