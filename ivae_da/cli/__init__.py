@@ -1,6 +1,8 @@
 """The `ivae-da` command: a thin layer over the Python interface."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -20,6 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parsed = build_parser().parse_args(arguments)
     parsed.began = time.monotonic()
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # threads that spin stall each other if a core is busy
+    gc.set_threshold(50_000)  # going through torch's objects again and again, and at the exit, takes two seconds
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to fail
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -104,7 +104,7 @@ class Pretrained(nn.Module):
     std: Tensor
 
     def __init__(self, network: Any, sides: tuple[float, ...]) -> None:
-        from timm.models import VisionTransformer
+        from timm.models.vision_transformer import Block, VisionTransformer
 
         super().__init__()
         config, self.network = network.pretrained_cfg, network
@@ -116,6 +116,9 @@ class Pretrained(nn.Module):
             network.set_input_size((self.size[0], self.size[1]))
             if network.global_pool == "token":
                 self.blocks = sorted({round(depth * len(network.blocks)) - 1 for depth in DEPTHS})
+                if isinstance(last := network.blocks[-1], Block):
+                    for layer in (last.attn.proj, last.mlp):
+                        layer.register_forward_pre_hook(_class_token_alone)
         elif config.get("fixed_input_size"):
             self.size = tuple(config["input_size"][1:])
         self.mode = "bicubic" if config.get("interpolation") == "bicubic" else "bilinear"
@@ -131,6 +134,11 @@ class Pretrained(nn.Module):
         )
         tokens = torch.stack([prefix[:, 0].float() for _, prefix in found], 1)
         return functional.normalize(tokens, dim=2).flatten(1) / math.sqrt(len(self.blocks))
+
+
+def _class_token_alone(_layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    """Nothing reads the patches after the last attention, so their share of the work can go."""
+    return inputs[0][:, :1]
 
 
 @lru_cache(1)

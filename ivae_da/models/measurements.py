@@ -39,15 +39,16 @@ def measured_latents(read: Preprocessing, outline: str, colours: bool) -> list[R
 
 def measure(images: Tensor, outline: str, scale: float) -> Tensor:
     """With an outline, a mean and a spread are of the object alone. Areas and totals undo the resizing by `scale`."""
+    if outline == NONE:
+        levels = images.double().flatten(2)
+        return torch.stack([levels.sum(2) / scale**2, levels.mean(2), levels.std(2, correction=0)], 2).flatten(1)
     rows = []
     for image, border in zip(images.double().numpy(), _borders(images).double().sort(2).values.numpy()):
-        shape, inside, background = [], np.ones(image.shape[1:], bool), np.zeros((len(image), 1, 1))
-        if outline != NONE:
-            background = _background(border)[:, None, None]
-            found = _object(np.abs(image - background).max(0), is_masked=outline == "mask")
-            shape, inside = _shape(found, scale), found if found.any() else inside
-        levels = (image - background).sum((1, 2)) / scale**2, image[:, inside].mean(1), image[:, inside].std(1)
-        rows.append([*shape, *np.column_stack(levels).ravel()])
+        ink = image - _background(border)[:, None, None]
+        found = _object(np.abs(ink).max(0), is_masked=outline == "mask")
+        inside = image[:, found] if found.any() else image.reshape(len(image), -1)
+        columns = ink.sum((1, 2)) / scale**2, inside.mean(1), inside.std(1)
+        rows.append([*_shape(found, scale), *np.column_stack(columns).ravel()])
     return torch.tensor(rows)
 
 
