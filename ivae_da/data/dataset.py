@@ -222,13 +222,19 @@ class Dataset:
     @cached_property
     def padding(self) -> str:
         """How a warp should fill what it uncovers: with black only where the background is black."""
-        return padding_for(self.items(self.pick("all", 512)))
+        return padding_for(self.items(self.pick("all", row_budget(self.shape, 512))))
+
+    def examples(self) -> Tensor:
+        """Enough training items to tell what sort they are."""
+        return self.items(self.pick("train", max(64, min(256, 4 * chunk_rows(self.shape)))))
 
     def preprocessing(self) -> Preprocessing:
         """What a run needs to keep of this data in order to read other data alike."""
         chunks = self.pick("train", APPEARANCE_ITEMS).split(chunk_rows(self.shape))
-        measured = [measure_appearance(self.items(rows)) for rows in chunks]
-        joined = {name: torch.cat([part[name] for part in measured]) for name in measured[0]}
+        joined: dict[str, list[float]] = {}  # small tensors would keep each chunk's freed memory from being used again
+        for rows in chunks:
+            for name, values in measure_appearance(self.items(rows)).items():
+                joined.setdefault(name, []).extend(values.tolist())
         return Preprocessing(
             shape=self.shape,
             padding=self.padding,
@@ -237,7 +243,7 @@ class Dataset:
             background=self.background,
             reading=self.reading,
             minus_one_is_class="-1" in self.classes,
-            appearance={name: (float(values.min()), float(values.max())) for name, values in joined.items()},
+            appearance={name: (min(values), max(values)) for name, values in joined.items()},
         )
 
     @cached_property

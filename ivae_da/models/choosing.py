@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ivae_da.data.dataset import Dataset
 from ivae_da.models.looks import is_shaded
 from ivae_da.models.own import Own
-from ivae_da.models.recipes import EXAMINED, suggest
+from ivae_da.models.recipes import suggest
 from ivae_da.settings import MODELS, Choices, settings_of
 
 
@@ -17,7 +17,7 @@ class Choice(NamedTuple):
 def best_for(data: Dataset) -> Choice:
     if not data.is_images:
         return Choice("vae", "the items are vectors")
-    if suggest(data).recipe != "photographs" and not is_shaded(data.items(data.pick("train", EXAMINED))):
+    if suggest(data).recipe != "photographs" and not is_shaded(data.examples()):
         return Choice("shape", "the images are line art or masks")
     return Choice("features", "the images are photographs or microscopy")
 

@@ -32,7 +32,6 @@ from ivae_da.models.latents import CONTENT, MARGIN, WITHIN, RawLatent
 from ivae_da.models.looks import are_colours, has_top
 from ivae_da.models.measurements import has_plain_background, measure, measured_latents
 from ivae_da.models.own import Own
-from ivae_da.models.recipes import EXAMINED
 from ivae_da.settings import DEFAULT_BACKBONE, NONE, OWN_BACKBONE, PIXELS, Choices, FeatureSettings
 
 LATENTS, WITHIN_LATENTS, MOST_LATENTS = 24, 8, 256
@@ -138,7 +137,7 @@ class Features(Model):
     def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
         if not data.is_images:
             raise UserError("--model features needs images; use --model vae for vectors")
-        images, backbone = data.items(data.pick("train", EXAMINED)), chosen.get("backbone", DEFAULT_BACKBONE)
+        images, backbone = data.examples(), chosen.get("backbone", DEFAULT_BACKBONE)
         colours = data.shape[0] == 3 and chosen.get("colours", not data.reading.channels and are_colours(images))
         is_upright = (colours or data.shape[0] == 1) and has_top(images)
         recolouring = "jitter=0.2" if colours else "brightness=0.2,contrast=0.2"
@@ -188,7 +187,7 @@ class Features(Model):
     def build(self, data: Dataset | None) -> None:
         self.head = Head(self.settings, self.shape[0])
         if data is not None:
-            peaks = data.items(data.pick("train", EXAMINED)).amax((2, 3)).quantile(0.9, 0).clamp_min(1 / 64)
+            peaks = data.examples().amax((2, 3)).quantile(0.9, 0).clamp_min(1 / 64)
             self.head.gains = 2 ** (-peaks.log2()).floor()[:, None, None]  # in steps, so other rows find the cache
 
     @property

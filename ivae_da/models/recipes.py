@@ -15,7 +15,6 @@ from ivae_da.settings import Choices
 
 FEWEST_STEPS = 500
 IMAGE_PASSES, VECTOR_PASSES = 500, 150  # over a small set, beyond which more steps only memorise it
-EXAMINED = 256
 NEAR = 0.03  # to the background or to full ink, where black to white is 1
 TWO_TONED, TWO_TONED_IN_COLOUR = 0.4, 0.9  # a coloured object on a plain background is still a photograph
 FAINT, OVERLAP = 0.5, 0.4
@@ -91,7 +90,7 @@ def suggest(data: Dataset) -> Suggestion:
     """The rule. It measures from the background's own level, and only inside the margins that no image uses."""
     if not data.is_images:
         return Suggestion("vectors", "the items are not images")
-    images = data.items(data.pick("train", EXAMINED))
+    images = data.examples()
     background, images = border_level(images).median(), _without_margins(images)
     ink = (images - background).abs()
     full = ink.amax((1, 2, 3)).median()
@@ -121,7 +120,7 @@ def data_defaults(data: Dataset, chosen: Choices, posed: bool = False) -> dict[s
     if not data.is_images:
         return values | {"latents": min(_size(data), 10), "policy": "none", "scaling": "whiten"}
     architecture = chosen.get("architecture", recipe.architecture)
-    is_light = bool(border_level(data.items(data.pick("train", EXAMINED))).median() > 0.5)
+    is_light = bool(border_level(data.examples()).median() > 0.5)
     values |= {"latents": 24, "policy": "paper"}
     values["invert"] = is_light and name != "photographs" and architecture not in ("pca", "gin")
     if architecture == "conv":

@@ -16,7 +16,6 @@ MAX_COMPONENTS = 256
 MAX_CLASS_ROWS = 64
 MIN_MEMBERS = 5
 CLUSTERS = 10
-EXAMINED = 256
 
 
 @torch.no_grad()
@@ -39,7 +38,7 @@ def summarise(model: Model, data: Dataset) -> None:
     if data.things is not None and "decoder" in model.parts:
         varies = from_group_means(z, data.things[rows]).square().mean(0) > z.var(0) / 2
         model.summary.within = varies.nonzero()[:, 0].tolist()
-    if data.is_images and is_line_art(data.items(rows[:EXAMINED])):
+    if data.is_images and is_line_art(data.examples()):
         found = associate(z[:FLOOR_ROWS, :TOP], image_factors(data.take(few)), None if data.y is None else data.y[few])
         model.summary.factors = borne_out(model, [each.match for each in found if each.match])
 

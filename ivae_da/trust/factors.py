@@ -10,7 +10,7 @@ from ivae_da.identify import intervals
 from ivae_da.identify.agreement import MIN_ROWS, mcc
 from ivae_da.identify.disentanglement import TITLES, all_scores
 from ivae_da.identify.factors import MIN_VALUES, Association, FactorMatch, associate, image_factors, is_line_art
-from ivae_da.models.summary import EXAMINED, shows
+from ivae_da.models.summary import shows
 from ivae_da.trust.comparisons import add_agreement
 from ivae_da.trust.findings import Check, Line
 from ivae_da.trust.subject import MAX_LISTED, Codes, Inquiry
@@ -48,7 +48,7 @@ def check_factors(inquiry: Inquiry, check: Check) -> None:
 
 
 def _ink_objection(inquiry: Inquiry) -> Objection:
-    if not is_line_art(inquiry.items[:EXAMINED]):
+    if not is_line_art(inquiry.data.examples()):
         return lambda _: "these images are not line art"
     return lambda match: None if shows(inquiry.model, match) else "its pictures do not change in that way"
 
