@@ -48,7 +48,7 @@ def check_factors(inquiry: Inquiry, check: Check) -> None:
 
 
 def _ink_objection(inquiry: Inquiry) -> Objection:
-    if not is_line_art(inquiry.data.examples()):
+    if not is_line_art(inquiry.items[:256]):
         return lambda _: "these images are not line art"
     return lambda match: None if shows(inquiry.model, match) else "its pictures do not change in that way"
 

@@ -28,8 +28,9 @@ from ivae_da.settings import DataOptions
 File = tuple[str, Callable[[], Iterable[Picture]]]  # its name, and what opens it
 
 BYTE_WHITE, DEEP_WHITE = 255, 65535
-SIZED = 16  # files that are looked at to choose a size
+SIZED, MANY_FILES = 16, 2000  # files that are looked at first to choose a size, if there are more than so many
 SHARED_BYTES, SHARED_FILES = 1 << 26, 32  # of a folder, and at once, from which worker processes repay their cost
+HEAVY_BYTES = 1 << 18  # of the mean file. Lighter ones take a millisecond or two, and a worker takes 400 MB
 
 
 @dataclass
@@ -79,7 +80,8 @@ def stack_files(folder: Path, names: list[str], options: DataOptions, may_stay: 
     is_series, siblings = any(".ome." in name.lower() for name in names), Siblings()
     size = sum(path.stat().st_size for name in names if (path := folder / name).is_file())
     files = [(readable(name), partial(pictures_in, folder / name, siblings)) for name in names]
-    return stack_pictures(files, options, size > SHARED_BYTES and not is_series, may_stay and not is_series)
+    is_heavy = size > max(SHARED_BYTES, HEAVY_BYTES * len(names))
+    return stack_pictures(files, options, is_heavy and not is_series, may_stay and not is_series)
 
 
 def stack_pictures(
@@ -88,7 +90,8 @@ def stack_pictures(
     """Each page of a file is an item, named FILE#PAGE. `sources` gives each item's place among the files."""
     stored = reading_of(options)
     reader = Reader(options, scale=stored.scale if stored.mixed_sizes else None, in_workers=in_workers)
-    few = files[:: 1 + len(files) // SIZED] if reader.chooses_size and in_workers else []  # which saves a pass
+    is_slow = in_workers or len(files) > MANY_FILES
+    few = files[:: 1 + len(files) // SIZED] if reader.chooses_size and is_slow else []  # which saves a pass
     sizes = [size for file in few for size in reader.open(*file).sizes]
     is_large = sizes and np.median(np.max(sizes, 1)) > limits.MAX_SIDE
     return _in_our_size(files, reader, sizes, may_stay) if is_large else _stacked(files, reader, may_stay)
