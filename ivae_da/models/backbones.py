@@ -117,7 +117,7 @@ class Pretrained(nn.Module):
             if network.global_pool == "token":
                 self.blocks = sorted({round(depth * len(network.blocks)) - 1 for depth in DEPTHS})
                 if isinstance(last := network.blocks[-1], Block):
-                    for layer in (last.attn.proj, last.mlp):
+                    for layer in map(last.get_submodule, ("attn.proj", "mlp")):
                         layer.register_forward_pre_hook(_class_token_alone)
         elif config.get("fixed_input_size"):
             self.size = tuple(config["input_size"][1:])

@@ -101,8 +101,8 @@ def _about(run: BaseRun) -> str:
     if len(shape) == 3:
         kind = f"{ {1: 'grey', 3: 'colour'}.get(shape[0], f'{shape[0]}-channel') } images of {shape[1]} x {shape[2]}"
     count = f"{outcome.items:,} " if outcome and outcome.items else ""
-    is_solved = isinstance(config, FeatureSettings)
-    length = f"from {shown(run.settings['backbone'])}, fitted" if is_solved else f"trained for {budget(run)}"
+    backbone = config.backbone if isinstance(config, FeatureSettings) else None
+    length = f"from {shown(backbone)}, fitted" if backbone else f"trained for {budget(run)}"
     if outcome and outcome.seconds:
         length += f" ({outcome.seconds:.0f} s)" if outcome.seconds < 100 else f" ({outcome.seconds / 60:.1f} minutes)"
     return (
