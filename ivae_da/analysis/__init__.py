@@ -22,7 +22,7 @@ from ivae_da.augment.warp import resample
 from ivae_da.data import load_data
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import as_cells, one_spelling
-from ivae_da.data.limits import DRAWN_SIDE
+from ivae_da.data.limits import DRAWN_SIDE, chunk_rows
 from ivae_da.data.metadata import column_named
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.errors import UserError, listed
@@ -171,4 +171,6 @@ def sharpest(data: Dataset) -> Dataset:
 def mean_picture(model: Model, sharp: Dataset, rows: Tensor, z: Tensor, only: Container[str] | None = None) -> Tensor:
     """Of these rows, whose delivered latents are `z`. A few hundred, evenly spaced, stand for more."""
     kept = torch.linspace(0, len(rows) - 1, min(len(rows), AVERAGED)).long()
-    return aligned(model, sharp.items(rows[kept]), model.axes.undo(z[kept]), only).mean(0)
+    parts = kept.split(chunk_rows(sharp.shape))
+    sums = (aligned(model, sharp.items(rows[part]), model.axes.undo(z[part]), only).sum(0) for part in parts)
+    return sum(sums, torch.zeros(())) / len(kept)

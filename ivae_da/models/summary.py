@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import UNLABELLED
+from ivae_da.data.limits import chunk_rows
 from ivae_da.identify.factors import STRONG, FactorMatch, associate, image_factors, is_line_art, is_shown
 from ivae_da.identify.invariants import from_group_means
 from ivae_da.identify.pca import SCORED, baseline_pca, k_means
@@ -27,7 +28,7 @@ def summarise(model: Model, data: Dataset) -> None:
     model.summary = Summary(
         spectrum=z.std(0),
         initial_spectrum=model.summary.initial_spectrum,
-        floor=model.noise_floor(model.prepare(data.take(few)), axes.matrix)[axes.order],
+        floor=model.noise_floor(model.prepare(data.take(few[: 4 * chunk_rows(data.shape)])), axes.matrix)[axes.order],
         centres=torch.stack([group.mean(0) for group in groups]),
         stds=torch.stack([(group if len(group) > 2 else z).std(0) for group in groups]),
         row_names=names,
