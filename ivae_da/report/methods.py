@@ -88,6 +88,7 @@ def budget(run: BaseRun) -> str:
 
 
 def _closed_form(run: BaseRun, config: FeatureSettings) -> str:
+    turn = "rigidly" if run.record.options.same else "obliquely"
     source = {PIXELS: "the pixels", OWN_BACKBONE: "those of the authors' own network"}.get(
         config.backbone, f"those of timm's {shown(config.backbone)} (Wightman, 2019)"
     )
@@ -100,7 +101,7 @@ def _closed_form(run: BaseRun, config: FeatureSettings) -> str:
         f"The {config.latents} latents of content solved the generalised eigenproblem of the covariance between items "
         f"against that within pairs{'' if run.record.options.same else ', with nearest neighbours as further pairs'}.",
         f"Differences between the means of each {config.ignore} were dropped too." * bool(config.ignore),
-        "Axes whose eigenvalues did not stand apart were rotated obliquely, by their skewness."
+        f"Axes whose eigenvalues did not stand apart were rotated {turn}, by their skewness."
         * (config.axes == "pairs"),
         f"{config.within} further latents held what varied within a thing." * bool(config.within),
         f"{(run.latents.role == MEASURED).sum()} plain measurements stood beside them"
