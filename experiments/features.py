@@ -16,9 +16,9 @@ from torch import Tensor
 import ivae_da
 from experiments.common import arguments, cached, median_and_range, print_table
 from ivae_da.analysis import columns_of
-from ivae_da.analysis.clustering import find_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify.agreement import accuracy, mcc
+from ivae_da.identify.clustering import find_kinds
 from ivae_da.identify.pca import PCA
 from ivae_da.models.features import LATENTS, THING_LATENTS, Features
 from ivae_da.models.latents import HIGH

@@ -19,12 +19,12 @@ from torch import Tensor
 import ivae_da
 from experiments import ablations as ablations  # which lists no-pairs as a model
 from experiments.common import arguments, cached, print_table
-from ivae_da.analysis.clustering import find_kinds
 from ivae_da.analysis.kinds import FITTED, kinds_of
 from ivae_da.augment.elastic import MODES
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify import readable
 from ivae_da.identify.agreement import accuracy, mcc
+from ivae_da.identify.clustering import find_kinds
 from ivae_da.identify.disentanglement import mig
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
 from ivae_da.identify.geometry import blurred

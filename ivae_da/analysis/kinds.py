@@ -19,7 +19,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from ivae_da.analysis import Basis, mean_picture, scope_words, sharpest
-from ivae_da.analysis.clustering import REPEATS, VALLEY, Mixture, Trial, find_kinds
 from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import row_budget
@@ -27,6 +26,7 @@ from ivae_da.errors import UserError, listed
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import rows_figure, tree_figure
 from ivae_da.files import PICTURE, csv_bytes, write_result
+from ivae_da.identify.clustering import REPEATS, VALLEY, Mixture, Trial, find_kinds
 from ivae_da.models.base import Model
 from ivae_da.models.latents import CONTENT, SHAPE, places, renamed
 from ivae_da.store import BaseRun

@@ -11,12 +11,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ivae_da.analysis.clustering import find_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import chunk_rows, row_budget
 from ivae_da.files import write_bytes
 from ivae_da.identify import disentanglement
 from ivae_da.identify.agreement import accuracy
+from ivae_da.identify.clustering import find_kinds
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
 from ivae_da.identify.geometry import principal_axes
 from ivae_da.identify.pca import SCORED, baseline_pca, squared_errors

@@ -7,12 +7,12 @@ from enum import StrEnum
 import numpy as np
 from torch import Tensor
 
-from ivae_da.analysis.clustering import find_kinds
 from ivae_da.analysis.kinds import FITTED, Kinds, fit_kinds, kept_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import UNLABELLED
 from ivae_da.identify import intervals
 from ivae_da.identify.agreement import MIN_ROWS, Agreement, accuracy, correlations, linear_relation, mcc
+from ivae_da.identify.clustering import find_kinds
 from ivae_da.models.base import Model
 from ivae_da.models.latents import HIGH, SHAPE, TOP, places
 from ivae_da.settings import parse_part

@@ -9,9 +9,9 @@ from sklearn.metrics.cluster import contingency_matrix
 from sklearn.preprocessing import normalize
 
 from ivae_da import identify
-from ivae_da.analysis.clustering import TAILS, Mixture, find_kinds
 from ivae_da.analysis.kinds import Kinds
 from ivae_da.augment import Policy
+from ivae_da.identify.clustering import TAILS, Mixture, find_kinds
 
 
 def blobs(kinds, seed, count=1200):
