@@ -13,6 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+from ivae_da.models.local import shape_axes
 from sklearn.cluster import KMeans
 from torch import Tensor
 
@@ -31,7 +32,6 @@ from ivae_da.identify.geometry import blurred
 from ivae_da.identify.pca import baseline_pca
 from ivae_da.models import new_model
 from ivae_da.models.latents import CONTENT, LOCAL, SHAPE
-from ivae_da.models.local import shape_axes
 from ivae_da.models.shape import ELASTIC
 
 VARIANTS = ("shape", "no-pairs", "no-deformation", "equivariant")

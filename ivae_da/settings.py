@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ivae_da.errors import UserError, require_choice
 
-VERSION = "0.6.0"
+VERSION = "0.7.0"
 
 DEFAULT_DATA = "emnist-digits"
 DEFAULT_BACKBONE, PIXELS, OWN_BACKBONE = "vit_small_patch14_dinov2.lvd142m", "pixels", "own"
@@ -30,7 +30,8 @@ SIDE_FILES = ("groups", "metadata", "masks", "exclude")  # the options that may 
 
 MODELS: dict[str, "ModelEntry"] = {}  # filled at the end, once the records exist
 AXES = {
-    name: f"ivae_da.models.axes:fit_{name}" for name in ("principal", "common", "local", "likelihood", "pairs", "raw")
+    **{name: f"ivae_da.models.axes:fit_{name}" for name in ("principal", "common", "likelihood", "pairs", "raw")},
+    **dict.fromkeys(("found", "local"), "ivae_da.models.axes:fit_principal"),
 }
 
 ARCHITECTURES = {
@@ -276,6 +277,7 @@ class BetaSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class EquivariantSettings(Settings):
     pull: float = setting("equivariant, shape: weight of the content's divergence from a standard normal", least=0)
+    pin: float = setting("equivariant, shape: weight of the pose's following its parameters", least=1e-6)
     compass: bool = setting("equivariant, shape: read the angle around the whole circle (default: for wide turns)")
 
 

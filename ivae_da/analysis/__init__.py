@@ -141,7 +141,7 @@ def aligned(model: Model, images: Tensor, raw: Tensor, only: Container[str] | No
     if "pose" not in model.parts:
         return images
     is_undone = [only is None or latent.term in only for latent in model.raw_latents]
-    pose = model.pose_of(raw * torch.tensor(is_undone))
+    pose = model.warp_of(raw * torch.tensor(is_undone))
     return resample(images, model.space.undoing_steps(pose), model.space.padding, "bicubic").clamp(0, 1)
 
 

@@ -27,7 +27,7 @@ from ivae_da.figures.traversals import REACH, STEPS, Traversal, evenly_spaced, s
 from ivae_da.models.backbones import shrunk
 from ivae_da.models.base import Model, needs
 from ivae_da.models.latents import CONTENT, MARGIN, MEASURED, SHAPE, TOP
-from ivae_da.models.local import shape_fields
+from ivae_da.models.motions import shape_fields
 from ivae_da.models.summary import MAX_CLASS_ROWS
 from ivae_da.models.using import item_errors, redrawn
 from ivae_da.store import BaseRun
@@ -168,7 +168,7 @@ def _real_sweep(
             points[:, latent] += stds[row, latent] * offsets
             pictures = torch.stack([template(point, latent) if is_content[latent] else still for point in points])
             if has_pose:
-                pictures = model.space.apply_to(pictures, model.pose_of(model.axes.undo(points)), "bicubic")
+                pictures = model.space.apply_to(pictures, model.warp_of(model.axes.undo(points)), "bicubic")
             items[position, row] = pictures.clamp(0, 1)
     return items.numpy()
 

@@ -54,6 +54,12 @@ class Policy:
     def __call__(self, items: Tensor, generator: torch.Generator | None = None) -> Tensor:
         return self.apply(items, self.draw(len(items), generator, items.device), generator)
 
+    def without_and_with_pose(self, items: Tensor, drawn: Parameters) -> tuple[Tensor, Tensor]:
+        """Both get the switches, which have no latent. Neither gets `elastic`, whose pose no parameter states."""
+        switches = {name: drawn[name] for name in self.switches}
+        posed = {name: each for name, each in drawn.items() if name not in ("elastic", MODE_DRAWS)}
+        return self.apply(items, switches), self.apply(items, posed)
+
     def reach(self, name: str) -> tuple[float, float]:
         """The least and the greatest value that a parameter is given."""
         supports = [support(recipe[name]) for recipe in self.recipes if name in recipe] or [(self.neutral[name],) * 2]

@@ -52,6 +52,12 @@ class Pose(nn.Module):
         if self.is_circular:
             self.units[self.names.index("rotate")] = 180.0
 
+    @property
+    def has_mean(self) -> Tensor:
+        """For each coordinate. An angle on the whole circle has none."""
+        on_line = [name != "rotate" or not self.is_circular for name in self.names]
+        return torch.tensor([True] * self.deformations + on_line)
+
     def of(self, parameters: Parameters) -> Tensor:
         """The pose that a view with these parameters has, if its image had none."""
         pose = self._coordinates(parameters)

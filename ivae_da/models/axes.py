@@ -17,8 +17,9 @@ from ivae_da.identify.invariants import from_group_means
 from ivae_da.machine import seeded
 from ivae_da.models.base import ROWS, SUMMARISED, Model
 from ivae_da.models.latents import CONTENT, POSE, SHAPE
-from ivae_da.models.local import shape_axes
+from ivae_da.models.modes import shape_axes
 from ivae_da.models.priors import RefittedPrior
+from ivae_da.models.shape import ShapeVAE
 from ivae_da.settings import AXES, Settings
 
 VARYING_WEIGHT = 0.25
@@ -35,7 +36,8 @@ def fit_axes(model: Model, pairs: Pairs, settings: Settings) -> None:
     table = model.latents
     if (table.role == SHAPE).any():  # too many to mix: pose comes first, then shape with its finest last, then content
         table["group"] = table.role.map([POSE, SHAPE, CONTENT].index)
-        order.copy_(torch.tensor(table.sort_values(["group", "is_fine"]).raw.tolist()))
+        table["mode"] = table.raw * (table.role == SHAPE) * (settings.axes != "local")  # by their spread within kinds
+        order.copy_(torch.tensor(table.sort_values(["group", "is_fine", "mode"]).raw.tolist()))
 
 
 def spectrum_of(model: Model, data: Dataset) -> Tensor:
@@ -43,7 +45,7 @@ def spectrum_of(model: Model, data: Dataset) -> Tensor:
 
 
 def fit_principal(model: Model, pairs: Pairs, settings: Settings) -> None:
-    """The directions in which the latents change the decoded item most."""
+    """The directions in which the latents change the decoded item most. Those of shape may be turned further."""
     _deliver(model, pairs.data, settings, Geometry.principal)
 
 
@@ -54,11 +56,6 @@ def fit_common(model: Model, pairs: Pairs, settings: Settings) -> None:
     happens to curve its latents, so giving it less weight makes the axes repeat better.
     """
     _deliver(model, pairs.data, settings, Geometry.principal, varying=VARYING_WEIGHT)
-
-
-def fit_local(model: Model, pairs: Pairs, settings: Settings) -> None:
-    """Principal axes of the content, and axes of shape that each move one part of the picture."""
-    _deliver(model, pairs.data, settings, Geometry.principal, local=True)
 
 
 def fit_pairs(model: Model, pairs: Pairs, settings: Settings) -> None:
@@ -123,11 +120,11 @@ def _deliver(
     settings: Settings,
     choose: Callable[[Geometry], Tensor],
     varying: float = 1.0,
-    local: bool = False,
 ) -> None:
     """The content gets the chosen axes, centred, with lengths and signs from the decoder. A pose only gets lengths."""
     earned = ROWS * settings.minutes if settings.minutes is not None else ROWS_A_STEP * (settings.steps or 0)
-    raw = model.embed(data.take(model.rows(data, "train", min(ROWS, max(FEWEST_ROWS, int(earned))))), raw=True)
+    items = data.take(model.rows(data, "train", min(ROWS, max(FEWEST_ROWS, int(earned)))))
+    raw = model.embed(items, raw=True)
     axes, blur, (content, shape, pose) = model.axes, settings.axes_blur, map(model.raw_columns, (CONTENT, SHAPE, POSE))
     geometry = measure_geometry(raw, content, lambda z: model.scaling.standardised(model.draw(z)), blur)
     geometry.metric = (geometry.mean_jacobian @ geometry.mean_jacobian.T).lerp(geometry.metric, varying)
@@ -136,5 +133,5 @@ def _deliver(
     if len(pose):
         lengths = measure_geometry(raw[:FEWEST_ROWS], pose, model.decode, blur).metric.diagonal().sqrt()
         axes.matrix[pose, pose] = lengths.float()
-    if len(shape):
-        axes.matrix[shape[:, None], shape] = shape_axes(model, raw, blur, local).float()
+    if isinstance(model, ShapeVAE):
+        axes.matrix[shape[:, None], shape] = shape_axes(model, items, raw, settings.axes, blur).float()

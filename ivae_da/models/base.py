@@ -32,7 +32,13 @@ from ivae_da.settings import ARCHITECTURES, AXES_BLUR, AnySettings, Choices, Con
 VALUES_AT_ONCE = 1 << 20
 ROWS, SUMMARISED, FLOOR_ROWS = 20_000, 5000, 2000
 MAX_LATENTS, SCALING_ROWS = 1024, 50_000
-FITTED_PARTS = ("scaling.", "axes.", "refitted_prior.")  # which are fitted to the data, and not trained
+FITTED_PARTS = (
+    "scaling.",
+    "axes.",
+    "refitted_prior.",
+    "atlas.",
+    "units.",
+)  # which are fitted, and not trained
 PARTS = {"decoder": "decode", "prior": "prior", "pose": "space"}  # with the attribute that a model defines for each
 WITHOUT = {
     "decoder": "this run's model has no decoder, so it cannot draw items; `traverse` shows real ones along each latent",
@@ -151,8 +157,8 @@ class Model(nn.Module):
             raise UserError(f"--latents {self.settings.latents} is over the limit of {MAX_LATENTS}")
 
     def check_axes(self) -> None:
-        if self.settings.axes == "local":
-            raise UserError("--axes local is for --model shape; use principal or raw")
+        if self.settings.axes in ("found", "local"):
+            raise UserError(f"--axes {self.settings.axes} is for --model shape; use principal or raw")
         if self.settings.axes == "likelihood":
             raise UserError(
                 "--axes likelihood needs a network prior whose scales depend on a condition; use principal or raw"
@@ -293,9 +299,13 @@ class Model(nn.Module):
         return torch.tensor([i for i, latent in enumerate(self.raw_latents) if latent.role in roles], dtype=torch.long)
 
     def pose_of(self, raw: Tensor) -> Tensor:
-        """The coordinates that `space` takes."""
+        """The latents of shape and pose, in the order of `space`."""
         self.require("pose")
         return raw[:, self.raw_columns(SHAPE, POSE)]
+
+    def warp_of(self, raw: Tensor) -> Tensor:
+        """The coordinates with which `space` takes the drawn picture to the item."""
+        return self.pose_of(raw)
 
     @property
     def compared(self) -> int:

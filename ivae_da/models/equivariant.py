@@ -22,7 +22,7 @@ from ivae_da.identify.pca import SCORED
 from ivae_da.machine import seeded
 from ivae_da.models.base import Batch
 from ivae_da.models.distributions import Posterior, posterior_from
-from ivae_da.models.latents import CONTENT, LOCAL, POSE, SHAPE, RawLatent
+from ivae_da.models.latents import CONTENT, POSE, RawLatent
 from ivae_da.models.networks import Network
 from ivae_da.models.posed import (
     Compass,
@@ -37,7 +37,6 @@ from ivae_da.models.recipes import data_defaults
 from ivae_da.models.vae import CITED, PyroModel, view_plates
 from ivae_da.settings import Choices, EquivariantSettings
 
-POSE_WEIGHT = 3.0
 CENTRING = 10.0
 MAX_PARTIAL_TURN = 180.0
 ANGLE_STRAY = 0.02  # half turns
@@ -73,11 +72,11 @@ class EquivariantVAE(PyroModel):
 
     @property
     def raw_latents(self) -> list[RawLatent]:
-        shape = [RawLatent(SHAPE, is_fine=i >= LOCAL) for i in range(self.space.deformations)]
         pose = [
-            RawLatent(POSE, term.name, term.unit, reach) for term, reach in zip(self.space.terms, self.space.reaches())
+            RawLatent(POSE, term.name, term.unit, reach, name=term.name, is_asked=True)
+            for term, reach in zip(self.space.terms, self.space.reaches())
         ]
-        return [RawLatent()] * self.content + shape + pose
+        return [RawLatent()] * self.content + pose
 
     @property
     def network_latents(self) -> int:
@@ -92,7 +91,7 @@ class EquivariantVAE(PyroModel):
         if not data.is_images:
             raise UserError("a model with a pose needs images; for vectors use --model vae")
         low, high = Policy(chosen.get("policy", "affine")).reach("rotate")
-        own = {"policy": "affine", "axes": "common", "axes_blur": 2 / 28, "pull": 0.15}
+        own = {"policy": "affine", "axes": "common", "axes_blur": 2 / 28, "pull": 0.15, "pin": 3.0}
         return data_defaults(data, chosen, posed=True) | own | {"compass": high - low > MAX_PARTIAL_TURN}
 
     def check(self, data: Dataset, own_views: bool) -> None:
@@ -129,12 +128,10 @@ class EquivariantVAE(PyroModel):
         compass = Compass(standardise, self.shape, space.padding) if space.is_circular else None
         encoder = PosedEncoder(space, pose, compass, reader(later) if later else None, content)
         self.encoder, self.decoder, self.noise, self.noise_shape = encoder, decoder, noise, (self.content,)
-        self.prior = PosedPrior(settings.latents, space, encoder.forward)
-        on_line = [name != "rotate" or not space.is_circular for name in space.names]
-        self.register_buffer("is_on_line", torch.tensor([False] * space.deformations + on_line), persistent=False)
-        self.register_buffer(
-            "centring", CENTRING * torch.tensor([True] * space.deformations + on_line), persistent=False
-        )
+        self.prior = PosedPrior(settings.latents, space, self.read)
+        is_term = torch.arange(len(space.has_mean)) >= space.deformations
+        self.register_buffer("is_on_line", space.has_mean & is_term, persistent=False)
+        self.register_buffer("centring", CENTRING * space.has_mean, persistent=False)
 
     def model(self, batch: Batch) -> None:
         points, views = batch.views.shape[:2]
@@ -149,7 +146,7 @@ class EquivariantVAE(PyroModel):
         scale, count = self.prior.scale, self.content
         with view_plates(batch):
             content = pyro.sample("content", Normal(loc[..., :count], scale[:count]).to_event(1))
-            with poutine.scale(scale=POSE_WEIGHT):
+            with poutine.scale(scale=self.settings.pin):
                 pose = pyro.sample("pose", Laplace(loc[..., count:], scale[count:]).mask(self.is_on_line).to_event(1))
             if clean.directions is not None:
                 self._orient(clean, theta, pose)
@@ -172,7 +169,7 @@ class EquivariantVAE(PyroModel):
         posterior = posterior_from(outputs, self.content, batch.noise.transpose(0, 1))
         with view_plates(batch):
             pyro.sample("content", posterior)
-            with poutine.scale(scale=POSE_WEIGHT):
+            with poutine.scale(scale=self.settings.pin):
                 pyro.sample("pose", Delta(pose, event_dim=1))
             standard = Normal(torch.zeros_like(posterior.loc), 1.0).to_event(1)
             pyro.factor("pull", self.settings.pull * kl_divergence(posterior, standard), has_rsample=True)
@@ -192,22 +189,25 @@ class EquivariantVAE(PyroModel):
             "orientation", direction_log_prob(logits, (pose[..., self.angle] - theta[..., self.angle].T).detach())
         )
 
+    def read(self, items: Tensor) -> Encoded:
+        return self.encoder(items)
+
     def encode(self, items: Tensor) -> Tensor:
-        return self.encoder(items).latents
+        return self.read(items).latents
 
     def draw(self, z: Tensor) -> Tensor:
         return self.decoder(z[:, : self.content]).reshape(-1, *self.shape)
 
     def decode(self, z: Tensor) -> Tensor:
         # Training's bilinear warp matches the blur that the views have, and clean images do not.
-        return self.space.apply_to(self.draw(z), z[:, self.content :], "bilinear" if z.is_mps else "bicubic")
+        return self.space.apply_to(self.draw(z), self.warp_of(z), "bilinear" if z.is_mps else "bicubic")
 
     def decode_as_trained(self, z: Tensor) -> Tensor:
-        return self.space.apply_to(self.draw(z), z[:, self.content :])
+        return self.space.apply_to(self.draw(z), self.warp_of(z))
 
     def posterior(self, items: Tensor) -> Posterior:
         """The pose is read as a point. Its spread is how far it strays from its parameter, alike for all items."""
-        reading = self.encoder(items)
+        reading = self.read(items)
         strays = torch.where(self.centring > 0, self.prior.scale[self.content :], ANGLE_STRAY).expand(len(items), -1)
         stds = torch.cat([posterior_from(reading.content, self.content).stddev, strays], 1)
         return Posterior(reading.latents, stds, stds.log().sum(1))

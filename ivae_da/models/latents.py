@@ -23,6 +23,7 @@ MARGIN = 2.0  # an informative latent's standard deviation is this many times it
 LOCAL = 14  # latents of shape that get a name. Further ones move a picture too little to be seen
 CONTENT, SHAPE, POSE = "content", "shape", "pose"
 WITHIN, MEASURED = "within", "measured"  # what varies between the items of one thing; a plain measurement
+ASKED, FOUND = "asked for", "found"
 HIGH = 0.9  # the correlation from which a latent repeats
 RESIDUAL = "residual"  # content beyond the code, which no axes mix: most of a flow's latents
 MAX_LENGTH = 80
@@ -35,7 +36,8 @@ class RawLatent(NamedTuple):
     Attributes:
         term: Of the policy, if it is pinned to one. A raw value of 1 is then `reach` in `unit`.
         is_fine: Whether it is of shape, and moves a picture too little to be named or to count beside PCA.
-        name: Of a measurement, which is in `unit` itself.
+        name: Of its term, if it measures that; or of a measurement, which is in `unit` itself.
+        is_asked: Whether the user or the model's authors chose what it measures, and not the data.
     """
 
     role: str = CONTENT
@@ -44,6 +46,7 @@ class RawLatent(NamedTuple):
     reach: float = 1.0
     is_fine: bool = False
     name: str = ""
+    is_asked: bool = False
 
 
 class Verdict(NamedTuple):
@@ -175,7 +178,7 @@ def latent_table(raw_latents: Sequence[RawLatent], axes: Axes, summary: Summary,
     )
     role, is_pinned, informative = raw.role.replace(RESIDUAL, CONTENT), raw.term != "", summary.informative.numpy()
     role = role.mask(raw.index.isin(summary.within), WITHIN)
-    does = raw.term.where(is_pinned, [summary.shape_names.get(i, name) for i, name in enumerate(raw.name)])
+    does = pd.Series([summary.shape_names.get(i, name) for i, name in enumerate(raw.name)], dtype=str)
     statuses = [each.status for each in summary.verdicts] + ["untested"] * (len(raw) - len(summary.verdicts))
     numbered = [f"z{i + 1}" for i in raw.index]
     if (role == SHAPE).any():
@@ -186,7 +189,7 @@ def latent_table(raw_latents: Sequence[RawLatent], axes: Axes, summary: Summary,
             "role": role,
             "unit": raw.unit.where(is_pinned | (role == MEASURED), unit),
             "step": (raw.reach / lengths).where(is_pinned, 1.0),
-            "origin": np.where(role.isin([CONTENT, WITHIN]), "found", "asked for"),
+            "origin": np.where(raw.is_asked | (role == MEASURED), ASKED, FOUND),
             "status": np.where(informative, np.where(role == MEASURED, MEASURED, statuses), "inactive"),
             "spread": summary.spectrum.numpy(),
             "informative": informative,

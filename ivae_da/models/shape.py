@@ -7,6 +7,7 @@ the policy can do must go into the warp, and the content keeps only what no defo
 from typing import Any
 
 import pyro
+import torch
 from pyro.distributions import Laplace
 from torch import Tensor
 
@@ -15,12 +16,15 @@ from ivae_da.augment.elastic import MODES
 from ivae_da.augment.pose import Pose, PoseAndShape
 from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import Warp
-from ivae_da.augment.warp import LATTICE, Step, at_every_pixel, places_on, read_from, recolour, warp_steps
+from ivae_da.augment.warp import LATTICE, Step, at_every_pixel, places_on, read_from, recolour, resample, warp_steps
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.preprocessing import ink_of
 from ivae_da.errors import UserError
+from ivae_da.identify.pca import k_means
+from ivae_da.models.atlas import Atlas, TrueUnits
 from ivae_da.models.base import Batch
 from ivae_da.models.equivariant import EquivariantVAE
+from ivae_da.models.latents import LOCAL, SHAPE, RawLatent
 from ivae_da.models.posed import Encoded
 from ivae_da.settings import Choices
 
@@ -29,7 +33,9 @@ SMOOTHNESS = 0.015  # the weight of the deformation's own prior
 LEAST_INK = 0.02  # so that the empty parts of a warp stay in place too
 AGREEING = 1 / 6  # of a half turn
 ELASTIC = "elastic=0.08"
-POSES = "affine,shear_y=9"
+PIN = 20.0
+POSE_FROM_ATLAS = 0.3  # its pose suits its deformation, but is less steady than the network's
+CLUSTERS = 20
 CONTENT_LATENTS = 8
 
 
@@ -37,6 +43,12 @@ class ShapeVAE(EquivariantVAE):
     """a = F(g(c)) + noise, where F is a smooth deformation by s and then the pose p. The raw latents are (c, s, p)."""
 
     about, method = "A shape model", f"{EquivariantVAE.method} and a smooth deformation"
+
+    space: PoseAndShape
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.atlas, self.units = Atlas(self.space, self.shape), TrueUnits(self.space)
 
     def new_space(self) -> Pose:
         """With fewer latents than the default, shape and content keep their shares."""
@@ -52,12 +64,12 @@ class ShapeVAE(EquivariantVAE):
     @classmethod
     def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
         values = super().defaults(data, chosen)
-        poses = POSES + (",thickness=1" if values["recipe"] == "strokes" else "")
+        poses = "affine,thickness=1" if values["recipe"] == "strokes" else "affine"
         policy = chosen.get("policy", f"{poses},{ELASTIC}|{poses}|{ELASTIC}")
         content = (2 if values["recipe"] == "photographs" else 1) * CONTENT_LATENTS
         latents, steps = len(Pose(Policy(policy), data.shape).names) + MODES + content, min(values["steps"], 2000)
-        own = {"policy": policy, "latents": latents, "axes": "local", "axes_blur": 1 / 28, "pull": 1.0, "steps": steps}
-        return values | own
+        own = {"policy": policy, "latents": latents, "steps": steps, "pull": 1.0, "pin": PIN}
+        return values | own | {"axes": "found", "axes_blur": 1 / 28}
 
     def check(self, data: Dataset, own_views: bool) -> None:
         if self.space.names and self.space.deformations < 2:
@@ -68,8 +80,47 @@ class ShapeVAE(EquivariantVAE):
         super().check(data, own_views)
 
     def check_axes(self) -> None:
-        if self.settings.axes != "local":
+        if self.settings.axes not in ("found", "local"):
             super().check_axes()
+
+    @property
+    def raw_latents(self) -> list[RawLatent]:
+        latents, is_asked = super().raw_latents, self.settings.axes in ("local", "raw")
+        shape = [RawLatent(SHAPE, is_fine=i >= LOCAL, is_asked=is_asked) for i in range(self.space.deformations)]
+        pose = latents[self.content :]
+        if self.units.is_fitted:
+            pose = [each._replace(name=each.name * is_ok) for each, is_ok in zip(pose, self.units.is_measured.tolist())]
+        return latents[: self.content] + shape + pose
+
+    @property
+    def named_shapes(self) -> int:
+        return min(LOCAL, self.space.deformations)
+
+    def read(self, items: Tensor) -> Encoded:
+        """The content is read again, since the finished warp leaves less for it to explain."""
+        seen, count = self.encoder(items), self.space.deformations
+        if not self.units.is_fitted:
+            return seen
+        latents = self.units(seen.pose)
+        if not self.atlas.is_fitted:
+            return seen._replace(pose=latents)
+        finished = self.units(self.atlas(items, seen.pose))
+        latents = torch.cat([finished[:, :count], latents.lerp(finished, POSE_FROM_ATLAS)[:, count:]], 1)
+        return Encoded(self.encoder.content(self.space.undo(items, self.units.undo(latents))), latents, seen.directions)
+
+    def warp_of(self, raw: Tensor) -> Tensor:
+        return self.units.undo(self.pose_of(raw)) if self.units.is_fitted else self.pose_of(raw)
+
+    def upright(self, items: Tensor, warps: Tensor) -> Tensor:
+        """Coarse images that keep their deformation, and lose the pose of these warps."""
+        return resample(self.atlas.shrink(items), Pose.undoing_steps(self.space, warps), self.space.padding)
+
+    def conditions(self, items: Tensor, raw: Tensor) -> Tensor:
+        """The groups whose mean deformation is no variation: the atlas's kinds, or else small clusters of content."""
+        if not self.atlas.is_fitted:
+            count = min(CLUSTERS, max(1, len(raw) // 50))
+            return torch.from_numpy(k_means(raw[:, : self.content].numpy(), count)).long()
+        return self.in_chunks(lambda chunk: self.atlas.kinds_of(x := self.prepare(chunk), self.encoder(x).pose), items)
 
     def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Encoded, batch: Batch) -> Tensor:
         count, flat = self.space.deformations, pose.flatten(0, 1)

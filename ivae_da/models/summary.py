@@ -11,7 +11,7 @@ from ivae_da.identify.invariants import from_group_means
 from ivae_da.identify.pca import SCORED, baseline_pca, k_means
 from ivae_da.models.base import FLOOR_ROWS, SUMMARISED, Model, needs
 from ivae_da.models.latents import TOP, Outcome, Summary
-from ivae_da.models.local import shape_names
+from ivae_da.models.motions import shape_names
 
 MAX_COMPONENTS = 256
 MAX_CLASS_ROWS = 64
@@ -33,7 +33,7 @@ def summarise(model: Model, data: Dataset) -> None:
         stds=torch.stack([(group if len(group) > 2 else z).std(0) for group in groups]),
         row_names=names,
         factors=[],
-        shape_names=shape_names(model, axes.undo(z[:FLOOR_ROWS])),
+        shape_names=shape_names(model, data.take(few)),
         column_stds=None if data.is_images else data.items(data.pick("train", FLOOR_ROWS)).std(0),
     )
     if data.things is not None and "decoder" in model.parts:

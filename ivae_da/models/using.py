@@ -46,7 +46,7 @@ def without_pose(model: Model, items: Items) -> Tensor:
 
     def undo(chunk: Tensor) -> Tensor:
         images = model.prepare(chunk)
-        pose = model.pose_of(model.encode(images))
+        pose = model.warp_of(model.encode(images))
         return model.space.undo(images, pose).clamp(0, 1)
 
     return model.in_chunks(undo, items)

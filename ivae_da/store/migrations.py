@@ -84,6 +84,12 @@ def _from_format_5(content: Content) -> Content:
     return {**content, "format": 6, "preprocessing": {**content["preprocessing"], "reading": reading}}
 
 
+def _from_format_6(content: Content) -> Content:
+    """Format 6 had one weight for the pose. Its shape models have no atlas, and so read as their network does."""
+    pin = {"pin": 3.0} if "pull" in content["config"] else {}
+    return {**content, "format": 7, "config": pin | content["config"]}
+
+
 def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
     """The values that format 1 filled in by itself, for any of its models."""
     shared: dict[str, tuple] = {
@@ -119,7 +125,9 @@ def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
     }
 
 
-MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3, 4: _from_format_4, 5: _from_format_5}
+MIGRATIONS = dict(
+    enumerate((_from_format_1, _from_format_2, _from_format_3, _from_format_4, _from_format_5, _from_format_6), 1)
+)
 
 
 def has_unnamed_tables(record: RunRecord) -> bool:

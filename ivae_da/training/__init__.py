@@ -13,25 +13,28 @@ from typing import Any, cast
 import numpy as np
 from torch import Tensor
 
-from ivae_da.analysis.kinds import KINDS_FILE, fit_kinds, kept_kinds
+from ivae_da.analysis.kinds import KINDS_FILE, Kinds, fit_kinds, kept_kinds
 from ivae_da.analysis.outliers import warn_of_copies
 from ivae_da.augment.pairs import Pairs
 from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.errors import TrainingFailed, TrainingStopped, UserError
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import preview_figure
+from ivae_da.identify.clustering import Mixture
 from ivae_da.models.axes import FEWEST_ROWS, fit_axes, spectrum_of
 from ivae_da.models.base import Model
 from ivae_da.models.choosing import choose_model
 from ivae_da.models.features import Features
-from ivae_da.models.latents import SHAPE, Outcome
+from ivae_da.models.latents import Outcome
 from ivae_da.models.recipes import suggest
+from ivae_da.models.shape import ShapeVAE
 from ivae_da.models.summary import measure_outcome, summarise
 from ivae_da.settings import Choices, FeatureSettings, Settings, with_preset
 from ivae_da.store import SEEN_FILE, AnyRun, BaseRun, training_hashes
 from ivae_da.store.folder import RunFolder
 from ivae_da.store.record import RunRecord
 from ivae_da.training.devices import ProcessGroup, agreed_device, describe, prepare_device
+from ivae_da.training.finishing import finish
 from ivae_da.training.loop import Findings, Loop, Watch, is_small, watched_data
 from ivae_da.training.monitor import Monitor
 from ivae_da.training.solving import Solver
@@ -60,10 +63,13 @@ def train(
     model, pairs, quiet = run.model, run.pairs(cast(Dataset, run.data)), quiet or not group.leads
     with ExitStack() as stack:
         if isinstance(model, Features):
-            monitor = _solve(stack, run, model, pairs, group, resume, quiet)
+            monitor, searched = _solve(stack, run, model, pairs, group, resume, quiet), None
         else:
-            monitor = _descend(stack, run, pairs, group, start, resume, quiet, began)
-        _write(run, pairs.data, monitor, start, is_half, quiet)
+            monitor, searched = _descend(stack, run, pairs, group, start, resume, quiet, began)
+        files = {SEEN_FILE: _seen(pairs.data, start)}
+        if not is_half and (model.settings.kinds or not model.classes or searched or isinstance(model, Features)):
+            files[KINDS_FILE] = _kinds(model, pairs.data, searched).to_bytes()
+        _write(run, files, monitor, quiet)
     if group.leads:
         _warn_of_failure(model, pairs.data)
         if not is_half:
@@ -101,7 +107,7 @@ def _descend(
     resume: bool,
     quiet: bool,
     began: float | None,
-) -> Monitor | None:
+) -> tuple[Monitor | None, Mixture | None]:
     model, folder, device = run.model, run.folder, prepare_device(run.model, group)
     data, settings = pairs.data, model.settings
     model.initialise(data)
@@ -125,17 +131,11 @@ def _descend(
     Loop(trainer, watch, folder, monitor, quiet).run()
 
     run.steps = trainer.step
-    _conclude(trainer, watch, pairs)
-    return monitor
+    return monitor, _conclude(trainer, watch, pairs)
 
 
-def _write(
-    run: BaseRun, data: Dataset, monitor: Monitor | None, start: BaseRun | None, is_half: bool, quiet: bool
-) -> None:
-    model, folder, files = run.model, run.folder, {SEEN_FILE: _seen(data, start)}
-    is_for_kinds = isinstance(model, Features) or (model.latents.role == SHAPE).any()
-    if not is_half and (model.settings.kinds or not model.classes or is_for_kinds):
-        files[KINDS_FILE] = fit_kinds(model, data, model.settings.kinds).to_bytes()
+def _write(run: BaseRun, files: dict[str, bytes], monitor: Monitor | None, quiet: bool) -> None:
+    model, folder = run.model, run.folder
     if folder and monitor:
         _make_room(run, folder, quiet)
         monitor.show(run.steps or 0, model)
@@ -145,13 +145,14 @@ def _write(
         folder.write_weights(model)  # last, since they mark the run as finished
 
 
-def _conclude(trainer: Trainer, watch: Watch, pairs: Pairs) -> None:
+def _conclude(trainer: Trainer, watch: Watch, pairs: Pairs) -> Mixture | None:
     """Bring the best weights to the CPU, fit their axes, and measure them."""
     kept_step, model = watch.keep_best(), trainer.model.cpu().eval()
-    _settle(model, pairs)
+    searched = _settle(model, pairs, trainer.step)
     outcome = model.summary.outcome = measure_outcome(model, pairs.data)
     outcome.steps, outcome.seconds = trainer.step, trainer.seconds
     outcome.kept_step, outcome.collapsed = kept_step, watch.findings.collapsed
+    return searched
 
 
 def _make_room(run: BaseRun, folder: RunFolder, quiet: bool) -> None:
@@ -161,11 +162,21 @@ def _make_room(run: BaseRun, folder: RunFolder, quiet: bool) -> None:
     run.files = folder.read_kept()
 
 
-def _settle(model: Model, pairs: Pairs) -> None:
-    """Fit the axes of a trained model, and measure its latents in them."""
+def _settle(model: Model, pairs: Pairs, steps: int) -> Mixture | None:
+    """Fit the axes of a trained model, and measure its latents in them. Return any kinds that it looked for."""
+    searched = finish(model, pairs, steps) if isinstance(model, ShapeVAE) else None
     fit_axes(model, pairs, model.settings)
     summarise(model, pairs.data)
     model.calibrate(pairs)
+    return searched
+
+
+def _kinds(model: Model, data: Dataset, searched: Mixture | None) -> Kinds:
+    """The evidence for their number is that from before the templates, which draw each kind together."""
+    if searched is None:
+        return fit_kinds(model, data, model.settings.kinds)
+    kinds = fit_kinds(model, data, searched.count)
+    return replace(kinds, found=replace(kinds.found, trials=searched.trials, was_given=searched.was_given))
 
 
 def with_new_axes(run: AnyRun, data: Dataset, changes: Choices) -> AnyRun:
@@ -177,19 +188,23 @@ def with_new_axes(run: AnyRun, data: Dataset, changes: Choices) -> AnyRun:
     model.check_axes()
     if data.fingerprint != run.record.fingerprint:
         raise UserError(f"{data.origin} is not the data that this run was trained on; give that as `data`")
-    pairs = run.pairs(data)
+    pairs, searched = run.pairs(data), None
     if model.settings.axes == "pairs":
         model.check(pairs.data, run.augment is not None or data.a is not None)
     if isinstance(model, Features):
         Solver(model.initialise(pairs.data), pairs).fit()
     else:
         _take_weights(model.initialise(pairs.data), old)
-        _settle(model, pairs)
+        searched = _settle(model, pairs, run.steps or 0)
     model.summary.initial_spectrum, model.summary.outcome = old.summary.initial_spectrum, old.summary.outcome
     files = {name: content for name, content in run.files.items() if name == SEEN_FILE}
     if kinds := kept_kinds(run):
         count = kinds.found.count if kinds.found.was_given else None
-        files[KINDS_FILE] = fit_kinds(model, pairs.data, count, kinds.size, kinds.pose).to_bytes()
+        if (count, kinds.size, kinds.pose) == (model.settings.kinds, False, False):
+            kinds = _kinds(model, pairs.data, searched)
+        else:
+            kinds = fit_kinds(model, pairs.data, count, kinds.size, kinds.pose)
+        files[KINDS_FILE] = kinds.to_bytes()
     record = replace(run.record, config=model.settings, chosen=sorted({*run.record.chosen, *changes}))
     return replace(run, record=record, model=model, data=data, folder=None, files=files, halves={})
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.distributions import Normal
 
-from ivae_da.augment.term import MODE_DRAWS
 from ivae_da.identify import intervals
 from ivae_da.identify.disentanglement import leakage
 from ivae_da.identify.pca import SCORED
@@ -35,11 +34,8 @@ def check_pinning(inquiry: Inquiry, check: Check) -> None:
     subject, items = inquiry.subject, inquiry.items[:SCORED]
     policy, space = subject.pairs.policy, subject.model.space
     drawn = policy.draw(len(items))
-    # Switches have no latent, so both sides of a pair get the same ones.
-    switches = {name: drawn[name] for name in policy.switches}
-    clean, views, theta = policy.apply(items, switches), policy.apply(items, drawn), space.of(drawn)
-    # A deformation also moves and stretches an item, by an amount that no parameter states.
-    posed = policy.apply(items, {name: each for name, each in drawn.items() if name not in ("elastic", MODE_DRAWS)})
+    views, theta = policy.apply(items, drawn), space.of(drawn)
+    clean, posed = policy.without_and_with_pose(items, drawn)
     models = {"value": subject.model, "untrained": subject.untrained}
     poses = {
         name: [model.pose_of(model.embed(each, raw=True)) for each in (clean, posed)] for name, model in models.items()

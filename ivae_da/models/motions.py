@@ -1,4 +1,4 @@
-"""Axes of shape that each move one part of the picture, and names that say what they do."""
+"""Names for the latents of shape, from the motion that each makes."""
 
 from typing import cast
 
@@ -8,18 +8,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from ivae_da.augment.elastic import NODES, without_affine
-from ivae_da.augment.pose import PoseAndShape
-from ivae_da.identify.geometry import Geometry, measure_geometry
-from ivae_da.identify.pca import k_means
+from ivae_da.augment.pose import Pose
+from ivae_da.augment.warp import places_on
+from ivae_da.identify.pca import squared_errors
+from ivae_da.identify.sources import within
 from ivae_da.models.base import Model
-from ivae_da.models.latents import CONTENT, POSE, SHAPE
+from ivae_da.models.latents import SHAPE
+from ivae_da.models.shape import ShapeVAE
 
-CLUSTERS, CLUSTERED = 20, 5000
-POINTS = 2000  # rows, at a tenth of which the decoder is differentiated
-CANDIDATES = 18  # principal directions, among which the local axes are sought
-TURNS, TURN_RATE = 100, 0.05
 FAITHFUL = 0.55  # the cosine between a latent's displacement and a motion, from which it deserves that name
 FAVOUR = 0.1  # in cosine, for the name of an aim, so that near ties give the same names in every run
+SMALL = 0.01
+NAMED_ON, LEAST_T = 500, 3.0  # items, and the standard errors by which a latent must help to redraw them
 # What the local axes aim at. Axes that are only asked to be local, as by varimax, come out differently in each run.
 AIMS = (
     "top half: taller",
@@ -40,45 +40,6 @@ AIMS = (
 
 
 @torch.no_grad()
-def shape_axes(model: Model, raw: Tensor, blur: float, local: bool) -> Tensor:
-    """From the raw latents of shape to the directions that change the pictures most, turned to be `local`."""
-    content, shape, top = model.raw_columns(CONTENT), model.raw_columns(SHAPE), _local_count(model)
-    upright = raw[:POINTS].index_fill(1, model.raw_columns(POSE), 0)
-    geometry = measure_geometry(upright, shape, model.decode, blur)
-    geometry.code = _within_kinds(raw[:CLUSTERED, content], raw[:CLUSTERED, shape]).double()
-    matrix, ink = geometry.principal(), typical_ink(model, raw)
-    if local:
-        matrix = _aimed(model, geometry, matrix, ink)
-    matrix = geometry.normalised(matrix)
-    cosines = [cosine for _, cosine in _named(_fields(model, matrix.inverse()[:top]), ink)]
-    matrix[:, :top] *= torch.where(torch.tensor(cosines) < 0, -1, 1)
-    return matrix
-
-
-def _local_count(model: Model) -> int:
-    return sum(latent.role == SHAPE and not latent.is_fine for latent in model.raw_latents)
-
-
-def _aimed(model: Model, geometry: Geometry, principal: Tensor, ink: Tensor) -> Tensor:
-    """Data that bends in only a few ways keeps its principal axes: turned ones would all repeat those few."""
-    top, named, matrix = _local_count(model), motions(ink), principal.clone()
-    matrix[:, :CANDIDATES] /= (geometry.code @ matrix[:, :CANDIDATES]).std(0).clamp_min(1e-6)
-    directions = matrix.inverse()[:CANDIDATES]
-    aims = _units(torch.stack([named[name] for name in AIMS[:top]]), ink)
-    likeness = (_fields(model, directions) * ink.sqrt()).flatten(1) @ aims.T
-    matrix[:, :CANDIDATES] @= turn_towards(likeness, directions @ geometry.metric @ directions.T)
-    cosines = (_units(_fields(model, matrix.inverse()[:top]), ink) * aims).sum(1)
-    return matrix if cosines.mean() >= FAITHFUL else principal
-
-
-def _within_kinds(content: Tensor, shapes: Tensor) -> Tensor:
-    """A kind's own mean deformation is part of its template. Small clusters of the content stand in for the kinds."""
-    clusters = torch.from_numpy(k_means(content.numpy(), min(CLUSTERS, max(1, len(content) // 50)))).long()
-    members = functional.one_hot(clusters).float()
-    return shapes - members @ (members.T @ shapes / members.sum(0).clamp_min(1)[:, None])
-
-
-@torch.no_grad()
 def typical_ink(model: Model, raw: Tensor) -> Tensor:
     """Where the canonical pictures have edges to move, on the lattice of `elastic`. It sums to 1."""
     pictures = model.draw(raw[:256]).clamp(0, 1)
@@ -87,31 +48,19 @@ def typical_ink(model: Model, raw: Tensor) -> Tensor:
     return ink / ink.sum()
 
 
-def _fields(model: Model, directions: Tensor) -> Tensor:
-    return cast(PoseAndShape, model.space).nodes(directions.float()).double()
+def fields_of(model: Model, directions: Tensor) -> Tensor:
+    """What these directions of shape do at the nodes (K, 2, H, W), with what they leave to the pose taken out."""
+    model, space = cast(ShapeVAE, model), cast(ShapeVAE, model).space
+    warps = model.warp_of(functional.pad(SMALL * directions.float(), (model.content, len(space.names))))
+    reach = torch.tensor(model.shape[:0:-1])[:, None]
+    poses = Pose.undoing_steps(space, warps), Pose.undoing_steps(space, 0 * warps)
+    moved, still = (places_on((NODES, NODES), steps, *space.size, (1, 1)) / reach for steps in poses)
+    return ((space.nodes(warps) + (moved - still).unflatten(2, (NODES, NODES))) / SMALL).double()
 
 
-def _units(fields: Tensor, ink: Tensor) -> Tensor:
+def unit_fields(fields: Tensor, ink: Tensor) -> Tensor:
     """Fields (K, 2, H, W) as unit vectors that count where the ink is."""
     return functional.normalize((fields * ink.sqrt()).flatten(1))
-
-
-def turn_towards(likeness: Tensor, metric: Tensor) -> Tensor:
-    """The rotation (n, n) whose first k columns are like k aims, and all change the picture visibly.
-
-    It maximises sum_j q_j . likeness_j + log sqrt(q_j^T metric q_j), from the Procrustes solution of the first term.
-    """
-    likeness = functional.normalize(likeness, dim=0)
-    turn = _orthonormal(likeness)
-    for _ in range(TURNS):
-        lengthening = metric @ turn / (turn * (metric @ turn)).sum(0)
-        turn = _orthonormal(turn + TURN_RATE * (likeness + lengthening))
-    return torch.cat([turn, torch.linalg.svd(turn).U[:, turn.shape[1] :]], 1)
-
-
-def _orthonormal(matrix: Tensor) -> Tensor:
-    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    return left @ right
 
 
 def motions(ink: Tensor) -> dict[str, Tensor]:
@@ -161,11 +110,11 @@ def motions(ink: Tensor) -> dict[str, Tensor]:
     return named | {f"whole: {name}": torch.stack(field) for name, field in whole.items()}
 
 
-def _named(fields: Tensor, ink: Tensor) -> list[tuple[str, float]]:
+def nearest_motions(fields: Tensor, ink: Tensor, favour: float) -> list[tuple[str, float]]:
     """A motion of its own for each field, with their cosine."""
     named = motions(ink)
-    cosines = (_units(fields, ink) @ _units(torch.stack(list(named.values())), ink).T).numpy()
-    matches = linear_sum_assignment(abs(cosines) + [FAVOUR * (name in AIMS) for name in named], maximize=True)
+    cosines = (unit_fields(fields, ink) @ unit_fields(torch.stack(list(named.values())), ink).T).numpy()
+    matches = linear_sum_assignment(abs(cosines) + [favour * (name in AIMS) for name in named], maximize=True)
     return [(list(named)[j], cosines[i, j]) for i, j in zip(*matches)]
 
 
@@ -174,15 +123,34 @@ def shape_fields(model: Model) -> dict[int, Tensor]:
     axes, shape = model.axes, model.raw_columns(SHAPE)
     if not len(shape):
         return {}
-    return dict(zip(axes.order.argsort()[shape].tolist(), _fields(model, axes.matrix[shape[:, None], shape].inverse())))
+    return dict(
+        zip(axes.order.argsort()[shape].tolist(), fields_of(model, axes.matrix[shape[:, None], shape].inverse()))
+    )
 
 
-def shape_names(model: Model, raw: Tensor) -> dict[int, str]:
-    """Of the local latents, by their delivered place."""
-    fields = dict(list(shape_fields(model).items())[: _local_count(model)])
-    named = _named(torch.stack(list(fields.values())), typical_ink(model, raw)) if fields else []
+def shape_names(model: Model, items: Tensor) -> dict[int, str]:
+    """By delivered place. One that was found needs a motion that is like its own, and that the items bear out."""
+    if not isinstance(model, ShapeVAE) or not model.space.deformations:
+        return {}
+    raw, is_aimed = model.embed(items, raw=True), model.settings.axes == "local"
+    fields = dict(list(shape_fields(model).items())[: model.named_shapes])
+    named = nearest_motions(torch.stack(list(fields.values())), typical_ink(model, raw), FAVOUR * is_aimed)
+    if is_aimed:
+        words = [name if cosine >= FAITHFUL else f"{name} (loosely)" for name, cosine in named]
+        return {place: name for place, name, (_, cosine) in zip(fields, words, named) if cosine > 0}
+    z = model.axes(raw)
+    deviations = within(z, model.conditions(items, raw))
     return {
-        place: name if cosine >= FAITHFUL else f"{name} (loosely)"
+        place: name
         for place, (name, cosine) in zip(fields, named)
-        if cosine > 0
+        if cosine >= FAITHFUL and helps_to_redraw(model, items[:NAMED_ON], z[:NAMED_ON], deviations[:NAMED_ON], place)
     }
+
+
+def helps_to_redraw(model: Model, items: Tensor, z: Tensor, deviations: Tensor, place: int) -> bool:
+    """Whether the items are drawn better with this latent than with their kind's mean of it. Noise only harms."""
+    without = z - deviations * (torch.arange(z.shape[1]) == place)
+    gains = squared_errors(model.render(without), model.prepare(items)) - squared_errors(
+        model.render(z), model.prepare(items)
+    )
+    return bool(gains.mean() > LEAST_T * gains.std() / len(gains) ** 0.5)
