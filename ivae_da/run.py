@@ -18,6 +18,7 @@ from ivae_da.analysis.kinds import TABLE_FILES, Kinds, Sorting, earlier_kinds, k
 from ivae_da.analysis.maps import Map, map_of
 from ivae_da.analysis.outliers import Outliers, outliers_of
 from ivae_da.analysis.pictures import charts_of, chosen_latents, examples_of, traversal_of, usual_traversal
+from ivae_da.analysis.traits import Traits, traits_of
 from ivae_da.data import Source
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.pixels import to_vectors
@@ -79,7 +80,7 @@ class Run(BaseRun):
             name: The one that you gave it, or what it `does`, or else its number.
             role: pose, shape, content, within or measured.
             unit: A latent of 1 is `step` in this unit.
-            origin: Whether the model `found` it, or it was `asked for`, by the policy or as one of our deformations.
+            origin: Whether the model `found` it, or it was `asked for`, by the policy or by `--axes local`.
             status: From the last check, or from a closed-form fit itself.
             spread: Its standard deviation over clean training items; `informative` if over twice its noise floor.
             term: Of the policy, if it is pinned to one.
@@ -260,6 +261,26 @@ class Run(BaseRun):
         self.keep(kinds)
         return found
 
+    def traits(self, *, repeat: bool = False) -> Traits:
+        """What varies within each kind once the warps are undone. The run keeps them, with its kinds.
+
+        Arguments:
+            repeat: Train two runs on halves, unless the run has them already. Without those the traits are untested.
+        """
+        self.model.require("pose")
+        kinds = kinds_of(self)
+        traits = traits_of(self, kinds, halves_of(self, self.read() if repeat else None))
+        self.keep(kinds)
+        self.keep(traits)
+        return traits
+
+    def encode_traits(self, data: Source | None = None, *, split: str = "all") -> pd.DataFrame:
+        """A column for each row of `traits().table`, in standard deviations, with NaN for items of other kinds."""
+        self.model.require("pose")
+        traits = traits_of(self, kinds := kinds_of(self))
+        scores = traits.scores(self.model, kinds, self._items(data, split))
+        return pd.DataFrame(scores.numpy(), columns=traits.table.name.tolist())
+
     def contrast(
         self,
         by: str,
@@ -314,7 +335,7 @@ class Run(BaseRun):
 
     # What it keeps.
 
-    def keep(self, result: Kinds | Sorting | Contrast | Check | Outliers | Map) -> None:
+    def keep(self, result: Kinds | Sorting | Traits | Contrast | Check | Outliers | Map) -> None:
         """The one door through which a result enters the run, and its folder."""
         if isinstance(result, Kinds):
             self._keep_kinds(result)

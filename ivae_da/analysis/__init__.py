@@ -29,7 +29,7 @@ from ivae_da.errors import UserError, listed
 from ivae_da.files import readable
 from ivae_da.models.base import Model
 from ivae_da.models.features import Features
-from ivae_da.models.latents import MEASURED
+from ivae_da.models.latents import MEASURED, POSE, SHAPE
 from ivae_da.store import BaseRun
 
 MOST_LATENTS = 64
@@ -145,6 +145,15 @@ def aligned(model: Model, images: Tensor, raw: Tensor, only: Container[str] | No
     return resample(images, model.space.undoing_steps(pose), model.space.padding, "bicubic").clamp(0, 1)
 
 
+def as_typical(model: Model, z: Tensor, centres: Tensor) -> Tensor:
+    """The raw latents that align items to their group's mean warp. The model's own frame may be bent far from it."""
+    raw = model.axes.undo(z)
+    if "pose" in model.parts:
+        columns = model.raw_columns(SHAPE, POSE)[model.space.has_mean]
+        raw[:, columns] -= model.axes.undo(centres)[:, columns]
+    return raw
+
+
 def sharpest(data: Dataset) -> Dataset:
     """The same items at their own size, as far as the limits allow, if the run shrinks them."""
     if data.location is None or data.options.image_size is None or data.is_on_disk:
@@ -168,9 +177,9 @@ def sharpest(data: Dataset) -> Dataset:
     return data
 
 
-def mean_picture(model: Model, sharp: Dataset, rows: Tensor, z: Tensor, only: Container[str] | None = None) -> Tensor:
-    """Of these rows, whose delivered latents are `z`. A few hundred, evenly spaced, stand for more."""
+def mean_picture(model: Model, sharp: Dataset, rows: Tensor, raw: Tensor, only: Container[str] | None = None) -> Tensor:
+    """Of these rows, whose raw latents these are. A few hundred, evenly spaced, stand for more."""
     kept = torch.linspace(0, len(rows) - 1, min(len(rows), AVERAGED)).long()
     parts = kept.split(chunk_rows(sharp.shape))
-    sums = (aligned(model, sharp.items(rows[part]), model.axes.undo(z[part]), only).sum(0) for part in parts)
+    sums = (aligned(model, sharp.items(rows[part]), raw[part], only).sum(0) for part in parts)
     return sum(sums, torch.zeros(())) / len(kept)

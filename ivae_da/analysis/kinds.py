@@ -18,7 +18,7 @@ from scipy.cluster import hierarchy
 from torch import Tensor
 from torch.nn import functional
 
-from ivae_da.analysis import Basis, mean_picture, scope_words, sharpest
+from ivae_da.analysis import Basis, as_typical, mean_picture, scope_words, sharpest
 from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import row_budget
@@ -244,7 +244,9 @@ class Sorting:
             typical = members[((self.z[members] - self.kinds.centres[kind]) @ self.kinds.matrix).norm(dim=1).argsort()]
             unsure = members[self.confidence[members.numpy()].argsort(kind="stable")]
             core = typical[: len(typical) // 2 + 1]
-            template = mean_picture(self.model, sharp, self.rows[core], self.z[core])
+            template = mean_picture(
+                self.model, sharp, self.rows[core], as_typical(self.model, self.z[core], self.z[members].mean(0, True))
+            )
             shown = torch.cat([typical[:TYPICAL], unsure[: min(BORDERLINE, max(0, len(members) - TYPICAL))]])
             rows.append(torch.cat([template[None], sharp.items(self.rows[shown])]))
             names.append(f"{self.kinds.names[kind]} ({len(members) / len(self.z):.0%})")

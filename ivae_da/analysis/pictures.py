@@ -158,7 +158,7 @@ def _real_sweep(
         """The latent that moves counts most, or its items would be drowned by those that match in the others."""
         weights = is_content * (1 + 2 * (torch.arange(len(point)) == latent))
         near = ((z - point) * weights).square().sum(1).topk(count, largest=False).indices
-        return mean_picture(model, sharp, rows[near], z[near])
+        return mean_picture(model, sharp, rows[near], model.axes.undo(z[near]))
 
     items = torch.empty(len(latents), len(starts), len(offsets), *sharp.shape)
     for row, start in enumerate(starts):

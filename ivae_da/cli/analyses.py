@@ -44,6 +44,13 @@ def kinds(arguments: Namespace) -> None:
     print(wrapped(str(sorting)), *paths, sep="\n")
 
 
+def traits(arguments: Namespace) -> None:
+    run, folder = api.load(arguments.run), arguments.out or Path(arguments.run, "traits")
+    _require_outputs(arguments, run, folder, "traits.csv", f"traits.{arguments.format}")
+    found = run.traits(repeat=arguments.repeat)
+    print(found, *found.save(folder, arguments.format), sep="\n")
+
+
 def _read(run: Run, arguments: Namespace) -> Dataset:
     """Other data need not have the run's groups."""
     is_other = arguments.data and locate(arguments.data) != run.settings["data"]

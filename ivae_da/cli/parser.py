@@ -12,6 +12,7 @@ DATA = "a name (emnist-digits and the other splits, mnist, fashion-mnist, dsprit
 POLICY = "paper, affine, none, or terms as in rotate=-20:20,translate=0.15 (default: paper)"
 COMPARED = "equivariant,vae,beta-vae,beta-tcvae,pca"
 SHARED = ("latents", "policy", "axes", "device", "backbone")
+OF_THE_PAPER = ("minutes", "steps", "seed", "device")
 SPLITS = ("all", "train", "test")
 FORMATS = ("png", "pdf", "svg")
 FIRST_FLAGS = ("model", "metadata", "groups", "same", "ignore", "policy", "kinds")  # of `train`
@@ -20,6 +21,7 @@ TASKS = {  # each with the module of its commands, and what they do
         "training",
         {
             "train": "train a model and draw its figures",
+            "paper": "train the paper's own flow, draw its Figs. 3 to 10, and check its theorem",
             "compare": "train several models for the same time, and write their table",
         },
     ),
@@ -28,6 +30,7 @@ TASKS = {  # each with the module of its commands, and what they do
         {
             "outliers": "rank the bad items, and find near copies",
             "kinds": "find the kinds of item, without labels",
+            "traits": "find what varies within each kind, and no warp gives",
             "contrast": "test what differs between groups, or along a dose",
             "map": "draw a map of the items",
         },
@@ -183,7 +186,9 @@ def _add_others(command: Callable[..., Parser]) -> None:
     traverse.add_argument(
         "--real", action="store_true", help="make sharp pictures from real images, aligned and averaged"
     )
-    traverse.add_argument("--paper", action="store_true", help="lay out Figs. 4 to 10 as the paper does")
+    traverse.add_argument(
+        "--paper", action="store_true", help="lay out this run's latents as the paper's Figs. 4 to 10"
+    )
     traverse.add_argument("--out", type=Path, help="a folder (default: RUN/figures, or RUN/figures/chosen)")
 
     examples = command("examples", True, "the run's own")
@@ -204,6 +209,7 @@ def _add_others(command: Callable[..., Parser]) -> None:
     )
 
     encode.add_argument("--kinds", action="store_true", help="add each item's kind and its confidence")
+    encode.add_argument("--traits", action="store_true", help="add each kind's traits, empty for items of other kinds")
 
     reconstruct = command("reconstruct", run=True, data="the run's own")
     reconstruct.add_argument("--out", type=Path, required=True, help="a .npy file, or a picture of the first items")
@@ -241,6 +247,10 @@ def _add_others(command: Callable[..., Parser]) -> None:
         )
         sub.add_argument("--factors", type=Path, help="a CSV of your own measurements, a row for each item")
         sub.add_argument("--repeat", action="store_true", help="train two runs on halves, and keep them in the run")
+
+    paper = command("paper", data=DEFAULT_DATA)
+    paper.add_argument("--out", required=True, help="the run folder; the same command goes on with it")
+    _add_settings(paper.add_argument_group("training"), (model_fields()[name] for name in OF_THE_PAPER))
 
     compare = command("compare", data=DEFAULT_DATA)
     compare.add_argument("--models", default=COMPARED, help=f"any models, and pca (default: {COMPARED})")
@@ -280,7 +290,8 @@ def _add_others(command: Callable[..., Parser]) -> None:
         sub.add_argument("--seed", type=int, default=0, help="seed of the views (default: 0)")
     for sub in (check, regress):
         sub.add_argument("--json", action="store_true", help="print JSON in place of text")
-    examples.add_argument("--format", choices=FORMATS, default="png", help="default: png")
+    for sub in (examples, paper):
+        sub.add_argument("--format", choices=FORMATS, default="png", help="default: png")
 
 
 def kind_name(text: str) -> tuple[int, str]:
@@ -297,6 +308,10 @@ def _add_analyses(command: Callable[..., Parser]) -> None:
         "--restore", nargs="?", const=1, type=positive, metavar="N", help="go back to the kinds before the last N (1)"
     )
     kinds.add_argument("--out", type=Path, help="a folder (default: RUN/kinds; for other data, one beside that)")
+
+    traits = command("traits", True)
+    traits.add_argument("--repeat", action="store_true", help="test them on two runs on halves, which the run keeps")
+    traits.add_argument("--out", type=Path, help="a folder (default: RUN/traits)")
 
     contrast = command("contrast", True, own)
     contrast.add_argument("--by", required=True, metavar="COLUMN", help="of the metadata, or label")
@@ -327,5 +342,5 @@ def _add_analyses(command: Callable[..., Parser]) -> None:
     command("methods", True).add_argument("--out", type=Path, help="a .txt file")
     figures = command("figures", True)
     figures.add_argument("--out", type=Path, help="a folder (default: RUN/figures)")
-    for sub in (kinds, contrast, outliers, figures):
+    for sub in (kinds, traits, contrast, outliers, figures):
         sub.add_argument("--format", choices=FORMATS, default="png", help="of the pictures (default: png)")

@@ -12,12 +12,16 @@ from typing import Any
 
 from ivae_da import api
 from ivae_da.analysis.kinds import kept_kinds
+from ivae_da.analysis.pictures import spectrum_chart
 from ivae_da.cli import outputs
-from ivae_da.cli.parser import SHARED, given
+from ivae_da.cli.parser import OF_THE_PAPER, SHARED, given
 from ivae_da.comparison import Comparison
 from ivae_da.data import load_data
 from ivae_da.data.conversion import conform
-from ivae_da.errors import TrainingFailed
+from ivae_da.errors import TrainingFailed, UserError
+from ivae_da.figures import canvas
+from ivae_da.figures.examples import augmentation_figure
+from ivae_da.files import write_bytes
 from ivae_da.models.latents import Verdict, places
 from ivae_da.run import Run
 from ivae_da.settings import DEFAULT_DATA, PRESETS, data_fields, model_fields, split_choices
@@ -29,6 +33,9 @@ from ivae_da.trust.verdicts import PHRASES
 
 NEARLY_ALL = 0.9
 NEW = 0.25
+# GIN's batch and rate are for 23 million views. Within hours on a CPU, smaller and faster steps get further.
+SHORT_PAPER = {"preset": "paper", "batch_size": 96, "learning_rate": 2e-3, "schedule": "linear"}
+SHOWN = 5  # items, as in the paper's Fig. 3
 
 
 def train(arguments: Namespace) -> None:
@@ -54,6 +61,31 @@ def train(arguments: Namespace) -> None:
         _print_results(run, out)
         for failure in failures:
             warnings.warn(failure, stacklevel=1)
+
+
+def paper(arguments: Namespace) -> None:
+    folder, flags = RunFolder(arguments.out), given(arguments, [*OF_THE_PAPER, *data_fields()])
+    if goes_on := folder.config.exists():
+        if folder.read_record().settings().get("preset") != "paper":
+            raise UserError(f"{folder.path} holds a run of another model; choose another --out")
+    elif flags.keys() & {"steps", "minutes"}:
+        flags |= SHORT_PAPER
+    else:
+        raise UserError("give a budget, as --minutes 60 or --steps N; `train --preset paper` has GIN's full schedule")
+    with _failures_held_back() as failures:
+        run = api.fit(arguments.data, out=folder.path, resume=goes_on, began=arguments.began, **flags)
+    data, out, kind = run.read(arguments.data), folder.path / "paper", arguments.format
+    views = augmentation_figure(data.items(data.pick("all", SHOWN)), run.model.policy)
+    paths = [
+        canvas.save(each, out / f"figure-0{number}.{kind}")
+        for number, each in ((3, views), (4, spectrum_chart(run.model)))
+    ]
+    paths += run.traverse().save_as_paper(out, kind)
+    check = run.check(data=data)
+    write_bytes(out / "check.txt", f"{check}\n".encode(errors="replace"))
+    print(*(wrapped(str(each)) for each in check.theorem), *paths, out / "check.txt", sep="\n")
+    for failure in failures:
+        warnings.warn(failure, stacklevel=1)
 
 
 def _written_at(out: str | Path | None) -> tuple[int, int] | None:

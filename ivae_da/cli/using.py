@@ -1,5 +1,6 @@
 """The commands that take items in and out of a run's model, and draw its latents."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,8 +19,10 @@ from ivae_da.errors import UserError, reading, require_choice
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import RECONSTRUCTED, reconstructions_figure
 from ivae_da.files import write_array, write_csv
+from ivae_da.models.latents import ASKED, places
 from ivae_da.run import Run
 from ivae_da.settings import data_fields
+from ivae_da.trust.findings import ranges
 
 MAX_DRAWN = 600  # Matplotlib's pictures end at 2^16 pixels
 
@@ -63,9 +66,9 @@ def name(arguments: Namespace) -> None:
     run = api.load(arguments.run)
     if arguments.names:
         run.name(dict(arguments.names))
-    for number, each in enumerate(run.names, 1):
+    for number, (each, origin) in enumerate(zip(run.names, run.latents.origin), 1):
         if each != f"z{number}":
-            print(f"{number}={each}")
+            print(f"{number}={each} ({origin})")
 
 
 def encode(arguments: Namespace) -> None:
@@ -75,7 +78,13 @@ def encode(arguments: Namespace) -> None:
         raise UserError("--uncertainty is that of the delivered latents; drop --raw and --pose")
     data, split = _read_split(run, arguments), arguments.split
 
-    names = run.pinned if arguments.pose else _raw_names(run) if arguments.raw else run.names
+    names = (
+        [run.model.latents.name[i] for i in run.model.pinned.values()]
+        if arguments.pose
+        else _raw_names(run)
+        if arguments.raw
+        else run.names
+    )
     columns = dict(zip(names, run.encode(data, split=split, raw=arguments.raw, pose=arguments.pose).T))
     if arguments.uncertainty:
         columns |= zip((f"sd_{each}" for each in run.names), run.uncertainty(data, split=split).T)
@@ -83,17 +92,22 @@ def encode(arguments: Namespace) -> None:
         kept = kept_kinds(run) or kinds_of(run, data)
         found = kept.assign(torch.from_numpy(run.encode(data, split=split)))
         columns |= zip(("kind" if "kind" not in columns else "kind_number", "kind_confidence"), found)
+    if arguments.traits:
+        columns |= run.encode_traits(data, split=split).items()
     if arguments.log_likelihood:
         columns["log_likelihood"] = run.log_likelihood(data, split=split)
     if arguments.out.suffix.lower() == ".csv":
         write_csv(arguments.out, data.table(data.rows(split), columns, bool(data.options.metadata) or data.is_images))
     else:
         write_array(arguments.out, np.stack(list(columns.values()), 1, dtype=np.float32, casting="unsafe"))
+    if (asked := places(run.latents.origin == ASKED)) and not (arguments.raw or arguments.pose):
+        print(f"Latents {ranges(asked)} were asked for, and any others found.", file=sys.stderr)
     print(arguments.out)
 
 
 def _raw_names(run: Run) -> list[str]:
-    return [term or f"z{i + 1}" for i, term in enumerate(run.latents.sort_values("raw").term)]
+    table = run.latents.sort_values("raw")
+    return [(term and does) or f"z{i + 1}" for i, (term, does) in enumerate(zip(table.term, table.does))]
 
 
 def canonical(arguments: Namespace) -> None:

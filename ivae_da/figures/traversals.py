@@ -31,7 +31,7 @@ PAGE = 10.6  # inches high
 CURVES, LEGEND = 8, 1.6
 ARROWS = 1.25  # inches, for the picture of a displacement
 PAPER_FIGURES = {5: range(2), **{6 + i: range(2 + 4 * i, 6 + 4 * i) for i in range(4)}, 10: range(18, 20)}
-MAX_TITLE = 48
+MAX_TITLE = 64
 FAINTEST = 0.05  # a smaller difference is not scaled up to full brightness
 
 GIF_WIDTH, GIF_MARGIN = 1200, 240

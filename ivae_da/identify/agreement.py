@@ -94,6 +94,14 @@ def mcc(first: ArrayLike, second: ArrayLike, seed: int = 0) -> Agreement:
     return Agreement(float(per_latent[rows].mean()), float(weak), per_latent, matches, scored)
 
 
+def repeats_through_halves(ours: ArrayLike, first: ArrayLike, second: ArrayLike) -> Agreement:
+    """A run shares rows with each of its halves, so a latent's two matches must also agree with each other."""
+    one, two = mcc(ours, first), mcc(ours, second)
+    between = abs(correlations(as_columns(first), as_columns(second)))[one.matches, two.matches]
+    one.per_latent = np.minimum.reduce([one.per_latent, two.per_latent, between])
+    return one
+
+
 def matched(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For as many latents of the same items: which of theirs is each of ours, and with what sign."""
     found = correlations(ours, theirs)

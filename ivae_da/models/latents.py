@@ -208,14 +208,17 @@ def places(chosen: pd.Series) -> list[int]:
 
 
 def titles_of(table: pd.DataFrame, given: Mapping[int, str], matches: Sequence[FactorMatch]) -> list[str]:
-    """The user's name stands alone. Otherwise a latent has what it does, and the measurement that it follows."""
+    """The user's name stands alone. Otherwise a latent has what it does, and the measurement that it follows.
+
+    Every name comes with the latent's origin.
+    """
     has_shape, titles = (table.role == SHAPE).any(), []
-    for i, (role, does) in enumerate(zip(table.role, table.does)):
+    for i, (role, does, origin) in enumerate(zip(table.role, table.does, table.origin)):
         follows = {match.factor: f"{match.factor} ({match.strength})" for match in matches if match.latent == i}
         about = given.get(i) or ", ".join(({does: does} | follows if does else follows).values())
-        titles.append(
-            f"Latent {i + 1}{f' ({role})' * bool(has_shape or role in (WITHIN, MEASURED))}{f': {about}' * bool(about)}"
-        )
+        marks = [role] * bool(has_shape or role in (WITHIN, MEASURED)) + [origin] * bool(has_shape or about)
+        marked = f" ({', '.join(marks)})" if marks else ""
+        titles.append(f"Latent {i + 1}{marked}{f': {about}' * bool(about)}")
     return titles
 
 

@@ -8,7 +8,9 @@ from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.contrast.testing import ALPHA, PERMUTATIONS
 from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.files import shown
-from ivae_da.models.latents import CONTENT, MEASURED, POSE, SHAPE, WITHIN
+from ivae_da.models.base import Model
+from ivae_da.models.latents import ASKED, CONTENT, MEASURED, POSE, SHAPE, WITHIN
+from ivae_da.models.shape import ShapeVAE
 from ivae_da.settings import NONE, OWN_BACKBONE, PIXELS, FeatureSettings
 from ivae_da.store import BaseRun
 from ivae_da.trust.findings import Check
@@ -120,14 +122,23 @@ def _training(run: BaseRun) -> str:
         f", {config.architecture} networks of width {config.width} and a {config.likelihood.capitalize()} likelihood"
     )
     own = f"These parts were the authors' own: {', '.join(run.record.own)}. " if run.record.own else ""
+    count = (run.latents.origin == ASKED).sum()
+    asked = f"; {count} of them were asked for, and the others found in the data" * bool(count)
     return (
         f"The model was {model.method}. It had {config.latents} latents{f' ({roles})' * (len(counts) > 1)}"
         f"{networks * ('decoder' in model.parts)}. {own}{views}"
         f"It was trained for {budget(run)} in batches of {config.batch_size} by AdamW "
         f"(Loshchilov and Hutter, 2019), at a peak learning rate of {config.learning_rate:g} and with seed "
         f"{config.seed}. "
-        f"Latents are reported in {config.axes} axes."
+        f"{_finishing(model)}Latents are reported in {config.axes} axes{asked}."
     )
+
+
+def _finishing(model: Model) -> str:
+    if not isinstance(model, ShapeVAE) or not model.units.is_fitted:
+        return ""
+    words = "Each deformation was then refined by Gauss-Newton steps against its kind's mean image. "
+    return words * model.atlas.is_fitted + "The pose was calibrated on views of the training images. "
 
 
 def _results(run: BaseRun, check: Check | None) -> str:
@@ -143,7 +154,7 @@ def _results(run: BaseRun, check: Check | None) -> str:
         )
     if statuses:
         words.append(
-            f"Of {sum(statuses.values())} latents checked, held-out pairs identified {statuses['identified']}."
+            f"Of {sum(statuses.values())} latents checked, held-out items identified {statuses['identified']}."
         )
     if (check and check.disjoint) or any(each.repeats is not None for each in run.model.summary.verdicts):
         words.append(

@@ -20,6 +20,7 @@ from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.kinds import Sorting, kept_kinds
 from ivae_da.analysis.maps import Map, kept_map, map_of
 from ivae_da.analysis.outliers import Outliers, kept_outliers, outliers_of
+from ivae_da.analysis.traits import kept_traits
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.joining import is_image_name
 from ivae_da.figures.canvas import as_image, as_tiles, chart_numbers, mosaic, render
@@ -65,6 +66,8 @@ def result_sections(run: BaseRun, results: Results, data: Dataset | None, show: 
             sorting = Sorting(run.model, kinds, _without(data, kinds.excluded) if run.is_own(data) else data)
             sheets, trees = sorting.sheets(), sorting.trees()
         charts = [chart(sheet, "kinds", "Each kind's template and members") for sheet in sheets[:3]]
+        if traits := kept_traits(run):
+            charts += [chart(figure, name, "Each kind's traits") for name, figure in list(traits.figures().items())[:3]]
         charts += [chart(figure, name, "The kinds from coarse to fine") for name, figure in trees.items()]
         charts += [chart(figure, name, "Evidence for the kinds") for name, figure in kinds.figures().items()]
         sections["kinds"] = {"words": str(kinds), "charts": charts}

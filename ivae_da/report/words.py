@@ -26,6 +26,7 @@ PASSES = re.compile(
 ADVICE = {  # by the line's key; the first that matches
     r".*\.shared": "This comparison is no test, since the two runs are not independent. " + REPEAT_CHECK,
     r"jacobian|tangent|variability|decoder": THEORY,
+    "statistics": "Your family has a statistic that the others already give, so drop that one.",
     "dependence": "The model does not recognise a changed copy of an item. " + LONGER,
     "reconstruction": "A simple linear method draws the items at least as well, so detail may be missing. " + LONGER,
     r"pinned\..*": "This latent does not measure what it is named after, so do not use it as a measurement. " + LONGER,

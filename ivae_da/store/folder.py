@@ -35,7 +35,14 @@ STORED_AS = {"stds": "spreads"}
 # The files of the results that a run keeps. Checks on other data come before the one on its own.
 KEPT = (
     *("names.json", "seen.npy", "kinds.safetensors", "earlier-kinds/[0-9]*.safetensors"),
-    *("contrast.json", "outliers.json", "map.json", f"check-{'[0-9a-f]' * 12}.json", "check.json"),
+    *(
+        "traits.safetensors",
+        "contrast.json",
+        "outliers.json",
+        "map.json",
+        f"check-{'[0-9a-f]' * 12}.json",
+        "check.json",
+    ),
 )
 KEPT_TABLES = {"metadata": "metadata", "exclude": "excluded"}  # the options, and the names of their copies
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RuntimeError, EOFError, OSError)

@@ -186,7 +186,10 @@ def migrate_check(content: Content, model: Model) -> Content:
         given = {line["name"] for line in lines if line["key"].startswith(("measured.", "true."))}
         inks = borne_out(model, [match for match in matches if match.factor not in given])
         matches = [match for match in matches if match.factor in given] + inks
-    return {"summary": None, **content, "lines": lines, "factors": list(map(asdict, matches))}
+    origins = model.latents.origin
+    latents = [{"origin": origins[each["index"]], **each} for each in content["latents"]]
+    added = {"lines": lines, "latents": latents, "factors": list(map(asdict, matches))}
+    return {"summary": None, "theorem": [], **content, **added}
 
 
 def migrate_contrast(content: Content) -> Content:

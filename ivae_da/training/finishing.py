@@ -10,13 +10,16 @@ from ivae_da.augment import Policy
 from ivae_da.augment.pairs import Pairs
 from ivae_da.data.limits import row_budget
 from ivae_da.identify.clustering import Mixture
+from ivae_da.identify.pca import baseline_pca
 from ivae_da.identify.sources import FEWEST, within
 from ivae_da.machine import seeded
+from ivae_da.models.atlas import Atlas
 from ivae_da.models.axes import fit_axes
 from ivae_da.models.shape import ShapeVAE
 from ivae_da.models.sorter import taught_sorter
 
-FITTED, CALIBRATED = 5000, 2000  # items
+FITTED, CALIBRATED, REDRAWN = 5000, 2000, 500  # items
+OF_PCA = 0.8  # the error of PCA, which is the most that a model with templates may have
 UNLIKE = 0.4  # of the items' variance, which is the most that a kind's pictures may keep and still share a template
 SORTER_STEPS, AGREES = 0.6, 0.95  # of the network's steps, at most 2,000; and of items that the sorter has not seen
 
@@ -33,6 +36,10 @@ def finish(model: ShapeVAE, pairs: Pairs, steps: int) -> Mixture:
     images, poses = model.prepare(items[:CALIBRATED]), within(model.pose_of(raw), found, model.space.has_mean)
     model.units.fit(model.upright(images, poses[:CALIBRATED]))
     _fit_atlas(model, items, raw, found, confidence, int(SORTER_STEPS * min(steps, 2000)) + 1)
+    # A template pulls every deformation towards its prior, which outlines as unlike as leaves cannot bear.
+    pca, few = baseline_pca(pairs.data, model.compared), images[:REDRAWN]
+    if model.atlas.is_fitted and model.errors(few, len(model.axes.order)).mean() > OF_PCA * pca.errors(few).mean():
+        model.atlas = Atlas(model.space, model.shape)
     _calibrate(model, pairs.policy, images)
     return kinds.found
 

@@ -27,6 +27,7 @@ from ivae_da.trust.conditions import check_conditions
 from ivae_da.trust.factors import check_disentanglement, check_factors, check_truth
 from ivae_da.trust.findings import Check, Latent
 from ivae_da.trust.health import check_reconstruction, check_training
+from ivae_da.trust.modes import check_modes
 from ivae_da.trust.pairs import check_information, check_pinning, check_separation
 from ivae_da.trust.subject import MAX_LISTED, Inquiry, Subject
 from ivae_da.trust.verdicts import Adviser, decide, keep_earlier
@@ -40,6 +41,7 @@ CHECKS: list[Callable[[Inquiry, Check], object]] = [
     check_training,
     check_separation,
     check_pinning,
+    check_modes,
     check_disentanglement,
     check_factors,
     check_comparisons,
@@ -89,9 +91,10 @@ def _listed(run: BaseRun) -> list[Latent]:
             row["spread"],
             row["informative"],
             None,
-            pinned=row["term"] or None,
+            pinned=row["does"] if row["term"] and row["does"] else None,
             name=names.get(i),
             role=row["role"],
+            origin=row["origin"],
             does=row["does"] if row["role"] in (SHAPE, MEASURED) and row["does"] else None,
         )
         for i, row in listed.to_dict("index").items()

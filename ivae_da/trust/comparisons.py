@@ -5,16 +5,25 @@ from collections.abc import Mapping
 from enum import StrEnum
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ivae_da.analysis.kinds import FITTED, Kinds, fit_kinds, kept_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import UNLABELLED
 from ivae_da.identify import intervals
-from ivae_da.identify.agreement import MIN_ROWS, Agreement, accuracy, correlations, linear_relation, mcc
+from ivae_da.identify.agreement import (
+    MIN_ROWS,
+    Agreement,
+    accuracy,
+    linear_relation,
+    mcc,
+    repeats_through_halves,
+)
 from ivae_da.identify.clustering import find_kinds
-from ivae_da.models.base import Model
-from ivae_da.models.latents import HIGH, SHAPE, TOP, places
+from ivae_da.identify.sources import within
+from ivae_da.models.latents import FOUND, HIGH, SHAPE, TOP, places
+from ivae_da.models.shape import ShapeVAE
 from ivae_da.settings import parse_part
 from ivae_da.store import BaseRun, beginnings
 from ivae_da.trust.findings import AGAINST, REPEAT, Check, Line
@@ -65,11 +74,15 @@ def check_comparisons(inquiry: Inquiry, check: Check) -> None:
     check.conclusion += " Agreement between runs shows stability and nothing more: compare it with PCA's."
     if not can_match(len(rows), subject.settings.latents):
         return
-    ours = subject.model.embed(inquiry.items)[:, [latent.index for latent in check.latents]]
-    found = [mcc(ours, _latents(other, rows)) for other in inquiry.others]
+    kinds = _kinds_of(inquiry)
+    ours = _latents(subject, rows, kinds)[:, [latent.index for latent in check.latents]]
+    most = min(MAX_LISTED, max(TOP, subject.settings.latents, *(each.settings.latents for each in inquiry.others)))
+    found = [mcc(ours, _latents(other, rows, kinds)[:, :most]) for other in inquiry.others]
     disjoint = [each for each, overlap in zip(found, overlaps) if overlap is Overlap.DISJOINT]
     if inquiry.halves:
-        disjoint.append(_through_halves(ours, *(_latents(half, rows) for half in inquiry.halves)))
+        disjoint.append(
+            repeats_through_halves(ours, *(_latents(half, rows, kinds)[:, :most] for half in inquiry.halves))
+        )
     check.disjoint = bool(disjoint)
     for place, latent in enumerate(check.latents):
         latent.reproduces = float(np.mean([each.per_latent[place] for each in disjoint or found]))
@@ -131,16 +144,18 @@ def _compare(check: Check, prefix: str, section: str, first: Subject, second: Su
     return overlap
 
 
-def _latents(other: Subject, rows: Tensor) -> Tensor:
-    return other.model.embed(other.data.take(rows))[:, : min(MAX_LISTED, max(TOP, other.settings.latents))]
+def _kinds_of(inquiry: Inquiry) -> Tensor:
+    """Of the held-out items, if the subject has templates."""
+    model = inquiry.model
+    has_templates = isinstance(model, ShapeVAE) and model.atlas.is_fitted
+    return model.conditions(inquiry.items, torch.empty(0)) if has_templates else torch.zeros_like(inquiry.rows)
 
 
-def _through_halves(ours: Tensor, first: Tensor, second: Tensor) -> Agreement:
-    """The run shares rows with each half, so a latent's two matches must also agree with each other."""
-    one, two = mcc(ours, first), mcc(ours, second)
-    between = abs(correlations(first.double().numpy(), second.double().numpy()))[one.matches, two.matches]
-    one.per_latent = np.minimum.reduce([one.per_latent, two.per_latent, between])
-    return one
+def _latents(other: Subject, rows: Tensor, kinds: Tensor) -> Tensor:
+    """Those of shape count within kinds, since runs divide a kind's form between picture and warp differently."""
+    return within(
+        other.model.embed(other.data.take(rows)), kinds, torch.tensor(list(other.model.latents.role == SHAPE))
+    )
 
 
 def _blended(agreement: Agreement, place: int) -> list[int]:
@@ -272,12 +287,13 @@ def check_kinds(inquiry: Inquiry, check: Check) -> None:
         )
     if inquiry.halves:
         found = [_own_kinds(half, kinds, inquiry.items) for half in inquiry.halves]
-        share = accuracy(*found)
+        shares = {
+            "value": accuracy(*found),
+            "pca": accuracy(*(_pca_kinds(half, kinds, inquiry.items) for half in inquiry.halves)),
+        }
         note = "Each half's model finds as many kinds in its own rows."
         check.lines.append(
-            _share_line(
-                "kinds.repeat", "agreement between halves", grade({"value": share}), {"value": share}, len(rows), note
-            )
+            _share_line("kinds.repeat", "agreement between halves", grade(shares), shares, len(rows), note)
         )
 
 
@@ -299,16 +315,19 @@ def _own_kinds(half: Subject, like: Kinds, items: Tensor) -> np.ndarray:
     return kinds.assign(half.model.embed(items))[0]
 
 
-def _named_shapes(model: Model, items: Tensor) -> Tensor:
-    table = model.latents
-    return model.embed(items)[:, places((table.role == SHAPE) & ~table.is_fine)]
-
-
 def check_shape(inquiry: Inquiry, check: Check) -> None:
-    if not inquiry.halves or not inquiry.model.summary.shape_names or len(inquiry.rows) < MIN_ROWS:
+    """Only for found axes. Aimed ones agree whatever was learned, since their aims are fixed."""
+    table = inquiry.model.latents
+    chosen = places((table.role == SHAPE) & ~table.is_fine & (table.origin == FOUND))
+    if not inquiry.halves or not chosen or len(inquiry.rows) < MIN_ROWS:
         return
-    codes = [_named_shapes(half.model, inquiry.items) for half in inquiry.halves]
-    value, items = mcc(codes[0], codes[1]).strong, len(inquiry.rows) // 2
-    rest = {"items": items, "interval": intervals.of_correlation(value, items)}
-    name, scores = "strong MCC of the named latents between halves", {"value": value}
-    check.lines.append(Line.scored("shape.repeat", "Shape", name, grade(scores), scores, **rest))
+    kinds, items = _kinds_of(inquiry), len(inquiry.rows) // 2
+    codes = {
+        "value": [half.model.embed(inquiry.items)[:, chosen] for half in inquiry.halves],
+        "pca": [half.pca.encode(inquiry.items)[:, : len(chosen)] for half in inquiry.halves],
+    }
+    scores = {name: mcc(within(one, kinds), within(two, kinds)).strong for name, (one, two) in codes.items()}
+    name, interval = "strong MCC of the found modes between halves", intervals.of_correlation(scores["value"], items)
+    check.lines.append(
+        Line.scored("shape.repeat", "Shape", name, grade(scores), scores, items=items, interval=interval)
+    )

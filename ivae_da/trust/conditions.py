@@ -10,6 +10,7 @@ from ivae_da.models.priors import Prior
 from ivae_da.models.ranks import Ranks, data_tangents, measure_ranks
 from ivae_da.trust.findings import Check, Line
 from ivae_da.trust.subject import Inquiry
+from ivae_da.trust.theorem import statistics_rank, theorem_answers
 
 SECTION = "Theorem 1's conditions"
 PASSES, FAILS, BY_CONSTRUCTION = "not contradicted", "fails", "holds by construction"
@@ -37,6 +38,7 @@ def check_conditions(inquiry: Inquiry, check: Check) -> None:
         if holds.get(line.key) is False:
             line.note = f"{MEANINGS[line.key]} {_weight(line.key, holds, subject.model)} {line.note}".strip()
         check.lines.append(line)
+    check.theorem = theorem_answers(subject.model, trained)
     check.conclusion = conclusion(holds, len(subject.checked), subject.model.fitted_prior)
     for suffix, ranks in (("", trained), (", untrained", untrained)):
         check.singular_values |= {name + suffix: rank.singular_values for name, rank in vars(ranks).items() if rank}
@@ -78,9 +80,15 @@ def condition_lines(trained: Ranks, untrained: Ranks, holds: Holds, model: Model
             key, SECTION, name, verdict, value=value, needed=rank.needed, untrained=getattr(initial, kind), note=note
         )
 
+    is_independent = statistics_rank(prior.family) == k
     lines = [
         Line("noise", SECTION, "(i) the noise's characteristic function", BY_CONSTRUCTION),
-        Line("statistics", SECTION, "(ii) independent sufficient statistics", BY_CONSTRUCTION),
+        Line(
+            "statistics",
+            SECTION,
+            "(ii) independent sufficient statistics",
+            BY_CONSTRUCTION if is_independent else FAILS,
+        ),
     ]
     scope = f"Checked on the n = {needed // k} most informative of the prior's {prior.size} latents, with k = {k}."
     if trained.jacobian is None:

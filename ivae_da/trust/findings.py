@@ -68,7 +68,7 @@ class Latent:
         reproduces: Its mean correlation with other runs; with only those on disjoint data, if there are any.
         separation: Its least gain in nats against another latent, where it is one of the prior's own axes.
         name: The one that the user gave it.
-        role: As in the table of latents; and `does`, for a latent of shape or a measurement, what it is.
+        role: As in the table of latents, like `origin`; and `does`, for a latent of shape or a measurement, what it is.
     """
 
     index: int
@@ -84,6 +84,7 @@ class Latent:
     name: str | None = None
     role: str = "content"
     does: str | None = None
+    origin: str = "found"
 
     @property
     def standing(self) -> str:
@@ -110,6 +111,19 @@ class Answers:
     reasons: list[str] = field(default_factory=list)
 
 
+@dataclass
+class Condition:
+    """Of Theorem 1. The verdict is holds, fails or cannot be tested."""
+
+    name: str
+    verdict: str
+    number: str
+    sentence: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.verdict} ({self.number}). {self.sentence}"
+
+
 @dataclass(repr=False)
 class Check:
     """Print it for the table. `check[key]` gives one `Line`.
@@ -132,6 +146,7 @@ class Check:
     summary: Answers | None = None
     disjoint: bool = False
     left_out: int = 0
+    theorem: list[Condition] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> Line:
         return {line.key: line for line in self.lines}[key]
@@ -158,7 +173,7 @@ class Check:
 
     @staticmethod
     def from_dict(content: dict[str, Any]) -> "Check":
-        records = {"lines": Line, "latents": Latent, "factors": FactorMatch}
+        records = {"lines": Line, "latents": Latent, "factors": FactorMatch, "theorem": Condition}
         typed: dict[str, Any] = {name: [kind(**row) for row in content[name]] for name, kind in records.items()}
         typed["summary"] = content["summary"] and Answers(**content["summary"])
         return Check(**{**content, **typed})
@@ -192,7 +207,8 @@ class Check:
         text += ["Which latents can be trusted?", wrapped(self.summary.trust, 2), "What to run next?"]
         for reason, command in zip(self.summary.reasons, self.summary.advice):
             text += [wrapped(reason, 2), f"    {command}"]
-        return "\n".join(text)
+        text += ["Do Theorem 1's conditions hold?"] * bool(self.theorem)
+        return "\n".join([*text, *(wrapped(str(each), 2) for each in self.theorem)])
 
     def _tables(self) -> str:
         text = [wrapped(self.scope)]
@@ -225,9 +241,9 @@ class Check:
                 latent.pinned and f"pinned to {latent.pinned}",
                 follows.get(latent.index),
             ]
-            rows.append(
-                [f"{latent.index + 1:4} {latent.standing}", *map(number, scores), ", ".join(filter(None, names))]
-            )
+            about = ", ".join(filter(None, names))
+            about += f" ({latent.origin})" * bool(about)
+            rows.append([f"{latent.index + 1:4} {latent.standing}", *map(number, scores), about])
         return "\n".join(aligned(rows)) if shown else ""
 
 

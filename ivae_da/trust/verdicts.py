@@ -14,7 +14,7 @@ from ivae_da.trust.findings import AGAINST, REPEAT, Check, Latent, Line, ranges
 from ivae_da.trust.subject import Evidence
 
 PHRASES = {
-    "identified": "Identified by the held-out pairs",
+    "identified": "Identified on held-out items",
     "reproduces": "A convention that repeats on disjoint data",
     "mixes": "Mixed with others or not repeating, so not to be read one by one",
     "untested": "A convention, untested on disjoint data",

@@ -123,7 +123,7 @@ class Contrast:
     def in_words(self, effect: dict[str, Any]) -> str:
         return (
             f"{effect['name']} ({self.by} {effect['group']}): {effect['effect']:+.2f} ({effect['low']:+.2f} to "
-            f"{effect['high']:+.2f}), q = {effect['q']:.2g}"
+            f"{effect['high']:+.2f}), q = {effect['q']:.2g}; the latent was {effect['origin']}"
         )
 
     @property
@@ -136,7 +136,9 @@ class Contrast:
             np.array([places[each] for each in self.units["group"]]),
             np.array(self.doses) if self.doses else None,
         )
-        figures = {"units": _units_figure(np.column_stack(means), groups, self.levels, self._plotted, doses)}
+        origins = {each["name"]: each["origin"] for each in self.effects}
+        titles = [f"{name} ({origins[name]})" for name in self._plotted]
+        figures = {"units": _units_figure(np.column_stack(means), groups, self.levels, titles, doses)}
         if self.pictures is not None:
             figures["means"] = _means_figure(self.pictures, self.pictured, "Means of real images")
         return figures
@@ -178,11 +180,13 @@ class Contrast:
 
     def as_named_now(self, run: BaseRun) -> "Contrast":
         """The same result under the run's present names. It says so if the run's kinds are others by now."""
-        now, kinds = run.latents.name, kept_kinds(run)
-        names = {each["name"]: now[each["latent"] - 1] for each in self.effects}
+        now, kinds = run.latents, kept_kinds(run)
+        names = {each["name"]: now.name[each["latent"] - 1] for each in self.effects}
         renamed = replace(
             self,
-            effects=[each | {"name": names[each["name"]]} for each in self.effects],
+            effects=[
+                each | {"name": names[each["name"]], "origin": now.origin[each["latent"] - 1]} for each in self.effects
+            ],
             unit_means={names[name]: means for name, means in self.unit_means.items()},
         )
         if kinds and kinds.digest == self.kinds:
@@ -251,9 +255,14 @@ def contrast_of(
     shares = _records(found, len(names), experiment, "kind", range(len(kind_names)), kind_names)
     pictured = _pictured(experiment) if data.is_images else {}
     sharp, only = sharpest(data) if pictured else data, (() if pose else PLACE) + (() if size else SIZE)
-    pictures = [mean_picture(run.model, sharp, rows[each], z[each], only) for each in pictured.values()]
+    pictures = [
+        mean_picture(run.model, sharp, rows[each], run.model.axes.undo(z[each]), only) for each in pictured.values()
+    ]
     return Contrast(
-        effects=_records(found, 0, experiment, "latent", (table.index + 1).tolist(), names),
+        effects=[
+            each | {"origin": table.origin[each["latent"] - 1]}
+            for each in _records(found, 0, experiment, "latent", (table.index + 1).tolist(), names)
+        ],
         shares=[
             each | {f"share_in_{role}": float(in_groups[each[role]][each["kind"]]) for role in ("group", "reference")}
             for each in shares
@@ -425,7 +434,7 @@ def _units_figure(
         else:
             axes.scatter(doses[groups], values, **style)
         axes.tick_params(labelsize=8)
-        set_title(axes, title, fontsize=10, most=26)
+        set_title(axes, title, fontsize=9, most=34)
     figure.supylabel("each unit's mean, in standard deviations", fontsize=9)
     return figure
 
