@@ -1,53 +1,37 @@
 """The kinds and the shape latents of one data set, beside their baselines and ablations.
 
-With --halves, the seeds take turns on the two halves of the training rows, which also gives their agreement.
+With --halves, the seeds take turns on the two halves of the training rows, which also gives what repeats.
 """
 
-import copy
 import itertools
 import json
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import torch
-from ivae_da.models.local import shape_axes
 from sklearn.cluster import KMeans
 from torch import Tensor
 
 import ivae_da
 from experiments import ablations as ablations  # which lists no-pairs as a model
 from experiments.common import arguments, cached, print_table
-from ivae_da.analysis.kinds import FITTED, kinds_of
-from ivae_da.augment.elastic import MODES
+from ivae_da.analysis.kinds import FITTED
+from ivae_da.analysis.traits import principal_traits
 from ivae_da.data.dataset import Dataset
-from ivae_da.identify import readable
-from ivae_da.identify.agreement import accuracy, mcc
+from ivae_da.identify.agreement import accuracy, correlations, matched
 from ivae_da.identify.clustering import find_kinds
 from ivae_da.identify.disentanglement import mig
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
-from ivae_da.identify.geometry import blurred
-from ivae_da.identify.pca import baseline_pca
-from ivae_da.models import new_model
-from ivae_da.models.latents import CONTENT, LOCAL, SHAPE
-from ivae_da.models.shape import ELASTIC
+from ivae_da.identify.pca import PCA, baseline_pca
+from ivae_da.identify.sources import within
+from ivae_da.models.latents import HIGH, LOCAL
+from ivae_da.trust.pairs import pose_changes
 
-VARIANTS = ("shape", "no-pairs", "no-deformation", "equivariant")
-COMPARED = 2000
-FITTED_ITEMS, FITTING_STEPS = 2000, 60
+VARIANTS = ("shape", "no-pairs", "equivariant")
+THICKNESS = 0.3  # the correlation with it from which a trait does not count
 Result = dict[str, Any]
-
-
-def settings_for(variant: str, data: Dataset, given: dict[str, Any]) -> dict[str, Any]:
-    """All get the shape model's steps. Without a deformation, the policy and the content stay as they were."""
-    shape = new_model({**given, "model": "shape"}, data)
-    settings = {**given, "model": variant, "steps": shape.settings.steps}
-    if variant == "no-deformation":
-        policy = "|".join(text.removesuffix(ELASTIC).rstrip(",") or "none" for text in shape.policy.text.split("|"))
-        settings |= {"model": "equivariant", "policy": policy, "latents": shape.settings.latents - MODES, "pull": 1.0}
-    return settings
 
 
 def labels_of(data: Dataset) -> Tensor:
@@ -62,58 +46,53 @@ def accuracies(kinds: np.ndarray, data: Dataset) -> Result:
     return held_out | ({"on all items": accuracy(kinds, labels)} if len(data.test) < 5 * len(labels.unique()) else {})
 
 
-def latent_scores(z: np.ndarray, decode: Callable[[Tensor], Any], data: Dataset, rows: Tensor, local: slice) -> Result:
-    items, labels = data.items(rows), labels_of(data)[rows]
-    found, factors = readable(z, labels, decode, items), {name: image_factors(items)[name] for name in STYLE}
-    scores: Result = {"readable": found.count, "named factors": mean_correlation(match_factors(z, factors, labels))}
-    return scores | (
-        {"moves": float(found.moves[local].mean()), "local": z[:COMPARED, local].tolist()} if local.stop else {}
-    )
-
-
-def measure(data: Dataset, settings: dict[str, Any], folder: Path, ablates: bool) -> dict[str, Result]:
-    count = len(labels_of(data).unique())
+def measure(data: Dataset, settings: dict[str, Any], folder: Path, count: int | None) -> Result:
     shutil.rmtree(folder, ignore_errors=True)
     run = ivae_da.fit(data, kinds=count, quiet=True, **settings)
     run.save(folder)
-    z, kinds, start = run.encode(split="test"), run.kinds(split="test"), len(run.pinned)
-    local = slice(start, start + LOCAL) if "shape" in run.roles else slice(0)
-    results = {"": accuracies(run.kinds(), data)}
+    result, items, labels = accuracies(run.kinds(), data), data.items(data.test), labels_of(data)[data.test]
     if data.z is not None:
-        results[""]["MIG"] = mig(np.column_stack([run.encode(split="test", pose=True), kinds]), data.z[data.test, 0])
-    if count <= 26:
-        results[""] |= latent_scores(z, run.decode, data, data.test, local)
-    if ablates:
-        plain = run.refit_axes("principal")
-        results[", principal axes"] = latent_scores(plain.encode(split="test"), plain.decode, data, data.test, local)
-        results[", fitted to each image"] = classical(run, data, local)
-    return results
+        found = np.column_stack([run.encode(split="test", pose=True), run.kinds(split="test")])
+        result["MIG"] = mig(found, data.z[data.test, 0])
+    factors = {name: values for name, values in image_factors(items).items() if name in STYLE}
+    result["named factors"] = mean_correlation(match_factors(run.encode(split="test"), factors, labels))
+    changes = pose_changes(run.model, items, run.model.policy.draw(len(items), torch.Generator().manual_seed(0)))
+    slopes = [float(change @ due / (due @ due)) for change, due in changes.values()]
+    return result | {"least slope": min(slopes), "greatest slope": max(slopes)}
 
 
-def classical(run: ivae_da.Run, data: Dataset, local: slice) -> Result:
-    """The same axes, on a warp that takes each item's kind's template to it by gradient descent."""
-    model, kinds, rows = copy.deepcopy(run.model).requires_grad_(False), kinds_of(run), data.test[:COMPARED]
+def repeating(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Whether each column of the first has a match of its own in the second."""
+    return abs(correlations(first, second[:, matched(first, second)[0]]).diagonal()) >= HIGH
 
-    def fitted(items: Tensor) -> Tensor:
-        raw = model.axes.undo(kinds.centres[kinds.assign(model.embed(items))[0]])
-        content, pose = raw[:, model.raw_columns(CONTENT)], torch.zeros_like(model.pose_of(raw), requires_grad=True)
-        templates = model.draw(raw)
-        optimiser = torch.optim.Adam([pose], 0.15)
-        for step in range(FITTING_STEPS):  # from a blur to the full detail
-            optimiser.param_groups[0]["lr"] = 0.15 * (left := 1 - step / FITTING_STEPS)
-            error = blurred(model.space.apply_to(templates, pose) - items, 0.07 * left).abs().sum() / 0.15
-            optimiser.zero_grad()
-            (error + pose.square().sum() / 2).backward()
-            optimiser.step()
-        return torch.cat([content, pose.detach()], 1)
 
-    own = run.pairs(data).data
-    raw, scored = (
-        torch.cat(list(map(fitted, data.items(each).split(250)))) for each in (own.pick("train", FITTED_ITEMS), rows)
-    )
-    shape = model.raw_columns(SHAPE)
-    model.axes.matrix[shape[:, None], shape] = shape_axes(model, raw, run.settings["axes_blur"], local=True).float()
-    return latent_scores(model.axes(scored).numpy(), model.render, data, rows, local)
+def between(data: Dataset, folders: list[Path]) -> Result:
+    """Two runs on disjoint halves. The controls take the same kinds, and pixels that are not aligned."""
+    items, labels = data.items(data.test), labels_of(data)[data.test]
+    thickness, found = image_factors(items)["thickness"], []
+    for run in map(ivae_da.load, folders):
+        trained = data.items(run.pairs(data).data.pick("train", 20_000))
+        kinds, own = (torch.from_numpy(run.kinds(each)) for each in (items, trained))
+        modes = torch.from_numpy(run.encode(items)[:, run.latents.role == "shape"][:, :LOCAL])
+        pixels = PCA.fit(within(trained.flatten(1), own), LOCAL).encode(items)
+        run.data, traits = data, {}
+        scores = run.traits() and run.encode_traits(items).to_numpy()
+        for label in labels.unique().tolist():
+            kind = int(kinds[labels == label].mode().values)
+            plain = items.flatten(1) @ principal_traits(trained[own == kind])[0]
+            traits[label] = scores[:, run.traits().table.kind == kind], plain.numpy()
+        found.append(([within(each, labels).numpy() for each in (modes, pixels)], traits))
+    (codes, traits), (other_codes, other_traits) = found
+    result = {name: int(repeating(*pair).sum()) for name, *pair in zip(("modes", "their control"), codes, other_codes)}
+    for i, name in enumerate(("traits", "their unaligned control")):
+        counts = []
+        for label in traits:
+            one, two = traits[label][i], other_traits[label][i]
+            rows = (labels == label).numpy() & np.isfinite(one[:, 0] + two[:, 0])
+            is_new = abs(correlations(one[rows], thickness[rows, None])[:, 0]) < THICKNESS
+            counts.append((repeating(one[rows], two[rows]) & is_new).sum())
+        result[name] = float(np.mean(counts))
+    return result
 
 
 def on_pca(data: Dataset) -> dict[str, Result]:
@@ -133,6 +112,7 @@ def main() -> None:
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=["shape"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--halves", action="store_true")
+    parser.add_argument("--uncounted", action="store_true", help="do not tell it how many kinds there are")
     parser.add_argument("--image-size")
     parser.add_argument("--settings", type=json.loads, default={}, help="further settings, as JSON")
     args = parser.parse_args()
@@ -141,24 +121,21 @@ def main() -> None:
         Path(args.data).stem + "-halves" * args.halves,
     )
     rows: dict[str, list[Result]] = {}
-    for variant, seed in itertools.product(args.variants, args.seeds):
-        given = {**args.settings, "seed": seed} | ({"part": f"{seed % 2 + 1}/2"} if args.halves else {})
-        key = f"{stem}-{variant}-{seed}"
-        for suffix, result in cached(
-            args.out,
-            key,
-            measure,
-            data,
-            settings_for(variant, data, given),
-            args.out / key,
-            args.halves and variant == "shape",
-        ).items():
-            rows.setdefault(variant + suffix, []).append(result)
-    for results in rows.values() if args.halves else []:
-        for first, second in itertools.pairwise(each for each in results if "local" in each):
-            second["MCC between halves"] = mcc(np.array(first["local"]), np.array(second["local"])).strong
+    count = None if args.uncounted else len(labels_of(data).unique())
+    for variant in args.variants:
+        keys = [f"{stem}-{variant}-{seed}" for seed in args.seeds]
+        for key, seed in zip(keys, args.seeds):
+            settings = {
+                **args.settings,
+                "model": variant,
+                "seed": seed,
+                "part": f"{seed % 2 + 1}/2" if args.halves else None,
+            }
+            rows.setdefault(variant, []).append(cached(args.out, key, measure, data, settings, args.out / key, count))
+        for pair in itertools.pairwise(keys) if args.halves and variant != "equivariant" else []:
+            rows[variant].append(cached(args.out, "-".join(pair), between, data, [args.out / key for key in pair]))
     rows |= {name: [result] for name, result in cached(args.out, f"{stem}-pca", on_pca, data).items()}
-    columns = sorted({name for results in rows.values() for each in results for name in each} - {"local"})
+    columns = sorted({name for results in rows.values() for each in results for name in each})
     table = [
         [name, *(", ".join(f"{each[column]:.3g}" for each in results if column in each) for column in columns)]
         for name, results in rows.items()

@@ -28,6 +28,7 @@ from ivae_da.figures.examples import rows_figure, tree_figure
 from ivae_da.files import PICTURE, csv_bytes, write_result
 from ivae_da.identify.clustering import REPEATS, VALLEY, Mixture, Trial, find_kinds
 from ivae_da.models.base import Model
+from ivae_da.models.choosing import FEW_OUTLINES
 from ivae_da.models.latents import CONTENT, SHAPE, places, renamed
 from ivae_da.store import BaseRun
 
@@ -208,7 +209,11 @@ def _points_matrix(model: Model, z: Tensor, terms: tuple[str, ...]) -> Tensor:
         ours, theirs = ((z @ each).var(0).sum().sqrt().clamp_min(1e-9) for each in (matrix, like))
         return matrix * share * theirs / ours
 
-    if shape.any():  # in the prior's own axes, where kinds that look alike lie as far apart as any others
+    # Among few outlines the content has learned little, and must not be given the weight of the aspect and the shear.
+    is_plain = shape.any() and model.settings.recipe == "masks" and len(z) < FEW_OUTLINES
+    if is_plain:
+        parts = [picking(content | shape | table.term.str.startswith("shear"))]
+    elif shape.any():  # in the prior's own axes, where kinds that look alike lie as far apart as any others
         parts = [scaled(in_raw_axes(content), picking(content)), scaled(picking(shape), picking(content), SHAPE_SHARE)]
     elif "decoder" not in model.parts:  # its own axes give distances their meaning, and keep weak latents short
         parts = [in_raw_axes(content)]
@@ -217,8 +222,9 @@ def _points_matrix(model: Model, z: Tensor, terms: tuple[str, ...]) -> Tensor:
             picking(content & table.informative if (content & table.informative).any() else content)[:, :MOST_AXES]
         ]
     if {"stretch_x", "stretch_y"} <= set(table.term):  # their ratio is no size
-        aspect = in_raw_axes(table.term == "stretch_x") - in_raw_axes(table.term == "stretch_y")
-        parts.append(scaled(aspect, parts[0], ASPECT_SHARE))
+        wide, tall = table.term == "stretch_x", table.term == "stretch_y"
+        aspect = in_raw_axes(wide) - in_raw_axes(tall)
+        parts.append((picking(wide) - picking(tall)) / 2**0.5 if is_plain else scaled(aspect, parts[0], ASPECT_SHARE))
     return torch.cat([*parts, picking(table.term.isin(terms))], 1)
 
 

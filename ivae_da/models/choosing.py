@@ -8,18 +8,24 @@ from ivae_da.models.own import Own
 from ivae_da.models.recipes import suggest
 from ivae_da.settings import MODELS, Choices, settings_of
 
+FEW_OUTLINES = 1000
+ANY_MODELS = {"kinds", "seed", "part", "device"}  # settings that say nothing of the model that is wanted
+
 
 class Choice(NamedTuple):
     model: str
     reason: str
 
 
-def best_for(data: Dataset) -> Choice:
+def best_for(data: Dataset, is_open: bool) -> Choice:
+    """`is_open` says that the user has set nothing of how it trains."""
     if not data.is_images:
         return Choice("vae", "the items are vectors")
-    if suggest(data).recipe != "photographs" and not is_shaded(data.examples()):
-        return Choice("shape", "the images are line art or masks")
-    return Choice("features", "the images are photographs or microscopy")
+    if (recipe := suggest(data).recipe) == "photographs" or is_shaded(data.examples()):
+        return Choice("features", "the images are photographs or microscopy")
+    if is_open and recipe == "masks" and len(data) < FEW_OUTLINES:
+        return Choice("features", f"under {FEW_OUTLINES:,} outlines are too few for --model shape to learn their kinds")
+    return Choice("shape", "the images are line art or masks")
 
 
 def choose_model(chosen: Choices, data: Dataset, own: Own) -> Choice:
@@ -30,7 +36,7 @@ def choose_model(chosen: Choices, data: Dataset, own: Own) -> Choice:
         return Choice("features", "you gave a backbone")
     if parts := [name for name in own.given if name != "augment"]:
         return Choice("vae", f"you gave your own {parts[0]}")
-    best = best_for(data)
+    best = best_for(data, chosen.keys() <= ANY_MODELS)
     if not (lacking := _lacking(best.model, chosen, data, own)):
         return best
     able = (name for name in ("vae", "shape", *MODELS) if not _lacking(name, chosen, data, own))

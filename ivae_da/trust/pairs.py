@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 from torch.distributions import Normal
 
+from ivae_da.augment.term import Parameters
 from ivae_da.identify import intervals
 from ivae_da.identify.disentanglement import leakage
 from ivae_da.identify.pca import SCORED
 from ivae_da.models.base import Model, needs
-from ivae_da.models.latents import CONTENT, POSE, SHAPE, places
+from ivae_da.models.latents import CONTENT, places
 from ivae_da.trust.findings import Check, Latent, Line
 from ivae_da.trust.subject import Inquiry, Subject
 
@@ -33,25 +34,29 @@ def check_pinning(inquiry: Inquiry, check: Check) -> None:
     """Whether each pinned latent follows its parameter, and the free latents stay still."""
     subject, items = inquiry.subject, inquiry.items[:SCORED]
     policy, space = subject.pairs.policy, subject.model.space
-    drawn = policy.draw(len(items))
-    views, theta = policy.apply(items, drawn), space.of(drawn)
-    clean, posed = policy.without_and_with_pose(items, drawn)
-    models = {"value": subject.model, "untrained": subject.untrained}
-    poses = {
-        name: [model.pose_of(model.embed(each, raw=True)) for each in (clean, posed)] for name, model in models.items()
-    }
-    terms = [subject.model.raw_latents[i].term for i in subject.model.raw_columns(SHAPE, POSE)]
+    drawn, models = policy.draw(len(items)), {"value": subject.model, "untrained": subject.untrained}
+    changes = {name: pose_changes(model, items, drawn) for name, model in models.items()}
     for term in space.names:
-        i = terms.index(term)
-        found = {
-            name: (after[:, i] - before[:, i], (space.compose(theta, before) - before)[:, i])
-            for name, (before, after) in poses.items()
-        }
+        found = {name: each[term] for name, each in changes.items()}
         line, follows = _angle_line(found) if term == "rotate" and space.is_circular else _slope_line(term, found)
         check.lines.append(line)
         if follows:
             inquiry.evidence.following.add(subject.model.pinned[term])
-    check.lines.append(_leakage_line(subject, clean, views))
+    check.lines.append(
+        _leakage_line(subject, policy.without_and_with_pose(items, drawn)[0], policy.apply(items, drawn))
+    )
+
+
+def pose_changes(model: Model, items: Tensor, drawn: Parameters) -> dict[str, tuple[Tensor, Tensor]]:
+    """For each term, how its latent changes from these items to their views, and how it should."""
+    space = model.space
+    before, after = (
+        model.pose_of(model.embed(each, raw=True)) for each in model.policy.without_and_with_pose(items, drawn)
+    )
+    changes, dues = (
+        (each - before)[:, space.deformations :].T for each in (after, space.compose(space.of(drawn), before))
+    )
+    return dict(zip(space.names, zip(changes, dues)))
 
 
 def _slope_line(term: str, found: dict[str, tuple[Tensor, Tensor]]) -> tuple[Line, bool]:
