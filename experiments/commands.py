@@ -17,7 +17,7 @@ from PIL import Image
 import ivae_da
 from experiments.cells import cells
 from experiments.common import arguments, cached, print_table, run_measured
-from experiments.shape import latent_scores
+from experiments.shape import named_factors
 from ivae_da.files import write_csv
 from ivae_da.identify import accuracy
 
@@ -59,8 +59,10 @@ def train_and_score(data: Path, flags: str, folder: Path) -> Result:
     usage, run = train(data, flags, folder), ivae_da.load(folder)
     own = run.read()
     assert own.y is not None
-    scores = latent_scores(run.encode(split="test"), run.decode, own, own.test, slice(0))
-    return usage | scores | {"kinds": accuracy(run.kinds(split="test", count=10), own.y[own.test])}
+    return usage | {
+        "named factors": named_factors(run, own),
+        "kinds": accuracy(run.kinds(split="test", count=10), own.y[own.test]),
+    }
 
 
 def seconds_of(script: str, *words: object) -> float:
@@ -120,7 +122,7 @@ def to_results(data: Path, out: Path, rounds: int, has_umap: bool) -> None:
             parts["UMAP and a Gaussian mixture"] = (umap_and_mixture, data, out / "umap.npy")
         for name, part in parts.items():
             rows.setdefault(name, []).append(cached(out, f"{name} {seed}", *part))
-    columns = ("seconds", "GB", "named factors", "readable", "kinds", "steps a second")
+    columns = ("seconds", "GB", "named factors", "kinds", "steps a second")
     table = [
         [name, *(spread([each[key] for each in found]) if key in found[0] else "" for key in columns)]
         for name, found in rows.items()

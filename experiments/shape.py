@@ -46,16 +46,20 @@ def accuracies(kinds: np.ndarray, data: Dataset) -> Result:
     return held_out | ({"on all items": accuracy(kinds, labels)} if len(data.test) < 5 * len(labels.unique()) else {})
 
 
+def named_factors(run: ivae_da.Run, data: Dataset) -> float:
+    factors = {name: values for name, values in image_factors(data.items(data.test)).items() if name in STYLE}
+    return mean_correlation(match_factors(run.encode(split="test"), factors, labels_of(data)[data.test]))
+
+
 def measure(data: Dataset, settings: dict[str, Any], folder: Path, count: int | None) -> Result:
     shutil.rmtree(folder, ignore_errors=True)
     run = ivae_da.fit(data, kinds=count, quiet=True, **settings)
     run.save(folder)
-    result, items, labels = accuracies(run.kinds(), data), data.items(data.test), labels_of(data)[data.test]
+    result, items = accuracies(run.kinds(), data), data.items(data.test)
     if data.z is not None:
         found = np.column_stack([run.encode(split="test", pose=True), run.kinds(split="test")])
         result["MIG"] = mig(found, data.z[data.test, 0])
-    factors = {name: values for name, values in image_factors(items).items() if name in STYLE}
-    result["named factors"] = mean_correlation(match_factors(run.encode(split="test"), factors, labels))
+    result["named factors"] = named_factors(run, data)
     changes = pose_changes(run.model, items, run.model.policy.draw(len(items), torch.Generator().manual_seed(0)))
     slopes = [float(change @ due / (due @ due)) for change, due in changes.values()]
     return result | {"least slope": min(slopes), "greatest slope": max(slopes)}

@@ -122,7 +122,7 @@ def test_a_stored_runs_settings_build_the_networks_that_it_had(fixture, tmp_path
     np.savez(tmp_path / "data.npz", **data_of(fixture))
     flags = ["--data", tmp_path / "data.npz", "--steps", 0, "--out", tmp_path / "run"]
     cli("train", "--config", fixture / "config.json", *flags)
-    old, new = (ivae_da.load(folder).model.state_dict() for folder in (fixture, tmp_path / "run"))
+    old, new = (ivae_da.load(folder).model.weights() for folder in (fixture, tmp_path / "run"))
     assert {name: each.shape for name, each in old.items()} == {name: each.shape for name, each in new.items()}
 
 
@@ -157,3 +157,10 @@ def test_the_kinds_and_the_contrast_of_format_5_stay_as_they_were(tmp_path):
     run, stored = ivae_da.load(folder), json.loads((folder / "contrast.json").read_text())
     assert run.kinds(strokes(60)).tolist() == np.load(folder / "expected.npz")["kinds"].tolist()
     assert f"gave p = {stored['p']:.2g}" in run.methods()
+
+
+def test_a_shape_model_of_format_6_keeps_its_aimed_axes_and_their_names():
+    run = ivae_da.load(folder := FIXTURES / "format-6" / "shape")
+    expected, shapes = np.load(folder / "expected.npz"), run.latents.role == "shape"
+    assert run.names == expected["names"].tolist() and set(run.latents.origin[shapes]) == {"asked for"}
+    assert run.kinds(strokes(60)).tolist() == expected["kinds"].tolist()

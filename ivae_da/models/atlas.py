@@ -98,10 +98,10 @@ class Atlas(Fitted):
         self.sorter: nn.Module | None = None  # a lone kind needs none
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        templates = state.get(f"{prefix}templates", torch.empty(0))
+        with seeded(0):
+            self.sorter = new_sorter(templates.shape[1:], len(templates)) if len(templates) > 1 else None
         super()._load_from_state_dict(state, prefix, *rest)
-        if self.is_fitted and len(self.templates) > 1:
-            with seeded(0):
-                self.sorter = new_sorter(self.templates.shape[1:], len(self.templates))
 
     def forward(self, images: Tensor, read: Tensor) -> Tensor:
         """The finished warp, from the one that the network has read."""

@@ -9,10 +9,12 @@ from pyro.infer import TraceMeanField_ELBO
 
 import ivae_da
 from experiments.cells import cells
+from ivae_da.analysis import as_typical, mean_picture
 from ivae_da.augment import Policy
 from ivae_da.augment.elastic import MODES, displacement
 from ivae_da.models.base import Batch
-from ivae_da.models.local import motions, shape_axes, shape_fields, turn_towards, typical_ink
+from ivae_da.models.modes import shape_axes, turn_towards
+from ivae_da.models.motions import motions, shape_fields, typical_ink
 from tests.helpers import build, coloured_strokes, fit, randomise
 
 POLICY = "translate=0.08,stretch=0.15,elastic=0.06"
@@ -43,7 +45,8 @@ def test_the_terms_sum_to_pyros_elbo_with_validation_on(policy, points, views):
 
 def test_latents_are_pose_shape_and_content_and_are_marked(run):
     assert run.roles == ["pose"] * 4 + ["shape"] * 10 + ["content"] * 4 and len(set(run.names)) == 18
-    assert all(f"({role})" in title for role, title in zip(run.roles, run.traverse().titles))
+    marks = ["pose, asked for"] * 4 + ["shape, found"] * 10 + ["content, found"] * 4
+    assert all(f"({mark})" in title for mark, title in zip(marks, run.traverse().titles))
     check = run.check()
     assert [latent.role for latent in check.latents] == run.roles[: len(check.latents)]
     assert check["pinned.translate_x"].verdict == "follows it" and check["leakage"].value < 0.5 * check["leakage"].pca
@@ -58,8 +61,8 @@ def test_the_shape_latents_follow_the_deformation_of_a_view(run):
 
 def test_a_name_says_which_way_its_latent_moves_the_picture(run):
     ink = typical_ink(run.model, torch.from_numpy(run.encode(raw=True)))
-    for place, field in shape_fields(run.model).items():
-        assert (field * motions(ink)[run.names[place].removesuffix(" (loosely)")] * ink).sum() > 0
+    fields, names = shape_fields(run.model), run.model.summary.shape_names
+    assert names and all((fields[place] * motions(ink)[name] * ink).sum() > 0 for place, name in names.items())
     modes = torch.eye(MODES)[:1] * 0.05
     moved = Policy("none").apply(
         torch.arange(16.0).expand(1, 1, 16, 16), {"elastic": torch.ones(1), "elastic_modes": modes}
@@ -72,7 +75,7 @@ def test_a_name_says_which_way_its_latent_moves_the_picture(run):
 def test_data_that_bends_in_one_way_gets_one_wide_latent_of_shape_and_not_many_alike(run):
     model, raw = run.model, torch.from_numpy(run.encode(raw=True))
     raw[:, 4:14] = 0.01 * torch.randn(700, 10) + torch.randn(700, 1) * torch.eye(10)[0]
-    spreads = (raw[:, 4:14].double() @ shape_axes(model, raw, 0.05, local=True)).std(0).sort().values
+    spreads = (raw[:, 4:14].double() @ shape_axes(model, run.read().x, raw, "local", 0.05)).std(0).sort().values
     assert spreads[-1] > 10 * spreads[-2]
 
 
@@ -100,6 +103,17 @@ def test_the_kinds_are_found_stored_named_and_drawn(run, tmp_path, cli, refused)
     assert "'=round" in set(listed.kind_name) and ivae_da.load(folder).traverse(1).row_names == ["=round", "kind 1"]
     assert "continuum" in cli("kinds", folder, "--count", 5) and len(ivae_da.load(folder).kind_names) == 5
     assert "count must be" in refused("kinds", folder, "--count", 999)
+
+
+def test_a_template_is_the_mean_of_its_kind_however_the_models_own_frame_is_bent(run):
+    data, model = run.read(), run.model
+    labels, bend = cells(700, kinds=2, side=16)[1], 2 * torch.eye(18)[8]
+    z = model.axes(model.embed(data.x, raw=True)[labels == 0] + bend)
+    rows, mean = torch.arange(700)[labels == 0], data.items(slice(None))[labels == 0].mean(0)
+    bent, typical = (
+        mean_picture(model, data, rows, raw) for raw in (model.axes.undo(z), as_typical(model, z, z.mean(0, True)))
+    )
+    assert (typical - mean).abs().mean() < 0.5 * (bent - mean).abs().mean()
 
 
 def test_sheets_magnify_only_shape_and_say_so(run, tmp_path, cli):
