@@ -34,7 +34,8 @@ TRAITS_FILE, FILES = "traits.safetensors", rf"traits\.csv|traits(-\d+)?{PICTURE}
 COUNT, BLUR = 4, 0.7 / 28
 FEWEST, FEWEST_TESTED = 40, 20  # members, for a kind to have traits; and held-out ones, for those to be tested
 STEPS = (-2.5, -2, -1, 0, 1, 2, 2.5)  # each stands for the percentile that it has in a Gaussian
-AVERAGED, KINDS_ON_A_SHEET = 0.01, 5
+AVERAGED = 0.01  # of the members, in each picture
+KINDS_ON_A_SHEET, SHORT_NAME = 5, 9
 
 
 @dataclass(repr=False, kw_only=True)
@@ -103,8 +104,14 @@ class Traits:
 
     def figures(self) -> dict[str, Figure]:
         table, rows = self.table, list(self.pictures.flatten(0, 1) / 255)
-        names = [f"{name.replace(': trait ', ', ')}: {status}" for name, status in zip(table.name, table.status)]
-        columns, title = [f"{NormalDist().cdf(step):.0%}" for step in STEPS], "Found traits: means of aligned items"
+        names = [
+            f"{canvas.plain(self.kind_names[kind], SHORT_NAME)} #{row % COUNT + 1}, {status}"
+            for row, (kind, status) in enumerate(zip(table.kind, table.status))
+        ]
+        columns, title = (
+            [f"{NormalDist().cdf(step):.0%}" for step in STEPS],
+            "Found traits: means of aligned items, by percentile",
+        )
         pages = [
             slice(start, start + COUNT * KINDS_ON_A_SHEET) for start in range(0, len(rows), COUNT * KINDS_ON_A_SHEET)
         ]

@@ -11,7 +11,6 @@ from torch.nn import functional
 
 from ivae_da.augment.pose import PLACE, Pose, PoseAndShape
 from ivae_da.augment.warp import resample, source_places
-from ivae_da.data.preprocessing import ink_of
 from ivae_da.identify.geometry import blurred
 from ivae_da.machine import seeded
 from ivae_da.models.networks import Resize, coarse_shape
@@ -24,7 +23,7 @@ LEAST_ERROR = 1e-4
 POSE_STRAY = 0.6  # how far the network's pose may be wrong, in coordinates
 LEARNED = 0.85  # of the deformations' prior. With all of it, the first modes to grow would crowd out the others
 AT_ONCE = 500
-RIDGE = 0.1  # in square pixels, so that a term which hardly moves the ink takes nothing over
+RIDGE = 0.01  # so that a term which hardly changes the pictures takes nothing over
 LEAST_SLOPE, LEAST_CORRELATION = 0.5, 0.7  # from a term to its latent, for it to count as measured
 
 
@@ -63,11 +62,13 @@ def slopes_of(pictures: Tensor) -> Tensor:
     return torch.stack([across, down], 2).flatten(3) / 2
 
 
-def picture_metric(picture: Tensor, motions: Tensor, blur: float) -> Tensor:
-    """J^T J, for the Jacobian of one blurred picture along these motions."""
-    changes = (slopes_of(picture[None]) * motions[:, None]).sum(2).unflatten(2, picture.shape[1:])
-    transposed = blurred(changes, blur).flatten(1)
-    return (transposed @ transposed.T).double()
+def picture_metric(pictures: Tensor, motions: Tensor, blur: float) -> Tensor:
+    """The mean of J^T J, for the Jacobian of each blurred picture along these motions."""
+    metric = torch.zeros(len(motions), len(motions), dtype=torch.float64)
+    for slopes in slopes_of(pictures):
+        transposed = blurred((slopes * motions[:, None]).sum(2).unflatten(2, pictures.shape[2:]), blur).flatten(1)
+        metric += transposed @ transposed.T
+    return metric / len(pictures)
 
 
 class Atlas(Fitted):
@@ -149,7 +150,7 @@ class Atlas(Fitted):
             self.templates, self.precision = means(aligned), prior.inverse()
             errors = means(blurred(aligned - self.templates[kinds], BLUR).square()).mean((1, 2, 3))
             self.weights = is_alike / (ALIKE_PIXELS * errors + LEAST_ERROR)
-            metrics = torch.stack([picture_metric(each, self.motions, BLUR) for each in self.templates])
+            metrics = torch.stack([picture_metric(each[None], self.motions, BLUR) for each in self.templates])
             self.covariances = (self.weights[:, None, None] * metrics + self.precision).inverse().float()
 
     @property
@@ -162,7 +163,7 @@ class TrueUnits(Fitted):
     """From a warp to latents whose pose holds all that its terms can express, at the size that views show to be true.
 
     Attributes:
-        hidden: The pose that each coordinate of shape amounts to where the ink is, by least squares.
+        hidden: For each coordinate of shape, the pose that changes real pictures most like it.
         slopes: Of each term's latent on its parameter, before it was divided by that.
         is_measured: Whether the latent follows its term well enough to be divided so, and to have its name.
     """
@@ -179,11 +180,10 @@ class TrueUnits(Fitted):
 
     def fit(self, upright: Tensor) -> None:
         """To images whose pose is undone. The slopes are 1 until `calibrate`."""
-        count, terms, (height, width) = self.space.deformations, len(self.space.names), upright.shape[2:]
-        ink = ink_of(upright, (height, width)).mean(0).flatten() + 1e-9
-        motions = unit_motions(self.space, height, width)
-        overlaps = torch.einsum("idp,p,jdp->ij", motions, ink / ink.sum(), motions)
-        hidden = overlaps[:count, count:] @ (overlaps[count:, count:] + RIDGE * torch.eye(terms)).inverse()
+        count, terms = self.space.deformations, len(self.space.names)
+        metric = picture_metric(upright, unit_motions(self.space, *upright.shape[2:]), 2 * BLUR)
+        of_pose = metric[count:, count:] + (RIDGE * metric.diagonal()[count:].mean() + 1e-12) * torch.eye(terms)
+        hidden = (metric[:count, count:] @ of_pose.inverse()).float()
         self.hidden, self.slopes = functional.pad(hidden, (count, 0, 0, terms)), torch.ones(count + terms)
         self.is_measured = torch.ones(terms, dtype=torch.bool)
 

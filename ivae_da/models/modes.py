@@ -45,8 +45,7 @@ def _metric(model: ShapeVAE, upright: Tensor, blur: float) -> Tensor:
     """How much each direction of shape changes real pictures. The decoder's own differ from run to run."""
     count, moves = model.space.deformations, unit_motions(model.space, *upright.shape[2:])
     moves = (_as_warps(model, torch.eye(count)) @ moves.flatten(1)).unflatten(1, moves.shape[1:])
-    metric = sum(picture_metric(each, moves, blur) for each in upright) / len(upright)
-    metric = metric * (model.shape[1] * model.shape[2]) / upright.shape[2:].numel()
+    metric = picture_metric(upright, moves, blur) * (model.shape[1] * model.shape[2]) / upright.shape[2:].numel()
     return metric + (1e-4 * metric.trace() / count + 1e-20) * torch.eye(count)
 
 

@@ -34,7 +34,7 @@ def finish(model: ShapeVAE, pairs: Pairs, steps: int) -> Mixture:
     # Templates of a continuum's slices would make gaps that the data does not have.
     found = found.unique(return_inverse=True)[1] * bool(trial and trial.passes)
     images, poses = model.prepare(items[:CALIBRATED]), within(model.pose_of(raw), found, model.space.has_mean)
-    model.units.fit(model.upright(images, poses[:CALIBRATED]))
+    model.units.fit(model.upright(images[:REDRAWN], poses[:REDRAWN]))
     _fit_atlas(model, items, raw, found, confidence, int(SORTER_STEPS * min(steps, 2000)) + 1)
     # A template pulls every deformation towards its prior, which outlines as unlike as leaves cannot bear.
     pca, few = baseline_pca(pairs.data, model.compared), images[:REDRAWN]
