@@ -80,14 +80,16 @@ def between(data: Dataset, folders: list[Path]) -> Result:
         modes = torch.from_numpy(run.encode(items)[:, run.latents.role == "shape"][:, :LOCAL])
         pixels = PCA.fit(within(trained.flatten(1), own), LOCAL).encode(items)
         run.data, traits = data, {}
-        scores = run.traits() and run.encode_traits(items).to_numpy()
+        table, scores = run.traits().table, run.encode_traits(items).to_numpy()
         for label in labels.unique().tolist():
             kind = int(kinds[labels == label].mode().values)
             plain = items.flatten(1) @ principal_traits(trained[own == kind])[0]
-            traits[label] = scores[:, run.traits().table.kind == kind], plain.numpy()
+            traits[label] = scores[:, table.kind == kind], plain.numpy()
         found.append(([within(each, labels).numpy() for each in (modes, pixels)], traits))
     (codes, traits), (other_codes, other_traits) = found
-    result = {name: int(repeating(*pair).sum()) for name, *pair in zip(("modes", "their control"), codes, other_codes)}
+    result: Result = {
+        name: int(repeating(*pair).sum()) for name, *pair in zip(("modes", "their control"), codes, other_codes)
+    }
     for i, name in enumerate(("traits", "their unaligned control")):
         counts = []
         for label in traits:

@@ -132,7 +132,7 @@ class Traits:
     @staticmethod
     def from_bytes(content: bytes) -> "Traits":
         tensors: dict[str, Any] = safetensors.torch.load(content)
-        return Traits(**tensors | {"digest": bytes(tensors["digest"].tolist()).decode()})
+        return Traits(digest=bytes(tensors.pop("digest").tolist()).decode(), **tensors)
 
 
 def kept_traits(run: BaseRun) -> Traits | None:

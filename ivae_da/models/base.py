@@ -79,6 +79,7 @@ class Model(nn.Module):
         noise_shape: The standard normal draws that one view consumes.
         invertible: Whether `decode` undoes `encode` exactly.
         encoder_outputs: How many values a user's own encoder may give for each latent.
+        ending_steps: A command's axes, kinds and figures take about as long as this many steps.
     """
 
     about, method = "An encoder", "an encoder"
@@ -86,6 +87,7 @@ class Model(nn.Module):
     noise_shape: tuple[int, ...] = ()
     invertible = False
     encoder_outputs: tuple[int, ...] = (1,)
+    ending_steps = 300
 
     settings: Settings
     decode: Callable[[Tensor], Tensor]

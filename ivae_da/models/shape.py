@@ -45,6 +45,7 @@ class ShapeVAE(EquivariantVAE):
     about, method = "A shape model", f"{EquivariantVAE.method} and a smooth deformation"
 
     space: PoseAndShape
+    ending_steps = 1000
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -117,9 +118,12 @@ class ShapeVAE(EquivariantVAE):
 
     def conditions(self, items: Tensor, raw: Tensor) -> Tensor:
         """The groups whose mean deformation is no variation: the atlas's kinds, or else small clusters of content."""
-        if not self.atlas.is_fitted:
-            count = min(CLUSTERS, max(1, len(raw) // 50))
-            return torch.from_numpy(k_means(raw[:, : self.content].numpy(), count)).long()
+        if self.atlas.is_fitted:
+            return self.sorted_by_atlas(items)
+        count = min(CLUSTERS, max(1, len(raw) // 50))
+        return torch.from_numpy(k_means(raw[:, : self.content].numpy(), count)).long()
+
+    def sorted_by_atlas(self, items: Tensor) -> Tensor:
         return self.in_chunks(lambda chunk: self.atlas.kinds_of(x := self.prepare(chunk), self.encoder(x).pose), items)
 
     def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Encoded, batch: Batch) -> Tensor:

@@ -62,17 +62,18 @@ class Monitor:
         self.scalars(trainer.step, values)
 
     def snapshot(self, trainer: Trainer) -> None:
-        """Of a model in training, in roughly fitted axes."""
+        """Of a model in training, in roughly fitted axes. The ranks of a slow prior would take a tenth of its time."""
         model = copy.deepcopy(trainer.model).cpu().eval()
         with seeded(0):
             fit_axes(model, self.pairs, replace(model.settings, steps=AXES_STEPS, minutes=None))
             summarise(model, self.pairs.data)
-        self.show(trainer.step, model)
+        self.show(trainer.step, model, with_ranks="prior" in model.parts and not model.prior.slow)
 
-    def show(self, step: int, model: Model) -> None:
+    def show(self, step: int, model: Model, with_ranks: bool = True) -> None:
         rows, active = self.pairs.data.test[:SHOWN], int(model.summary.informative.sum())
         with seeded(0):
-            self.scalars(step, {"latents/active": active} | (_ranks(model, self.pairs) or {}) | self._agreement(model))
+            ranks = _ranks(model, self.pairs) if with_ranks else None
+            self.scalars(step, {"latents/active": active} | (ranks or {}) | self._agreement(model))
             views = self.pairs.draw(rows, 1, as_float).views[:, 0]
         pictures = _decoded(model, views) or {}
         pictures["data/augmented_pairs"] = _above(self.data.items(rows), views)

@@ -17,7 +17,6 @@ from ivae_da.training.devices import ProcessGroup, placed
 
 WARM_UP_STEPS = 200
 MAX_VECTOR_GRADIENT = 10.0
-ENDING_STEPS = 300  # the axes, kinds and figures of a command take about as long as this many steps
 BETAS = (0.9, 0.99)
 LEAST_TRAINED = 1 / 3  # of the minutes of a command
 
@@ -78,7 +77,8 @@ class Trainer:
     def _training_seconds(self, budget: float) -> float:
         if self.lead is None:
             return budget
-        return max(LEAST_TRAINED * budget, budget - self.lead - ENDING_STEPS * self.seconds / max(self.step, 1))
+        ending = self.model.ending_steps * self.seconds / max(self.step, 1)
+        return max(LEAST_TRAINED * budget, budget - self.lead - ending)
 
     def learning_rate(self) -> float:
         decay = 1 - self.progress if self.settings.schedule == "linear" else 1.0 if self.progress < 0.5 else 0.1

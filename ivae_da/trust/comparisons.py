@@ -147,8 +147,9 @@ def _compare(check: Check, prefix: str, section: str, first: Subject, second: Su
 def _kinds_of(inquiry: Inquiry) -> Tensor:
     """Of the held-out items, if the subject has templates."""
     model = inquiry.model
-    has_templates = isinstance(model, ShapeVAE) and model.atlas.is_fitted
-    return model.conditions(inquiry.items, torch.empty(0)) if has_templates else torch.zeros_like(inquiry.rows)
+    if isinstance(model, ShapeVAE) and model.atlas.is_fitted:
+        return model.sorted_by_atlas(inquiry.items)
+    return torch.zeros_like(inquiry.rows)
 
 
 def _latents(other: Subject, rows: Tensor, kinds: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ def check_modes(inquiry: Inquiry, check: Check) -> None:
         check.lines.append(Line.unscored("modes", SECTION, "least gain in nats", len(inquiry.rows), FEWEST_ITEMS))
         return
     raw, columns = model.embed(inquiry.items, raw=True), model.raw_columns(SHAPE)
-    kinds, places = model.conditions(inquiry.items, raw), model.axes.order.argsort()[columns[:count]]
+    kinds, places = model.sorted_by_atlas(inquiry.items), model.axes.order.argsort()[columns[:count]]
     code, matrix = within(raw[:, columns], kinds).double(), model.axes.matrix[columns[:, None], columns].double()
     found = separation(as_if_seen_alike(model, code, matrix, count, kinds), kinds)
     is_mixed = (found.gains <= (LEAST_T * found.errors).clamp_min(LEAST_GAIN)) | (found.coupling > MOST_COUPLING)

@@ -148,7 +148,7 @@ def test_a_commands_minutes_leave_time_for_its_start_and_its_end(strokes_file, t
     monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: next(clock) / 8}))
     monkeypatch.setattr("ivae_da.cli.time", type("Clock", (), {"monotonic": lambda: 0}))
     monkeypatch.setattr("ivae_da.training.time", type("Clock", (), {"monotonic": lambda: 10}))
-    monkeypatch.setattr("ivae_da.training.trainer.ENDING_STEPS", 120)
+    monkeypatch.setattr("ivae_da.models.base.Model.ending_steps", 120)
     cli("train", "--data", strokes_file, "--out", tmp_path, "--minutes", 0.75, *TINY_FLAGS)
     cli("train", "--out", tmp_path, "--resume")
     assert ivae_da.load(tmp_path).outcome.seconds == 45 - 10 - 120 / 8
