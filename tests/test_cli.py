@@ -174,7 +174,7 @@ def test_the_help_groups_every_command_and_train_leads_with_a_few_flags():
     parser = build_parser()
     commands, groups = parser._subparsers._group_actions[0].choices, parser.format_help().split("\n\n")
     listed = [line.split()[0] for group in groups for line in group.splitlines()[1:] if not line.startswith("  -")]
-    assert sorted(listed) == sorted(commands) and len(commands) == 22
+    assert sorted(listed) == sorted(commands) and len(commands) == 24
     first = commands["train"].format_help().partition("most people need only these:")[2].partition("\n\n")[0]
     flags = re.findall(r"(?m)^  (--[\w-]+)", first)
     assert flags[:3] == ["--data", "--out", "--model"] and len(flags) < 10

@@ -66,9 +66,16 @@ def name(arguments: Namespace) -> None:
     run = api.load(arguments.run)
     if arguments.names:
         run.name(dict(arguments.names))
-    for number, (each, origin) in enumerate(zip(run.names, run.latents.origin), 1):
+    for number, each in enumerate(run.names, 1):
         if each != f"z{number}":
-            print(f"{number}={each} ({origin})")
+            print(f"{number}={each}")
+    _tell_origins(run)
+
+
+def _tell_origins(run: Run) -> None:
+    """Beside a list of names that programs read."""
+    if asked := places(run.latents.origin == ASKED):
+        print(f"Of the latents, {ranges(asked)} were asked for, and any others found.", file=sys.stderr)
 
 
 def encode(arguments: Namespace) -> None:
@@ -100,8 +107,8 @@ def encode(arguments: Namespace) -> None:
         write_csv(arguments.out, data.table(data.rows(split), columns, bool(data.options.metadata) or data.is_images))
     else:
         write_array(arguments.out, np.stack(list(columns.values()), 1, dtype=np.float32, casting="unsafe"))
-    if (asked := places(run.latents.origin == ASKED)) and not (arguments.raw or arguments.pose):
-        print(f"Latents {ranges(asked)} were asked for, and any others found.", file=sys.stderr)
+    if not (arguments.raw or arguments.pose):
+        _tell_origins(run)
     print(arguments.out)
 
 

@@ -100,7 +100,7 @@ def test_a_dark_phone_shows_every_verdict_and_class_name_whole(page_file, opened
 
 def test_a_printed_page_shows_the_traversals(page_file, opened):
     pages = pypdfium2.PdfDocument(opened(page_file, color_scheme="dark").pdf())
-    sheet = next(page for page in pages if "Latent 2:" in page.get_textpage().get_text_range())
+    sheet = next(page for page in pages if "Latent 2 (found):" in page.get_textpage().get_text_range())
     pictures = list(sheet.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]))
     grid = np.asarray(pictures[0].get_bitmap().to_pil().convert("L"))[70:160, 420:750]
     assert len(pictures) >= 2 and (grid < 40).mean() > 0.3 and (grid > 150).mean() > 0.02

@@ -47,7 +47,7 @@ def test_own_measurements_name_latents_in_the_titles(square, tmp_path):
         "age;luck\n" + "".join(f"{-v:.5f};{i % 7}\n".replace(".", ",") for i, v in enumerate(z[:, 1]))
     )
     assert run.check(factors=tmp_path / "table.csv")["measured.luck"].verdict == "unrelated"
-    assert run.traverse().titles == ["Latent 1", "Latent 2: age (r = -1.00)"]
+    assert run.traverse().titles == ["Latent 1", "Latent 2 (found): age (r = -1.00)"]
     with pytest.raises(ivae_da.UserError, match="4000 rows"):
         run.check(factors={"age": arrays["x"][:9, 0]})
 
