@@ -23,6 +23,7 @@ from ivae_da.figures import canvas
 from ivae_da.figures.examples import augmentation_figure
 from ivae_da.files import write_bytes
 from ivae_da.models.latents import Verdict, places
+from ivae_da.models.shape import ShapeVAE
 from ivae_da.run import Run
 from ivae_da.settings import DEFAULT_DATA, PRESETS, data_fields, model_fields, split_choices
 from ivae_da.store.commands import read_settings
@@ -128,6 +129,8 @@ def _print_results(run: Run, out: str | Path) -> None:
         return
     if informative >= NEARLY_ALL * latents and latents < math.prod(run.read().shape):
         print(f"That is nearly all of --latents {latents}, so this setting is the limit, and not the data")
+    if isinstance(model := run.model, ShapeVAE) and not model.atlas.is_fitted:
+        print("Templates do not suit this data, or training was short, so the modes of shape are rougher")
     print(run.outcome, flush=True)
 
 

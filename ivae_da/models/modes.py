@@ -3,7 +3,6 @@
 import torch
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
-from torch.nn import functional
 
 from ivae_da.identify.geometry import Geometry
 from ivae_da.identify.sources import separation, unmixing, within
@@ -26,10 +25,9 @@ def shape_axes(model: ShapeVAE, items: Tensor, raw: Tensor, method: str, blur: f
     """From the raw latents of shape to the delivered ones. Each has the sign of the motion that is most like it."""
     kinds, ink = model.conditions(items, raw), typical_ink(model, raw)
     code = within(raw[:, model.raw_columns(SHAPE)], kinds).double()
-    upright = model.upright(
-        model.prepare(items[:PICTURES]), within(model.warp_of(raw), kinds, model.space.has_mean)[:PICTURES]
-    )
-    geometry = Geometry(code, _metric(model, upright, blur), code.new_zeros(code.shape[1], 1))
+    warps = within(model.warp_of(raw), kinds, model.space.has_mean)
+    metric = _metric(model, model.upright(model.prepare(items[:PICTURES]), warps[:PICTURES]), blur)
+    geometry = Geometry(code, metric, mean_jacobian=code.new_zeros(len(metric), 1))
     matrix = geometry.principal()
     if method == "local":
         matrix = _aimed(model, geometry, matrix, ink)
@@ -44,13 +42,9 @@ def shape_axes(model: ShapeVAE, items: Tensor, raw: Tensor, method: str, blur: f
 def _metric(model: ShapeVAE, upright: Tensor, blur: float) -> Tensor:
     """How much each direction of shape changes real pictures. The decoder's own differ from run to run."""
     count, moves = model.space.deformations, unit_motions(model.space, *upright.shape[2:])
-    moves = (_as_warps(model, torch.eye(count)) @ moves.flatten(1)).unflatten(1, moves.shape[1:])
+    moves = (model.warps_along(torch.eye(count)) @ moves.flatten(1)).unflatten(1, moves.shape[1:])
     metric = picture_metric(upright, moves, blur) * (model.shape[1] * model.shape[2]) / upright.shape[2:].numel()
     return metric + (1e-4 * metric.trace() / count + 1e-20) * torch.eye(count)
-
-
-def _as_warps(model: ShapeVAE, directions: Tensor) -> Tensor:
-    return model.warp_of(functional.pad(directions.float(), (model.content, len(model.space.names))))
 
 
 def _separated(model: ShapeVAE, geometry: Geometry, principal: Tensor, kinds: Tensor) -> Tensor:
@@ -78,7 +72,7 @@ def _separated(model: ShapeVAE, geometry: Geometry, principal: Tensor, kinds: Te
 
 def as_if_seen_alike(model: ShapeVAE, code: Tensor, matrix: Tensor, count: int, kinds: Tensor) -> Tensor:
     """The first modes, without the shrinking by which each kind's template would give them spreads of its own."""
-    directions = _as_warps(model, matrix.inverse()[:count])
+    directions = model.warps_along(matrix.inverse()[:count])
     responses = (directions @ model.atlas.responses)[..., : len(matrix)].double() @ matrix[:, :count]
     responses = responses.where(model.atlas.weights[:, None, None] > 0, torch.eye(count))
     return ((code @ matrix[:, :count])[:, None] @ torch.linalg.pinv(responses, rtol=0.05)[kinds])[:, 0]

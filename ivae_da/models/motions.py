@@ -1,7 +1,5 @@
 """Names for the latents of shape, from the motion that each makes."""
 
-from typing import cast
-
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
@@ -18,7 +16,7 @@ from ivae_da.models.shape import ShapeVAE
 
 FAITHFUL = 0.55  # the cosine between a latent's displacement and a motion, from which it deserves that name
 FAVOUR = 0.1  # in cosine, for the name of an aim, so that near ties give the same names in every run
-SMALL = 0.01
+SMALL = 0.01  # a step over which a pose is linear
 NAMED_ON, LEAST_T = 500, 3.0  # items, and the standard errors by which a latent must help to redraw them
 # What the local axes aim at. Axes that are only asked to be local, as by varimax, come out differently in each run.
 AIMS = (
@@ -48,10 +46,9 @@ def typical_ink(model: Model, raw: Tensor) -> Tensor:
     return ink / ink.sum()
 
 
-def fields_of(model: Model, directions: Tensor) -> Tensor:
+def fields_of(model: ShapeVAE, directions: Tensor) -> Tensor:
     """What these directions of shape do at the nodes (K, 2, H, W), with what they leave to the pose taken out."""
-    model, space = cast(ShapeVAE, model), cast(ShapeVAE, model).space
-    warps = model.warp_of(functional.pad(SMALL * directions.float(), (model.content, len(space.names))))
+    space, warps = model.space, model.warps_along(SMALL * directions)
     reach = torch.tensor(model.shape[:0:-1])[:, None]
     poses = Pose.undoing_steps(space, warps), Pose.undoing_steps(space, 0 * warps)
     moved, still = (places_on((NODES, NODES), steps, *space.size, (1, 1)) / reach for steps in poses)
@@ -121,7 +118,7 @@ def nearest_motions(fields: Tensor, ink: Tensor, favour: float) -> list[tuple[st
 def shape_fields(model: Model) -> dict[int, Tensor]:
     """For each delivered latent of shape, how far a unit of it moves each node (2, H, W), in shares of the sides."""
     axes, shape = model.axes, model.raw_columns(SHAPE)
-    if not len(shape):
+    if not isinstance(model, ShapeVAE):
         return {}
     return dict(
         zip(axes.order.argsort()[shape].tolist(), fields_of(model, axes.matrix[shape[:, None], shape].inverse()))
@@ -130,7 +127,7 @@ def shape_fields(model: Model) -> dict[int, Tensor]:
 
 def shape_names(model: Model, items: Tensor) -> dict[int, str]:
     """By delivered place. One that was found needs a motion that is like its own, and that the items bear out."""
-    if not isinstance(model, ShapeVAE) or not model.space.deformations:
+    if not isinstance(model, ShapeVAE):
         return {}
     raw, is_aimed = model.embed(items, raw=True), model.settings.axes == "local"
     fields = dict(list(shape_fields(model).items())[: model.named_shapes])
@@ -150,7 +147,6 @@ def shape_names(model: Model, items: Tensor) -> dict[int, str]:
 def helps_to_redraw(model: Model, items: Tensor, z: Tensor, deviations: Tensor, place: int) -> bool:
     """Whether the items are drawn better with this latent than with their kind's mean of it. Noise only harms."""
     without = z - deviations * (torch.arange(z.shape[1]) == place)
-    gains = squared_errors(model.render(without), model.prepare(items)) - squared_errors(
-        model.render(z), model.prepare(items)
-    )
+    worse, better = (squared_errors(model.render(each), model.prepare(items)) for each in (without, z))
+    gains = worse - better
     return bool(gains.mean() > LEAST_T * gains.std() / len(gains) ** 0.5)

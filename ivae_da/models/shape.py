@@ -10,6 +10,7 @@ import pyro
 import torch
 from pyro.distributions import Laplace
 from torch import Tensor
+from torch.nn import functional
 
 from ivae_da.augment import Policy, alternatives
 from ivae_da.augment.elastic import MODES
@@ -111,6 +112,10 @@ class ShapeVAE(EquivariantVAE):
 
     def warp_of(self, raw: Tensor) -> Tensor:
         return self.units.undo(self.pose_of(raw)) if self.units.is_fitted else self.pose_of(raw)
+
+    def warps_along(self, directions: Tensor) -> Tensor:
+        """Of these raw latents of shape alone, which give back to the pose what they would hide of it."""
+        return self.warp_of(functional.pad(directions.float(), (self.content, len(self.space.names))))
 
     def upright(self, items: Tensor, warps: Tensor) -> Tensor:
         """Coarse images that keep their deformation, and lose the pose of these warps."""

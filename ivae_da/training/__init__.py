@@ -131,7 +131,7 @@ def _descend(
     Loop(trainer, watch, folder, monitor, quiet).run()
 
     run.steps = trainer.step
-    return monitor, _conclude(trainer, watch, pairs)
+    return monitor, _conclude(run, trainer, watch, pairs)
 
 
 def _write(run: BaseRun, files: dict[str, bytes], monitor: Monitor | None, quiet: bool) -> None:
@@ -145,10 +145,10 @@ def _write(run: BaseRun, files: dict[str, bytes], monitor: Monitor | None, quiet
         folder.write_weights(model)  # last, since they mark the run as finished
 
 
-def _conclude(trainer: Trainer, watch: Watch, pairs: Pairs) -> Mixture | None:
+def _conclude(run: BaseRun, trainer: Trainer, watch: Watch, pairs: Pairs) -> Mixture | None:
     """Bring the best weights to the CPU, fit their axes, and measure them."""
     kept_step, model = watch.keep_best(), trainer.model.cpu().eval()
-    searched = _settle(model, pairs, trainer.step)
+    searched = _settle(model, pairs, run)
     outcome = model.summary.outcome = measure_outcome(model, pairs.data)
     outcome.steps, outcome.seconds = trainer.step, trainer.seconds
     outcome.kept_step, outcome.collapsed = kept_step, watch.findings.collapsed
@@ -162,8 +162,9 @@ def _make_room(run: BaseRun, folder: RunFolder, quiet: bool) -> None:
     run.files = folder.read_kept()
 
 
-def _settle(model: Model, pairs: Pairs, steps: int) -> Mixture | None:
+def _settle(model: Model, pairs: Pairs, run: BaseRun) -> Mixture | None:
     """Fit the axes of a trained model, and measure its latents in them. Return any kinds that it looked for."""
+    steps = None if run.record.ancestors else run.steps
     searched = finish(model, pairs, steps) if isinstance(model, ShapeVAE) else None
     fit_axes(model, pairs, model.settings)
     summarise(model, pairs.data)
@@ -195,7 +196,7 @@ def with_new_axes(run: AnyRun, data: Dataset, changes: Choices) -> AnyRun:
         Solver(model.initialise(pairs.data), pairs).fit()
     else:
         _take_weights(model.initialise(pairs.data), old)
-        searched = _settle(model, pairs, run.steps or 0)
+        searched = _settle(model, pairs, run)
     model.summary.initial_spectrum, model.summary.outcome = old.summary.initial_spectrum, old.summary.outcome
     files = {name: content for name, content in run.files.items() if name == SEEN_FILE}
     if kinds := kept_kinds(run):

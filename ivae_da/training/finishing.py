@@ -18,15 +18,16 @@ from ivae_da.models.axes import fit_axes
 from ivae_da.models.shape import ShapeVAE
 from ivae_da.models.sorter import taught_sorter
 
+FULL = 2000  # steps
 FITTED, CALIBRATED, REDRAWN = 5000, 2000, 500  # items
 OF_PCA = 0.8  # the error of PCA, which is the most that a model with templates may have
 UNLIKE = 0.4  # of the items' variance, which is the most that a kind's pictures may keep and still share a template
-SORTER_STEPS, AGREES = 0.6, 0.95  # of the network's steps, at most 2,000; and of items that the sorter has not seen
+SORTER_STEPS, AGREES = 0.6, 0.95  # of the network's steps, at most FULL; and of items that the sorter has not seen
 
 
 @torch.no_grad()
-def finish(model: ShapeVAE, pairs: Pairs, steps: int) -> Mixture:
-    """For a network that was trained for so many steps. Return the kinds that it shows by itself."""
+def finish(model: ShapeVAE, pairs: Pairs, steps: int | None) -> Mixture:
+    """A network of few `steps` gets a short lesson for its sorter. Return the kinds that it shows by itself."""
     fit_axes(model, pairs, replace(model.settings, axes="principal"))
     kinds, items = fit_kinds(model, pairs.data, model.settings.kinds), pairs.data.take(model.rows(pairs.data, "train"))
     raw, trial = model.embed(items, raw=True), kinds.found.trial
@@ -35,7 +36,9 @@ def finish(model: ShapeVAE, pairs: Pairs, steps: int) -> Mixture:
     found = found.unique(return_inverse=True)[1] * bool(trial and trial.passes)
     images, poses = model.prepare(items[:CALIBRATED]), within(model.pose_of(raw), found, model.space.has_mean)
     model.units.fit(model.upright(images[:REDRAWN], poses[:REDRAWN]))
-    _fit_atlas(model, items, raw, found, confidence, int(SORTER_STEPS * min(steps, 2000)) + 1)
+    _fit_atlas(
+        model, items, raw, found, confidence, int(SORTER_STEPS * min(FULL if steps is None else steps, FULL)) + 1
+    )
     # A template pulls every deformation towards its prior, which outlines as unlike as leaves cannot bear.
     pca, few = baseline_pca(pairs.data, model.compared), images[:REDRAWN]
     if model.atlas.is_fitted and model.errors(few, len(model.axes.order)).mean() > OF_PCA * pca.errors(few).mean():

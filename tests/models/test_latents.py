@@ -12,7 +12,7 @@ def test_a_pinned_latent_times_its_step_is_in_its_unit():
     run = fit(coloured_strokes(60), model="shape", policy=policy, latents=24, steps=30)
     table = run.latents
     pose = table[table.role == "pose"].sort_values("raw")
-    assert dict(zip(pose.name, pose.unit)) == {
+    assert dict(zip(pose.term, pose.unit)) == {
         "zoom": "log factor",
         "rotate": "degrees",
         "translate_x": "pixels",
@@ -21,7 +21,7 @@ def test_a_pinned_latent_times_its_step_is_in_its_unit():
     expected = run.encode(pose=True)
     expected[:, 0] = np.log(expected[:, 0])
     np.testing.assert_allclose(run.encode()[:, pose.index] * pose.step.to_numpy(), expected, rtol=1e-3, atol=1e-6)
-    origins = {"pose": "asked for", "shape": "asked for", "content": "found"}
+    origins = {"pose": "asked for", "shape": "found", "content": "found"}
     assert table.origin.tolist() == table.role.map(origins).tolist()
     assert table.role.tolist() == ["pose"] * 4 + ["shape"] * 16 + ["content"] * 4
     assert table.is_fine.tolist() == [False] * 18 + [True] * 2 + [False] * 4

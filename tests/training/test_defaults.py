@@ -8,11 +8,14 @@ import torch
 from torch.nn.functional import interpolate
 
 import ivae_da
+from experiments.cells import cells
 from ivae_da import load_data
 from ivae_da.cli import main
 from ivae_da.errors import TrainingFailed
 from ivae_da.identify.pca import PCA
+from ivae_da.models.choosing import choose_model
 from ivae_da.models.networks import Resize
+from ivae_da.models.own import Own
 from ivae_da.models.recipes import suggest
 from ivae_da.training import loop
 from tests.helpers import TINY, TINY_FLAGS, build, fit, strokes
@@ -126,3 +129,10 @@ def test_train_says_when_the_latents_are_the_limit(strokes_file, tmp_path, cli, 
     flags = ["train", "--data", strokes_file, "--width", 64, "--batch-size", 32, "--steps", 200]
     assert "this setting is the limit" in cli(*flags, "--latents", 1, "--out", tmp_path / "few")
     assert "is the limit" not in cli(*flags, "--latents", 12, "--model", "beta-vae", "--out", tmp_path / "many")
+
+
+@pytest.mark.parametrize(
+    ("count", "chosen", "model"), [(200, {"kinds": 2}, "features"), (200, {"steps": 5}, "shape"), (1000, {}, "shape")]
+)
+def test_few_outlines_get_the_features_model_unless_a_setting_of_training_is_given(count, chosen, model):
+    assert choose_model(chosen, ivae_da.load_data(cells(count, side=40)[0]), Own()).model == model
