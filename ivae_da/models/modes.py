@@ -3,6 +3,7 @@
 import torch
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
+from torch.nn import functional
 
 from ivae_da.identify.geometry import Geometry
 from ivae_da.identify.sources import separation, unmixing, within
