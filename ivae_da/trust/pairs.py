@@ -63,8 +63,9 @@ def _slope_line(term: str, found: dict[str, tuple[Tensor, Tensor]]) -> tuple[Lin
     slopes = {name: float(change @ due / (due @ due).clamp_min(1e-12)) for name, (change, due) in found.items()}
     change, due = found["value"]
     is_close = (change - due).square().mean() <= MAX_STRAY * due.square().mean()
-    follows = SLOPES[0] <= slopes["value"] <= SLOPES[1] and bool(is_close)
-    verdict = FOLLOWS if follows else "does not follow it"
+    is_true = SLOPES[0] <= slopes["value"] <= SLOPES[1]
+    follows = is_true and bool(is_close)
+    verdict = FOLLOWS if follows else "follows it only on average" if is_true else "does not follow it"
     rest = {"items": len(due), "interval": intervals.of_ratio(change * due, due * due)}
     return Line.scored(f"pinned.{term}", PINNING, f"{term}: slope on its parameter", verdict, slopes, **rest), follows
 
