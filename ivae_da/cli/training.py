@@ -85,8 +85,8 @@ def paper(arguments: Namespace) -> None:
     check = run.check(data=data)
     write_bytes(out / "check.txt", f"{check}\n".encode(errors="replace"))
     print(*(wrapped(str(each)) for each in check.theorem), *paths, out / "check.txt", sep="\n")
-    for failure in failures:
-        warnings.warn(failure, stacklevel=1)
+    for failure in failures:  # whose remedies are flags of `train`
+        warnings.warn(f"{str(failure).partition(';')[0]}; a larger budget goes on from here", TrainingFailed, 1)
 
 
 def _written_at(out: str | Path | None) -> tuple[int, int] | None:

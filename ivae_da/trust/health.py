@@ -96,7 +96,7 @@ def _measure(subject: Subject, data: Dataset) -> Errors:
 def _in_words(errors: Errors | None) -> str:
     if errors is None:
         return "Some latents stand above their noise. Without a decoder, that is all that can be judged here."
-    return f"It explains {1 - errors.held_out:.0%} of the held-out variance, and PCA {1 - errors.pca:.0%}."
+    return f"It explains {max(0, 1 - errors.held_out):.0%} of the held-out variance, and PCA {1 - errors.pca:.0%}."
 
 
 def _collapse(model: Model, errors: Errors | None) -> str | None:
@@ -105,7 +105,9 @@ def _collapse(model: Model, errors: Errors | None) -> str | None:
         return "It took no steps."
     if errors and min(errors.pca, errors.held_out) > errors.chance - LEAST_EXPLAINED:
         return "It collapsed, and PCA finds nothing either: the held-out items look like noise."
-    if (outcome and outcome.collapsed) or (errors and errors.held_out > 1 - LEAST_EXPLAINED):
+    # Such a flow loses nothing. Its top latents alone may still draw little, which counts as worse than PCA.
+    keeps_all = model.invertible and model.latents.in_code.all()
+    if (outcome and outcome.collapsed) or (errors and errors.held_out > 1 - LEAST_EXPLAINED and not keeps_all):
         return "It collapsed: its reconstructions are no better than one average item for all."
     if not model.latents.informative[model.latents.role != MEASURED].any():
         return "It collapsed: no latent stands above its noise floor."
