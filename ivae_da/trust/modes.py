@@ -20,6 +20,8 @@ def check_modes(inquiry: Inquiry, check: Check) -> None:
     model = inquiry.model
     if not isinstance(model, ShapeVAE) or not model.atlas.is_fitted or not (count := int(model.atlas.sources)):
         return
+    if model.space.is_circular:  # the choice of each item's angle bends the modes' distributions
+        return
     if len(inquiry.rows) < FEWEST_ITEMS:
         check.lines.append(Line.unscored("modes", SECTION, "least gain in nats", len(inquiry.rows), FEWEST_ITEMS))
         return

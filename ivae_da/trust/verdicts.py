@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ivae_da.models.latents import HIGH, MEASURED
+from ivae_da.models.latents import HIGH, MEASURED, SHAPE
 from ivae_da.settings import DataOptions, Settings
 from ivae_da.store import BaseRun
 from ivae_da.store.commands import command, reachable_data, training_command, unusual
@@ -54,10 +54,11 @@ def _status(latent: Latent, check: Check, evidence: Evidence) -> str:
         return "inactive"
     if latent.role == MEASURED:
         return MEASURED
-    if separated and is_sound:
+    repeats = latent.reproduces >= HIGH if check.disjoint and latent.reproduces is not None else None
+    if separated and is_sound and not (latent.role == SHAPE and repeats is False):
         return "identified"
-    if check.disjoint and latent.reproduces is not None:
-        return "reproduces" if latent.reproduces >= HIGH else "mixes"
+    if repeats is not None:
+        return "reproduces" if repeats else "mixes"
     return "mixes" if separated is False else "untested"
 
 

@@ -13,6 +13,8 @@ from ivae_da.augment.pose import PoseAndShape
 from ivae_da.models.atlas import TrueUnits
 from ivae_da.models.axes import fit_axes
 from ivae_da.models.motions import shape_names
+from ivae_da.trust.subject import Evidence
+from ivae_da.trust.verdicts import decide
 from tests.helpers import fit
 
 
@@ -45,6 +47,10 @@ def test_planted_motions_are_found_and_called_identified(run):
     found, check = planted_matches(run), run.check()
     assert min(found.values()) > 0.85 and set(run.latents.origin[list(found)]) == {"found"}
     assert {each.index for each in check.latents if each.role == "shape" and each.status == "identified"} == set(found)
+    check.disjoint, mode = True, check.latents[min(found)]
+    mode.reproduces = 0.5
+    decide(check, Evidence(separated={mode.index: True}))
+    assert mode.status == "mixes"
     slopes = [check[f"pinned.{term}"].value for term in run.pinned]
     assert 0.9 < min(slopes) < max(slopes) < 1.1
 
