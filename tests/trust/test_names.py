@@ -83,7 +83,7 @@ def test_a_users_names_stay_text_and_stay_with_the_run(trained, tmp_path, cli, r
         refused("name", folder, *words)
     run = ivae_da.load(ivae_da.load(folder).save(tmp_path / "copy"))
     assert run.names[:3] == [*names, "z3"]
-    assert run.traverse(2).titles == [f"Latent 1: {names[0]}", f"Latent 2: {names[1]}"]
+    assert run.traverse(2).titles == [f"Latent {i + 1} (found): {names[i]}" for i in (0, 1)]
     cli("traverse", folder, "--top", 2)
     cli("encode", folder, "--out", tmp_path / "z.csv")
     assert next(csv.reader((tmp_path / "z.csv").open(encoding="utf-8-sig")))[2:4] == [f"'{names[0]}", names[1]]
