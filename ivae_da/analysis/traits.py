@@ -143,7 +143,6 @@ def kept_traits(run: BaseRun) -> Traits | None:
 
 def traits_of(run: BaseRun, kinds: Kinds, halves: Sequence[BaseRun] = ()) -> Traits:
     """The kept ones, unless `halves` can now test them. New ones are fitted on the run's own training items."""
-    run.model.require("pose")
     kept = kept_traits(run)
     if kept and kept.digest == kinds.digest and (not halves or kept.repeats.isfinite().any()):
         return kept
@@ -153,13 +152,14 @@ def traits_of(run: BaseRun, kinds: Kinds, halves: Sequence[BaseRun] = ()) -> Tra
     ours, *theirs = (_Members(each.model, each.pairs(own).data, run.model, kinds) for each in (run, *halves))
     if not (chosen := [kind for kind in range(kinds.found.count) if (ours.kinds == kind).sum() >= FEWEST]):
         raise UserError(f"no kind has the {FEWEST} training items that traits need; try fewer with `kinds --count`")
-    held_out = data.take(run.model.rows(data, "test"))
-    tested, parts = torch.from_numpy(kinds.assign(run.model.embed(held_out))[0]), []
+    held_out, parts = data.take(run.model.rows(data, "test")), []
+    tested = torch.from_numpy(kinds.assign(run.model.embed(held_out))[0]) if theirs else None
     for kind in chosen:
         reader, offset, shares = ours.fit(kind)
-        repeats, items = torch.full((COUNT,), torch.nan), held_out[tested == kind]
-        if theirs and len(items) >= FEWEST_TESTED and all((each.kinds == kind).sum() > COUNT + 1 for each in theirs):
-            scores = (each.aligned(items, kind).flatten(1) @ each.fit(kind)[0] for each in (ours, *theirs))
+        repeats, items = torch.full((COUNT,), torch.nan), held_out[:0] if tested is None else held_out[tested == kind]
+        if len(items) >= FEWEST_TESTED and all((each.kinds == kind).sum() > COUNT + 1 for each in theirs):
+            readers = [reader, *(each.fit(kind)[0] for each in theirs)]
+            scores = (each.aligned(items, kind).flatten(1) @ matrix for each, matrix in zip((ours, *theirs), readers))
             repeats = torch.from_numpy(repeats_through_halves(*scores).per_latent).float()
         parts.append((reader, offset, shares, repeats, _along(ours.images[ours.kinds == kind], reader)))
     tensors = dict(zip(("readers", "offsets", "shares", "repeats", "pictures"), map(torch.stack, zip(*parts))))

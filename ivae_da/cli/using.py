@@ -85,13 +85,7 @@ def encode(arguments: Namespace) -> None:
         raise UserError("--uncertainty is that of the delivered latents; drop --raw and --pose")
     data, split = _read_split(run, arguments), arguments.split
 
-    names = (
-        [run.model.latents.name[i] for i in run.model.pinned.values()]
-        if arguments.pose
-        else _raw_names(run)
-        if arguments.raw
-        else run.names
-    )
+    names = _pose_names(run) if arguments.pose else _raw_names(run) if arguments.raw else run.names
     columns = dict(zip(names, run.encode(data, split=split, raw=arguments.raw, pose=arguments.pose).T))
     if arguments.uncertainty:
         columns |= zip((f"sd_{each}" for each in run.names), run.uncertainty(data, split=split).T)
@@ -110,6 +104,10 @@ def encode(arguments: Namespace) -> None:
     if not (arguments.raw or arguments.pose):
         _tell_origins(run)
     print(arguments.out)
+
+
+def _pose_names(run: Run) -> list[str]:
+    return run.model.latents.name[list(run.model.pinned.values())].tolist()
 
 
 def _raw_names(run: Run) -> list[str]:
