@@ -27,7 +27,7 @@ from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_c
 from ivae_da.identify.pca import PCA, baseline_pca
 from ivae_da.identify.sources import within
 from ivae_da.models.latents import HIGH, LOCAL
-from ivae_da.trust.pairs import pose_changes
+from ivae_da.models.using import pose_changes
 
 VARIANTS = ("shape", "no-pairs", "equivariant")
 THICKNESS = 0.3  # the correlation with it from which a trait does not count

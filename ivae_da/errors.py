@@ -34,6 +34,13 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:LISTED]) + (f" and {len(names) - LISTED:,} more" if len(names) > LISTED else "")
 
 
+def in_prose(names: Sequence[str], last: str = "and") -> str:
+    """As in "a, b and c"."""
+    if len(names) > LISTED:
+        return listed(names)
+    return f" {last} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def require_choice(what: str, value: object, choices: Iterable[str]) -> None:
     options = list(choices)
     if value not in options:

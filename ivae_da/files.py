@@ -9,11 +9,11 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 from bs4 import UnicodeDammit
@@ -98,21 +98,27 @@ def _inert(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
 
 
-def write_csv(path: Path, columns: Mapping[str, Any]) -> Path:
+class Columns(Protocol):
+    """A dictionary of them, or a DataFrame."""
+
+    def items(self) -> Iterable[tuple[Any, Any]]: ...
+
+
+def write_csv(path: Path, columns: Columns) -> Path:
     write_bytes(path, csv_bytes(columns))
     return path
 
 
-def csv_bytes(columns: Mapping[str, Any]) -> bytes:
+def csv_bytes(columns: Columns) -> bytes:
     """Text stays text, and NaN is an empty cell. A byte order mark makes Excel read what is not ASCII."""
     writer = csv.writer(text := io.StringIO())
-    writer.writerow(map(_inert, columns))
-    writer.writerows(zip(*(map(_cell, cells) for cells in columns.values())))
+    writer.writerow(_inert(name) for name, _ in columns.items())
+    writer.writerows(zip(*(map(_cell, cells) for _, cells in columns.items())))
     return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig", "replace")
 
 
 def _cell(value: Any) -> str:
-    return _inert(value) if isinstance(value, str) else "" if value != value else str(value)
+    return _inert(value) if isinstance(value, str) else "" if value is None or value != value else str(value)
 
 
 def write_result(folder: Path, contents: Mapping[str, bytes], names: str) -> list[Path]:

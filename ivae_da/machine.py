@@ -1,4 +1,4 @@
-"""What the package asks of the machine: memory, a device, and random draws that leave the caller's state as it was."""
+"""What the package asks of the machine: memory, a device, progress, and random draws that leave no trace."""
 
 import math
 import os
@@ -6,14 +6,32 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from ivae_da.errors import UserError
 
 GIB = 1 << 30
+LINE_SECONDS = 30
 
 CPU = torch.device("cpu")
+
+
+def progress(bar_format: str, quiet: bool, **options: Any) -> tqdm:
+    """A bar in a terminal. A log file or a notebook gets a line at the start, then one now and then."""
+    if sys.stderr.isatty():
+        return tqdm(bar_format=bar_format, disable=quiet, mininterval=1, **options)
+
+    def write(text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+
+    lines = SimpleNamespace(write=write, flush=lambda: None)
+    pace = {"mininterval": LINE_SECONDS, "maxinterval": math.inf, "miniters": 0}
+    return tqdm(bar_format=bar_format.replace("|{bar}|", ","), disable=quiet, file=lines, **pace, **options)
 
 
 def usable_bytes() -> float:

@@ -43,7 +43,7 @@ from ivae_da.models.using import (
 )
 from ivae_da.report import report_page
 from ivae_da.report.methods import methods_text
-from ivae_da.report.sections import Results, survey
+from ivae_da.report.sections import survey_of
 from ivae_da.settings import split_choices
 from ivae_da.store import NAMES_FILE, BaseRun, parse_names
 from ivae_da.store.folder import RunFolder, intact
@@ -52,6 +52,7 @@ from ivae_da.training import with_new_axes
 from ivae_da.training.halves import halves_of
 from ivae_da.trust import Measurements, check_files, check_run, kept_checks, show_names
 from ivae_da.trust.findings import Check
+from ivae_da.trust.statuses import with_statuses
 
 SORTED = 5000  # items, for the sheet of kinds that training draws
 
@@ -88,9 +89,7 @@ class Run(BaseRun):
             in_code: False for a flow's residual.
             is_fine: Whether it is of shape, and too slight to be named.
         """
-        table, checked = super().latents, self.last_check.latents if self.last_check else []
-        statuses = {latent.index: latent.status for latent in checked}
-        return table.assign(status=[statuses.get(i, status) for i, status in enumerate(table.status)])
+        return with_statuses(self.unchecked_latents, self.last_check)
 
     @property
     def names(self) -> list[str]:
@@ -292,6 +291,8 @@ class Run(BaseRun):
         dose: bool | None = None,
         size: bool = True,
         pose: bool = False,
+        only: Names | None = None,
+        noun: str | None = None,
         **options: Any,
     ) -> Contrast:
         """What differs between the groups of a column of the metadata, or along it. "label" is the labels.
@@ -305,10 +306,13 @@ class Run(BaseRun):
             reference: The group that the others are compared with; by default one called control, or the first.
             dose: Whether the column is a dose; by default, if it has three or more different numbers.
             size: Whether the latents of size count; and `pose`, those of position and angle.
+            only: The latents or roles to test, chosen beforehand; "kinds" stands for their shares.
+            noun: What the sentences call the items, as in "cells".
             options: Of reading the data, such as `metadata` and `exclude`.
         """
         dataset = self.read(data, **options)
-        result = contrast_of(self, dataset, by, unit, batch, reference, dose, size, pose)
+        asked = {"reference": reference, "dose": dose, "size": size, "pose": pose, "only": only, "noun": noun}
+        result = contrast_of(self, dataset, by, unit=unit, batch=batch, **asked)
         if self.is_own(dataset):
             self.keep(result)
         return result
@@ -386,7 +390,7 @@ class Run(BaseRun):
             before = parse_names(self.files.get(NAMES_FILE, b"{}"))
         given = renamed(before, names, self.model.latents.name.tolist())
         self.write({NAMES_FILE: json_bytes(given)})
-        show_names(self._checks.values(), given)
+        show_names(self._checks.values(), self)
 
     @property
     def kind_names(self) -> list[str]:
@@ -414,7 +418,7 @@ class Run(BaseRun):
 
     def methods(self) -> str:
         """A paragraph for a paper, with its references."""
-        return methods_text(self, self._checks.get(self.record.fingerprint), kept_contrast(self))
+        return methods_text(self, kept_contrast(self))
 
     def report(self, path: str | Path | None = None, *, show: Sequence[str] = ()) -> Path:
         """Write one HTML page that works offline, with all that the run keeps.
@@ -426,15 +430,13 @@ class Run(BaseRun):
         """
         if path is None and self.folder is None:
             raise UserError("this run has no folder; give the report a path")
-        data, contrast = self._checked_data or self.data or data_at_hand(self.record), kept_contrast(self)
-        methods = methods_text(self, self._checks.get(self.record.fingerprint), contrast)
-        outliers, found_map = survey(self, data)
-        results = Results(self.last_check, contrast, outliers, found_map, methods)
-        page = report_page(self, self.titles, results, data, show.split(",") if isinstance(show, str) else list(show))
+        data = self._checked_data or self.data or data_at_hand(self.record)
+        survey, columns = survey_of(self, data), show.split(",") if isinstance(show, str) else list(show)
+        page = report_page(self, self.titles, self.last_check, kept_contrast(self), survey, data, columns)
         write_bytes(target := Path(path or self.place / "report.html"), page.encode(errors="replace"))
-        if data and outliers and found_map and self.is_own(data):
-            self.keep(outliers)
-            self.keep(found_map)
+        if data and survey and self.is_own(data):
+            self.keep(survey.outliers)
+            self.keep(survey.map)
         return target
 
     def traverse(

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ivae_da.errors import UserError, require_choice
 
-VERSION = "0.7.0"
+VERSION = "0.8.0"
 
 DEFAULT_DATA = "emnist-digits"
 DEFAULT_BACKBONE, PIXELS, OWN_BACKBONE = "vit_small_patch14_dinov2.lvd142m", "pixels", "own"

@@ -25,7 +25,7 @@ from ivae_da.data.labels import as_cells, one_spelling
 from ivae_da.data.limits import DRAWN_SIDE, chunk_rows
 from ivae_da.data.metadata import column_named
 from ivae_da.data.preprocessing import Preprocessing
-from ivae_da.errors import UserError, listed
+from ivae_da.errors import UserError, in_prose, listed
 from ivae_da.files import readable
 from ivae_da.models.base import Model
 from ivae_da.models.features import Features
@@ -85,23 +85,20 @@ def on_one_scale(table: pd.DataFrame, z: Tensor) -> Tensor:
 
 
 def scope_words(model: Model, data: Dataset, size: bool, pose: bool) -> str:
-    """The sentence that says what counted."""
-    pinned = model.pinned
-    lost = "Size: not tested, since each image was stretched to fill the frame." if data.has_lost_sizes else ""
-    if not model.is_images:
-        return ""
-    if isinstance(model, Features):
-        ignored = f" Differences between the values of {model.settings.ignore} were dropped from the learned latents."
-        return f"{lost}{ignored * bool(model.settings.ignore)}".strip()
-    if not pinned:
-        what = "position and angle" if lost else "position, angle and size"
-        return f"This model cannot tell {what} from the rest, so they count; --model shape can. {lost}".strip()
-    places = [word for word, terms in (("position", PLACE[:2]), ("angle", PLACE[2:])) if pinned.keys() & set(terms)]
-    words = [f"{' and '.join(places).capitalize()}: {'included' if pose else 'left out'}."] if places else []
-    words += ["Angle has no latent of its own here, so it counts."] if "rotate" not in pinned else []
-    if not pinned.keys() & set(SIZE):
-        return " ".join([*words, lost or "Size has no latent of its own, so it counts."])
-    return " ".join([*words, lost or f"Size: {'included' if size else 'left out'}."])
+    """The sentences that say what did not count, or could not be left out."""
+    pinned, is_lost = model.pinned.keys(), data.has_lost_sizes
+    words = ["Size could not count, since each image was stretched to fill the frame."] * is_lost
+    if isinstance(model, Features) and (ignore := model.settings.ignore) and model.is_images:
+        words.append(f"Differences between the values of {ignore} were dropped from the learned latents.")
+    if isinstance(model, Features) or not model.is_images:
+        return " ".join(words)
+    terms = {"position": PLACE[:2], "angle": PLACE[2:]} | ({} if is_lost else {"size": SIZE})
+    is_out = {"position": not pose, "angle": not pose, "size": not size}
+    if out := [word for word, each in terms.items() if pinned & set(each) and is_out[word]]:
+        words.append(f"{in_prose(out).capitalize()} did not count.")
+    if mixed := [word for word, each in terms.items() if not pinned & set(each)]:
+        words.append(f"This model cannot tell {in_prose(mixed, 'or')} from the rest.")
+    return " ".join(words)
 
 
 def columns_of(data: Dataset) -> dict[str, np.ndarray]:

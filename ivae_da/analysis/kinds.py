@@ -3,8 +3,9 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ import pandas as pd
 import safetensors.torch
 import torch
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from scipy.cluster import hierarchy
 from torch import Tensor
 from torch.nn import functional
@@ -22,9 +22,10 @@ from ivae_da.analysis import Basis, as_typical, mean_picture, scope_words, sharp
 from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import row_budget
-from ivae_da.errors import UserError, listed
+from ivae_da.errors import UserError, in_prose
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import rows_figure, tree_figure
+from ivae_da.figures.plots import evidence_chart
 from ivae_da.files import PICTURE, csv_bytes, write_result
 from ivae_da.identify.clustering import REPEATS, VALLEY, Mixture, Trial, find_kinds
 from ivae_da.models.base import Model
@@ -97,26 +98,33 @@ class Kinds:
         return Kinds(found=Mixture(**found), **tensors, **about)
 
     def __str__(self) -> str:
+        return f"{self.in_brief} {self.evidence}".strip()
+
+    @property
+    def in_brief(self) -> str:
+        if (count := self.found.count) == 1:
+            return "One kind, as asked." if self.found.was_given else "The items form a continuum, with no clear kinds."
+        shares = in_prose([f"{name} ({share:.0%})" for name, share in zip(self.names, self.shares)])
+        return f"There are {count} kinds{', as asked' * self.found.was_given}: {shares}."
+
+    @property
+    def evidence(self) -> str:
         found, trial = self.found, self.found.trial
-        if found.count == 1 and found.was_given:
-            return "One kind, as asked."
         if found.count == 1:
-            return "The items form a continuum: no division into kinds both repeats and has gaps between its parts."
-        shares = listed([f"{name} {share:.0%}" for name, share in zip(self.names, self.shares)])
-        words = f"{found.count} kinds{', as asked' if found.was_given else ''}: {shares}."
-        words += f" They were fitted without {len(self.excluded):,} excluded items." if self.excluded else ""
+            return "" if found.was_given else "No division of them both repeats and has gaps between its parts."
+        words = f"They were fitted without {len(self.excluded):,} excluded items. " * bool(self.excluded)
         if trial is None:
-            return f"{words} There are too few items to test them."
-        words += f" Two halves of the items agree on {trial.repeats:.0%}."
+            return f"{words}There are too few items to test them."
+        words += f"Found twice, in separate halves of the items, they agree on {trial.repeats:.0%}."
         if trial.valley > VALLEY:
             return f"{words} There is no gap between some of them, so those are slices of a continuum."
-        words += f" Between the closest two, the density falls to {trial.valley:.0%} or less."
+        words += " There are gaps between them."
         if finer := [each.kinds for each in found.trials if each.kinds > found.count and each.repeats >= REPEATS]:
             words += f" A division into {max(finer)} repeats too, but has no gaps between some of its parts."
         return words
 
     def figures(self) -> dict[str, Figure]:
-        return {"evidence": _evidence_figure(self.found.trials, self.found.count)} if self.found.trials else {}
+        return {"evidence": evidence_chart(self.found.trials, self.found.count)} if self.found.trials else {}
 
 
 def kept_kinds(run: BaseRun) -> Kinds | None:
@@ -233,33 +241,47 @@ class Sorting:
 
     saved_in: Path | None = None
 
-    def __init__(self, model: Model, kinds: Kinds, data: Dataset) -> None:
+    def __init__(self, model: Model, kinds: Kinds, data: Dataset, z: Tensor | None = None) -> None:
         self.model, self.kinds, self.data = model, kinds, data
         self.basis = Basis.of(data, count=kinds.found.count, size=kinds.size, pose=kinds.pose)
-        self.rows, self.z = data.rows(), model.embed(data.of_split())
+        self.rows, self.z = data.rows(), model.embed(data.of_split()) if z is None else z
         self.kind, self.confidence = kinds.assign(self.z)
 
     def __str__(self) -> str:
         return f"{self.kinds} {scope_words(self.model, self.data, self.kinds.size, self.kinds.pose)}".strip()
 
+    @cached_property
+    def sharp(self) -> Dataset:
+        return sharpest(self.data)
+
+    @property
+    def shares(self) -> np.ndarray:
+        return np.bincount(self.kind, minlength=self.kinds.found.count) / len(self.kind)
+
+    def gallery(self, most: int | None = None) -> list[Tensor]:
+        """A row for each kind: its template, its most typical members, and its least sure ones. It may have none."""
+        return list(map(self._row, range(self.kinds.found.count)[:most]))
+
+    def _row(self, kind: int) -> Tensor:
+        if not len(members := torch.from_numpy(np.flatnonzero(self.kind == kind))):
+            return self.sharp.items(self.rows[:1])[:0]
+        typical = members[((self.z[members] - self.kinds.centres[kind]) @ self.kinds.matrix).norm(dim=1).argsort()]
+        unsure = members[self.confidence[members.numpy()].argsort(kind="stable")]
+        core = typical[: len(typical) // 2 + 1]
+        raw = as_typical(self.model, self.z[core], self.z[members].mean(0, True))
+        shown = torch.cat([typical[:TYPICAL], unsure[: min(BORDERLINE, max(0, len(members) - TYPICAL))]])
+        template = mean_picture(self.model, self.sharp, self.rows[core], raw)
+        return torch.cat([template[None], self.sharp.items(self.rows[shown])])
+
     def sheets(self) -> list[Figure]:
-        """A row for each kind that has items: its template, its most typical members, and its least sure ones."""
-        sharp, rows, names = sharpest(self.data), [], []
-        for kind in np.unique(self.kind):
-            members = torch.from_numpy(np.flatnonzero(self.kind == kind))
-            typical = members[((self.z[members] - self.kinds.centres[kind]) @ self.kinds.matrix).norm(dim=1).argsort()]
-            unsure = members[self.confidence[members.numpy()].argsort(kind="stable")]
-            core = typical[: len(typical) // 2 + 1]
-            template = mean_picture(
-                self.model, sharp, self.rows[core], as_typical(self.model, self.z[core], self.z[members].mean(0, True))
-            )
-            shown = torch.cat([typical[:TYPICAL], unsure[: min(BORDERLINE, max(0, len(members) - TYPICAL))]])
-            rows.append(torch.cat([template[None], sharp.items(self.rows[shown])]))
-            names.append(f"{self.kinds.names[kind]} ({len(members) / len(self.z):.0%})")
+        labels = [f"{name} ({share:.0%})" for name, share in zip(self.kinds.names, self.shares)]
+        rows, names = zip(*((row, label) for row, label in zip(self.gallery(), labels) if len(row)))
         columns = ["template", "typical", *[""] * (TYPICAL - 1), "borderline", *[""] * (BORDERLINE - 1)]
         title = "Kinds. A template is a mean of real items" + ", aligned" * bool(self.model.pinned)
         pages = [slice(start, start + ON_A_SHEET) for start in range(0, len(rows), ON_A_SHEET)]
-        return [rows_figure(rows[page], names[page], title, columns[: max(map(len, rows[page]))]) for page in pages]
+        return [
+            rows_figure([*rows[page]], [*names[page]], title, columns[: max(map(len, rows[page]))]) for page in pages
+        ]
 
     def figures(self) -> dict[str, Figure]:
         sheets = {f"kinds{f'-{i + 1}' if i else ''}": sheet for i, sheet in enumerate(self.sheets())}
@@ -271,15 +293,14 @@ class Sorting:
             return {}
         points, centres = self.z @ self.kinds.matrix, self.kinds.centres @ self.kinds.matrix
         typical = self.data.items(self.rows[torch.cdist(centres, points).argmin(1)])
-        shares = np.bincount(self.kind, minlength=len(centres)) / len(points)
-        return {"tree": tree_figure(self.kinds.tree, self.kinds.names, shares, typical)}
+        return {"tree": tree_figure(self.kinds.tree, self.kinds.names, self.shares, typical)}
 
     def save(self, folder: Path, kind: str = "png") -> list[Path]:
         names, figures = np.array(self.kinds.names), self.figures()
         values = {"kind": self.kind, "kind_name": names[self.kind].tolist(), "kind_confidence": self.confidence}
         tables = {"kinds.csv": csv_bytes(self.data.table(self.rows, values))}
-        if "evidence" in figures:
-            tables["evidence.csv"] = csv_bytes(canvas.chart_numbers(figures["evidence"]))
+        if isinstance(evidence := figures.get("evidence"), canvas.Chart):
+            tables["evidence.csv"] = csv_bytes(evidence.table)
         if self.kinds.found.count > 2:
             counts = range(2, self.kinds.found.count)
             levels = {f"of_{count}": hierarchy.cut_tree(self.kinds.tree, count)[:, 0] for count in counts}
@@ -287,18 +308,3 @@ class Sorting:
         paths = write_result(folder, tables | canvas.rendered(figures, kind), TABLE_FILES)
         self.saved_in = folder.resolve()
         return paths
-
-
-def _evidence_figure(trials: Sequence[Trial], chosen: int) -> Figure:
-    figure = Figure(figsize=(6, 3.4), layout="constrained")
-    axes, (counts, repeats, valleys) = figure.subplots(), np.array(trials).reshape(-1, 3).T
-    for values, limit, label in (
-        (repeats, REPEATS, "repeats between halves (high is good)"),
-        (valleys, VALLEY, "density between the closest two (low is good)"),
-    ):
-        axes.axhline(limit, linestyle=":", color=axes.plot(counts, values, ".-", label=label)[0].get_color())
-    axes.axvline(chosen, color="0.8", zorder=0)
-    axes.set(xlabel="number of kinds", ylim=(-0.03, 1.25), title="Evidence for each number of kinds")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure.legend(loc="outside lower center", fontsize=9, frameon=False)
-    return figure

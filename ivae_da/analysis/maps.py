@@ -1,17 +1,14 @@
 """A map of the items in two dimensions. It is for looking: no kind and no test is computed on it."""
 
 import json
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
-from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from torch import Tensor
 
 from ivae_da.analysis import MOST_LATENTS, Basis, columns_of, counted_latents, on_one_scale, scope_words
@@ -22,14 +19,14 @@ from ivae_da.data.metadata import column_named, typed
 from ivae_da.data.readers.table import holds_numbers
 from ivae_da.errors import UserError, listed
 from ivae_da.figures import canvas
-from ivae_da.figures.canvas import MAX_LABEL, fonts_for, plain, set_title
+from ivae_da.figures.canvas import COLOURS
+from ivae_da.figures.maps import map_chart
 from ivae_da.files import json_bytes, write_array, write_csv
 from ivae_da.identify.pca import nearest
 from ivae_da.models.latents import MEASURED
 from ivae_da.store import BaseRun
 
 MAP_FILE = "map.json"
-MOST_COLOURS = 20
 EMBEDDED = 5000
 PLACED_BY = 3
 
@@ -64,11 +61,9 @@ class Map:
 
     def figure(self, colour: str | None = None) -> Figure:
         colour = colour or next((name for name in ("label", "kind") if name in self.colourings), None)
-        return _map_figure(
-            self.coordinates,
-            None if colour is None else colouring(self.colourings, colour),
-            f"Map of {self.data.name}" + (f", by {colour}" if colour else ""),
-        )
+        colours = {"colour": colouring(self.colourings, colour)} if colour else {}
+        table = pd.DataFrame(dict(zip("xy", self.coordinates.T)) | colours)
+        return map_chart(table, f"Map of {self.data.name}" + (f", by {colour}" if colour else ""))
 
     def save(self, path: str | Path, colour: str | None = None) -> Path:
         """As a picture, or as coordinates in a .csv or .npy file."""
@@ -93,18 +88,24 @@ def colouring(colourings: dict[str, np.ndarray], name: str) -> np.ndarray:
 
 
 def map_of(
-    run: BaseRun, data: Dataset, size: bool = True, pose: bool = False, colour: str | None = None, most: int = EMBEDDED
+    run: BaseRun,
+    data: Dataset,
+    size: bool = True,
+    pose: bool = False,
+    colour: str | None = None,
+    most: int = EMBEDDED,
+    z: Tensor | None = None,
 ) -> Map:
     """A `colour` that is to be used is checked before the work."""
-    counted, z = counted_latents(run, data, size, pose), run.model.embed(data.of_split())
+    counted, z = counted_latents(run, data, size, pose), run.model.embed(data.of_split()) if z is None else z
     unplaced = _map_at(np.empty((0, 2)), run, data, z, Basis.of(data, size=size, pose=pose))
     if colour is not None:
         colouring(unplaced.colourings, colour)
     return replace(unplaced, coordinates=embed(on_one_scale(counted, z).numpy(), most))
 
 
-def kept_map(run: BaseRun, data: Dataset) -> Map | None:
-    """If it is of these very items. Its colours are the run's present kinds and names."""
+def kept_map(run: BaseRun, data: Dataset, z: Tensor) -> Map | None:
+    """If it is of these very items, whose latents are `z`. Its colours are the run's present kinds and names."""
 
     def parse(content: bytes) -> tuple[np.ndarray, Basis]:
         stored = json.loads(content)
@@ -112,7 +113,7 @@ def kept_map(run: BaseRun, data: Dataset) -> Map | None:
 
     if (kept := run.kept(MAP_FILE, parse)) is None or kept[1].key != Basis.of(data).key:
         return None
-    return _map_at(kept[0], run, data, run.model.embed(data.of_split()), kept[1])
+    return _map_at(kept[0], run, data, z, kept[1])
 
 
 def _map_at(coordinates: np.ndarray, run: BaseRun, data: Dataset, z: Tensor, basis: Basis) -> Map:
@@ -124,7 +125,7 @@ def _map_at(coordinates: np.ndarray, run: BaseRun, data: Dataset, z: Tensor, bas
 
 
 def _few_or_numbers(cells: np.ndarray) -> np.ndarray:
-    return typed(cells) if holds_numbers(cells) and len(set(cells)) > MOST_COLOURS // 2 else one_spelling(cells)
+    return typed(cells) if holds_numbers(cells) and len(set(cells)) > len(COLOURS) // 2 else one_spelling(cells)
 
 
 def embed(points: np.ndarray, most: int = EMBEDDED) -> np.ndarray:
@@ -153,35 +154,3 @@ def embed(points: np.ndarray, most: int = EMBEDDED) -> np.ndarray:
     places = (around * weights).sum(1) / weights.sum(1)
     places[rows] = anchors
     return places.astype(np.float32)
-
-
-def _map_figure(places: np.ndarray, colours: np.ndarray | None, title: str) -> Figure:
-    figure = Figure(figsize=(6.6, 5.4), layout="constrained")
-    axes, order = figure.subplots(), np.random.default_rng(0).permutation(len(places))
-    x, y = places[order].T
-    style: dict[str, Any] = {
-        "s": float(np.clip(12_000 / len(places), 0.5, 25)),
-        "linewidths": 0,
-        "rasterized": len(places) > 5000,
-    }
-    if colours is None or colours.dtype.kind == "f":
-        low, high = (None, None) if colours is None else np.nanpercentile(colours, [1, 99])
-        dots = axes.scatter(x, y, c=None if colours is None else colours[order], vmin=low, vmax=high, **style)
-        if colours is not None:
-            figure.colorbar(dots, shrink=0.7)
-    else:
-        names = sorted(name for name, _ in Counter(colours[colours != ""].tolist()).most_common(MOST_COLOURS))
-        palette = dict(zip(names, colormaps["tab10" if len(names) <= 10 else "tab20"].colors))  # type: ignore[attr-defined]
-        axes.scatter(x, y, c=[palette.get(name, (0.85,) * 3) for name in colours[order].tolist()], **style)
-        labels = [plain(name, MAX_LABEL) for name in names]
-        marks = [Line2D([], [], marker="o", linestyle="", color=palette[name]) for name in names]
-        figure.legend(
-            marks,
-            labels,
-            loc="outside right center",
-            frameon=False,
-            prop={"family": fonts_for("".join(labels)), "size": 8},
-        )
-    axes.set(xticks=[], yticks=[], aspect="equal", xlabel="t-SNE: near items are alike, and long distances mean little")
-    set_title(axes, title, fontsize=11, most=55)
-    return figure

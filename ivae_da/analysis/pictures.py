@@ -228,8 +228,9 @@ def examples_of(model: Model, titles: list[str], data: Dataset, latents: list[in
     return _made({"examples": along, "worst-explained": _worst_explained(model, data)})
 
 
+@needs("decoder")
 def _worst_explained(model: Model, data: Dataset) -> Figure | None:
-    if (errors := item_errors(model, data.of_split())) is None:
+    if (errors := item_errors(model, items := data.of_split(), model.embed(items))) is None:
         return None
     worst = errors.argsort(descending=True, stable=True)[:WORST]
     rows, ratios = data.rows()[worst], errors[worst] / errors.median()

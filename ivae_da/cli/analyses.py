@@ -7,9 +7,10 @@ from pathlib import Path
 
 from ivae_da import api
 from ivae_da.analysis import column
-from ivae_da.analysis.contrast import contrast_of
+from ivae_da.analysis.contrast import contrast_of, kept_contrast
 from ivae_da.analysis.kinds import Sorting, earlier_kinds, kept_kinds, kinds_of
 from ivae_da.analysis.maps import map_of
+from ivae_da.analysis.outliers import ENDINGS
 from ivae_da.analysis.pictures import charts_of, usual_traversal
 from ivae_da.cli import outputs
 from ivae_da.cli.parser import given
@@ -21,6 +22,7 @@ from ivae_da.files import write_bytes, write_csv
 from ivae_da.run import Run
 from ivae_da.settings import data_fields
 from ivae_da.store.reading import has_own_data
+from ivae_da.trust.advice import Adviser
 from ivae_da.trust.findings import Check, wrapped
 
 
@@ -58,21 +60,23 @@ def _read(run: Run, arguments: Namespace) -> Dataset:
 
 
 def contrast(arguments: Namespace) -> None:
-    run = api.load(arguments.run)
-    _require_outputs(arguments, run, arguments.out, "effects.csv", "units.csv", "shares.csv", "summary.txt")
+    run, folder = api.load(arguments.run), arguments.out or Path(arguments.run, "contrast")
+    tables = (f"{name}.csv" for name in ("findings", "effects", "units", "shares"))
+    _require_outputs(arguments, run, folder, *tables, "summary.txt", "caption.txt")
     data = outputs.read_data(run, arguments)
-    asked = given(arguments, ("unit", "batch", "reference", "dose", "size", "pose"))
+    asked = given(arguments, ("unit", "batch", "reference", "dose", "size", "pose", "only", "noun"))
     result = contrast_of(run, data, arguments.by, **asked)
-    paths = result.save(arguments.out, arguments.format)
+    paths = result.save(folder, arguments.format)
     if run.is_own(data):
         run.keep(result)
-    print(result, *paths, sep="\n")
+    steps = (f"{reason}\n    {each}" for reason, each in Adviser.of(run).after(result))
+    print(wrapped(str(result)), *steps, *paths, sep="\n")
 
 
 def outliers(arguments: Namespace) -> None:
     run, out = api.load(arguments.run), arguments.out
     outputs.require_output(out, (".csv",), *outputs.inputs_of(arguments, run))
-    _require_outputs(arguments, run, out.parent, f"{out.stem}.{arguments.format}")
+    _require_outputs(arguments, run, out.parent, *(f"{out.stem}{each}.{arguments.format}" for each in ENDINGS))
     found = run.outliers(_read(run, arguments), **given(arguments, ("size", "pose")))
     print(wrapped(str(found)), *found.save(out, arguments.format), sep="\n")
 
@@ -100,6 +104,7 @@ def figures(arguments: Namespace) -> None:
     folder, data = arguments.out or Path(arguments.run, "figures"), run.read() if has_own_data(run.record) else None
     traversal, charts = usual_traversal(run, run.titles, data), charts_of(run.model, data)
     charts |= run.last_check.figures() if run.last_check else {}
+    charts |= {"contrast": made.figures()["figure"]} if (made := kept_contrast(run)) else {}
     _require_outputs(arguments, run, folder, "traversals.csv", *(f"{name}.csv" for name in charts))
     paths = [path for name, chart in charts.items() for path in canvas.save_chart(chart, folder / f"{name}.{kind}")]
     if traversal:

@@ -28,10 +28,10 @@ TASKS = {  # each with the module of its commands, and what they do
     "Find what is in the data": (
         "analyses",
         {
-            "outliers": "rank the bad items, and find near copies",
+            "outliers": "find damaged items, unusual ones and copies",
             "kinds": "find the kinds of item, without labels",
             "traits": "find what varies within each kind, and no warp gives",
-            "contrast": "test what differs between groups, or along a dose",
+            "contrast": "say what differs between groups, or along a dose",
             "map": "draw a map of the items",
         },
     ),
@@ -163,6 +163,7 @@ def _add_train(train: Parser) -> None:
     _add_settings(first, (specs[name] for name in FIRST_FLAGS))
     going_on = train.add_argument_group("starting from something")
     going_on.add_argument("--config", type=Path, help="a TOML or JSON file of settings; flags override it")
+    going_on.add_argument("--data-of", metavar="RUN", help="take this run's data, read in the same way")
     going_on.add_argument("--resume", action="store_true", help="go on with the run in --out; more --steps extend it")
     going_on.add_argument("--init", metavar="RUN", help="fine-tune: start from this run's weights")
     for title, some in (
@@ -323,10 +324,12 @@ def _add_analyses(command: Callable[..., Parser]) -> None:
     contrast.add_argument("--batch", metavar="COLUMNS", help="such as a plate; groups are compared only within one")
     contrast.add_argument("--reference", metavar="GROUP", help="default: one called control, or else the first")
     contrast.add_argument("--dose", action=argparse.BooleanOptionalAction, help="default: for 3 or more numbers")
-    contrast.add_argument("--out", type=Path, required=True, help="a folder")
+    contrast.add_argument("--only", metavar="NAMES", help="test only these latents or roles, or kinds for their shares")
+    contrast.add_argument("--noun", help="what the sentences call the items, as in cells (default: images)")
+    contrast.add_argument("--out", type=Path, help="a folder (default: RUN/contrast)")
 
     outliers = command("outliers", True, own)
-    outliers.add_argument("--out", type=Path, required=True, help="a .csv file; a picture of that name shows the worst")
+    outliers.add_argument("--out", type=Path, required=True, help="a .csv file; pictures beside it show the worst")
 
     places = command("map", True, own)
     places.add_argument("--colour", "--color", metavar="COLUMN", help="a column, label, kind, or a latent's name")

@@ -22,15 +22,14 @@ from ivae_da.errors import TrainingFailed, UserError
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import augmentation_figure
 from ivae_da.files import write_bytes
-from ivae_da.models.latents import Verdict, places
 from ivae_da.models.shape import ShapeVAE
 from ivae_da.run import Run
 from ivae_da.settings import DEFAULT_DATA, PRESETS, data_fields, model_fields, split_choices
-from ivae_da.store.commands import read_settings
+from ivae_da.store.commands import data_settings, read_settings
 from ivae_da.store.folder import RunFolder
 from ivae_da.store.reading import only_for_own_data
 from ivae_da.trust.findings import ranges, wrapped
-from ivae_da.trust.verdicts import PHRASES
+from ivae_da.trust.statuses import in_words
 
 NEARLY_ALL = 0.9
 NEW = 0.25
@@ -43,6 +42,7 @@ def train(arguments: Namespace) -> None:
     flags = given(arguments, model_fields() | data_fields())
     model = flags.get("model", PRESETS.get(arguments.preset, {}).get("model"))
     settings = read_settings(arguments.config, model) if arguments.config else {}
+    settings |= data_settings(RunFolder(arguments.data_of).read_record()) if arguments.data_of else {}
     if flags.keys() & {"steps", "minutes"}:
         settings |= {"steps": None, "minutes": None}
     if "backbone" in flags:
@@ -125,22 +125,16 @@ def _print_results(run: Run, out: str | Path) -> None:
         print(f"Traversals: {figures}, starting with {figures / 'sheet-1.png'}")
     print(f"Trained {out}: {informative} informative latents of {len(run.spectrum)}")
     if verdicts := run.model.summary.verdicts:
-        print(*_statuses(run, verdicts), wrapped(str(kept_kinds(run))), sep="\n", flush=True)
+        lines, table = in_words(run.latents), run.latents
+        if new := [i for i, each in enumerate(verdicts) if each.measured < NEW and table.informative[i]]:
+            lines.append(f"New beyond size and brightness, which explain under {NEW:.0%} of each: {ranges(new)}")
+        print(wrapped("\n".join([*lines, str(kept_kinds(run))])), flush=True)
         return
     if informative >= NEARLY_ALL * latents and latents < math.prod(run.read().shape):
         print(f"That is nearly all of --latents {latents}, so this setting is the limit, and not the data")
     if isinstance(model := run.model, ShapeVAE) and not model.atlas.is_fitted:
         print("Templates do not suit this data, or training was short, so the modes of shape are rougher")
     print(run.outcome, flush=True)
-
-
-def _statuses(run: Run, verdicts: list[Verdict]) -> Iterator[str]:
-    table = run.latents
-    for status, phrase in PHRASES.items():
-        if found := places(table.status == status):
-            yield f"{phrase}: {ranges(found)}"
-    if new := [i for i, each in enumerate(verdicts) if each.measured < NEW and table.informative[i]]:
-        yield f"New beyond size and brightness, which explain under {NEW:.0%} of each: {ranges(new)}"
 
 
 def compare(arguments: Namespace) -> None:

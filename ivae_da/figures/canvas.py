@@ -8,12 +8,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import font_manager, rc_context
+import pandas as pd
+import torch
+from matplotlib import colormaps, font_manager, rc_context
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.textpath import text_to_path
 from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from ivae_da.errors import require_choice
 from ivae_da.files import write_bytes, write_csv
@@ -26,8 +32,21 @@ BAR_HEIGHT, MAX_BARS = 33, 32
 
 MAX_LABEL = 24
 KEY = "row-names.txt"
-DEFAULT_FONT = "DejaVu Sans"
 LATIN = 0x24F  # the last code point of the Latin alphabets
+
+# Matplotlib's ten and their paler twins. Its two greys give way to others, since grey stands for no colour at all.
+COLOURS = [
+    {14: "#393b79", 15: "#e7ba52"}.get(i, to_hex(colormaps["tab20"](i))) for i in (*range(0, 20, 2), *range(1, 20, 2))
+]
+GREY = "#c8c8c8"
+
+
+class Chart(Figure):
+    """A figure with the table that it is drawn from, which is saved beside it."""
+
+    def __init__(self, table: pd.DataFrame, **layout: Any) -> None:
+        super().__init__(**layout)
+        self.table = table
 
 
 def as_tiles(items: np.ndarray) -> np.ndarray:
@@ -41,6 +60,14 @@ def as_tiles(items: np.ndarray) -> np.ndarray:
     levels = np.linspace(1, -1, BAR_HEIGHT)[:, None]
     filled = (levels * heights[:, None] >= 0) & (np.abs(levels) <= np.abs(heights[:, None]))
     return filled.repeat(max(1, MAX_BARS // values.shape[1]), 2)[:, None].astype(np.float32)
+
+
+def tile_rows(rows: list[Tensor], side: float = math.inf) -> np.ndarray:
+    """Items as tiles (rows, columns, C, H, W), whose shorter side is at most `side`. A short row ends in blanks."""
+    tiles = torch.from_numpy(as_tiles(torch.cat(rows).numpy())).float()
+    if (zoom := side / min(tiles.shape[2:])) < 1:
+        tiles = functional.interpolate(tiles, scale_factor=zoom, mode="area")
+    return pad_sequence(list(tiles.split(list(map(len, rows)))), batch_first=True, padding_value=0.25).numpy()
 
 
 def _side_by_side(images: np.ndarray) -> np.ndarray:
@@ -110,8 +137,11 @@ def tile_figure(
 def render(figure: Figure, kind: str = "png") -> bytes:
     """A figure without a layout engine has been laid out by hand, and is drawn only once."""
     buffer, bounds = io.BytesIO(), "tight" if figure.get_layout_engine() else None
-    with rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):  # journals want real text, and no Type 3 fonts
-        figure.savefig(buffer, format=kind, dpi=DPI, bbox_inches=bounds, pad_inches=0.08)
+    dpi = DPI * (2 if figure.get_figwidth() < 4 else 1)
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
+    # Journals want real text, and no Type 3 fonts. The salt gives the same file each time.
+    with rc_context({"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": ""}):
+        figure.savefig(buffer, format=kind, dpi=dpi, bbox_inches=bounds, pad_inches=0.08, metadata=undated)
     return buffer.getvalue()
 
 
@@ -181,18 +211,6 @@ def save(figure: Figure, path: Path) -> Path:
     return path
 
 
-def chart_numbers(figure: Figure) -> dict[str, list[Any]]:
-    """The columns of a table with every point of a chart's labelled curves, and every cell of its matrices."""
-    rows: list[tuple[Any, ...]] = []
-    for axes in figure.axes:
-        title = " ".join(axes.get_title().split())
-        for line in (line for line in axes.lines if not str(line.get_label()).startswith("_")):
-            rows += [(title, str(line.get_label()), x, y, math.nan) for x, y in np.asarray(line.get_xydata())]
-        for matrix in (np.asarray(image.get_array()) for image in axes.images if image.get_array().ndim == 2):  # type: ignore[union-attr]
-            rows += [(title, "matrix", x + 1, y + 1, value) for (y, x), value in np.ndenumerate(matrix)]
-    return dict(zip(("panel", "series", "x", "y", "value"), map(list, zip(*rows))))
-
-
 def rendered(figures: Mapping[str, Figure], kind: str) -> dict[str, bytes]:
     """By their file names."""
     require_choice("picture format", kind, FORMATS)
@@ -201,8 +219,10 @@ def rendered(figures: Mapping[str, Figure], kind: str) -> dict[str, bytes]:
 
 def save_chart(figure: Figure, path: Path) -> list[Path]:
     """The picture, and its numbers beside it."""
-    numbers = chart_numbers(figure)
-    return [save(figure, path), *([write_csv(path.with_suffix(".csv"), numbers)] if numbers else [])]
+    return [
+        save(figure, path),
+        *([write_csv(path.with_suffix(".csv"), figure.table)] if isinstance(figure, Chart) else []),
+    ]
 
 
 def plain(text: str, most: int) -> str:
@@ -211,10 +231,16 @@ def plain(text: str, most: int) -> str:
     return (text if len(text) <= most else text[: most - 3] + "...").replace("$", r"\$")
 
 
+def text_style(text: str, points: float, key: str = "s", most: int = 80) -> dict[str, Any]:
+    """Users' text, line by line, as the arguments with which Matplotlib draws it."""
+    lines = "\n".join(plain(line, most) for line in text.splitlines())
+    return {key: lines, "fontsize": points, "fontfamily": fonts_for(lines)}
+
+
 def fonts_for(text: str) -> list[str]:
     """Matplotlib takes each character from the first of these that has it. Its Last Resort would claim them all."""
     others = {font.name for font in font_manager.fontManager.ttflist if (font.style, font.weight) == ("normal", 400)}
-    return [DEFAULT_FONT, *([] if text.isascii() else sorted(name for name in others if "Last Resort" not in name))]
+    return ["sans-serif", *([] if text.isascii() else sorted(name for name in others if "Last Resort" not in name))]
 
 
 def label_width(names: Sequence[str], points: float = 9) -> float:

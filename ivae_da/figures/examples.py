@@ -1,5 +1,8 @@
 """Pictures of data: a preview, augmented views (Fig. 3) and moments."""
 
+import textwrap
+from typing import Any
+
 import numpy as np
 import torch
 from matplotlib import colormaps
@@ -9,22 +12,30 @@ from torch import Tensor
 
 from ivae_da.augment import PAPER_TERMS, Policy
 from ivae_da.data.dataset import Dataset
-from ivae_da.figures.canvas import MAX_LABEL, TILE, as_tiles, fonts_for, label_width, mosaic, plain, tile_figure
+from ivae_da.figures.canvas import (
+    MAX_LABEL,
+    TILE,
+    as_tiles,
+    fonts_for,
+    label_width,
+    mosaic,
+    plain,
+    text_style,
+    tile_figure,
+    tile_rows,
+)
 from ivae_da.machine import require_seed
 
 COLUMNS = 10
 MAX_ROWS = 12
+ACROSS, CARD = 6, 1.3  # captioned items in a line, and the inches of each
 RECONSTRUCTED, SCATTERED, WORST = 3 * COLUMNS, 300, 12
 PERCENTILES = (0, 1, 5, 15, 30, 50, 70, 85, 95, 99, 100)
 
 
 def rows_figure(rows: list[Tensor], names: list[str], title: str, columns: list[str] | None = None) -> Figure:
-    """Rows of images or vectors. A short row is left blank at its end."""
-    tiles = np.split(as_tiles(torch.cat(rows).numpy()), np.cumsum([len(row) for row in rows])[:-1])
-    grid = np.full((len(rows), max(map(len, rows)), *tiles[0].shape[1:]), 0.25)
-    for line, row in zip(grid, tiles):
-        line[: len(row)] = row
-    return tile_figure(grid, names, title, columns)
+    """Rows of images or vectors."""
+    return tile_figure(tile_rows(rows), names, title, columns)
 
 
 def preview_figure(data: Dataset) -> Figure:
@@ -53,6 +64,23 @@ def worst_figure(items: Tensor, rebuilt: Tensor, names: list[str], ratios: Tenso
     labels = [f"{name if len(name) < 17 else '...' + name[-13:]} ({ratio:.3g}x)" for name, ratio in zip(names, ratios)]
     rows = list(torch.stack([items, rebuilt], 1))
     return rows_figure(rows, labels, "Worst explained (times the median error)", ["item", "rebuilt"])
+
+
+def captioned_figure(items: Tensor, names: list[str], captions: list[str], title: str, together: int = 1) -> Figure:
+    """Each item has its name above and a caption below, and stands close to those that it belongs `together` with."""
+    tiles, lines = as_tiles(items.numpy()), -(-len(items) // ACROSS)
+    figure = Figure(figsize=(width := CARD * ACROSS + 0.1, height := (CARD + 0.4) * lines + 0.4))
+    for place, (tile, name, caption) in enumerate(zip(tiles, names, captions)):
+        left = 0.1 + CARD * (place % ACROSS) + 0.06 * (together - 1) * (1 - 2 * (place % together))
+        bottom, side = (CARD + 0.4) * (lines - 1 - place // ACROSS) + 0.36, CARD - 0.15
+        axes = figure.add_axes((left / width, bottom / height, side / width, side / height))
+        axes.imshow(mosaic(tile[None, None]), interpolation="none")
+        axes.set_axis_off()
+        style: dict[str, Any] = {"ha": "center", "transform": axes.transAxes}
+        axes.text(0.5, 1.03, **text_style(name[-20:], 7), va="bottom", **style)
+        axes.text(0.5, -0.04, **text_style(textwrap.fill(caption, 22), 7), va="top", **style)
+    figure.suptitle(title, y=1 - 0.08 / height, fontsize=11)
+    return figure
 
 
 def tree_figure(linkage: np.ndarray, names: list[str], shares: np.ndarray, items: Tensor) -> Figure:

@@ -24,6 +24,8 @@ LOCAL = 14  # latents of shape that get a name. Further ones move a picture too 
 CONTENT, SHAPE, POSE = "content", "shape", "pose"
 WITHIN, MEASURED = "within", "measured"  # what varies between the items of one thing; a plain measurement
 ASKED, FOUND = "asked for", "found"
+IDENTIFIED, REPRODUCES, MIXES, UNTESTED, INACTIVE = "identified", "reproduces", "mixes", "untested", "inactive"
+ON_AVERAGE, FAILS = "on average", "fails"  # statuses of a pinned latent that does not pass its test
 HIGH = 0.9  # the correlation from which a latent repeats
 RESIDUAL = "residual"  # content beyond the code, which no axes mix: most of a flow's latents
 MAX_LENGTH = 80
@@ -67,8 +69,8 @@ class Verdict(NamedTuple):
     @property
     def status(self) -> str:
         if self.repeats is None:
-            return "untested"
-        return "mixes" if self.repeats < HIGH else "identified" if self.is_apart else "reproduces"
+            return UNTESTED
+        return MIXES if self.repeats < HIGH else IDENTIFIED if self.is_apart else REPRODUCES
 
 
 class Axes(nn.Module):
@@ -179,7 +181,8 @@ def latent_table(raw_latents: Sequence[RawLatent], axes: Axes, summary: Summary,
     role, is_pinned, informative = raw.role.replace(RESIDUAL, CONTENT), raw.term != "", summary.informative.numpy()
     role = role.mask(raw.index.isin(summary.within), WITHIN)
     does = pd.Series([summary.shape_names.get(i, name) for i, name in enumerate(raw.name)], dtype=str)
-    statuses = [each.status for each in summary.verdicts] + ["untested"] * (len(raw) - len(summary.verdicts))
+    statuses = [each.status for each in summary.verdicts] + [UNTESTED] * (len(raw) - len(summary.verdicts))
+    is_active = informative & (not (summary.outcome and summary.outcome.collapsed))
     numbered = [f"z{i + 1}" for i in raw.index]
     if (role == SHAPE).any():
         numbered = role + " " + (role.groupby(role).cumcount() + 1).astype(str)
@@ -190,7 +193,7 @@ def latent_table(raw_latents: Sequence[RawLatent], axes: Axes, summary: Summary,
             "unit": raw.unit.where(is_pinned | (role == MEASURED), unit),
             "step": (raw.reach / lengths).where(is_pinned, 1.0),
             "origin": np.where(raw.is_asked | (role == MEASURED), ASKED, FOUND),
-            "status": np.where(informative, np.where(role == MEASURED, MEASURED, statuses), "inactive"),
+            "status": np.where(is_active, np.where(role == MEASURED, MEASURED, statuses), INACTIVE),
             "spread": summary.spectrum.numpy(),
             "informative": informative,
             "term": raw.term,

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.distributions import Normal
 
+from ivae_da.augment.term import Parameters
 from ivae_da.data.dataset import as_float
 from ivae_da.data.readers.arrays import as_array
 from ivae_da.data.stored import Items
@@ -19,6 +20,8 @@ from ivae_da.identify.pca import ONE, squared_errors
 from ivae_da.machine import require_memory, seeded
 from ivae_da.models.base import Model, needs
 from ivae_da.models.features import Features, Learned
+
+SLOPES = 0.8, 1.2  # of a pinned latent on its parameter, between which it measures that
 
 
 def completed(model: Model, top: ArrayLike) -> Tensor:
@@ -34,11 +37,32 @@ def redrawn(model: Model, items: Items) -> Tensor:
 
 
 @needs("decoder")
-def item_errors(model: Model, items: Items) -> Tensor:
-    """Each item's mean squared error when it is redrawn, with vectors free of their units."""
+def item_errors(model: Model, items: Items, z: Tensor) -> Tensor:
+    """Each item's mean squared error when it is redrawn from its latents `z`, with vectors free of their units."""
     stds = model.summary.column_stds
     unit = ONE if stds is None else stds.where(stds > 0, 1)
-    return model.in_chunks(lambda chunk: squared_errors(redrawn(model, chunk), as_float(chunk), unit), items)
+
+    def errors(rows: Tensor) -> Tensor:
+        drawn = model.render(completed(model, z[rows, : model.settings.latents]))
+        return squared_errors(drawn, as_float(items[int(rows[0]) : int(rows[-1]) + 1]), unit)
+
+    return model.in_chunks(errors, torch.arange(len(z)))
+
+
+def pose_changes(model: Model, items: Tensor, drawn: Parameters) -> dict[str, tuple[Tensor, Tensor]]:
+    """For each term, how its latent changes from these items to their views, and how it should."""
+    space = model.space
+    before, after = (
+        model.pose_of(model.embed(each, raw=True)) for each in model.policy.without_and_with_pose(items, drawn)
+    )
+    changes, dues = (
+        (each - before)[:, space.deformations :].T for each in (after, space.compose(space.of(drawn), before))
+    )
+    return dict(zip(space.names, zip(changes, dues)))
+
+
+def slope_of(change: Tensor, due: Tensor) -> float:
+    return float(change @ due / (due @ due).clamp_min(1e-12))
 
 
 def without_pose(model: Model, items: Items) -> Tensor:

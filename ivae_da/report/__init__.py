@@ -8,29 +8,48 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from ivae_da.analysis.contrast import Contrast
+from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.analysis.pictures import charts_of, usual_traversal
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
-from ivae_da.figures.traversals import STEPS, Traversal
+from ivae_da.figures.traversals import Traversal
 from ivae_da.files import shown, without_whole_paths
-from ivae_da.models.latents import TOP, Verdict
-from ivae_da.report.methods import budget
-from ivae_da.report.sections import PICTURE_BYTES, Results, chart, picture_uri, result_sections, sprite_uri
-from ivae_da.report.words import STATUS_WORDS, explanation, trust_in_words
-from ivae_da.settings import FeatureSettings
+from ivae_da.models.latents import INACTIVE, TOP, Verdict
+from ivae_da.report import words
+from ivae_da.report.embedding import chart, tiles_uri
+from ivae_da.report.methods import methods_text
+from ivae_da.report.sections import Survey, result_sections
 from ivae_da.store import BaseRun
-from ivae_da.store.commands import command, repeat_command
+from ivae_da.store.commands import repeat_command
+from ivae_da.trust.advice import Adviser
 from ivae_da.trust.findings import Check
+from ivae_da.trust.statuses import MEANINGS, by_status
+from ivae_da.trust.verdicts import caveats
 
-SLIDER_STEPS, SLIDER_VALUES = 17, 200_000
+SLIDER_STEPS, SLIDER_VALUES, SLIDER_BYTES = 17, 200_000, 1_000_000
 CAPTIONS = {"spectrum": "The spread of each latent", "reconstructions": "Items above their reconstructions"}
 
 
-def report_page(run: BaseRun, titles: list[str], results: Results, data: Dataset | None, show: list[str]) -> str:
-    """`data` is for the parts that show items."""
+def report_page(
+    run: BaseRun,
+    titles: list[str],
+    check: Check | None,
+    contrast: Contrast | None,
+    survey: Survey | None,
+    data: Dataset | None,
+    show: list[str],
+) -> str:
+    """`data` is for the parts that show items. Every status on the page is that of `run.latents`."""
     if show and data is None:
         raise UserError("--show needs the run's data, which was not found; give that with --data")
-    model, record, outcome, check = run.model, run.record, run.model.summary.outcome, results.check
+    model, record, outcome, table, adviser = (
+        run.model,
+        run.record,
+        run.model.summary.outcome,
+        run.latents,
+        Adviser.of(run),
+    )
     is_small = len(model.summary.centres) * math.prod(model.shape) <= SLIDER_VALUES
     traversal = usual_traversal(run, titles, data, SLIDER_STEPS if is_small else 5)
     if traversal and record.preprocessing.reading.guessed_labels and "label" not in show:  # they may be patients' names
@@ -41,20 +60,25 @@ def report_page(run: BaseRun, titles: list[str], results: Results, data: Dataset
     environment.filters["without_paths"] = without_whole_paths
     return environment.get_template("report.html").render(
         name=run.title,
-        about=_about(run),
+        about=words.about(run, check),
         settings=record.with_paths(shown).settings(),
         command=again,
         differences=differences,
         check=check,
-        statuses=STATUS_WORDS,
-        trust=trust_in_words(check),
-        explain=explanation,
-        findings=result_sections(run, results, data, show),
-        methods=results.methods,
+        meanings=MEANINGS,
+        statuses=by_status(table),
+        caveats=caveats(check) if check else [],
+        kinds_standing="" if (table.status == INACTIVE).all() else words.kinds_standing(kept_kinds(run), check),
+        steps=(adviser.after(contrast) if contrast else []) + words.next_steps(adviser, check),
+        adviser=adviser,
+        has_own_data=data is not None and run.is_own(data),
+        is_elsewhere=run.folder is not None and Path(shown(str(run.place))).resolve() != run.place.resolve(),
+        explain=words.explanation,
+        meaning=words.meaning,
+        findings=result_sections(run, contrast, survey, show),
+        methods=methods_text(run, contrast),
         latent_count=len(titles),
-        informative=int(run.latents.informative.sum()),
-        run_word=command(shown(str(run.place))).removeprefix("ivae-da ") if run.folder else "RUN",
-        latents=_latents(run.latents, titles, check, model.summary.verdicts),
+        latents=_latents(table, titles, check, model.summary.verdicts),
         sliders=traversal and _sliders(traversal),
         data_name=data and data.name,
         pictures={name: chart(figure, name, CAPTIONS[name]) for name, figure in charts_of(model, data).items()},
@@ -71,7 +95,7 @@ def _latents(
         | {
             "number": i + 1,
             "title": titles[i],
-            "standing": checked[i].standing if i in checked else row["status"],
+            "partners": [each + 1 for each in checked[i].mixes_with] if i in checked else [],
             "measured": verdicts[i].measured if i < len(verdicts) else None,
             "agreement": checked[i].reproduces if check and check.disjoint and i in checked else None,
         }
@@ -80,32 +104,19 @@ def _latents(
 
 
 def _sliders(traversal: Traversal) -> dict[str, Any]:
-    """Each has a picture too, with fewer steps, for saving and printing."""
-    pictured = replace(traversal, items=traversal.items[:, :, ::2]) if len(traversal.steps) > STEPS else traversal
-    _, steps, _, height, width = traversal.tiles(0).shape
-    each = [
-        {
-            "sprite": None if traversal.is_vectors else sprite_uri(traversal, position),
-            "columns": [(name, changes.round(2).tolist()) for name, changes in traversal.column_changes(position)],
-            **picture_uri(picture, PICTURE_BYTES // len(traversal.latents)),
-        }
-        for position, picture in enumerate(pictured.on_one_page().pictures())
-    ]
-    return {"each": each, "steps": steps, "aspect": width / height, "traversal": traversal}
-
-
-def _about(run: BaseRun) -> str:
-    record, outcome = run.record, run.model.summary.outcome
-    config, shape = record.config, record.preprocessing.shape
-    kind = f"vectors of {shape[0]} values"
-    if len(shape) == 3:
-        kind = f"{ {1: 'grey', 3: 'colour'}.get(shape[0], f'{shape[0]}-channel') } images of {shape[1]} x {shape[2]}"
-    count = f"{outcome.items:,} " if outcome and outcome.items else ""
-    backbone = config.backbone if isinstance(config, FeatureSettings) else None
-    length = f"from {shown(backbone)}, fitted" if backbone else f"trained for {budget(run)}"
-    if outcome and outcome.seconds:
-        length += f" ({outcome.seconds:.0f} s)" if outcome.seconds < 100 else f" ({outcome.seconds / 60:.1f} minutes)"
-    return (
-        f"{run.model.about} with {config.latents} latents, {length} "
-        f"on {count}{kind} from {Path(record.data).name if record.data else 'arrays in memory'}."
-    )
+    """The script makes a picture to save from each sprite. Vectors get theirs from here."""
+    (_, steps, _, height, width), each = traversal.tiles(0).shape, []
+    for position in range(len(traversal.latents)):
+        if traversal.is_vectors:
+            columns = [(name, changes.round(2).tolist()) for name, changes in traversal.column_changes(position)]
+            each.append(chart(traversal.figure(range(position, position + 1)), "", "") | {"columns": columns})
+        else:
+            each.append({"sprite": tiles_uri(traversal.tiles(position), SLIDER_BYTES // len(traversal.latents))})
+    return {
+        "each": each,
+        "steps": steps,
+        "aspect": width / height,
+        "traversal": traversal,
+        "axis": "real items, from the 2nd percentile to the 98th" if traversal.is_items else "standard deviations",
+        "magnified": f", magnified {traversal.magnified:g} times" * (traversal.magnified != 1),
+    }

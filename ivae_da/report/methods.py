@@ -1,187 +1,261 @@
-"""A paragraph for a paper, from what the run stores and nothing else."""
+"""Methods for a paper, in prose, from what the run stores and nothing else."""
 
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
 
 from ivae_da.analysis.contrast import Contrast
+from ivae_da.analysis.contrast.findings import DIRECTION
 from ivae_da.analysis.contrast.testing import ALPHA, PERMUTATIONS
-from ivae_da.analysis.kinds import kept_kinds
+from ivae_da.analysis.contrast.words import called, counted, thing, units_of
+from ivae_da.analysis.kinds import FITTED, Kinds, kept_kinds
+from ivae_da.errors import in_prose
 from ivae_da.files import shown
-from ivae_da.models.base import Model
-from ivae_da.models.latents import ASKED, CONTENT, MEASURED, POSE, SHAPE, WITHIN
+from ivae_da.identify.clustering import REPEATS, VALLEY
+from ivae_da.models import latents
+from ivae_da.models.latents import ASKED, CONTENT, HIGH, MEASURED, POSE, SHAPE, WITHIN
 from ivae_da.models.shape import ShapeVAE
-from ivae_da.settings import NONE, OWN_BACKBONE, PIXELS, FeatureSettings
+from ivae_da.report.references import REFERENCES
+from ivae_da.settings import NONE, OWN_BACKBONE, PIXELS, FeatureSettings, Settings
 from ivae_da.store import BaseRun
-from ivae_da.trust.findings import Check
+from ivae_da.store.record import RunRecord
 
-REFERENCES = {
-    "Kingma and Welling, 2014": "Kingma, D. P. and Welling, M. (2014). Auto-encoding variational Bayes. ICLR.",
-    "Khemakhem et al., 2020": (
-        "Khemakhem, I., Kingma, D. P., Monti, R. P. and Hyvärinen, A. (2020). Variational autoencoders and "
-        "nonlinear ICA: a unifying framework. AISTATS."
-    ),
-    "Sorrenson et al., 2020": (
-        "Sorrenson, P., Rother, C. and Köthe, U. (2020). Disentanglement by nonlinear ICA with general "
-        "incompressible-flow networks (GIN). ICLR."
-    ),
-    "Higgins et al., 2017": (
-        "Higgins, I. et al. (2017). beta-VAE: learning basic visual concepts with a constrained variational "
-        "framework. ICLR."
-    ),
-    "Chen et al., 2018": (
-        "Chen, R. T. Q., Li, X., Grosse, R. and Duvenaud, D. (2018). Isolating sources of disentanglement in "
-        "variational autoencoders. NeurIPS."
-    ),
-    "Loshchilov and Hutter, 2019": "Loshchilov, I. and Hutter, F. (2019). Decoupled weight decay regularization. ICLR.",
-    "Oquab et al., 2024": (
-        "Oquab, M. et al. (2024). DINOv2: learning robust visual features without supervision. Transactions on Machine "
-        "Learning Research."
-    ),
-    "Wightman, 2019": "Wightman, R. (2019). PyTorch Image Models. doi:10.5281/zenodo.4414861.",
-    "van der Walt et al., 2014": (
-        "van der Walt, S. et al. (2014). scikit-image: image processing in Python. PeerJ 2, e453."
-    ),
-    "Bell and McCaffrey, 2002": (
-        "Bell, R. M. and McCaffrey, D. F. (2002). Bias reduction in standard errors for linear regression with "
-        "multi-stage samples. Survey Methodology 28, 169-181."
-    ),
-    "Benjamini and Hochberg, 1995": (
-        "Benjamini, Y. and Hochberg, Y. (1995). Controlling the false discovery rate: a practical and powerful "
-        "approach to multiple testing. Journal of the Royal Statistical Society B 57, 289-300."
-    ),
+CHANGES = {
+    "rotate": "rotation",
+    "translate": "translation",
+    "hflip": "mirroring",
+    "vflip": "mirroring",
+    "crop": "cropping",
+    "zoom": "scaling",
+    "stretch": "stretching",
+    "elastic": "elastic deformation",
+    "thickness": "thickening",
+    "stain": "restaining",
 }
+STATUSES = {
+    latents.IDENTIFIED: "passed a test of being fixed by the data, on held-out items",
+    latents.REPRODUCES: f"repeated at a correlation of {HIGH} or more in models of disjoint data",
+    latents.ON_AVERAGE: "followed a known change only on average",
+    latents.FAILS: "failed to follow the known change that it was tied to",
+    latents.MIXES: "could not be told from the others one by one",
+    latents.UNTESTED: "remained untested",
+    latents.INACTIVE: "carried nothing",
+}
+TOLD = {
+    "model",
+    "seed",
+    "policy",
+    "latents",
+    "kinds",
+    "axes",
+    "device",
+    "steps",
+    "minutes",
+    "batch_size",
+    "learning_rate",
+}
+TOLD |= {"architecture", "width", "likelihood", "backbone", "backbone_size", "backbone_sha256", "ignore", "within"}
 
 
-def methods_text(run: BaseRun, check: Check | None, contrast: Contrast | None) -> str:
-    """`check` and `contrast` are those that the run keeps of its own data."""
-    text = " ".join(filter(None, [_data(run), _training(run), _results(run, check), _contrast(contrast)]))
+def methods_text(run: BaseRun, contrast: Contrast | None) -> str:
+    noun = contrast.noun if contrast and contrast.is_familywise else "images" if run.model.is_images else "items"
+    config, kinds = run.record.config, kept_kinds(run)
+    model = _closed_form(run, config) if isinstance(config, FeatureSettings) else _training(run, config)
+    parts = [_data(run, noun), model, _outcome(run), _kinds(kinds, noun) if kinds else ()]
+    text = " ".join(filter(None, (each for part in [*parts, _contrast(contrast) if contrast else ()] for each in part)))
     return "\n".join([text, "", "References", *sorted(entry for key, entry in REFERENCES.items() if key in text)])
 
 
-def _data(run: BaseRun) -> str:
-    record, outcome = run.record, run.model.summary.outcome
-    shape, options = record.preprocessing.shape, record.options
-    items = (
-        f"vectors of {shape[0]} values"
-        if len(shape) == 1
-        else f"{shape[0]}-channel images of {shape[1]} x {shape[2]} pixels"
-    )
-    software = f"ivae_da {record.version}" if record.version else "ivae_da"
-    words = (
-        f"Latent factors were learned with {software} from "
-        f"{f'{outcome.items:,} ' if outcome and outcome.items else ''}{items}"
-    )
-    words += ", masked to the object" if options.masks not in (None, NONE) else ""
-    words += ", after excluding listed items." if options.exclude else "."
-    columns = re.split(r"\s*,\s*", f"{options.same or ''},{record.settings().get('ignore') or ''}".lower())
-    has_labels = run.model.condition == "label" or bool(
-        {"label", (options.label_column or "label").lower()} & {*columns}
-    )
-    words += f" Items with the same {options.same} were taken as views of one thing." if options.same else ""
-    return (
-        f"{words} Further items were held out{', in whole groups' if options.groups else ''}. Labels were "
-        f"{'' if has_labels else 'not '}used in training."
-    )
+def items_of(record: RunRecord) -> str:
+    if len(shape := record.preprocessing.shape) == 1:
+        return f"vectors of {shape[0]} values"
+    is_colour = shape[0] == 3 and record.settings().get("colours", True)
+    sort = "grey" if shape[0] == 1 else "colour" if is_colour else f"{shape[0]}-channel"
+    return f"{sort} images of {shape[1]} x {shape[2]} pixels"
 
 
 def budget(run: BaseRun) -> str:
     return f"{run.record.settings()['minutes']:g} minutes" if run.steps is None else f"{run.steps:,} steps"
 
 
-def _closed_form(run: BaseRun, config: FeatureSettings) -> str:
-    turn = "rigidly" if run.record.options.same else "obliquely"
-    source = {PIXELS: "the pixels", OWN_BACKBONE: "those of the authors' own network"}.get(
-        config.backbone, f"those of timm's {shown(config.backbone)} (Wightman, 2019)"
-    )
-    source += ", which is DINOv2 (Oquab et al., 2024)" if "dinov2" in config.backbone else ""
-    source += f", with weights of SHA-256 {config.backbone_sha256}" if config.backbone_sha256 else ""
-    words = [
-        f"The model was {run.model.method} (Khemakhem et al., 2020).",
-        f"The features were {source}, at {config.backbone_size} pixels.",
-        f'Views were drawn from the policy "{config.policy}", with seed {config.seed}.' * (config.policy != NONE),
+def _data(run: BaseRun, noun: str) -> Iterator[str]:
+    record, outcome, options, counts = run.record, run.model.summary.outcome, run.record.options, run.record.counts
+    software, items = f"ivae_da {record.version or ''}".strip(), f"{counts['items']:,} " if counts else ""
+    yield f"We analysed {items}{items_of(record)} with {software}."
+    yield from _pixels(record) if run.model.is_images else ()
+    if options.exclude:
+        yield f"Before training we excluded {format(counts['excluded'], ',') if counts else 'the listed'} {noun}."
+    trained = f"{outcome.items:,} {noun}" if outcome and outcome.items else f"some of the {noun}"
+    held = f"{counts['held_out']:,}" if counts else "others"
+    whole = ""
+    if groups := options.groups and Path(options.groups).name:
+        whole = (
+            f", keeping each {'of the ' + counted(counts['groups'], groups) if counts else thing(groups)} on one side"
+        )
+    yield f"The model was fitted to {trained}, and {held} were held out to test it{whole}."
+    yield f"Those with the same {options.same} were taken as views of one thing." if options.same else ""
+    columns = re.split(r"\s*,\s*", f"{options.same or ''},{record.settings().get('ignore') or ''}".lower())
+    has_labels = run.model.condition == "label" or {"label", (options.label_column or "label").lower()} & {*columns}
+    yield f"Labels were {'' if has_labels else 'not '}used in training."
+
+
+def _pixels(record: RunRecord) -> Iterator[str]:
+    options, read, reading = record.options, record.preprocessing, record.preprocessing.reading
+    if options.stretch:
+        yield "Each image was stretched to that size."
+    elif reading.scale not in (None, 1):
+        yield f"All were brought to that size at one scale, by a factor of {reading.scale:.3g}, and padded as needed."
+    else:
+        yield (
+            "Smaller ones were padded to that size, and none was rescaled."
+            if reading.mixed_sizes
+            else "None was resized."
+        )
+    yield f"Their channels were {in_prose(reading.channels)}." if reading.channels else ""
+    yield "All that lay outside each object's mask was removed." if options.masks not in (None, NONE) else ""
+    if ranges := [f"{low:g} to {high:g}" for low, high in reading.channel_ranges or read.pixel_ranges.values()]:
+        each = ", channel by channel" * bool(reading.channel_ranges)
+        yield f"Pixel values of {in_prose(ranges)} were mapped to the range from 0 to 1{each}."
+
+
+def _views(run: BaseRun) -> str:
+    if run.record.config.policy == NONE:
+        return ""
+    policy = run.model.policy
+    terms = [name.partition("_")[0] for name in policy.parameters if name.partition("_")[0] != "mode"]
+    changes = in_prose(list(dict.fromkeys(CHANGES.get(term, term) for term in terms)))
+    return f'Each item was paired with views of it under random {changes} (the policy "{policy.text}").'
+
+
+def _closed_form(run: BaseRun, config: FeatureSettings) -> Iterator[str]:
+    same, measured = run.record.options.same, (run.latents.role == MEASURED).sum()
+    yield f"The model was {run.model.method} (Khemakhem et al., 2020)."
+    source = {PIXELS: "the pixels", OWN_BACKBONE: "those of our own network"}.get(config.backbone)
+    if source is None:
+        network = "DINOv2 (Oquab et al., 2024)" if "dinov2" in config.backbone else "a pretrained network"
+        checksum = f"; SHA-256 {config.backbone_sha256}" * bool(config.backbone_sha256)
+        source = f"those of {network}, run in timm (Wightman, 2019; weights {shown(config.backbone)}{checksum})"
+    yield f"The features were {source}, taken at {config.backbone_size} pixels."
+    yield _views(run)
+    yield (
         f"The {config.latents} latents of content solved the generalised eigenproblem of the covariance between items "
-        f"against that within pairs{'' if run.record.options.same else ', with nearest neighbours as further pairs'}.",
-        f"Differences between the means of each {config.ignore} were dropped too." * bool(config.ignore),
-        f"Axes whose eigenvalues did not stand apart were rotated {turn}, by their skewness."
-        * (config.axes == "pairs"),
-        f"{config.within} further latents held what varied within a thing." * bool(config.within),
-        f"{(run.latents.role == MEASURED).sum()} plain measurements stood beside them"
-        f"{', with shapes from scikit-image (van der Walt et al., 2014)' * (config.outline != NONE)}.",
-    ]
-    return " ".join(filter(None, words))
+        f"against that within pairs{'' if same else ', with nearest neighbours as further pairs'}."
+    )
+    yield f"Differences between the means of each {config.ignore} were dropped too." * bool(config.ignore)
+    if config.axes == "pairs":
+        turn = "rigidly" if same else "obliquely"
+        yield f"Axes whose eigenvalues did not stand apart were rotated {turn}, by their skewness."
+    yield f"A further {config.within} latents held what varied within a thing." * bool(config.within)
+    shapes = ", and of size and outline with scikit-image (van der Walt et al., 2014)" * (config.outline != NONE)
+    yield f"We added {measured} plain measurements, of brightness{shapes}."
 
 
-def _training(run: BaseRun) -> str:
-    config, model, counts = run.record.config, run.model, Counter(run.latents.role)
-    if isinstance(config, FeatureSettings):
-        return _closed_form(run, config)
-    roles = ", ".join(f"{counts[role]} of {role}" for role in (POSE, SHAPE, CONTENT, WITHIN) if counts[role])
-    views = f'Views were drawn from the policy "{model.policy.text}". ' if config.policy != "none" else ""
+def _training(run: BaseRun, config: Settings) -> Iterator[str]:
+    model, counts, asked = run.model, Counter(run.latents.role), (run.latents.origin == ASKED).sum()
+    roles = in_prose([f"{counts[role]} of {role}" for role in (POSE, SHAPE, CONTENT, WITHIN) if counts[role]])
     networks = (
         f", {config.architecture} networks of width {config.width} and a {config.likelihood.capitalize()} likelihood"
     )
-    own = f"These parts were the authors' own: {', '.join(run.record.own)}. " if run.record.own else ""
-    count = (run.latents.origin == ASKED).sum()
-    asked = f"; {count} of them were asked for, and the others found in the data" * bool(count)
-    return (
-        f"The model was {model.method}. It had {config.latents} latents{f' ({roles})' * (len(counts) > 1)}"
-        f"{networks * ('decoder' in model.parts)}. {own}{views}"
-        f"It was trained for {budget(run)} in batches of {config.batch_size} by AdamW "
-        f"(Loshchilov and Hutter, 2019), at a peak learning rate of {config.learning_rate:g} and with seed "
-        f"{config.seed}. "
-        f"{_finishing(model)}Latents are reported in {config.axes} axes{asked}."
+    yield f"The model was {model.method}."
+    yield f"It had {config.latents} latents{f' ({roles})' * (len(counts) > 1)}{networks * ('decoder' in model.parts)}."
+    yield f"We supplied our own {in_prose(run.record.own)}." if run.record.own else ""
+    yield "It started from the weights of an earlier run." if run.record.ancestors else ""
+    yield _views(run)
+    yield (
+        f"We trained for {budget(run)} in batches of {config.batch_size} with AdamW (Loshchilov and Hutter, 2019), at "
+        f"a peak learning rate of {config.learning_rate:g}."
     )
+    if isinstance(model, ShapeVAE) and model.units.is_fitted:
+        yield (
+            "Each deformation was then refined by Gauss-Newton steps against its kind's mean image."
+            * model.atlas.is_fitted
+        )
+        yield "The pose was calibrated on views of the training images."
+    yield f"Latents are given in {config.axes} axes{f', and we chose what {asked} of them measure' * bool(asked)}."
 
 
-def _finishing(model: Model) -> str:
-    if not isinstance(model, ShapeVAE) or not model.units.is_fitted:
-        return ""
-    words = "Each deformation was then refined by Gauss-Newton steps against its kind's mean image. "
-    return words * model.atlas.is_fitted + "The pose was calibrated on views of the training images. "
-
-
-def _results(run: BaseRun, check: Check | None) -> str:
-    statuses = Counter(latent.status for latent in check.latents) if check and check.summary else Counter()
-    if not statuses and (verdicts := run.model.summary.verdicts):
-        statuses = Counter(run.latents.status[: len(verdicts)])
-    del statuses[MEASURED]
-    outcome, words = run.model.summary.outcome, []
+def _outcome(run: BaseRun) -> Iterator[str]:
+    record, outcome, statuses = run.record, run.model.summary.outcome, Counter(run.latents.status)
+    settings = record.settings()
+    others = [name for name in record.chosen if name not in TOLD] + ["split_seed"] * bool(settings["split_seed"])
+    changed = in_prose([f"{name.replace('_', ' ')} ({settings[name]})" for name in others if name in settings])
+    but = f" but {changed}" * bool(changed)
+    yield f"The seed was {settings['seed']}, and all other settings{but} were the defaults."
     if outcome and outcome.error is not None:
-        words.append(
+        yield (
             f"The held-out mean squared error through {outcome.count} latents was {outcome.error:.3g}, against "
             f"{outcome.pca_error:.3g} for as many principal components."
         )
-    if statuses:
-        words.append(
-            f"Of {sum(statuses.values())} latents checked, held-out items identified {statuses['identified']}."
+    counts = [f"{statuses[status]} {words}" for status, words in STATUSES.items() if statuses[status]]
+    yield f"Of the {statuses.total() - statuses[MEASURED]} learned latents, {'; '.join(counts)}."
+
+
+def _kinds(kinds: Kinds, noun: str) -> Iterator[str]:
+    found, trial = kinds.found, kinds.found.trial
+    if found.count == 1 and found.was_given:
+        return
+    left_out = f", leaving out {len(kinds.excluded):,} excluded ones" * bool(kinds.excluded)
+    further = in_prose(["size"] * kinds.size + ["position", "angle"] * kinds.pose)
+    yield (
+        f"To find kinds without labels, we clustered the latents{f', with {further},' * bool(further)} of up to "
+        f"{FITTED:,} training {noun}{left_out}."
+    )
+    if not found.was_given:
+        yield (
+            f"We took the largest number of kinds on which two halves of them agreed for {REPEATS:.0%}, and between "
+            f"which the density fell to {VALLEY:.0%} or less."
         )
-    if (check and check.disjoint) or any(each.repeats is not None for each in run.model.summary.verdicts):
-        words.append(
-            f"Of the others, {statuses['reproduces']} were reproduced with a correlation of 0.9 or more by "
-            "models trained on disjoint data."
+    if found.count == 1:
+        yield "No division passed."
+        return
+    shares = in_prose(
+        [
+            f"{share:.0%}{f' ({kinds.given_names.get(i)})' * (i in kinds.given_names)}"
+            for i, share in enumerate(kinds.shares)
+        ]
+    )
+    agreed = f", and two halves agreed for {trial.repeats:.0%}" if trial else ""
+    start = "We asked for" if found.was_given else "That gave"
+    yield f"{start} {found.count} kinds, which held {shares} of the {noun}{agreed}."
+
+
+def _contrast(made: Contrast) -> Iterator[str]:
+    sizes = in_prose([f"{count:,} with {called(made, level)}" for level, count in zip(made.levels, made.group_units)])
+    sizes = (
+        f" ({sizes})"
+        if made.doses is None
+        else f", along {len(made.levels)} doses from {made.levels[0]} to {made.levels[-1]}"
+    )
+    items = f"{len(made.basis.rows):,} {made.noun} from " if made.basis and made.unit else ""
+    batches = f", in {counted(made.batches[0], made.batch)}" if made.batch else ""
+    excluded = f"After excluding {made.excluded:,} {made.noun}, we" if made.excluded else "We"
+    yield f"{excluded} compared {items}{units_of(made, made.unit_count)} by {made.by}{sizes}{batches}."
+    yield (
+        f"Values were averaged within each {thing(made.unit)}, which was the unit of analysis."
+        if made.unit
+        else "Each was taken as independent."
+    )
+    yield f"Groups were compared within each {thing(made.unit or '')}." * made.is_paired
+    yield "We tested the kinds' shares first, and then the latents within kinds." * bool(made.within and not made.only)
+    yield "Latents were compared within kinds." * bool(made.within and made.only)
+    yield made.scope
+    levels = f", with a level for each {thing(made.batch)}" if made.batch else ""
+    yield (
+        f"Effects were estimated by weighted least squares{levels}, "
+        "and standard errors were the larger of a pooled and a cluster-robust one (Bell and McCaffrey, 2002)."
+    )
+    if made.is_familywise:
+        yield (
+            f"Two-sided tests were corrected by Bonferroni's rule, with the level of {ALPHA} divided equally between "
+            "the shares, the latents with physical units and the others. A latent whose difference was explained by an "
+            "earlier finding was counted with that. Intervals are 95% and uncorrected."
         )
     else:
-        words.append("Reproducibility on disjoint data was not tested.")
-    if kinds := kept_kinds(run):
-        words.append(f"The latents were clustered without labels. {kinds}")
-    return " ".join(words)
-
-
-def _contrast(made: Contrast | None) -> str:
-    if made is None:
-        return ""
-    units = f"averaged within each {made.unit} and" if made.unit else "taken as independent between items and"
-    words = [
-        f"After {made.excluded:,} items were excluded, latents" if made.excluded else "Latents",
-        f"were {units} compared by {made.by}{', paired within units,' if made.is_paired else ''} by weighted least",
-        f"squares{f', with {made.batch} as a covariate' if made.batch else ''}. Standard errors were the larger of a",
-        "pooled and a cluster-robust one (Bell and McCaffrey, 2002), and the false discovery rate was controlled",
-        f"(Benjamini and Hochberg, 1995). {made.sentences()[0]}",
-    ]
+        yield f"The false discovery rate was held at {ALPHA} (Benjamini and Hochberg, 1995)."
+    if any(each.about == DIRECTION and len(each.latents) > 1 for each in made.findings):
+        yield "The remaining latents that differed were summed along the line between the groups' means."
     if not math.isnan(made.p):
-        words.append(f"The overall test, with up to {PERMUTATIONS} permutations, gave p = {made.p:.2g}.")
-        words.append(f"{len(made.found)} of {len(made.effects)} effects had q under {ALPHA}.")
-    if made.found:
-        words.append(f"The largest, in standard deviations, was {made.in_words(made.found[0])}.")
-    return " ".join([*words, *filter(None, [made.erased]), made.scope]).strip()
+        yield f"A joint test of all values, with up to {PERMUTATIONS} permutations of the units, gave p = {made.p:.2g}."
+    yield made.erased

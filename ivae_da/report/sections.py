@@ -1,90 +1,126 @@
-"""The report's sections on kinds, groups, bad items and the map, with their pictures inside the page."""
+"""The report's sections on what differs, the kinds, bad items and the map."""
 
-import base64
-import io
-import math
-from collections import Counter
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from matplotlib.figure import Figure
-from PIL import Image
-from torch.nn import functional
+import pandas as pd
+from torch import Tensor
 
-from ivae_da.analysis import column
+from ivae_da.analysis import column, columns_of
 from ivae_da.analysis.contrast import Contrast
-from ivae_da.analysis.kinds import Sorting, kept_kinds
+from ivae_da.analysis.kinds import Kinds, Sorting, kept_kinds
 from ivae_da.analysis.maps import Map, kept_map, map_of
 from ivae_da.analysis.outliers import Outliers, kept_outliers, outliers_of
 from ivae_da.analysis.traits import kept_traits
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.joining import is_image_name
-from ivae_da.figures.canvas import as_image, as_tiles, chart_numbers, mosaic, render
-from ivae_da.figures.traversals import Traversal
-from ivae_da.files import csv_bytes
+from ivae_da.data.labels import one_spelling
+from ivae_da.figures.canvas import tile_rows
+from ivae_da.report.embedding import chart, tiles_uri
+from ivae_da.report.maps import map_content
 from ivae_da.store import BaseRun
-from ivae_da.trust.findings import Check
 
 MOST_MAPPED, EMBEDDED_FOR_PAGE = 100_000, 3000
-THUMBNAIL_PIXELS, LARGEST_THUMBNAIL, SHEET_SIDE = 25_000_000, 48, 2048
-LEVELS, NO_VALUE = 254, 255
-
-# For all latents. Each is a third more in base64, so the page stays under 15 MB.
-SPRITE_BYTES, PICTURE_BYTES = 5_000_000, 4_000_000
-
-
-class Results(NamedTuple):
-    """What a page shows of a run, beside its kinds and its latents."""
-
-    check: Check | None
-    contrast: Contrast | None
-    outliers: Outliers | None
-    map: Map | None
-    methods: str
+LISTED_KINDS, LISTED_CONDITIONS, KIND_SIDE, KIND_BYTES = 30, 12, 64, 8000
+ABOUT = {
+    "figure": "The kinds, their shares and the findings",
+    "units": "A dot for each unit",
+    "means": "Each group's mean picture",
+    "ends": "Items from both ends of a direction",
+    "kinds": "Each kind's template and members",
+    "traits": "Each kind's traits",
+    "tree": "The kinds from coarse to fine",
+    "evidence": "Evidence for the kinds",
+    "outliers": "Damaged items, unusual ones or copies",
+}
 
 
-def survey(run: BaseRun, data: Dataset | None) -> tuple[Outliers, Map] | tuple[None, None]:
-    """Those that the run keeps of these very items, or else new ones."""
+class Survey(NamedTuple):
+    """Of the items that a page shows, whose latents are `z`."""
+
+    z: Tensor
+    outliers: Outliers
+    map: Map
+
+
+def survey_of(run: BaseRun, data: Dataset | None) -> Survey | None:
+    """With the results that the run keeps of these very items, or else new ones."""
     if data is None or len(data.rows()) < 5:
-        return None, None
+        return None
     if len(data.rows()) > MOST_MAPPED:
         data = replace(data, kept=data.pick("all", MOST_MAPPED).sort().values)
-    outliers = kept_outliers(run, data) or outliers_of(run, data)
-    return outliers, kept_map(run, data) or map_of(run, data, most=EMBEDDED_FOR_PAGE)
+    z = run.model.embed(data.of_split())
+    outliers = kept_outliers(run, data) or outliers_of(run, data, z=z)
+    return Survey(z, outliers, kept_map(run, data, z) or map_of(run, data, most=EMBEDDED_FOR_PAGE, z=z))
 
 
-def result_sections(run: BaseRun, results: Results, data: Dataset | None, show: list[str]) -> dict[str, Any]:
+def result_sections(run: BaseRun, contrast: Contrast | None, survey: Survey | None, show: list[str]) -> dict[str, Any]:
     """None for a result that is not there."""
-    sections: dict[str, Any] = dict.fromkeys(("kinds", "contrast", "outliers", "map"))
-    if kinds := kept_kinds(run):
-        sheets, trees = [], {}
-        if data and kinds.found.count > 1:
-            sorting = Sorting(run.model, kinds, _without(data, kinds.excluded) if run.is_own(data) else data)
-            sheets, trees = sorting.sheets(), sorting.trees()
-        charts = [chart(sheet, "kinds", "Each kind's template and members") for sheet in sheets[:3]]
-        if traits := kept_traits(run):
-            charts += [chart(figure, name, "Each kind's traits") for name, figure in list(traits.figures().items())[:3]]
-        charts += [chart(figure, name, "The kinds from coarse to fine") for name, figure in trees.items()]
-        charts += [chart(figure, name, "Evidence for the kinds") for name, figure in kinds.figures().items()]
-        sections["kinds"] = {"words": str(kinds), "charts": charts}
-    if contrast := results.contrast:
-        charts = [chart(figure, name, name) for name, figure in contrast.figures().items()]
-        sections["contrast"] = {"sentences": contrast.sentences(), "charts": charts}
-    if data and results.outliers and results.map:
-        shown = _for_a_page(results.map.data, _columns_to_show(data, contrast if run.is_own(data) else None, show))
-        sheet = chart(replace(results.outliers, data=shown).sheet(), "outliers", "The worst items")
-        sections["outliers"] = {"words": str(results.outliers), "charts": [sheet]}
-        sections["map"] = _map(replace(results.map, data=shown))
+    sections: dict[str, Any] = dict.fromkeys(("contrast", "kinds", "outliers", "map"))
+    kinds, sorting = kept_kinds(run), None
+    if contrast:
+        sections["contrast"] = {"result": contrast, "charts": _charts(contrast.figures())}
+    if survey:
+        data, is_own = survey.map.data, run.is_own(survey.map.data)
+        shown = _for_a_page(data, _columns_to_show(data, contrast if is_own else None, show))
+        outliers = replace(survey.outliers, data=shown)
+        sections["outliers"] = {"result": outliers, "charts": _charts(outliers.figures())}
+        sections["map"] = map_content(replace(survey.map, data=shown))
+        if kinds and kinds.found.count > 1:
+            gone = set(kinds.excluded if is_own else ())
+            counts = [data.item_name(row) not in gone for row in data.rows().tolist()]
+            sorting = Sorting(run.model, kinds, replace(shown, kept=data.rows()[counts]), survey.z[counts])
+    if kinds:
+        sections["kinds"] = _kinds(
+            run, kinds, sorting, contrast if contrast and contrast.kinds == kinds.digest else None
+        )
     return sections
 
 
-def _without(data: Dataset, names: list[str]) -> Dataset:
-    gone = set(names)
-    return replace(data, kept=data.rows()[[data.item_name(row) not in gone for row in data.rows().tolist()]])
+def _charts(figures: dict[str, Any]) -> list[dict[str, Any]]:
+    return [chart(figure, name, ABOUT[name.partition("-")[0]]) for name, figure in figures.items()]
+
+
+def _kinds(run: BaseRun, kinds: Kinds, sorting: Sorting | None, contrast: Contrast | None) -> dict[str, Any]:
+    """Without the data, the decoder draws each kind."""
+    figures, traits, pictured = {}, kept_traits(run), ""
+    rows: list[Tensor] = []
+    if sorting:
+        figures = {f"kinds-{i}": sheet for i, sheet in enumerate(sorting.sheets()[:2], 1)} | sorting.trees()
+        start, pictured = (0, "template, and typical items") if run.model.pinned else (1, "typical items")
+        rows = [row[start : start + 4] for row in sorting.gallery(LISTED_KINDS)]
+    elif "decoder" in run.model.parts:
+        rows, pictured = list(run.model.render(kinds.centres[:LISTED_KINDS])[:, None]), "as the model draws it"
+    figures |= dict(list(traits.figures().items())[:3] if traits else []) | kinds.figures()
+    pictures = [tiles_uri(tiles[None], KIND_BYTES) for tiles in tile_rows(rows, KIND_SIDE)] if rows else []
+    by, shares = _shares_by_condition(kinds, sorting, contrast)
+    listed = range(min(kinds.found.count, LISTED_KINDS) if kinds.found.count > 1 else 0)
+    return {
+        "result": kinds,
+        "charts": _charts(figures),
+        "pictured": pictured,
+        "by": by,
+        "conditions": list(shares),
+        "rows": [(kinds.names[i], pictures and pictures[i], kinds.shares[i], shares.iloc[i].tolist()) for i in listed],
+    }
+
+
+def _shares_by_condition(kinds: Kinds, sorting: Sorting | None, contrast: Contrast | None) -> tuple[str, pd.DataFrame]:
+    """A column for each condition: the contrast's own, or else those of the first column that the page holds."""
+    every = range(kinds.found.count)
+    if contrast and contrast.kind_names and len(contrast.levels) <= LISTED_CONDITIONS:
+        return contrast.by, pd.DataFrame(contrast.group_shares, contrast.levels).dropna().T
+    columns = sorting.data.metadata | columns_of(sorting.data) if sorting else {}
+    for name, cells in columns.items():
+        assert sorting is not None
+        values = one_spelling(cells[sorting.rows.numpy()])
+        if 2 <= len(set(values) - {""}) <= LISTED_CONDITIONS:
+            shares = pd.crosstab(sorting.kind, values, normalize="columns").drop(columns="", errors="ignore")
+            return name, shares.reindex(every, fill_value=0)
+    return "", pd.DataFrame(index=every)
 
 
 def _columns_to_show(data: Dataset, contrast: Contrast | None, show: list[str]) -> dict[str, np.ndarray]:
@@ -106,95 +142,3 @@ def _for_a_page(data: Dataset, columns: dict[str, np.ndarray]) -> Dataset:
         names = ["/".join(each.parts[above:]) for each in paths]
     y = None if data.reading.guessed_labels else data.y
     return replace(data, file_names=names, metadata=columns, extras={}, y=y)
-
-
-def _map(found: Map) -> dict[str, Any]:
-    places, data, rows = found.coordinates, found.data, found.data.rows()
-    places = (places - places.min(0)) / max(np.ptp(places, axis=0).max(), 1e-9)
-    places += (1 - places.max(0)) / 2
-    most = max(8, 3_000_000 // len(rows))
-    return {
-        "places": packed((places * 65535).astype("<u2").tobytes()),
-        "names": [data.file_names[row] if data.file_names else str(row) for row in rows.tolist()],
-        "colourings": [_colouring(name, values) for name, values in list(found.colourings.items())[:most]],
-        "scope": found.scope,
-        **(_thumbnails(data) if data.is_images else {"sheets": []}),
-    }
-
-
-def _colouring(name: str, values: np.ndarray) -> dict[str, Any]:
-    """A byte for each item."""
-    if values.dtype.kind == "f":
-        low, high = np.nanpercentile(values, [1, 99]).tolist()
-        codes = np.nan_to_num(((values - low) / max(high - low, 1e-30)).clip(0, 1) * LEVELS, nan=NO_VALUE)
-        return {"name": name, "codes": packed(codes.astype(np.uint8).tobytes()), "range": [low, high]}
-    levels = sorted(level for level, _ in Counter(values[values != ""].tolist()).most_common(LEVELS))
-    numbers = {level: number for number, level in enumerate(levels)}
-    return {
-        "name": name,
-        "codes": packed(bytes(numbers.get(value, NO_VALUE) for value in values.tolist())),
-        "levels": levels,
-    }
-
-
-def _thumbnails(data: Dataset) -> dict[str, Any]:
-    """Square sheets of small pictures, which shrink as the items grow in number."""
-    rows = data.rows()
-    side = min(LARGEST_THUMBNAIL, max(data.shape[1:]), math.isqrt(THUMBNAIL_PIXELS // len(rows)))
-    across, sheets = min(SHEET_SIDE // side, math.isqrt(len(rows) - 1) + 1), []
-    for chunk in rows.split(across**2):
-        tiles = torch.cat(
-            [
-                functional.adaptive_avg_pool2d(torch.from_numpy(as_tiles(data.items(part).numpy())), side)
-                for part in chunk.split(256)
-            ]
-        )
-        tiles = functional.pad(tiles, [0] * 7 + [-len(tiles) % across]).unflatten(0, (-1, across))
-        as_image(mosaic(tiles.numpy(), gap=0)).save(buffer := io.BytesIO(), "WEBP", quality=60, method=0)
-        sheets.append(data_uri(buffer.getvalue(), "image/webp"))
-    return {"sheets": sheets, "side": side, "across": across}
-
-
-def chart(figure: Figure, name: str, about: str) -> dict[str, Any]:
-    """With its numbers, if it has any. `width` is that at which its text is easily read."""
-    numbers = chart_numbers(figure)
-    return {
-        "name": name,
-        "about": about,
-        "width": round(85 * figure.get_figwidth()),
-        "picture": data_uri(render(figure), "image/png"),
-        "numbers": data_uri(csv_bytes(numbers), "text/csv") if numbers else None,
-    }
-
-
-def picture_uri(picture: Image.Image, most_bytes: int) -> dict[str, str]:
-    """A PNG if that fits, and else a JPEG."""
-    for suffix, quality in (("png", 100), ("jpeg", 90), ("jpeg", 60)):
-        buffer = io.BytesIO()
-        picture.save(buffer, suffix, quality=quality)
-        if buffer.tell() <= most_bytes:
-            break
-    return {"picture": data_uri(buffer.getvalue(), f"image/{suffix}"), "suffix": suffix}
-
-
-def sprite_uri(traversal: Traversal, position: int) -> str:
-    """A latent's tiles in one picture: lossless if that fits its share of the page, else smaller until it does."""
-    tiles = traversal.tiles(position)
-    picture, lossless = as_image(mosaic(tiles, gap=0)), True
-    while True:
-        buffer = io.BytesIO()
-        picture.save(buffer, "WEBP", lossless=lossless, quality=85, method=2)
-        if buffer.tell() <= SPRITE_BYTES // len(traversal.latents) or picture.width <= tiles.shape[1]:
-            return data_uri(buffer.getvalue(), "image/webp")
-        if not lossless:
-            size = [count * max(1, side // count // 2) for count, side in zip(tiles.shape[1::-1], picture.size)]
-            picture = picture.resize((size[0], size[1]), Image.Resampling.BOX)
-        lossless = False
-
-
-def data_uri(content: bytes, kind: str) -> str:
-    return f"data:{kind};base64,{packed(content)}"
-
-
-def packed(content: bytes) -> str:
-    return base64.b64encode(content).decode()

@@ -109,6 +109,10 @@ class BaseRun:
 
     @property
     def latents(self) -> pd.DataFrame:
+        return self.unchecked_latents
+
+    @property
+    def unchecked_latents(self) -> pd.DataFrame:
         """The model's table, with the user's names."""
         table, given = self.model.latents, self.given_names
         return table.assign(name=[given.get(i, name) for i, name in enumerate(table.name)])

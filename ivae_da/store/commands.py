@@ -48,6 +48,13 @@ def reachable_data(record: RunRecord) -> str | None:
     return Path(record.data).stem if Path(record.data).stem in NAMES else record.data
 
 
+def data_settings(record: RunRecord) -> dict[str, Any]:
+    """Its data, and how that is read."""
+    if record.data is None:
+        raise UserError("that run was trained on arrays in memory; save them as an .npz, and name that after --data")
+    return {"data": reachable_data(record), **unusual(record.options)}
+
+
 def training_command(data: str, options: Record, settings: Mapping[str, Any]) -> str:
     return command("train", data=data, **unusual(options), **settings)
 

@@ -4,17 +4,19 @@ The weights of every format load as they are.
 """
 
 import filecmp
+import re
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 
 from ivae_da.data.preprocessing import DARK, Preprocessing, Rules
 from ivae_da.identify.factors import FactorMatch
 from ivae_da.models.base import Model
-from ivae_da.models.latents import POSE, Outcome
+from ivae_da.models.latents import FAILS, INACTIVE, ON_AVERAGE, POSE, Outcome
 from ivae_da.models.summary import borne_out
 from ivae_da.settings import NONE
 from ivae_da.store.reading import find_training_data, nearby
@@ -90,6 +92,11 @@ def _from_format_6(content: Content) -> Content:
     return {**content, "format": 7, "config": pin | content["config"]}
 
 
+def _from_format_7(content: Content) -> Content:
+    """Format 7 did not count its data."""
+    return {**content, "format": 8, "counts": {}}
+
+
 def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
     """The values that format 1 filled in by itself, for any of its models."""
     shared: dict[str, tuple] = {
@@ -126,7 +133,18 @@ def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
 
 
 MIGRATIONS = dict(
-    enumerate((_from_format_1, _from_format_2, _from_format_3, _from_format_4, _from_format_5, _from_format_6), 1)
+    enumerate(
+        (
+            _from_format_1,
+            _from_format_2,
+            _from_format_3,
+            _from_format_4,
+            _from_format_5,
+            _from_format_6,
+            _from_format_7,
+        ),
+        1,
+    )
 )
 
 
@@ -188,13 +206,83 @@ def migrate_check(content: Content, model: Model) -> Content:
         matches = [match for match in matches if match.factor in given] + inks
     origins = model.latents.origin
     latents = [{"origin": origins[each["index"]], **each} for each in content["latents"]]
+    _fail_the_pinned(latents, lines, model)
     added = {"lines": lines, "latents": latents, "factors": list(map(asdict, matches))}
     return {"summary": None, "theorem": [], **content, **added}
 
 
+def _fail_the_pinned(latents: list[Content], lines: list[Content], model: Model) -> None:
+    """Up to format 7, a pinned latent that failed its own test could pass by repeating."""
+    verdicts = {line["key"]: line["verdict"] for line in lines}
+    terms = {index: term for term, index in model.pinned.items()}
+    for latent in latents:
+        verdict = verdicts.get(f"pinned.{terms.get(latent['index'])}", "follows it")
+        if verdict != "follows it" and latent.get("status") != INACTIVE:
+            latent |= {"status": ON_AVERAGE if verdict.endswith("on average") else FAILS, "mixes_with": []}
+
+
 def migrate_contrast(content: Content) -> Content:
-    """Format 4 did not say what a contrast was made from, and format 5 could erase nothing."""
-    return {"basis": None, "erased": "", **content}
+    """Up to format 7 there were no findings: each effect stood alone, over all kinds, and counted from a q of 0.05.
+
+    Format 4 did not say what a contrast was made from, and format 5 could erase nothing.
+    """
+    if "findings" in content:
+        return content
+    levels, groups, by, batch = content["levels"], content["units"]["group"], content["by"], content["batch"]
+    kinds = sorted({(each["kind"], each["name"]) for each in content["shares"]})
+    shares = {
+        (each[role], each["kind"]): each[f"share_in_{role}"]
+        for each in content["shares"]
+        for role in ("group", "reference")
+    }
+    mixed = pd.DataFrame(content["columns"]).groupby(batch)[by].nunique() if batch else pd.Series([], dtype=int)
+    findings, scope = (
+        _old_findings(content),
+        re.sub(r"(\w[\w ]*): (left out|included|not tested)", r"\1 was \2", content["scope"]),
+    )
+    counts = [groups.count(level) for level in levels]
+    tested = {each["group"] for each in content["effects"] if each["p"] is not None}
+    return {"basis": None, "erased": "", **content} | {
+        "findings": findings,
+        "missed": {group: [] for group in levels if group in tested - {each["group"] for each in findings}},
+        "is_familywise": False,
+        "noun": "items",
+        "unit_count": max(counts) if content["is_paired"] else len(groups),
+        "group_units": counts,
+        "batches": (len(mixed), int((mixed > 1).sum())),
+        "suspect": None,
+        "kind_names": [name for _, name in kinds],
+        "group_shares": [[shares.get((level, kind), float("nan")) for kind, _ in kinds] for level in levels],
+        "scope": scope.replace("and angle was", "and angle were"),
+        **{name: [] for name in ("within", "only", "advice", "unit_shares")},
+        **{name: {} for name in ("reading", "scores", "galleries")},
+    }
+
+
+def _old_findings(content: Content) -> list[Content]:
+    """For each group its shares, and its largest effect with the others beside it."""
+    findings: list[Content] = []
+    for number, group in enumerate(content["levels"]):
+        shares, effects = (
+            [each for each in content[name] if each["group"] == group and each["q"] is not None and each["q"] < 0.05]
+            for name in ("shares", "effects")
+        )
+        for each in shares:
+            amounts = {name: 100 * each[name] for name in ("effect", "low", "high")}
+            findings.append(amounts | {"about": "kinds", "unit": "points", "kind": each["kind"], "number": 2 * number})
+            findings[-1] |= {"group": group, "p": each["q"]}
+        for each in effects[:1]:
+            amounts = {name: each[name] for name in ("effect", "low", "high", "group")} | {"p": each["q"]}
+            latents = {"latents": [each["latent"]], "along": [other["latent"] for other in effects[1:]]}
+            findings.append(
+                amounts | latents | {"about": "direction", "unit": "standard deviations", "number": 2 * number + 1}
+            )
+    return findings
+
+
+def tells_damage(outliers: Content) -> bool:
+    """Up to format 7 they did not tell damaged items from unusual ones, so the report scores the items again."""
+    return "flagged" in outliers
 
 
 def contrast_to_remake(content: Content, record: RunRecord, folder: Path) -> tuple[Content, Content] | None:

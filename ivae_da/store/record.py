@@ -16,7 +16,7 @@ from ivae_da.models.base import Model
 from ivae_da.models.own import Own
 from ivae_da.settings import MODELS, SIDE_FILES, VERSION, AnySettings, DataOptions, FeatureSettings
 
-FORMAT = 7
+FORMAT = 8
 
 
 @dataclass(kw_only=True)
@@ -31,6 +31,7 @@ class RunRecord:
         ancestors: The digests of those weights, and of any that they started from.
         beginnings: What its first weights came from: a seed, and the digest of the user's modules.
         version: Of the release that trained it.
+        counts: Of the data's items, those held out and those excluded, and its groups.
         split: Each item's key, and whether it is held out. It outlasts the deletion of some files.
     """
 
@@ -46,6 +47,7 @@ class RunRecord:
     ancestors: list[str] = field(default_factory=list)
     beginnings: list[str] = field(default_factory=list)
     version: str | None = VERSION
+    counts: dict[str, int] = field(default_factory=dict)
     split: np.ndarray | None = field(default=None, compare=False)
 
     def to_dict(self, folder: Path) -> dict[str, Any]:

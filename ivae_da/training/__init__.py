@@ -13,8 +13,8 @@ from typing import Any, cast
 import numpy as np
 from torch import Tensor
 
+from ivae_da.analysis.duplicates import warn_of_copies
 from ivae_da.analysis.kinds import KINDS_FILE, Kinds, fit_kinds, kept_kinds
-from ivae_da.analysis.outliers import warn_of_copies
 from ivae_da.augment.pairs import Pairs
 from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.errors import TrainingFailed, TrainingStopped, UserError

@@ -15,11 +15,10 @@ from dataclasses import dataclass
 import pyro
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import TrainingStopped
-from ivae_da.machine import flushing_denormals, seeded
+from ivae_da.machine import flushing_denormals, progress, seeded
 from ivae_da.models.base import needs
 from ivae_da.models.latents import RESIDUAL
 from ivae_da.settings import Settings
@@ -140,9 +139,7 @@ class Loop:
         self.pending: list[dict[str, Tensor]] = []
         self.logged_at = self.saved_at = self.snapshot_at = trainer.seconds
         self.snapshots = int(trainer.progress * SNAPSHOTS)
-        self.bar = tqdm(
-            total=1.0, initial=trainer.progress, bar_format=BAR, disable=quiet, mininterval=1, smoothing=0.05
-        )
+        self.bar = progress(BAR, quiet, total=1.0, initial=trainer.progress, smoothing=0.05)
 
     @property
     def is_done(self) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from tqdm import tqdm
 
 from ivae_da import moments
 from ivae_da.analysis import ignored_columns
@@ -29,7 +28,7 @@ from ivae_da.identify.invariants import (
     stand_apart,
 )
 from ivae_da.identify.pca import PCA
-from ivae_da.machine import seeded
+from ivae_da.machine import progress, seeded
 from ivae_da.models.features import LATENTS, Features, Head
 from ivae_da.models.latents import HIGH, MEASURED, Outcome, Verdict, places
 from ivae_da.models.summary import summarise
@@ -111,7 +110,7 @@ class Solver:
         model, backbone, rows = self.model, self.model.cached_backbone, self.data.rows()
         batches = [(each, True) for each in self._items(rows)]
         batches += [(each, False) for owners in self.viewed if backbone for each in self._views(owners)]
-        with tqdm(desc="features", total=len(batches), bar_format=BAR, mininterval=1, disable=quiet) as bar:
+        with progress(BAR, quiet, desc="features", total=len(batches)) as bar:
             for start in range(0, len(batches), group.size):
                 found = []
                 for make, is_clean in batches[start : start + group.size][group.rank : group.rank + 1]:

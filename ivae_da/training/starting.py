@@ -80,6 +80,12 @@ def _new_record(data: Dataset, chosen: Choices, own: Own, inherited: Choices | N
         classes=data.classes,
         own=own.given,
         beginnings=beginnings(model),
+        counts={
+            "items": len(data),
+            "held_out": len(data.test),
+            "excluded": len(data) - len(data.rows()),
+            "groups": len(data.group_names),
+        },
         split=split_of(data),
     )
 

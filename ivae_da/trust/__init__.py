@@ -18,10 +18,10 @@ from ivae_da.identify.agreement import MIN_ROWS
 from ivae_da.machine import seeded
 from ivae_da.models.latents import MEASURED, POSE, SHAPE, TOP
 from ivae_da.store import BaseRun
-from ivae_da.store.commands import reachable_data
 from ivae_da.store.migrations import migrate_check
 from ivae_da.store.reading import has_changed, read_again
 from ivae_da.store.record import RunRecord
+from ivae_da.trust.advice import Adviser
 from ivae_da.trust.comparisons import check_comparisons, check_kinds, check_shape, check_verdicts
 from ivae_da.trust.conditions import check_conditions
 from ivae_da.trust.factors import check_disentanglement, check_factors, check_truth
@@ -30,7 +30,7 @@ from ivae_da.trust.health import check_reconstruction, check_training
 from ivae_da.trust.modes import check_modes
 from ivae_da.trust.pairs import check_information, check_pinning, check_separation
 from ivae_da.trust.subject import MAX_LISTED, Inquiry, Subject
-from ivae_da.trust.verdicts import Adviser, decide, keep_earlier
+from ivae_da.trust.verdicts import decide, keep_earlier, summarise
 
 Measurements = str | Path | Mapping[str, ArrayLike]
 
@@ -76,12 +76,13 @@ def check_run(
     if earlier:
         keep_earlier(check, earlier)
     decide(check, inquiry.evidence)
-    Adviser(run, data.location, data.options).advise(check)
+    show_names([check], run)
+    Adviser(run, data.location, data.options, data.fingerprint == run.record.fingerprint).advise(check)
     return check
 
 
 def _listed(run: BaseRun) -> list[Latent]:
-    table, names = run.latents, run.given_names
+    table = run.latents
     listed = table[
         (table.index < max(TOP, len(run.model.summary.verdicts))) | table.informative | (table.role == POSE)
     ][:MAX_LISTED]
@@ -92,7 +93,6 @@ def _listed(run: BaseRun) -> list[Latent]:
             row["informative"],
             None,
             pinned=row["does"] if row["term"] and row["does"] else None,
-            name=names.get(i),
             role=row["role"],
             origin=row["origin"],
             does=row["does"] if row["role"] in (SHAPE, MEASURED) and row["does"] else None,
@@ -149,12 +149,15 @@ def kept_checks(run: BaseRun) -> dict[str, Check]:
     found = [run.kept(name, parse) for name in run.files if name.startswith("check")]
     checks = {check.fingerprint: check for check in found if check}
     if own := checks.get(run.record.fingerprint):  # the run or its data may have moved since
-        Adviser(run, reachable_data(run.record), run.record.options).advise(own)
-    show_names(checks.values(), run.given_names)
+        Adviser.of(run).advise(own)
+    show_names(checks.values(), run)
     return checks
 
 
-def show_names(checks: Iterable[Check], names: Mapping[int, str]) -> None:
+def show_names(checks: Iterable[Check], run: BaseRun) -> None:
+    """In the list of latents, and in the summary."""
+    names = run.given_names
     for check in checks:
+        summarise(check, run.unchecked_latents)
         for latent in check.latents:
             latent.name = names.get(latent.index)

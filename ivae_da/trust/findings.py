@@ -3,6 +3,7 @@
 import html
 import itertools
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any
@@ -13,7 +14,6 @@ from ivae_da.figures.plots import correlations_figure, singular_values_figure
 from ivae_da.identify.factors import FactorMatch
 
 AGAINST, REPEAT = "against_", "repeat"
-STATUSES = ("identified", "reproduces", "mixes", "untested", "measured", "inactive")
 
 WIDTH = 100
 
@@ -186,7 +186,7 @@ class Check:
         return {line.section: [other for other in self.lines if other.section == line.section] for line in self.lines}
 
     def __repr__(self) -> str:
-        counts = [f"{len(found)} {status}" for status in STATUSES if (found := self.with_status(status))]
+        counts = [f"{count} {status}" for status, count in Counter(each.status for each in self.latents).items()]
         return f"<Check: {f'trained: {self.summary.trained}; ' if self.summary else ''}{', '.join(counts)}>"
 
     def _repr_html_(self) -> str:
@@ -207,7 +207,7 @@ class Check:
         text += ["Which latents can be trusted?", wrapped(self.summary.trust, 2), "What to run next?"]
         for reason, command in zip(self.summary.reasons, self.summary.advice):
             text += [wrapped(reason, 2), f"    {command}"]
-        text += ["Do Theorem 1's conditions hold?"] * bool(self.theorem)
+        text += ["Do Theorem 1's conditions hold? They concern the theory, and change no status."] * bool(self.theorem)
         return "\n".join([*text, *(wrapped(str(each), 2) for each in self.theorem)])
 
     def _tables(self) -> str:
@@ -256,7 +256,8 @@ def number(value: float | None) -> str:
 
 
 def wrapped(text: str, indent: int = 0) -> str:
-    return textwrap.fill(text, WIDTH, initial_indent=" " * indent, subsequent_indent=" " * indent)
+    wrapper = textwrap.TextWrapper(WIDTH, " " * indent, " " * indent, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, text.splitlines()))
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -6,18 +6,19 @@ import torch
 from torch import Tensor
 from torch.distributions import Normal
 
-from ivae_da.augment.term import Parameters
 from ivae_da.identify import intervals
 from ivae_da.identify.disentanglement import leakage
 from ivae_da.identify.pca import SCORED
 from ivae_da.models.base import Model, needs
-from ivae_da.models.latents import CONTENT, places
+from ivae_da.models.latents import CONTENT, FAILS, IDENTIFIED, ON_AVERAGE, places
+from ivae_da.models.using import SLOPES, pose_changes, slope_of
 from ivae_da.trust.findings import Check, Latent, Line
 from ivae_da.trust.subject import Inquiry, Subject
 
 PINNING = "Pinning, from a held-out item to its view"
-FOLLOWS = "follows it"
-SLOPES, MAX_LEAKAGE = (0.8, 1.2), 0.1
+FOLLOWS, ROUGHLY = "follows it", "follows it only on average"
+STATUSES = {FOLLOWS: IDENTIFIED, ROUGHLY: ON_AVERAGE}
+MAX_LEAKAGE = 0.1
 MAX_STRAY = 0.25  # of the change's mean square
 AGREEING = 1 / 12  # of a half turn
 
@@ -38,49 +39,34 @@ def check_pinning(inquiry: Inquiry, check: Check) -> None:
     changes = {name: pose_changes(model, items, drawn) for name, model in models.items()}
     for term in space.names:
         found = {name: each[term] for name, each in changes.items()}
-        line, follows = _angle_line(found) if term == "rotate" and space.is_circular else _slope_line(term, found)
+        line = _angle_line(found) if term == "rotate" and space.is_circular else _slope_line(term, found)
         check.lines.append(line)
-        if follows:
-            inquiry.evidence.following.add(subject.model.pinned[term])
+        inquiry.evidence.pinned[subject.model.pinned[term]] = STATUSES.get(line.verdict, FAILS)
     check.lines.append(
         _leakage_line(subject, policy.without_and_with_pose(items, drawn)[0], policy.apply(items, drawn))
     )
 
 
-def pose_changes(model: Model, items: Tensor, drawn: Parameters) -> dict[str, tuple[Tensor, Tensor]]:
-    """For each term, how its latent changes from these items to their views, and how it should."""
-    space = model.space
-    before, after = (
-        model.pose_of(model.embed(each, raw=True)) for each in model.policy.without_and_with_pose(items, drawn)
-    )
-    changes, dues = (
-        (each - before)[:, space.deformations :].T for each in (after, space.compose(space.of(drawn), before))
-    )
-    return dict(zip(space.names, zip(changes, dues)))
-
-
-def _slope_line(term: str, found: dict[str, tuple[Tensor, Tensor]]) -> tuple[Line, bool]:
-    slopes = {name: float(change @ due / (due @ due).clamp_min(1e-12)) for name, (change, due) in found.items()}
+def _slope_line(term: str, found: dict[str, tuple[Tensor, Tensor]]) -> Line:
+    slopes = {name: slope_of(*each) for name, each in found.items()}
     change, due = found["value"]
     is_close = (change - due).square().mean() <= MAX_STRAY * due.square().mean()
     is_true = SLOPES[0] <= slopes["value"] <= SLOPES[1]
-    follows = is_true and bool(is_close)
-    verdict = FOLLOWS if follows else "follows it only on average" if is_true else "does not follow it"
+    verdict = FOLLOWS if is_true and is_close else ROUGHLY if is_true else "does not follow it"
     rest = {"items": len(due), "interval": intervals.of_ratio(change * due, due * due)}
-    return Line.scored(f"pinned.{term}", PINNING, f"{term}: slope on its parameter", verdict, slopes, **rest), follows
+    return Line.scored(f"pinned.{term}", PINNING, f"{term}: slope on its parameter", verdict, slopes, **rest)
 
 
-def _angle_line(found: dict[str, tuple[Tensor, Tensor]]) -> tuple[Line, bool]:
+def _angle_line(found: dict[str, tuple[Tensor, Tensor]]) -> Line:
     shares = {
         name: float((((change - due + 1) % 2 - 1).abs() < AGREEING).float().mean())
         for name, (change, due) in found.items()
     }
-    follows = shares["value"] >= SLOPES[0]
-    verdict = FOLLOWS if follows else "follows it in some items"
+    verdict = FOLLOWS if shares["value"] >= SLOPES[0] else "follows it in some items"
     note = "A symmetric item has several right angles, and counts only when it keeps the same one."
     count = len(found["value"][0])
     rest = {"note": note, "items": count, "interval": intervals.of_share(shares["value"], count)}
-    return Line.scored("pinned.rotate", PINNING, "rotate: share within 15 degrees", verdict, shares, **rest), follows
+    return Line.scored("pinned.rotate", PINNING, "rotate: share within 15 degrees", verdict, shares, **rest)
 
 
 def _leakage_line(subject: Subject, clean: Tensor, views: Tensor) -> Line:

@@ -83,13 +83,13 @@ class Evidence:
     """What the checks have found about the latents, by index. Their statuses follow from it.
 
     Attributes:
-        following: Those that follow their augmentation's parameter.
+        pinned: The status that its own test gives to each of those.
         separated: Whether the pairs tell it from all the others, with those that they do not as its `partners`.
         blends: Those that correlate with its match in a run on disjoint rows.
     """
 
     collapsed: bool = False
-    following: set[int] = field(default_factory=set)
+    pinned: dict[int, str] = field(default_factory=dict)
     separated: dict[int, bool] = field(default_factory=dict)
     partners: dict[int, list[int]] = field(default_factory=dict)
     blends: dict[int, set[int]] = field(default_factory=dict)

@@ -57,6 +57,11 @@ class Design:
         return np.bincount(self.part)
 
     @property
+    def dots(self) -> np.ndarray:
+        """Each item's row in the table of units, which has one for every unit in each of its groups."""
+        return numbered(self.unit, self.group)[self.part]
+
+    @property
     def coding(self) -> np.ndarray:
         """A row for each group: which it is, but for the reference; or its dose, from 0 to 1."""
         if self.doses is None:
@@ -74,6 +79,12 @@ class Design:
     @property
     def units_per_group(self) -> np.ndarray:
         return np.bincount(self.group[np.unique(numbered(self.unit, self.group), return_index=True)[1]])
+
+    @property
+    def batch_counts(self) -> tuple[int, int]:
+        """Of all, and of those that hold more than one group."""
+        groups = np.bincount(self.batch[np.unique(numbered(self.batch, self.group), return_index=True)[1]])
+        return len(groups), int((groups > 1).sum())
 
     def shuffling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """What could have been assigned otherwise: each part's slot, each slot's group, and each slot's rising stratum.
@@ -156,10 +167,9 @@ def experiment_of(
     """Without `unit`, the groups that the run held out whole are the units."""
     typed = column(data, by, "--by")
     cells = {"by": one_spelling(typed)}
-    unit_name, source = _name(unit), ""
+    unit_name = _name(unit)
     if unit is None:
         unit_name, cells["unit"] = _groups_as_units(data, run_groups)
-        source = f" (the run's --{'same' if data.options.same and not data.options.groups else 'groups'})"
     elif unit_name != NONE:
         cells["unit"] = _columns(data, unit, "--unit")
     if batch is not None:
@@ -170,15 +180,14 @@ def experiment_of(
         raise UserError(f"no item has a value in {' and '.join(map(repr, named))}; fill the column")
     respelled = {f"{old!r} as {new!r}" for old, new in set(zip(typed, cells["by"])) if old != new and new}
     cells = {role: each[known] for role, each in cells.items()}
-    grouped: list[str] = []
+    notes: list[str] = []
     levels, doses = _levels(sorted(set(cells["by"])), by, reference, dose)
     if doses is not None and len(levels) > MOST_DOSES:
         cells["by"], levels, doses = _in_ranges(cells["by"])
-        grouped = [f"The values of {by} were gathered in {len(levels)} ranges of equally many items."]
+        notes = [f"The values of {by} were gathered in {len(levels)} ranges of equally many items."]
     places = {level: place for place, level in enumerate(levels)}
     plan = Design.of(np.array([places[cell] for cell in cells["by"]]), cells.get("unit"), cells.get("batch"), doses)
     unit_name = unit_name if "unit" in cells else None
-    notes = _reading(plan, unit_name, source, _name(batch)) + grouped
     notes += [f"In {by}, these were read as one group: {listed(sorted(respelled))}."] if respelled else []
     notes += [f"{(~known).sum():,} items with an empty cell were left out."] if not known.all() else []
     return Experiment(
@@ -242,21 +251,3 @@ def _in_ranges(cells: np.ndarray) -> tuple[np.ndarray, list[str], np.ndarray]:
     doses = group_means(values[:, None], ranges)[:, 0]
     levels = [f"{dose:.10g}" for dose in doses]
     return np.array(levels, object)[ranges], levels, doses
-
-
-def _reading(plan: Design, unit: str | None, source: str, batch: str | None) -> list[str]:
-    """Which items were taken as one unit, and whether units are compared with themselves."""
-    if unit is None:
-        return ["Each item is taken as an independent unit, as asked. The design is not paired."]
-    count, shared = plan.unit.max() + 1, int((plan.per_unit(plan.group) > 1).sum())
-    words = f"The units are the {count:,} names under {unit}{source}; one name is one unit. "
-    if plan.is_paired:
-        words += f"The design is paired: {shared:,} units hold several groups, which are compared within each."
-    else:
-        words += "The design is not paired" + (f", though {shared:,} units hold several groups." if shared else ".")
-    if crossing := int((plan.per_unit(plan.batch) > 1).sum()):
-        words += (
-            f" {crossing:,} units lie in more than one {batch}, and each counts once. If a name stands for another "
-            f"thing in each {batch}, pass --unit {batch},{unit}."
-        )
-    return [words]

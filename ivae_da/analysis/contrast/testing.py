@@ -31,7 +31,23 @@ class Effects:
     low: np.ndarray
     high: np.ndarray
     p: np.ndarray
-    q: np.ndarray
+    error: np.ndarray
+    freedom: np.ndarray
+
+    @property
+    def q(self) -> np.ndarray:
+        """Benjamini and Hochberg's, over all that are tested."""
+        q, tested = np.full_like(self.p, np.nan), np.isfinite(self.p)
+        q[tested] = scipy.stats.false_discovery_control(self.p[tested])
+        return q
+
+    def picked(self, columns: np.ndarray) -> "Effects":
+        """Each comparison has its own row of columns."""
+        return Effects(*(np.take_along_axis(each, columns, 1) for each in vars(self).values()))
+
+    def interval(self, row: int, column: int, scale: float = 1.0) -> tuple[float, float, float]:
+        effect, low, high = (scale * float(each[row, column]) for each in (self.effect, self.low, self.high))
+        return effect, low, high
 
 
 class LinearFit:
@@ -58,9 +74,8 @@ class LinearFit:
             self.item_variance[-shares:] = values[:, -shares:].var(0)
 
     def effects(self) -> Effects:
-        """In the values' own units, with Benjamini and Hochberg's q over all of them."""
+        """In the values' own units."""
         from statsmodels.regression.linear_model import OLS  # a second to import
-        from statsmodels.stats.multitest import multipletests
 
         coding = self.plan.coding
         x = np.column_stack([self.whitening @ coding[self.plan.group], self.batches])
@@ -83,9 +98,7 @@ class LinearFit:
                 freedom[row] = 1 / ((1 - known**2) / least + known**2 / max(least, most))
         law = scipy.stats.t(freedom)
         p, half = 2 * law.sf(np.abs(effect) / error), law.isf(ALPHA / 2) * error
-        q, tested = np.full_like(p, np.nan), np.isfinite(p)
-        q[tested] = multipletests(p[tested], method="fdr_bh")[1] if tested.any() else []
-        return Effects(effect, effect - half, effect + half, p, q)
+        return Effects(effect, effect - half, effect + half, p, error, freedom)
 
     def _error(
         self, weights: np.ndarray, corrected: np.ndarray, residuals: np.ndarray

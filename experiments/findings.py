@@ -1,0 +1,98 @@
+"""Whether a contrast's sentences give the planted causes, and no other, in the tutorial's experiment.
+
+Each experiment is drawn anew, gets a model of its own, and goes through the tutorial's steps.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import ivae_da
+from examples.make_cells import write_experiment
+from experiments.common import arguments, cached, print_table
+from ivae_da.analysis.contrast import Contrast
+
+LARGER, MORE_LOBED = 0.1, 0.2
+MODELS: dict[str, dict[str, Any]] = {
+    "shape": {"model": "shape", "policy": "rotate=180,translate=0.1,zoom=0.8:1.25", "steps": 1000},
+    "features": {"model": "features"},
+    "vae": {"model": "vae", "policy": "rotate=180,translate=0.1", "steps": 1000},
+}
+
+
+def planted(causes: int, seed: int) -> dict[str, float]:
+    """A single cause is the size for odd seeds, and the lobes for even ones."""
+    both = [("size", LARGER), ("kinds", MORE_LOBED)]
+    return dict((both if seed % 2 else both[::-1])[:causes])
+
+
+def trained(out: Path, model: str, causes: int, seed: int) -> ivae_da.Run:
+    folder, truth = out / f"{model}-{causes}-{seed}", planted(causes, seed)
+    if not (folder / "run" / "config.json").exists():
+        write_experiment(folder, 1000 * causes + seed, truth.get("size", 0), truth.get("kinds", 0))
+        reading: dict[str, Any] = {"metadata": folder / "cells.csv", "groups": "well"}
+        ivae_da.fit(folder / "cells", seed=seed, quiet=True, **reading | MODELS[model]).save(folder / "run")
+    return ivae_da.load(folder / "run")
+
+
+def judged(found: Contrast, truth: dict[str, float]) -> dict[str, Any]:
+    """A model with no latent of size can only tell that cause as a direction, whose amount has no truth."""
+    has_units = any(each["name"] in ("zoom", "area") for each in found.effects)
+    told = {
+        each.number: "size" if each.about == "direction" and not has_units else each.about for each in found.findings
+    }
+    covered = [
+        bool(each.low <= 100 * truth[each.about] <= each.high)
+        for each in found.findings
+        if each.about in truth and each.low is not None and each.high is not None
+    ]
+    return {
+        "exact": sorted(told.values()) == sorted(truth),
+        "false": len(told) > len(truth.keys() & set(told.values())),
+        "missed": bool(truth.keys() - set(told.values())),
+        "covered": covered,
+        "by q": sum(each["q"] < 0.05 for each in found.effects + found.shares),
+        "sentences": found.sentences(),
+    }
+
+
+def outcome(out: Path, model: str, causes: int, seed: int) -> dict[str, Any]:
+    run, bad = trained(out, model, causes, seed), out / f"{model}-{causes}-{seed}" / "bad.csv"
+    bad.unlink(missing_ok=True)
+    (outliers := run.outliers()).save(bad)
+    run.kinds(good := run.read(exclude=str(bad)))
+    found = run.contrast("treatment", unit="well", batch="plate", data=good, noun="cells")
+    return judged(found, planted(causes, seed)) | {"copies": int((outliers.same_as >= 0).sum())}
+
+
+def main() -> None:
+    parser = arguments(__doc__, "findings")
+    parser.add_argument("--models", nargs="+", default=["shape", "features"], choices=MODELS)
+    parser.add_argument("--seeds", nargs=2, type=int, default=[1, 20], metavar=("FIRST", "LAST"))
+    args, rows = parser.parse_args(), []
+    for model in args.models:
+        for causes in range(3):
+            keys = [(model, causes, seed) for seed in range(args.seeds[0], args.seeds[1] + 1)]
+            found = [cached(args.out, "-".join(map(str, key)), outcome, args.out, *key) for key in keys]
+            covered = [each for one in found for each in one["covered"]]
+            rows.append(
+                [
+                    model,
+                    causes,
+                    *(f"{sum(one[name] for one in found)} of {len(found)}" for name in ("exact", "false", "missed")),
+                ]
+            )
+            rows[-1] += [
+                f"{sum(covered)} of {len(covered)}" * bool(covered),
+                f"{np.median([one['by q'] for one in found]):g}",
+            ]
+            rows[-1] += [sum(one["copies"] for one in found)]
+    columns = [
+        "Just the causes",
+        "A false finding",
+        "A cause missed",
+        "Intervals that cover",
+        "Effects with q under 0.05",
+    ]
+    print_table(["Model", "Causes", *columns, "False copies"], rows)

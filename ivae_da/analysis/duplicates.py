@@ -1,0 +1,130 @@
+"""Items that are there twice, with the help of a model, which can also undo a turn."""
+
+import math
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ivae_da.analysis import aligned
+from ivae_da.augment.pose import PLACE
+from ivae_da.data.copies import (
+    COPY_ERROR,
+    COPY_SHARE,
+    CROWDED,
+    aligned_differences,
+    coarse_spectra,
+    families,
+    neighbour_finder,
+)
+from ivae_da.data.dataset import Dataset, as_float
+from ivae_da.data.limits import row_budget
+from ivae_da.errors import CopiesAcrossSplit
+from ivae_da.models.base import Model
+from ivae_da.models.latents import MEASURED, places
+
+COMPARED, CANDIDATES, MOST_SHARE = 5000, 4, 0.2
+FLAT = 1e-3  # the standard deviation of a blank image, which is a copy of nothing
+
+
+def near_copies(
+    spaces: list[np.ndarray], differences: Callable[[np.ndarray, np.ndarray], np.ndarray], start: int = 0
+) -> np.ndarray:
+    """For each item, the first of its near copies, or -1. Copies are far more alike than other neighbours are.
+
+    Arguments:
+        spaces: The items as points (N, D). A neighbour in any of them may be a copy.
+        differences: Of the items in two lists of rows, once aligned, as shares of their variance.
+        start: Copies are sought only for the items from this one on, which saves time.
+    """
+    size = len(spaces[0])
+    count = min(CANDIDATES + 1, size)
+    asked = np.arange(start, size)
+    partners = np.hstack([neighbour_finder(points)(asked, count) for points in spaces])
+    pairs = np.unique(np.sort(np.column_stack([asked.repeat(partners.shape[1]), partners.ravel()]), axis=1), axis=0)
+    first, second = pairs[pairs[:, 0] != pairs[:, 1]].T
+    if not len(first):
+        return np.full(size, -1)
+    found = differences(first, second)
+    ends, both = np.concatenate([first, second]), np.tile(found, 2)
+    order = np.lexsort((both, ends))
+    nearest = both[order][np.searchsorted(ends[order], asked)[:, None] + np.arange(count - 1)]
+    local, usual = np.full(size, np.inf), np.median(found)
+    local[asked] = nearest[:, -1]
+    limit = _least_share(nearest, size) * np.minimum(local[first], local[second]).clip(CROWDED * usual, usual)
+    alike = found <= np.minimum(limit, COPY_ERROR) + 1e-6
+    family = families(first[alike], second[alike], size)
+    earliest = np.unique(family, return_index=True)[1][family]
+    return np.where(earliest == np.arange(size), -1, earliest)
+
+
+def _least_share(nearest: np.ndarray, size: int) -> float:
+    """Of the difference from an item's fourth neighbour, which chance seldom undercuts in a set of this size.
+
+    Among items that vary in few ways, as plain outlines do, neighbours come much closer by chance. The share of them
+    within r of the fourth is about r^k, and k follows from how close the third usually is.
+    """
+    nearest = nearest[nearest[:, -1] > 0]
+    if nearest.shape[1] < CANDIDATES or not len(nearest):
+        return COPY_SHARE
+    third = max(float(np.median(nearest[:, -2] / nearest[:, -1])), 1e-3)
+    return min(MOST_SHARE, size ** (3 * math.log2(third)))
+
+
+def copies_among(model: Model, data: Dataset, rows: Tensor, z: Tensor, start: int = 0) -> np.ndarray:
+    """For each of these rows from `start` on, the place among them of its first near copy, or -1."""
+    table = model.latents
+    spaces = [
+        z[:, places(table.in_code & ~table.term.isin(PLACE) & (table.role != MEASURED))],
+        *([model.in_chunks(_spectra, data.subset(rows))] if data.is_images else []),
+    ]
+
+    def compared(ends: Tensor) -> Tensor:
+        items = [data.items(rows[end]) for end in ends]
+        if not data.is_images:
+            return (items[0] != items[1]).any(1).float()
+        found = _differences(*items)
+        if "rotate" not in set(table.term):
+            return found
+        raws = (model.axes.undo(z[end]) for end in ends)
+        return found.minimum(_differences(*(aligned(model, *each, PLACE) for each in zip(items, raws))))
+
+    def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        pairs = torch.from_numpy(np.column_stack([first, second]))
+        return model.in_chunks(lambda chunk: compared(chunk.T), pairs).numpy()
+
+    return near_copies([points.double().numpy() for points in spaces], differences, start)[start:]
+
+
+def _differences(first: Tensor, second: Tensor) -> Tensor:
+    """At one contrast, so that a brighter copy is one too."""
+    one, other = _contrasts(first), _contrasts(second)
+    return aligned_differences(first / one, second / other).where(one.minimum(other).flatten() > FLAT, 2.0)
+
+
+def _contrasts(images: Tensor) -> Tensor:
+    return images.var((2, 3), keepdim=True).mean(1, keepdim=True).sqrt().clamp_min(FLAT)
+
+
+def _spectra(items: Tensor) -> Tensor:
+    images = as_float(items)
+    return coarse_spectra((images - images.mean((2, 3), keepdim=True)) / _contrasts(images))
+
+
+def warn_of_copies(model: Model, data: Dataset) -> None:
+    """In a split that the user gave, by folders or by groups. Of a large set, only some thousands are compared."""
+    if data.keeps_copies_together:
+        return
+    train, test = model.rows(data, "train", COMPARED), data.pick("test", row_budget(data.shape, COMPARED) // 4)
+    rows = torch.cat([train, test])
+    first = copies_among(model, data, rows, model.embed(data.subset(rows)), len(train))
+    if len(copies := np.flatnonzero((first >= 0) & (first < len(train)))):
+        example = f"{data.item_name(int(test[copies[0]]))} and {data.item_name(int(rows[first[copies[0]]]))}"
+        warnings.warn(
+            f"{len(copies):,} of {len(test):,} held-out items have a near copy among the training ones, such as "
+            f"{example}, which flatters the scores; `ivae-da outliers` shows them",
+            CopiesAcrossSplit,
+            stacklevel=4,
+        )

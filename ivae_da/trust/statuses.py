@@ -1,0 +1,54 @@
+"""What each status allows. The terminal, the page and the methods all take their words from here, and one table."""
+
+import pandas as pd
+
+from ivae_da.errors import in_prose
+from ivae_da.models.latents import (
+    FAILS,
+    IDENTIFIED,
+    INACTIVE,
+    MEASURED,
+    MIXES,
+    ON_AVERAGE,
+    REPRODUCES,
+    UNTESTED,
+)
+from ivae_da.trust.findings import Check, ranges
+
+MEANINGS = {
+    IDENTIFIED: "May be reported: the data itself fixes what each measures, as a test on unseen items shows.",
+    REPRODUCES: "May be reported as a description: models that were trained on other items find it too.",
+    MEASURED: "May be reported: a plain measurement of the image, which was not learned.",
+    ON_AVERAGE: "May be compared between groups, but not read for a single item: it is right only on average.",
+    MIXES: "Not to be reported one by one: other models divide the same variation in other ways.",
+    FAILS: "Not to be reported: it failed the test of measuring what it was made to measure.",
+    UNTESTED: "Not to be reported one by one yet: nothing has been tested.",
+    INACTIVE: "To be ignored: it carries nothing.",
+}
+USABLE = IDENTIFIED, REPRODUCES, MEASURED, ON_AVERAGE
+NAMED = 6
+
+
+def with_statuses(table: pd.DataFrame, check: Check | None) -> pd.DataFrame:
+    """The table of latents after a check, which lists only the leading ones."""
+    if check is None:
+        return table
+    if check.summary and check.summary.trained == "no":
+        return table.assign(status=INACTIVE)
+    checked = {latent.index: latent.status for latent in check.latents}
+    return table.assign(status=[checked.get(i, status) for i, status in enumerate(table.status)])
+
+
+def by_status(table: pd.DataFrame) -> dict[str, str]:
+    """For each status that occurs, its latents in words. Those that have a name and may be used are given it."""
+    found = {}
+    for status in MEANINGS:
+        if len(rows := table[table.status == status]):
+            names = rows.name[rows.does != ""].tolist() if status in (*USABLE, FAILS) else []
+            which = in_prose(names[:NAMED] + ["others"] * (len(rows) > len(names[:NAMED])))
+            found[status] = f"Latent{'s' * (len(rows) > 1)} {ranges(rows.index.tolist())}{f' ({which})' * bool(names)}"
+    return found
+
+
+def in_words(table: pd.DataFrame) -> list[str]:
+    return [f"{latents}, {status}. {MEANINGS[status]}" for status, latents in by_status(table).items()]
