@@ -38,5 +38,5 @@ def write_experiment(folder: Path, seed: int = 0, larger: float = 0.1, more_lobe
     pd.DataFrame(rows, columns=["file", "plate", "well", "treatment"]).to_csv(folder / "cells.csv", index=False)
 
 
-if __name__ == "__main__":
+if not __package__:  # it is run, by `python` or by `runpy`, and not imported
     write_experiment(Path())

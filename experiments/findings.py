@@ -42,11 +42,14 @@ def judged(found: Contrast, truth: dict[str, float]) -> dict[str, Any]:
     told = {
         each.number: "size" if each.about == "direction" and not has_units else each.about for each in found.findings
     }
-    covered = [
-        bool(each.low <= 100 * truth[each.about] <= each.high)
-        for each in found.findings
-        if each.about in truth and each.low is not None and each.high is not None
-    ]
+    covered = []
+    for about in truth.keys() & {each.about for each in found.findings}:
+        # Where the lobed cells fall into two kinds, the largest change is that of the round ones.
+        told_first = max(
+            (each for each in found.findings if each.about == about), key=lambda each: abs(each.effect or 0)
+        )
+        sign = np.sign(told_first.effect or 0) if about == "kinds" else 1
+        covered.append(bool((told_first.low or 0) <= 100 * sign * truth[about] <= (told_first.high or 0)))
     return {
         "exact": sorted(told.values()) == sorted(truth),
         "false": len(told) > len(truth.keys() & set(told.values())),

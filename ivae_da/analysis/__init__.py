@@ -87,7 +87,7 @@ def on_one_scale(table: pd.DataFrame, z: Tensor) -> Tensor:
 def scope_words(model: Model, data: Dataset, size: bool, pose: bool) -> str:
     """The sentences that say what did not count, or could not be left out."""
     pinned, is_lost = model.pinned.keys(), data.has_lost_sizes
-    words = ["Size could not count, since each image was stretched to fill the frame."] * is_lost
+    words = ["Size was ignored, since each image was stretched to fill the frame."] * is_lost
     if isinstance(model, Features) and (ignore := model.settings.ignore) and model.is_images:
         words.append(f"Differences between the values of {ignore} were dropped from the learned latents.")
     if isinstance(model, Features) or not model.is_images:
@@ -95,7 +95,7 @@ def scope_words(model: Model, data: Dataset, size: bool, pose: bool) -> str:
     terms = {"position": PLACE[:2], "angle": PLACE[2:]} | ({} if is_lost else {"size": SIZE})
     is_out = {"position": not pose, "angle": not pose, "size": not size}
     if out := [word for word, each in terms.items() if pinned & set(each) and is_out[word]]:
-        words.append(f"{in_prose(out).capitalize()} did not count.")
+        words.append(f"{in_prose(out).capitalize()} {'were' if len(out) > 1 else 'was'} ignored.")
     if mixed := [word for word, each in terms.items() if not pinned & set(each)]:
         words.append(f"This model cannot tell {in_prose(mixed, 'or')} from the rest.")
     return " ".join(words)

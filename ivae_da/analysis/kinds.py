@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -98,14 +98,13 @@ class Kinds:
         return Kinds(found=Mixture(**found), **tensors, **about)
 
     def __str__(self) -> str:
-        return f"{self.in_brief} {self.evidence}".strip()
+        return f"{self.in_brief(self.shares)} {self.evidence}".strip()
 
-    @property
-    def in_brief(self) -> str:
+    def in_brief(self, shares: Sequence[float]) -> str:
         if (count := self.found.count) == 1:
             return "One kind, as asked." if self.found.was_given else "The items form a continuum, with no clear kinds."
-        shares = in_prose([f"{name} ({share:.0%})" for name, share in zip(self.names, self.shares)])
-        return f"There are {count} kinds{', as asked' * self.found.was_given}: {shares}."
+        each = in_prose([f"{name} ({share:.0%})" for name, share in zip(self.names, shares)])
+        return f"There are {count} kinds{', as asked' * self.found.was_given}: {each}."
 
     @property
     def evidence(self) -> str:
@@ -248,7 +247,8 @@ class Sorting:
         self.kind, self.confidence = kinds.assign(self.z)
 
     def __str__(self) -> str:
-        return f"{self.kinds} {scope_words(self.model, self.data, self.kinds.size, self.kinds.pose)}".strip()
+        scope = scope_words(self.model, self.data, self.kinds.size, self.kinds.pose)
+        return " ".join(filter(None, [self.kinds.in_brief(self.shares.tolist()), self.kinds.evidence, scope]))
 
     @cached_property
     def sharp(self) -> Dataset:

@@ -69,7 +69,9 @@ def worst_figure(items: Tensor, rebuilt: Tensor, names: list[str], ratios: Tenso
 def captioned_figure(items: Tensor, names: list[str], captions: list[str], title: str, together: int = 1) -> Figure:
     """Each item has its name above and a caption below, and stands close to those that it belongs `together` with."""
     tiles, lines = as_tiles(items.numpy()), -(-len(items) // ACROSS)
-    figure = Figure(figsize=(width := CARD * ACROSS + 0.1, height := (CARD + 0.4) * lines + 0.4))
+    figure = Figure(
+        figsize=(width := CARD * np.clip(len(items), 4, ACROSS) + 0.1, height := (CARD + 0.4) * lines + 0.4)
+    )
     for place, (tile, name, caption) in enumerate(zip(tiles, names, captions)):
         left = 0.1 + CARD * (place % ACROSS) + 0.06 * (together - 1) * (1 - 2 * (place % together))
         bottom, side = (CARD + 0.4) * (lines - 1 - place // ACROSS) + 0.36, CARD - 0.15

@@ -27,6 +27,16 @@ KINDS_SHOWN, MOST_BARS, MOST_TICKS = 8, 96, 12
 LEFT, RIGHT = 0.55, 0.06  # margins, in inches
 
 
+class Groups(NamedTuple):
+    """Their names in order, and what their axis is called, if the names do not say."""
+
+    levels: list[str]
+    label: str
+
+    def places(self, names: pd.Series) -> pd.Series:
+        return names.map({level: place for place, level in enumerate(self.levels)})
+
+
 class Panel(NamedTuple):
     """A column of the table of units, what its axis is called, and a title."""
 
@@ -35,21 +45,23 @@ class Panel(NamedTuple):
     title: str
 
 
-def units_chart(table: pd.DataFrame, levels: list[str], panels: list[Panel]) -> Chart:
+def units_chart(table: pd.DataFrame, groups: Groups, panels: list[Panel]) -> Chart:
     wide, tall = min(3, len(panels)), -(-len(panels) // 3)
-    size = max(3, (2.1 + 0.3 * min(len(levels), 8)) * wide), 2.7 * tall
+    size = max(3, (2.1 + 0.3 * min(len(groups.levels), 8)) * wide), 2.7 * tall
     figure = Chart(table, figsize=size, layout="constrained")
     for place, panel in enumerate(panels, 1):
-        _draw_dots(figure.add_subplot(tall, wide, place), table, levels, panel, 9)
+        _draw_dots(figure.add_subplot(tall, wide, place), table, groups, panel, 9)
     return figure
 
 
-def _draw_dots(axes: Axes, table: pd.DataFrame, levels: list[str], panel: Panel, points: float) -> None:
-    """A dot for every unit, and a bar at each group's mean."""
-    values, places = table[panel.column], table.group.map({level: i for i, level in enumerate(levels)}).to_numpy()
+def _draw_dots(axes: Axes, table: pd.DataFrame, groups: Groups, panel: Panel, points: float) -> None:
+    """A dot for every unit, and a bar at each group's mean. A line joins the dots of one unit."""
+    values, places = table[panel.column], groups.places(table.group).to_numpy()
     is_dose, means = "dose" in table, values.groupby(places).mean()
     x, step = (table.dose, np.ptp(table.dose) / 8) if is_dose else (pd.Series(places), 1)
     jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(x)) * (not is_dose)
+    for rows in table.groupby("pair").indices.values() if "pair" in table and len(table) <= 2 * MOST_BARS else ():
+        axes.plot((x + jitter)[rows], values[rows], color="0.8", linewidth=0.4, zorder=0)
     axes.scatter(
         x + jitter,
         values,
@@ -62,10 +74,10 @@ def _draw_dots(axes: Axes, table: pd.DataFrame, levels: list[str], panel: Panel,
     middles = x.groupby(places).first()
     axes.hlines(means, middles - 0.3 * step, middles + 0.3 * step, "black", linewidth=1)
     if not is_dose:
-        _name_groups(axes, np.arange(len(levels)), levels, points)
+        _name_groups(axes, np.arange(len(groups.levels)), groups.levels, points)
     axes.set_ylabel(**text_style("\n".join(textwrap.wrap(panel.label, 26, max_lines=2)), points, "ylabel"), labelpad=2)
     axes.set_title(**text_style(panel.title, points, "label", 34), pad=3)
-    _style(axes, points)
+    _style(axes, groups.label, points)
 
 
 def _name_groups(axes: Axes, places: np.ndarray, levels: list[str], points: float) -> None:
@@ -78,16 +90,22 @@ def _name_groups(axes: Axes, places: np.ndarray, levels: list[str], points: floa
     axes.set_xticks(places[::step], [each["s"] for each in labels], fontfamily=fonts, **slant)
 
 
-def _style(axes: Axes, points: float) -> None:
+def _foot(axes: Axes) -> float:
+    """The inches that its groups' names take."""
+    return 0.25 + 0.35 * bool(axes.get_xticklabels()[0].get_rotation()) + 0.13 * bool(axes.get_xlabel())
+
+
+def _style(axes: Axes, label: str, points: float) -> None:
+    axes.set_xlabel(**text_style(label, points, "xlabel", MAX_LABEL), labelpad=2)
     axes.tick_params(labelsize=points, length=2, width=0.6, pad=2)
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_linewidth(0.6)
 
 
-def _draw_shares(axes: Axes, shares: pd.DataFrame, levels: list[str]) -> None:
+def _draw_shares(axes: Axes, shares: pd.DataFrame, groups: Groups) -> None:
     """A stacked bar for each row, with a gap between the groups. Kinds that are not shown are grey."""
-    group = shares.group.map({level: i for i, level in enumerate(levels)}).sort_values(kind="stable")
-    x = np.arange(len(group)) + group.to_numpy() * (len(group) > len(levels))
+    group = groups.places(shares.group).sort_values(kind="stable")
+    x = np.arange(len(group)) + group.to_numpy() * (len(group) > len(groups.levels))
     heights, bottom = shares.loc[group.index].drop(columns="group").to_numpy(), np.zeros(len(group))
     for column, colour in zip(heights.T[:KINDS_SHOWN], COLOURS):
         axes.bar(x, column, 0.85, bottom, color=colour, linewidth=0)
@@ -98,10 +116,10 @@ def _draw_shares(axes: Axes, shares: pd.DataFrame, levels: list[str]) -> None:
             loc="lower right", bbox_to_anchor=(1, 1), borderpad=0, borderaxespad=0.1, frameon=False, fontsize=POINTS
         )
     middles = pd.Series(x).groupby(group.to_numpy()).mean()
-    _name_groups(axes, middles.to_numpy(), [levels[i] for i in middles.index], POINTS)
+    _name_groups(axes, middles.to_numpy(), [groups.levels[i] for i in middles.index], POINTS)
     axes.set(ylim=(0, 100), xlim=(-0.7, x.max() + 0.7), yticks=[0, 50, 100])
-    axes.set_ylabel("share (per cent)", fontsize=POINTS, labelpad=2)
-    _style(axes, POINTS)
+    axes.set_ylabel("share (%)", fontsize=POINTS, labelpad=2)
+    _style(axes, groups.label, POINTS)
 
 
 class Column:
@@ -122,7 +140,7 @@ class Column:
     def text(self, left: float, below: float, words: str, **style: Any) -> Axes:
         axes = self.axes(left, below, 0.1, 0.1)
         axes.set_axis_off()
-        axes.text(0, 0.5, **text_style(words, POINTS, most=MAX_LABEL) | {"va": "center"} | style)
+        axes.text(0, 0.5, va="center", **text_style(words, POINTS, most=MAX_LABEL) | style)
         return axes
 
     def picture(self, left: float, below: float, width: float, tiles: np.ndarray) -> float:
@@ -143,7 +161,7 @@ class Column:
 
 def composed_chart(
     table: pd.DataFrame,
-    levels: list[str],
+    groups: Groups,
     kind_names: list[str],
     kinds: np.ndarray | None,
     shares: pd.DataFrame | None,
@@ -152,7 +170,6 @@ def composed_chart(
 ) -> Chart:
     """The kinds, their shares, the findings and a direction's ends, as far as there are any."""
     column, half = Column(table), (COLUMN_WIDTH - RIGHT) / 2
-    foot = 0.25 if len("".join(levels)) <= 16 else 0.55  # for the groups' names, which may be slanted
     if shares is not None:
         column.letter()
         for first in range(0, min(len(kind_names), KINDS_SHOWN), 2):
@@ -165,15 +182,15 @@ def composed_chart(
             column.top += height + (0.22 if height else 0.15)
         if kinds is not None:
             column.letter()
-        _draw_shares(column.axes(LEFT, 0.14, COLUMN_WIDTH - LEFT - RIGHT, 0.9), shares, levels)
-        column.top += 1.04 + foot
+        _draw_shares(axes := column.axes(LEFT, 0.14, COLUMN_WIDTH - LEFT - RIGHT, 0.9), shares, groups)
+        column.top += 1.04 + _foot(axes)
     head = 0.1 + 0.12 * max((len(panel.title.splitlines()) for panel in panels), default=0)
     for first in range(0, len(panels), 2):
         if not first:
             column.letter()
         for panel, left in zip(panels[first:], (LEFT, LEFT + half)):
-            _draw_dots(column.axes(left, head, half - LEFT - 0.05, 1.2), table, levels, panel, POINTS)
-        column.top += head + 1.2 + foot
+            _draw_dots(axes := column.axes(left, head, half - LEFT - 0.05, 1.2), table, groups, panel, POINTS)
+        column.top += head + 1.2 + _foot(axes)
     if ends:
         column.letter()
         for tiles, name in zip(*ends):

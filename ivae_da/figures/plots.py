@@ -75,7 +75,8 @@ def spectrum_figure(latents: pd.DataFrame, initial: np.ndarray, threshold: np.nd
         axes.text(roles.index(role) + 1, 0.02, role, transform=axes.get_xaxis_transform(), fontsize=8, color="0.3")
     axes.set(xlabel="latent", ylabel="standard deviation", title=title)
     if axes.get_yscale() == "log":
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        low, high = axes.get_ylim()
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3) if high > 30 * low else (1, 1.5, 2, 3, 5, 7)))
     if len(latents) > 100:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(ScalarFormatter())

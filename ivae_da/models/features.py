@@ -122,7 +122,7 @@ class Learned(nn.Module):
 class Features(Model):
     """The run stores the head. The backbone is opened only for an image that the cache has not seen."""
 
-    about = "A linear map of a frozen network's features"
+    about = "A features model"
     method = "a linear map of frozen features, under a prior that is conditioned on the clean image"
     settings: FeatureSettings  # type: ignore[assignment]
 

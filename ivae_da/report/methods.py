@@ -34,6 +34,12 @@ CHANGES = {
     "thickness": "thickening",
     "stain": "restaining",
 }
+AXES = {
+    "principal": "principal axes",
+    "found": "found in the data",
+    "local": "aimed at fixed local motions",
+    "raw": "the model's own",
+}
 STATUSES = {
     latents.IDENTIFIED: "passed a test of being fixed by the data, on held-out items",
     latents.REPRODUCES: f"repeated at a correlation of {HIGH} or more in models of disjoint data",
@@ -173,7 +179,8 @@ def _training(run: BaseRun, config: Settings) -> Iterator[str]:
             * model.atlas.is_fitted
         )
         yield "The pose was calibrated on views of the training images."
-    yield f"Latents are given in {config.axes} axes{f', and we chose what {asked} of them measure' * bool(asked)}."
+    yield f"We chose what {asked} of the latents measure." * bool(asked)
+    yield f"The axes{' of the others' * bool(asked)} were {AXES.get(config.axes, f'those called {config.axes}')}."
 
 
 def _outcome(run: BaseRun) -> Iterator[str]:
@@ -204,8 +211,8 @@ def _kinds(kinds: Kinds, noun: str) -> Iterator[str]:
     )
     if not found.was_given:
         yield (
-            f"We took the largest number of kinds on which two halves of them agreed for {REPEATS:.0%}, and between "
-            f"which the density fell to {VALLEY:.0%} or less."
+            f"We took the largest number of kinds on which two halves agreed for at least {REPEATS:.0%} of them, and "
+            f"between which the density fell to {VALLEY:.0%} or less."
         )
     if found.count == 1:
         yield "No division passed."
@@ -218,7 +225,7 @@ def _kinds(kinds: Kinds, noun: str) -> Iterator[str]:
     )
     agreed = f", and two halves agreed for {trial.repeats:.0%}" if trial else ""
     start = "We asked for" if found.was_given else "That gave"
-    yield f"{start} {found.count} kinds, which held {shares} of the {noun}{agreed}."
+    yield f"{start} {found.count} kinds, which held {shares} of them{agreed}."
 
 
 def _contrast(made: Contrast) -> Iterator[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 from torch import Tensor
 
 from ivae_da.analysis import column, columns_of
-from ivae_da.analysis.contrast import Contrast
+from ivae_da.analysis.contrast import MOST_PANELS, Contrast
 from ivae_da.analysis.kinds import Kinds, Sorting, kept_kinds
 from ivae_da.analysis.maps import Map, kept_map, map_of
 from ivae_da.analysis.outliers import Outliers, kept_outliers, outliers_of
@@ -62,12 +62,15 @@ def result_sections(run: BaseRun, contrast: Contrast | None, survey: Survey | No
     sections: dict[str, Any] = dict.fromkeys(("contrast", "kinds", "outliers", "map"))
     kinds, sorting = kept_kinds(run), None
     if contrast:
-        sections["contrast"] = {"result": contrast, "charts": _charts(contrast.figures())}
+        figures = contrast.figures()
+        if "units" in figures and len(figures["units"].axes) <= MOST_PANELS:  # the composed figure has them all
+            del figures["units"]
+        sections["contrast"] = {"result": contrast, "charts": _charts(figures)}
     if survey:
         data, is_own = survey.map.data, run.is_own(survey.map.data)
         shown = _for_a_page(data, _columns_to_show(data, contrast if is_own else None, show))
         outliers = replace(survey.outliers, data=shown)
-        sections["outliers"] = {"result": outliers, "charts": _charts(outliers.figures())}
+        sections["outliers"] = {"brief": outliers.in_brief, "result": outliers, "charts": _charts(outliers.figures())}
         sections["map"] = map_content(replace(survey.map, data=shown))
         if kinds and kinds.found.count > 1:
             gone = set(kinds.excluded if is_own else ())
@@ -97,14 +100,16 @@ def _kinds(run: BaseRun, kinds: Kinds, sorting: Sorting | None, contrast: Contra
     figures |= dict(list(traits.figures().items())[:3] if traits else []) | kinds.figures()
     pictures = [tiles_uri(tiles[None], KIND_BYTES) for tiles in tile_rows(rows, KIND_SIDE)] if rows else []
     by, shares = _shares_by_condition(kinds, sorting, contrast)
+    overall = sorting.shares.tolist() if sorting else kinds.shares
     listed = range(min(kinds.found.count, LISTED_KINDS) if kinds.found.count > 1 else 0)
     return {
-        "result": kinds,
+        "brief": kinds.in_brief(overall),
+        "evidence": kinds.evidence,
         "charts": _charts(figures),
         "pictured": pictured,
         "by": by,
         "conditions": list(shares),
-        "rows": [(kinds.names[i], pictures and pictures[i], kinds.shares[i], shares.iloc[i].tolist()) for i in listed],
+        "rows": [(kinds.names[i], pictures and pictures[i], overall[i], shares.iloc[i].tolist()) for i in listed],
     }
 
 

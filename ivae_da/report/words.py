@@ -5,10 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ivae_da.analysis.kinds import Kinds, kept_kinds
-from ivae_da.files import shown
 from ivae_da.identify.clustering import REPEATS, VALLEY
 from ivae_da.report.methods import budget, items_of
-from ivae_da.settings import FeatureSettings
+from ivae_da.settings import PIXELS, FeatureSettings
 from ivae_da.store import BaseRun
 from ivae_da.trust.advice import Adviser, Step
 from ivae_da.trust.findings import Check, Line
@@ -49,7 +48,7 @@ PASSES = re.compile(
     r"not contradicted|holds by construction|better than PCA|above PCA|follows it|invariant|separated|high|"
     r"invertible|disjoint|latent \d+"
 )
-THEORY = "This is usual for images. It means that no theorem vouches for the latents, so go by their statuses."
+THEORY = "Not everywhere, which is usual. So no theorem vouches for the latents, and their statuses decide."
 Remedy = Callable[[Adviser, Check], Step | None]
 
 
@@ -112,7 +111,9 @@ def about(run: BaseRun, check: Check | None) -> str:
     count = f"{outcome.items:,} " if outcome and outcome.items else ""
     source = f"{count}{items_of(record)} from {Path(record.data).name if record.data else 'arrays in memory'}"
     how = (
-        f"fitted to {source}, as {shown(backbone)} sees them" if backbone else f"trained on {source}, for {budget(run)}"
+        f"fitted to {source}{', through a pretrained network' * (backbone != PIXELS)}"
+        if backbone
+        else f"trained on {source}, for {budget(run)}"
     )
     if outcome and outcome.seconds:
         how += f" ({outcome.seconds:.0f} s)" if outcome.seconds < 100 else f" ({outcome.seconds / 60:.1f} minutes)"

@@ -255,7 +255,7 @@ def migrate_contrast(content: Content) -> Content:
         "group_shares": [[shares.get((level, kind), float("nan")) for kind, _ in kinds] for level in levels],
         "scope": scope.replace("and angle was", "and angle were"),
         **{name: [] for name in ("within", "only", "advice", "unit_shares")},
-        **{name: {} for name in ("reading", "scores", "galleries")},
+        **{name: {} for name in ("close", "reading", "scores", "galleries")},
     }
 
 

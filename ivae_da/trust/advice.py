@@ -87,7 +87,7 @@ class Adviser:
 
     def after(self, contrast: Contrast) -> list[Step]:
         """Each asks the same again, with one thing changed."""
-        asked = (contrast.basis.options if contrast.basis else {}) | {"only": contrast.only, "noun": contrast.noun}
+        asked = dict(contrast.basis.options if contrast.basis else {})
         asked |= {"by": contrast.by, "unit": contrast.unit or "none", "batch": contrast.batch}
         usual = {"size": True, "pose": False}
         asked = {name: value for name, value in asked.items() if value not in (None, []) and value != usual.get(name)}

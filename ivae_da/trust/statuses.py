@@ -16,14 +16,14 @@ from ivae_da.models.latents import (
 from ivae_da.trust.findings import Check, ranges
 
 MEANINGS = {
-    IDENTIFIED: "May be reported: the data itself fixes what each measures, as a test on unseen items shows.",
-    REPRODUCES: "May be reported as a description: models that were trained on other items find it too.",
-    MEASURED: "May be reported: a plain measurement of the image, which was not learned.",
-    ON_AVERAGE: "May be compared between groups, but not read for a single item: it is right only on average.",
+    IDENTIFIED: "May be reported: shown, on unseen items, to measure one definite thing.",
+    REPRODUCES: "May be reported as a description: also found by models of other items.",
+    MEASURED: "May be reported: measured directly, and not learned.",
+    ON_AVERAGE: "May be compared between groups, but not read for single items: right only on average.",
     MIXES: "Not to be reported one by one: other models divide the same variation in other ways.",
-    FAILS: "Not to be reported: it failed the test of measuring what it was made to measure.",
-    UNTESTED: "Not to be reported one by one yet: nothing has been tested.",
-    INACTIVE: "To be ignored: it carries nothing.",
+    FAILS: "Not to be reported: made to measure one thing, and failed that test.",
+    UNTESTED: "Not to be reported one by one: not tested yet.",
+    INACTIVE: "To be ignored: little more than noise.",
 }
 USABLE = IDENTIFIED, REPRODUCES, MEASURED, ON_AVERAGE
 NAMED = 6

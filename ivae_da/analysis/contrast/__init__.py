@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 
 from ivae_da.analysis.contrast import words
 from ivae_da.analysis.contrast.comparing import compare
+from ivae_da.analysis.contrast.findings import Finding
 from ivae_da.analysis.contrast.record import PLOTTED, Compared
 from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.figures import canvas
-from ivae_da.figures.groups import MOST_BARS, Panel, composed_chart, means_figure, units_chart
+from ivae_da.figures.groups import MOST_BARS, Groups, Panel, composed_chart, means_figure, units_chart
 from ivae_da.files import PICTURE, csv_bytes, json_bytes, write_result
 from ivae_da.store import BaseRun
 from ivae_da.store.migrations import contrast_to_remake, migrate_contrast
@@ -39,6 +40,10 @@ class Contrast(Compared):
         return words.sentences(self)
 
     @property
+    def is_brief(self) -> bool:
+        return len(self.sentences()) <= words.BRIEF
+
+    @property
     def caption(self) -> str:
         """Of the composed figure."""
         return words.caption(self, self._parts())
@@ -57,28 +62,37 @@ class Contrast(Compared):
         """One for each amount that was found; or else for the leading latents. An item's kind makes no dot."""
         titles: dict[str, list[str]] = {}
         for finding in self.findings:
-            if finding.kind is None or (self.unit and self.unit_shares):
+            is_further_channel = " " in finding.does and finding is not self._first_of(finding)
+            if not is_further_channel and (finding.kind is None or (self.unit and self.unit_shares)):
                 column = finding.column if finding.kind is None else self.share_columns[finding.kind]
-                titles.setdefault(column, []).append(
-                    f"{finding.group}: " * (len(self.groups) > 1) + words.in_brief(finding)
-                )
-        panels = [Panel(column, column, "\n".join(lines[:2])) for column, lines in titles.items() if column]
+                group = f"{finding.group}: " * (len(self.groups) > 1)
+                titles.setdefault(column, []).append(group + words.in_brief(finding))
+        panels = [Panel(name, name, "\n".join(lines * (len(lines) <= 2))) for name, lines in titles.items() if name]
         leading = [Panel(name, "standard deviations", name) for name in self.leading]
         return panels[:PLOTTED] if panels or (self.findings and self.is_familywise) else leading
+
+    def _first_of(self, finding: Finding) -> Finding:
+        return next(each for each in self.findings if each.number == finding.number)
 
     def _ends(self) -> dict[str, list[str]]:
         """The names of each direction's two ends."""
         directed = [each for each in self.findings if each.column in self.galleries]
-        return {each.column: [f"towards {level}" for level in (self.levels[0], each.group)] for each in directed}
+        return {
+            each.column: [f"towards {words.called(self, level)}" for level in (self.levels[0], each.group)]
+            for each in directed
+        }
 
     def figures(self) -> dict[str, Figure]:
-        table, panels, parts, ends = self.unit_table(), self._panels(), self._parts(), self._ends()
+        panels, parts, ends = self._panels(), self._parts(), self._ends()
+        drawn = ["group", "pair", "dose", *self.share_columns * ("shares" in parts), *(each.column for each in panels)]
+        table = self.unit_table().filter(dict.fromkeys(drawn))
+        groups = Groups(self.levels, self.by * any(words.called(self, each) != each for each in self.levels))
         by_group = pd.DataFrame(self.group_shares, columns=self.share_columns) * 100
         shares = table if "shares" in parts else by_group.assign(group=self.levels[: len(by_group)])
         figures: dict[str, Figure] = {
             "figure": composed_chart(
                 table,
-                self.levels,
+                groups,
                 self.kind_names,
                 self.galleries.get("kinds"),
                 shares[["group", *self.share_columns]] if self.unit_shares else None,
@@ -86,7 +100,7 @@ class Contrast(Compared):
                 next(((self.galleries[column], names) for column, names in ends.items()), None),
             )
         }
-        figures |= {"units": units_chart(table, self.levels, panels)} if panels else {}
+        figures |= {"units": units_chart(table, groups, panels)} if panels else {}
         for number, (column, names) in enumerate(ends.items(), 1):
             figures[f"ends-{number}"] = canvas.tile_figure(
                 self.galleries[column], names, f"Both ends of direction {number}"

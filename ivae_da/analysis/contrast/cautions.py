@@ -9,7 +9,7 @@ from ivae_da.analysis import columns_of, ignored_columns
 from ivae_da.analysis.contrast.design import Design, Experiment, numbered
 from ivae_da.analysis.contrast.findings import Search
 from ivae_da.analysis.contrast.testing import ALPHA, LinearFit, explained_share
-from ivae_da.analysis.contrast.words import counted, thing
+from ivae_da.analysis.contrast.words import BATCHES, counted, thing
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.identify.invariants import from_group_means
@@ -19,14 +19,18 @@ from ivae_da.store import BaseRun
 HIDDEN_UNIT = 0.1  # of a latent's variance
 FEW_UNITS = 3
 ERASED = 0.01  # of the groups, beyond chance, from which an ignored column is mixed up with them
-BATCHES = ("plate", "batch", "day", "date", "slide", "experiment", "run", "session", "scanner")
 
 
 def of_the_design(search: Search, batch: str | None) -> Iterator[str]:
     plan, found = search.plan, search.effects
     if np.isnan(found.p).all():
         return
-    if (plan.units_per_group.min() if plan.doses is None else plan.units_per_group.sum() / 2) <= FEW_UNITS:
+    if plan.least_p >= ALPHA:
+        yield (
+            f"With so few units, shuffling them cannot give a p under {plan.least_p:.2g}. So only a large difference "
+            "can show, and only on the assumption that units scatter normally."
+        )
+    elif (plan.units_per_group.min() if plan.doses is None else plan.units_per_group.sum() / 2) <= FEW_UNITS:
         yield "With three or fewer units in a group, only a large difference can show."
     if batch and plan.batch.any() and not (search.corrected < ALPHA).any():
         unbatched = Design.of(plan.group[plan.part], plan.unit[plan.part], None, plan.doses)

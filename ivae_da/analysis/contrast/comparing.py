@@ -64,17 +64,34 @@ def compare(
 
     scope = f"Only {in_prose(only)} {'were' if len(only) > 1 else 'was'} tested, as chosen beforehand." if only else ""
     scope, excluded = scope or scope_words(run.model, data, size, pose), len(data) - len(data.rows())
-    noun = (noun or "").strip() or ("images" if data.is_images else "items")
+    items = (noun or "").strip() or ("images" if data.is_images else "items")
     doubts, suspect = cautions.of_the_units(data, experiment, latents, by), cautions.suspect_batch(data, experiment, by)
     erased, caution = cautions.erasure(run, data, experiment, by)
     notes = [*doubts, *cautions.of_the_design(search, experiment.batch), *experiment.notes]
-    notes += [*cautions.of_the_run(run, by), caution, f"{excluded:,} {noun} were excluded." * bool(excluded), scope]
-    advice = [(f"To take {name} as the unit:", {"unit": name}) for name in doubts.values()]
+    notes += [
+        *cautions.of_the_run(run, by),
+        caution,
+        f"{excluded:,} of the {items} {'were' if excluded > 1 else 'was'} excluded." * bool(excluded),
+        scope,
+    ]
+    advice: list[tuple[str, dict[str, Any]]] = [
+        (f"To take {name} as the unit:", {"unit": name}) for name in doubts.values()
+    ]
     advice += [(f"To allow for {suspect[0]}:", {"batch": suspect[0]})] if suspect else []
+    if dose is None and plan.doses is not None and (np.diff(plan.doses) == 1).all():  # they may only number classes
+        advice.append((f"To take the values of {by} as separate groups:", {"dose": False}))
     sharp, pictured = sorting.sharp if sorting else sharpest(data), _pictured(experiment) if data.is_images else {}
     undone = (() if pose else PLACE) + (() if size else SIZE)
     means = [mean_picture(run.model, sharp, rows[i], run.model.axes.undo(z[i]), undone) for i in pictured.values()]
-    asked = {"unit": unit, "batch": batch, "reference": reference, "dose": dose, "size": size, "pose": pose}
+    asked: dict[str, Any] = {
+        "unit": unit,
+        "batch": batch,
+        "reference": reference,
+        "dose": dose,
+        "size": size,
+        "pose": pose,
+    }
+    asked |= {"only": only, "noun": noun}
     return Compared(
         findings=findings,
         effects=effects,
@@ -87,12 +104,13 @@ def compare(
             for row, group in enumerate(groups)
             if np.isfinite(search.effects.p[row]).any() and all(each.group != group for each in findings)
         },
+        close={group: search.comes_close(row) for row, group in enumerate(groups)},
         within=[group for group, is_within in zip(groups, search.is_within) if is_within],
         is_familywise=True,
         by=by,
         unit=experiment.unit,
         batch=experiment.batch,
-        noun=noun,
+        noun=items,
         only=only,
         is_paired=plan.is_paired,
         unit_count=int(plan.unit.max()) + 1,
@@ -109,6 +127,7 @@ def compare(
             "unit": experiment.cells.get("unit", np.array(item_names, object))[first].tolist(),
             "group": experiment.cells["by"][first].tolist(),
             "items": np.bincount(dots).tolist(),
+            **({"pair": plan.unit[plan.part][first].tolist()} if plan.is_paired else {}),
         },
         unit_means=dict(
             zip(table.name, group_means((latents - latents.mean(0)) / latents.std(0).clip(1e-30), dots).T.tolist())

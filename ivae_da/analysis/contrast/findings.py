@@ -181,10 +181,13 @@ class Search:
         """The kinds that gain come first. Of two kinds, the other goes without saying."""
         found, columns = self.effects, self.count + kinds
         columns = columns[np.argsort(-found.effect[row, columns])][: 1 if self.members.shape[1] == 2 else None]
-        return [
-            Finding(KINDS, *found.interval(row, i, 100), POINTS, float(self.corrected[row, i]), kind=i - self.count)
-            for i in columns.tolist()
-        ]
+        findings = []
+        for i in columns.tolist():
+            effect, low, high = np.clip(found.interval(row, i, 100), -100, 100).tolist()
+            findings.append(
+                Finding(KINDS, effect, low, high, POINTS, float(self.corrected[row, i]), kind=i - self.count)
+            )
+        return findings
 
     def _plain(self, row: int, leads: list[int]) -> list[Finding]:
         """What is wider and taller alike is larger."""
@@ -194,15 +197,15 @@ class Search:
             if not self._fitted(logs["stretch_x"] - logs["stretch_y"]).p[row, 0] < ALPHA:
                 size = (logs["stretch_x"] + logs["stretch_y"]) / 2 + logs.get("zoom", 0)
                 return [self._measured(row, Measure("zoom", PER_CENT, 1.0), size, leads)]
-        return [self._measured(row, each, values[:, i], [i]) for i, each in found.values()]
+        amounts = (self._measured(row, each, values[:, i], [i]) for i, each in found.values())
+        return sorted(amounts, key=lambda each: -abs(each.effect or 0))
 
     def _measured(self, row: int, measure: Measure, values: np.ndarray, latents: list[int]) -> Finding:
         found, words = self._fitted(values), wording(measure.does)
         effect, base = float(found.effect[row, 0]), self._base(values, found.effect[:, 0])
         effect, low, high = measure.with_interval(effect, float(found.high[row, 0]) - effect, base)
-        column = (
-            f"{words.noun} ({measure.unit}){', over all kinds' * (any(self.is_within) and not self.is_within[row])}"
-        )
+        column = f"{words.noun} ({'%' if measure.unit == PER_CENT else measure.unit})"
+        column += ", over all kinds" * (any(self.is_within) and not self.is_within[row])
         means = group_means(values[:, None], self.plan.dots)[:, 0]
         self.scores[column] = measure.from_base(means - base, base)
         p = float(self.corrected[row, latents].min())
@@ -223,6 +226,14 @@ class Search:
     def _base(self, values: np.ndarray, effects: np.ndarray) -> float:
         """The mean that all the items would have as the reference."""
         return float(values.mean() - self.plan.coding[self.plan.group[self.plan.part]].mean(0) @ np.nan_to_num(effects))
+
+    def comes_close(self, row: int) -> list[str]:
+        """The shares, and the first plain quality, if only the correction keeps them from being a finding."""
+        is_close, is_sure = self.effects.q[row] < ALPHA, self.corrected[row] < ALPHA
+        plain = [(i, wording(each.does)) for i, each in enumerate(self.measures) if each]
+        close = [] if any(is_sure[i] for i, _ in plain) else [words for i, words in plain if is_close[i]]
+        nouns = [words.noun for words in sorted(close, key=lambda words: QUALITIES.index(words.quality))[:1]]
+        return nouns + ["the kinds' shares"] * bool(is_close[self.count :].any() and not is_sure[self.count :].any())
 
     def could_miss(self, row: int) -> list[tuple[str, float, str]]:
         """What, how much and in which unit: the differences that this design finds four times in five."""

@@ -26,6 +26,7 @@ class Compared:
         least_p: The smallest that `p` can be in this design.
         notes: What else to know before believing it.
         missed: For each group without a finding: what, how much and in which unit the design could have missed.
+        close: For each group, what comes close to a finding.
         within: The groups that were compared with the reference within kinds.
         is_familywise: Whether the findings hold the chance of any false one, and not only their share.
         batches: How many there are, and how many of those hold more than one group.
@@ -48,6 +49,7 @@ class Compared:
     least_p: float
     notes: list[str]
     missed: dict[str, list[tuple[str, float, str]]]
+    close: dict[str, list[str]]
     within: list[str]
     is_familywise: bool
     by: str
@@ -62,7 +64,7 @@ class Compared:
     suspect: tuple[str, bool] | None
     excluded: int
     scope: str
-    advice: list[tuple[str, dict[str, str]]]
+    advice: list[tuple[str, dict[str, Any]]]
     reading: dict[str, Any]
     levels: list[str]
     doses: list[float] | None
@@ -87,7 +89,7 @@ class Compared:
 
     @property
     def share_columns(self) -> list[str]:
-        return [f"share of {name} (per cent)" for name in self.kind_names]
+        return [f"share of {name} (%)" for name in self.kind_names]
 
     @property
     def leading(self) -> list[str]:
@@ -112,7 +114,7 @@ class Compared:
             "p": None if math.isnan(self.p) else self.p,
             "effects": _with_gaps(self.effects, None),
             "shares": _with_gaps(self.shares, None),
-            "units": {"group": kept(self.units["group"])},
+            "units": {name: kept(cells) for name, cells in self.units.items() if name in ("group", "pair")},
             "unit_means": {name: kept(self.unit_means[name]) for name in self.leading},
             "unit_shares": list(map(kept, self.unit_shares)),
             "scores": {name: kept(column) for name, column in self.scores.items()},

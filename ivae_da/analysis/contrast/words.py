@@ -10,25 +10,26 @@ from ivae_da.analysis.contrast.record import Compared
 from ivae_da.analysis.contrast.testing import ALPHA
 from ivae_da.errors import in_prose
 
+BRIEF = 4  # paragraphs, which a caption or a first screen can hold
 TOLD = 3  # amounts in one finding
-REGULAR = (
-    "well plate animal patient donor subject rat embryo plant field slide sample day date experiment run replicate "
-    "session site scanner culture coverslip"
-)
-IRREGULAR = {"mouse": "mice", "batch": "batches", "dish": "dishes", "person": "people", "fish": "fish"}
-THINGS = {name: f"{name}s" for name in REGULAR.split()} | IRREGULAR
+BATCHES = {"plate", "batch", "day", "date", "slide", "experiment", "run", "session", "scanner"}
+THINGS = {*BATCHES, "well", "animal", "mouse", "patient", "donor", "subject", "field", "sample", "replicate", "site"}
+PLURALS = {"mouse": "mice", "person": "people", "fish": "fish", "leaf": "leaves"}
 AGREEING = 2.0  # points, by which the plain shares may differ from the effect and still stand for it
 
 
 def thing(column: str) -> str:
     """What one of its values is called: a well for `plate,Metadata_Well`."""
     known = [word for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", column) if word.lower() in THINGS]
-    return known[-1].lower() if known else f"value of {column}"
+    return known[-1].lower() if known else column
 
 
 def counted(count: int, column: str) -> str:
     name = thing(column)
-    return f"{count:,} {name if count == 1 else THINGS.get(name, f'values of {column}')}"
+    if not re.fullmatch(r"[a-z]{2,}[^\W\d_sy]|day", name):  # no plain noun
+        return f"{count:,} value{'s' * (count != 1)} of {name}"
+    plural = PLURALS.get(name, f"{name}es" if name.endswith(("ch", "sh", "x")) else f"{name}s")
+    return f"{count:,} {name if count == 1 else plural}"
 
 
 def units_of(made: Compared, count: int) -> str:
@@ -66,8 +67,8 @@ def sentences(made: Compared) -> list[str]:
 
 
 def _of_group(made: Compared, group: str, findings: list[Finding]) -> str:
-    is_within = findings[0].about != KINDS and group in made.within
-    opening = f"Compared with {called(made, made.levels[0])}{' and within a kind' * is_within}, "
+    is_within = findings[0].about != KINDS and group in made.within and bool(made.only)  # the shares may differ
+    opening = f"Compared with {called(made, made.levels[0])}{', kind for kind' * is_within}, "
     subject, words = f"{made.noun} with {called(made, group)}", list[str]()
     for _, told in groupby(findings, lambda each: each.number):
         cause = list(told)
@@ -111,14 +112,19 @@ def _predicate(made: Compared, cause: list[Finding]) -> str:
         names = names_of(made, first.latents)
         where = names[0] if len(names) == 1 else f"one direction, which {len(names)} latents share"
         return f"differ by {size} (95% interval {interval}) along {where}{ends}"
-    clauses = []
-    for finding in cause[:TOLD]:
-        assert finding.effect is not None
-        words, (size, interval) = wording(finding.does), size_and_interval(finding)
-        area = amount(abs(100 * (1 + finding.effect / 100) ** 2 - 100), PER_CENT)
-        clause = f"{(words.more if finding.effect > 0 else words.less).format(size)} (95% interval {interval})"
-        clauses.append(clause + f", or {area} in area" * (words.noun == SIZE))
-    return in_prose([clauses[0], *(clause.removeprefix("are ") for clause in clauses[1:])])
+    return in_prose([_amount_in_words(each, first) for each in cause[:TOLD]])
+
+
+def _amount_in_words(finding: Finding, first: Finding) -> str:
+    """Further channels that move the same way as the first need only their amounts."""
+    assert finding.effect is not None and first.effect is not None
+    words, (size, interval) = wording(finding.does), size_and_interval(finding)
+    channel = finding.does.rpartition(" ")[0]
+    if finding is not first and channel and finding.effect * first.effect > 0:
+        return f"{size} in {channel}"
+    clause = f"{(words.more if finding.effect > 0 else words.less).format(size)} (95% interval {interval})"
+    area = amount(abs(100 * (1 + finding.effect / 100) ** 2 - 100), PER_CENT)
+    return clause + f", or {area} in area" * (words.noun == SIZE)
 
 
 def names_of(made: Compared, latents: list[int]) -> list[str]:
@@ -129,15 +135,16 @@ def names_of(made: Compared, latents: list[int]) -> list[str]:
 def _the_rest(made: Compared, group: str, findings: list[Finding]) -> str:
     start = "Within a kind, nothing" if group in made.within and findings[-1].about == KINDS else "Nothing"
     start += " else that was tested" if made.only else " else"
+    hint = f" There is a hint of a difference in {in_prose(close)}." if (close := made.close.get(group)) else ""
     if findings[0].about == MANY:
         return ""
     if not (along := [latent for each in findings for latent in each.along]):
-        return f"{start} differs clearly."
+        return f"{start} differs clearly.{hint}"
     if not made.is_familywise:
         return f"So do {len(along)} more latents, which may have the same cause."
     which = in_prose(names_of(made, along)) if len(along) <= 2 else f"{len(along)} latents"
     what = "these" if findings[-1].number > findings[0].number else "this"
-    return f"{start} differs clearly, except {which}, which move{'s' * (len(along) == 1)} with {what}."
+    return f"{start} differs clearly, except {which}, which move{'s' * (len(along) == 1)} with {what}.{hint}"
 
 
 def _without_findings(made: Compared) -> str:
@@ -222,10 +229,11 @@ def caption(made: Compared, parts: list[str]) -> str:
             + (
                 f"Above a panel stands the difference from {called(made, made.levels[0])}, with its 95% interval."
                 if made.findings
-                else "The panels show the latents that come nearest to a difference."
+                else "The panels show single latents, in which nothing was found."
             )
         ),
         "ends": f"Real {made.noun} from both ends of direction 1.",
     }
     panels = [f"({letter}) {told[part]}" for letter, part in zip("abcd", parts)]
-    return " ".join([f"{made.noun[0].upper()}{made.noun[1:]} by {made.by}.", *panels, *sentences(made)])
+    found = every if len(every := sentences(made)) <= BRIEF else every[-1:]
+    return " ".join([f"{made.noun[0].upper()}{made.noun[1:]} by {made.by}.", *panels, *found])

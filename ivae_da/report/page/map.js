@@ -23,7 +23,7 @@
     if (code === MISSING) return colouring.levels?.length === LEVELS ? "a rarer value, or none" : "no value";
     if (colouring.levels) return colouring.levels[code];
     const value = (colouring.range[0] + code / LEVELS * (colouring.range[1] - colouring.range[0])).toPrecision(3);
-    return `${value}${{ 0: " or less", [LEVELS]: " or more" }[code] ?? ""}`;
+    return value + (code === 0 ? " or less" : code === LEVELS ? " or more" : "");
   };
   const legend = () => [
     ...(colouring.levels ? [...Array(colouring.coloured).keys()] : [0, LEVELS / 2, LEVELS]).map((code) => [valueOf(code), palette[code]]),
