@@ -80,7 +80,8 @@ def rare_cells(run: ivae_da.Run) -> str:
     rare = np.stack([cell(random, 0.5 * np.exp(random.normal(0, 0.08)), 5) for _ in range(20)])
     found = run.outliers(torch.cat([own.x[:], torch.from_numpy(rare)[:, None]]))
     is_rare = found.row >= len(own)
-    return f"Of 20 five-lobed cells, {found.flagged[is_rare].sum()} are flagged and {found.unusual[is_rare].sum()} unusual."
+    flagged, unusual = found.flagged[is_rare].sum(), found.unusual[is_rare].sum()
+    return f"Of 20 five-lobed cells, {flagged} are flagged and {unusual} unusual."
 
 
 def counts(steps: int) -> None:

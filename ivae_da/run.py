@@ -197,6 +197,10 @@ class Run(BaseRun):
         """Save `module()` as a .pt2 file, which `torch.export.load(path).module()` opens without this package."""
         return export_encoder(self.model, Path(path))
 
+    def _read_ungrouped(self, data: Source | None, options: dict[str, Any]) -> Dataset:
+        """Other data need not have the run's groups."""
+        return self.read(data, **({} if data is None else {"groups": None}) | options)
+
     def _few_items(self, data: Source | None, split: str) -> Items:
         items = self._items(data, split)
         require_memory(items.shape.numel(), "the items as floats", "give fewer, or choose a split")
@@ -321,11 +325,11 @@ class Run(BaseRun):
         self, data: Source | None = None, *, size: bool = True, pose: bool = False, **options: Any
     ) -> Outliers:
         """Every item's score and reason, the worst first, and the near copies."""
-        return outliers_of(self, self.read(data, **options), size, pose)
+        return outliers_of(self, self._read_ungrouped(data, options), size, pose)
 
     def map(self, data: Source | None = None, *, size: bool = True, pose: bool = False, **options: Any) -> Map:
         """The items in two dimensions, for looking."""
-        return map_of(self, self.read(data, **options), size, pose)
+        return map_of(self, self._read_ungrouped(data, options), size, pose)
 
     def refit_axes(self, axes: str | None = None, *, blur: float | None = None, data: Source | None = None) -> "Run":
         """A new run with the same model in other axes. It has no folder until you `save` it.

@@ -43,8 +43,8 @@ def test_a_model_with_no_decoder_goes_through_the_commands(linear, tmp_path, mon
     assert {"train/pairs", "train/spread", "latents/spectrum"} <= logged_steps(Path("run")).keys()
     cli("encode", "run", "--out", "z.csv")
     assert "2 kinds" in cli("kinds", "run", "--count", 2)
-    assert "They differ" in cli("contrast", "run", "--by", "treatment", "--out", "found")
-    assert "of 48 items stand out" in cli("outliers", "run", "--out", "bad.csv")
+    assert "100% against 0%" in cli("contrast", "run", "--by", "treatment", "--out", "found")
+    assert "of 48 images" in cli("outliers", "run", "--out", "bad.csv")
     cli("map", "run", "--out", "map.png")
     checked = cli("check", "run", "--repeat")
     assert "Without a decoder" in checked and "Between halves" in checked
@@ -125,7 +125,9 @@ def test_own_parts_resume_and_repeat(model, tmp_path, no_figures):
 
     data, out = vectors(), tmp_path / "run"
     run = fit(data, model=model, condition="label", out=out, **parts())
-    assert run.settings["axes"] == "raw" and "train/own" in logged_steps(out) and "own: prior, loss" in run.methods()
+    assert (
+        run.settings["axes"] == "raw" and "train/own" in logged_steps(out) and "our own prior and loss" in run.methods()
+    )
     assert run.check(repeat=True).disjoint
     with pytest.raises(UserError, match="your own loss"):
         ivae_da.fit(data, out=out, resume=True, steps=20, prior=parts()["prior"])

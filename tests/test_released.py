@@ -149,7 +149,7 @@ def test_a_moved_project_of_format_3_is_read_as_it_was_trained(name, tmp_path):
         assert run.read().test.tolist() == expected["test"].tolist() and run.kind_names[0] == "round"
         assert len(run.encode(split="test")) == len(expected["test"])
     if name == "crops":
-        assert "within each animal" in run.methods() and "Size: not tested" in run.methods()
+        assert "within each animal" in run.methods() and "Size was ignored" in run.methods()
 
 
 def test_the_kinds_and_the_contrast_of_format_5_stay_as_they_were(tmp_path):
@@ -164,3 +164,21 @@ def test_a_shape_model_of_format_6_keeps_its_aimed_axes_and_their_names():
     expected, shapes = np.load(folder / "expected.npz"), run.latents.role == "shape"
     assert run.names == expected["names"].tolist() and set(run.latents.origin[shapes]) == {"asked for"}
     assert run.kinds(strokes(60)).tolist() == expected["kinds"].tolist()
+
+
+def test_the_contrast_of_format_7_is_told_as_it_was_made_and_its_outliers_are_scored_again(tmp_path):
+    run = ivae_da.load(shutil.copytree(FIXTURES / "format-7" / "equivariant", tmp_path / "run"))
+    assert "false discovery rate" in run.methods() and "Position was left out." in run.methods()
+    run.check(data=strokes(60))
+    page = run.report().read_text()
+    assert "fewer items with label 1 are of kind 0: 0% against 100%" in page and "of 60 images is damaged" in page
+
+
+def test_a_pinned_latent_that_an_older_check_passed_for_repeating_has_its_own_tests_status():
+    run = ivae_da.load(folder := ROOT / "checkpoints" / "emnist-shape")
+    assert (
+        json.loads((folder / "check.json").read_text())["latents"][run.names.index("stretch_x")]["status"]
+        == "reproduces"
+    )
+    assert run.latents.set_index("name").status["stretch_x"] == "on average"
+    assert "(stretch_x): on average" in run.last_check.summary.trust

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ivae_da.analysis import aligned
 from ivae_da.augment.pose import PLACE
@@ -14,6 +15,7 @@ from ivae_da.data.copies import (
     COPY_ERROR,
     COPY_SHARE,
     CROWDED,
+    SIDE,
     aligned_differences,
     coarse_spectra,
     families,
@@ -22,10 +24,13 @@ from ivae_da.data.copies import (
 from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.data.limits import row_budget
 from ivae_da.errors import CopiesAcrossSplit
+from ivae_da.models.backbones import shrunk
 from ivae_da.models.base import Model
 from ivae_da.models.latents import MEASURED, places
 
 COMPARED, CANDIDATES, MOST_SHARE = 5000, 4, 0.2
+COARSE = 8  # pixels a side
+UNRELATED = 2.0  # the difference of two such images
 FLAT = 1e-3  # the standard deviation of a blank image, which is a copy of nothing
 
 
@@ -36,7 +41,8 @@ def near_copies(
 
     Arguments:
         spaces: The items as points (N, D). A neighbour in any of them may be a copy.
-        differences: Of the items in two lists of rows, once aligned, as shares of their variance.
+        differences: Of the items in two lists of rows, as shares of their variance, with a column for each way of
+            comparing them. Look-alikes are closest once aligned, so a noisy copy stands out best as it lies.
         start: Copies are sought only for the items from this one on, which saves time.
     """
     size = len(spaces[0])
@@ -47,17 +53,21 @@ def near_copies(
     first, second = pairs[pairs[:, 0] != pairs[:, 1]].T
     if not len(first):
         return np.full(size, -1)
-    found = differences(first, second)
-    ends, both = np.concatenate([first, second]), np.tile(found, 2)
-    order = np.lexsort((both, ends))
-    nearest = both[order][np.searchsorted(ends[order], asked)[:, None] + np.arange(count - 1)]
-    local, usual = np.full(size, np.inf), np.median(found)
-    local[asked] = nearest[:, -1]
-    limit = _least_share(nearest, size) * np.minimum(local[first], local[second]).clip(CROWDED * usual, usual)
-    alike = found <= np.minimum(limit, COPY_ERROR) + 1e-6
+    alike = np.any([_stand_out(found, first, second, asked, size) for found in differences(first, second).T], 0)
     family = families(first[alike], second[alike], size)
     earliest = np.unique(family, return_index=True)[1][family]
     return np.where(earliest == np.arange(size), -1, earliest)
+
+
+def _stand_out(found: np.ndarray, first: np.ndarray, second: np.ndarray, asked: np.ndarray, size: int) -> np.ndarray:
+    """Which of these pairs differ far less than both their items do from other neighbours."""
+    ends, both = np.concatenate([first, second]), np.tile(found, 2)
+    order = np.lexsort((both, ends))
+    nearest = both[order][np.searchsorted(ends[order], asked)[:, None] + np.arange(min(CANDIDATES, size - 1))]
+    local, usual = np.full(size, np.inf), np.median(found)
+    local[asked] = nearest[:, -1]
+    limit = _least_share(nearest, size) * np.minimum(local[first], local[second]).clip(CROWDED * usual, usual)
+    return found <= np.minimum(limit, COPY_ERROR) + 1e-6
 
 
 def _least_share(nearest: np.ndarray, size: int) -> float:
@@ -78,18 +88,23 @@ def copies_among(model: Model, data: Dataset, rows: Tensor, z: Tensor, start: in
     table = model.latents
     spaces = [
         z[:, places(table.in_code & ~table.term.isin(PLACE) & (table.role != MEASURED))],
-        *([model.in_chunks(_spectra, data.subset(rows))] if data.is_images else []),
+        *(model.in_chunks(each, data.subset(rows)) for each in (_spectra, _coarse) if data.is_images),
     ]
+
+    def turned(chosen: Tensor) -> Tensor:
+        images = aligned(model, data.items(rows[chosen]), model.axes.undo(z[chosen]), PLACE)
+        return (255 * shrunk(images, min(SIDE, max(data.shape[1:])))).round().byte()
+
+    upright = model.in_chunks(turned, torch.arange(len(rows))) if "rotate" in set(table.term) else None
 
     def compared(ends: Tensor) -> Tensor:
         items = [data.items(rows[end]) for end in ends]
         if not data.is_images:
-            return (items[0] != items[1]).any(1).float()
+            return (items[0] != items[1]).any(1, keepdim=True).float()
         found = _differences(*items)
-        if "rotate" not in set(table.term):
-            return found
-        raws = (model.axes.undo(z[end]) for end in ends)
-        return found.minimum(_differences(*(aligned(model, *each, PLACE) for each in zip(items, raws))))
+        if upright is not None:
+            found[:, 0] = found[:, 0].minimum(_differences(*(as_float(upright[end]) for end in ends))[:, 0])
+        return found
 
     def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         pairs = torch.from_numpy(np.column_stack([first, second]))
@@ -99,18 +114,25 @@ def copies_among(model: Model, data: Dataset, rows: Tensor, z: Tensor, start: in
 
 
 def _differences(first: Tensor, second: Tensor) -> Tensor:
-    """At one contrast, so that a brighter copy is one too."""
-    one, other = _contrasts(first), _contrasts(second)
-    return aligned_differences(first / one, second / other).where(one.minimum(other).flatten() > FLAT, 2.0)
+    """At the best shift, and at none."""
+    first, second = _standardised(first), _standardised(second)
+    found = torch.stack([aligned_differences(first, second), (first - second).square_().mean((1, 2, 3))], 1)
+    return found.where(first.flatten(1).any(1, keepdim=True) & second.flatten(1).any(1, keepdim=True), UNRELATED)
 
 
-def _contrasts(images: Tensor) -> Tensor:
-    return images.var((2, 3), keepdim=True).mean(1, keepdim=True).sqrt().clamp_min(FLAT)
+def _standardised(images: Tensor) -> Tensor:
+    """At one contrast, so that a brighter copy is one too. A blank image becomes zeros."""
+    centred = images - images.mean((2, 3), keepdim=True)
+    contrast = torch.linalg.vector_norm(centred, dim=(1, 2, 3), keepdim=True) / centred[0].numel() ** 0.5
+    return centred.mul_(contrast.reciprocal().where(contrast > FLAT, 0))
+
+
+def _coarse(items: Tensor) -> Tensor:
+    return functional.adaptive_avg_pool2d(_standardised(as_float(items)).mean(1), COARSE).flatten(1)
 
 
 def _spectra(items: Tensor) -> Tensor:
-    images = as_float(items)
-    return coarse_spectra((images - images.mean((2, 3), keepdim=True)) / _contrasts(images))
+    return coarse_spectra(_standardised(as_float(items)))
 
 
 def warn_of_copies(model: Model, data: Dataset) -> None:

@@ -80,7 +80,10 @@ class Outliers:
         words.append(
             some(self.unusual.sum(), " {} unusual" + " but whole, and not flagged" * bool(self.unusual.any())) + "."
         )
-        return " ".join([*words, some((self.same_as >= 0).sum(), " {} a near copy of another.")])
+        copies = (self.same_as >= 0).sum()
+        return " ".join(
+            [*words, some(copies, " {} near copies of others." if copies > 1 else " {} a near copy of another.")]
+        )
 
     def files(self) -> dict[str, bytes]:
         names = "row", "score", "reason", "same_as", "flagged"

@@ -33,6 +33,7 @@ class Reason(NamedTuple):
 DAMAGE = [
     Reason("contrast", -1, "blank or faint", 0.25),
     Reason("background", 1, "too bright or saturated", 0.04),
+    Reason("clipped", 1, "too bright or saturated", 0.17),
     Reason("background", -1, "too dark", 0.04),
     Reason("noise", 1, "noisy", 0.25),
     Reason("border", 1, "cut off at the border", 0.3),
@@ -70,6 +71,7 @@ def image_signals(images: Tensor) -> dict[str, Tensor]:
     return {
         "contrast": contrast.log(),
         "background": level,
+        "clipped": (images > 0.995).float().mean((1, 2, 3)),
         "noise": (grain.kthvalue(1 + int(QUIET * grain.shape[1]), 1).values + 0.002).log(),
         "border": (side / peak + 0.05).log(),
         "aside": ((side - middle) / peak).clamp_min(0),  # which also tells where neighbours always reach the border

@@ -41,7 +41,14 @@ COLOURS = [
 GREY = "#c8c8c8"
 
 
-class Chart(Figure):
+class Picture(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        return render(self)
+
+
+class Chart(Picture):
     """A figure with the table that it is drawn from, which is saved beside it."""
 
     def __init__(self, table: pd.DataFrame, **layout: Any) -> None:
@@ -126,7 +133,7 @@ def tile_figure(
     side = tile * min(max(1, width / height), 4) ** 0.8
     left, wide, tall = MARGIN + label_width(row_names), side * columns, side * rows * min(height / width, 3)
     size = (max(4.5, left + wide + MARGIN), tall + 4 * MARGIN)
-    figure = Figure(figsize=size)
+    figure = Picture(figsize=size)
     left += (size[0] - left - wide - MARGIN) / 2
     axes = figure.add_axes((left / size[0], 1.6 * MARGIN / size[1], wide / size[0], tall / size[1]))
     show_mosaic(axes, mosaic(tiles), row_names, column_names or [""] * columns)

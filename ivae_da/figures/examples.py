@@ -15,6 +15,7 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.figures.canvas import (
     MAX_LABEL,
     TILE,
+    Picture,
     as_tiles,
     fonts_for,
     label_width,
@@ -69,7 +70,7 @@ def worst_figure(items: Tensor, rebuilt: Tensor, names: list[str], ratios: Tenso
 def captioned_figure(items: Tensor, names: list[str], captions: list[str], title: str, together: int = 1) -> Figure:
     """Each item has its name above and a caption below, and stands close to those that it belongs `together` with."""
     tiles, lines = as_tiles(items.numpy()), -(-len(items) // ACROSS)
-    figure = Figure(
+    figure = Picture(
         figsize=(width := CARD * np.clip(len(items), 4, ACROSS) + 0.1, height := (CARD + 0.4) * lines + 0.4)
     )
     for place, (tile, name, caption) in enumerate(zip(tiles, names, captions)):
@@ -93,7 +94,7 @@ def tree_figure(linkage: np.ndarray, names: list[str], shares: np.ndarray, items
     labels = [f"{plain(names[kind], MAX_LABEL)} ({shares[kind]:.0%})" for kind in order]
     tile = TILE * min(tiles.shape[3] / tiles.shape[2], 4)
     width, height = 3.6 + tile + label_width(names) + 0.8, TILE * count + 0.5
-    figure = Figure(figsize=(width, height))
+    figure = Picture(figsize=(width, height))
     lines = figure.add_axes((0.1 / width, 0.1 / height, 3.5 / width, TILE * count / height))
     for fork, (first, second, distance, _) in enumerate(linkage, count):
         (x1, y1, one), (x2, y2, two) = places[int(first)], places[int(second)]

@@ -27,7 +27,7 @@ from ivae_da.trust.findings import Check
 from ivae_da.trust.statuses import MEANINGS, by_status
 from ivae_da.trust.verdicts import caveats
 
-SLIDER_STEPS, SLIDER_VALUES, SLIDER_BYTES = 17, 200_000, 1_000_000
+SLIDER_STEPS, SLIDER_VALUES, SLIDER_BYTES = 17, 200_000, 900_000
 CAPTIONS = {"spectrum": "The spread of each latent", "reconstructions": "Items above their reconstructions"}
 
 
@@ -76,6 +76,7 @@ def report_page(
         explain=words.explanation,
         meaning=words.meaning,
         findings=result_sections(run, contrast, survey, show),
+        unsurveyed=len(data.rows()) - len(survey.z) if data and survey else 0,
         methods=methods_text(run, contrast),
         latent_count=len(titles),
         latents=_latents(table, titles, check, model.summary.verdicts),

@@ -16,8 +16,8 @@ from ivae_da.figures.canvas import COLOURS, GREY, as_tiles
 from ivae_da.figures.maps import NO_VALUE, legend_of
 from ivae_da.report.embedding import packed, tiles_uri
 
-THUMBNAIL_PIXELS, THUMBNAIL_BYTES, THUMBNAIL_SIDES = 5_400_000, 900_000, (32, 48)
-COLOURING_BYTES, FEWEST_LATENTS = 500_000, 3
+THUMBNAIL_PIXELS, THUMBNAIL_BYTES, THUMBNAIL_SIDES = 5_400_000, 800_000, (32, 48)
+COLOURING_BYTES, FEWEST_LATENTS = 400_000, 3
 LEVELS, MISSING = 254, 255
 STRIDE = 1_000_003  # a prime, which gives the scattered order in which items are drawn and pictured
 

@@ -92,7 +92,7 @@ def _data(run: BaseRun, noun: str) -> Iterator[str]:
     yield f"We analysed {items}{items_of(record)} with {software}."
     yield from _pixels(record) if run.model.is_images else ()
     if options.exclude:
-        yield f"Before training we excluded {format(counts['excluded'], ',') if counts else 'the listed'} {noun}."
+        yield f"Before training we excluded {format(counts['excluded'], ',') if counts else 'some'} of the {noun}."
     trained = f"{outcome.items:,} {noun}" if outcome and outcome.items else f"some of the {noun}"
     held = f"{counts['held_out']:,}" if counts else "others"
     whole = ""

@@ -26,7 +26,7 @@ MEANINGS = {
     INACTIVE: "To be ignored: little more than noise.",
 }
 USABLE = IDENTIFIED, REPRODUCES, MEASURED, ON_AVERAGE
-NAMED = 6
+NAMED = 5
 
 
 def with_statuses(table: pd.DataFrame, check: Check | None) -> pd.DataFrame:
@@ -51,4 +51,4 @@ def by_status(table: pd.DataFrame) -> dict[str, str]:
 
 
 def in_words(table: pd.DataFrame) -> list[str]:
-    return [f"{latents}, {status}. {MEANINGS[status]}" for status, latents in by_status(table).items()]
+    return [f"{latents}: {status}. {MEANINGS[status]}" for status, latents in by_status(table).items()]

@@ -1,7 +1,10 @@
 """The `contrast` command, on trained runs."""
 
+import re
+
 import numpy as np
 import pandas as pd
+import pypdfium2
 import pytest
 import torch
 
@@ -30,7 +33,7 @@ def study(tmp_path_factory):
         "plate": UNIT // 8,
     }
     pd.DataFrame(facts).assign(same="x", empty=None).to_csv(folder / "facts.csv", index=False)
-    settings = {"policy": "translate=0.1,stretch=0.15", "latents": 7, "width": 32, "steps": 250, "learning_rate": 0.008}
+    settings = {"policy": "translate=0.1,stretch=0.15", "latents": 7, "width": 64, "steps": 500, "learning_rate": 0.008}
     fit(folder / "cells", metadata=folder / "facts.csv", model="equivariant", **settings).save(folder / "run")
     (folder / "facts.csv").unlink()  # the run keeps its own copy
     return folder / "run"
@@ -41,17 +44,15 @@ def test_a_planted_widening_comes_first_and_position_stays_out(study, tmp_path, 
         "contrast", study, "--by", "drug", "--unit", "well", "--batch", "plate", "--out", tmp_path, "--format", "svg"
     )
     table = pd.read_csv(tmp_path / "effects.csv")
-    assert list(table)[:7] == ["latent", "name", "effect", "low", "high", "p", "q"] and "Size: included" in said
-    assert (
-        (table.name[0], table.group[0]) == ("stretch_x", "'=<b>")
-        and table.low[0] > 0
-        and "translate_x" not in set(table.name)
-    )
+    assert list(table)[:7] == ["latent", "name", "effect", "low", "high", "p", "q"] and "Position was ignored" in said
+    assert (table.name[0], table.group[0], table.finding[0]) == ("stretch_x", "'=<b>", 1)
+    (found,) = pd.read_csv(tmp_path / "findings.csv").query("about == 'size'").itertuples()
+    assert found.low < 10 < found.high < 15 and "% wider" in said and "translate_x" not in set(table.name)
     assert (
         len(pd.read_csv(tmp_path / "units.csv")) == 24 and "=&lt;b&gt;</text>" in (tmp_path / "units.svg").read_text()
     )
     run = ivae_da.load(study)
-    assert "within each well" in run.methods() and "Benjamini, Y." in run.methods() and VERSION in run.methods()
+    assert "within each well" in run.methods() and "Bell, R. M." in run.methods() and VERSION in run.methods()
     assert "stretch_x" not in {each["name"] for each in run.contrast("drug", unit="well", size=False).effects}
     assert "translate_x" in {each["name"] for each in run.contrast("drug", unit="well", pose=True).effects[:2]}
     assert "'drug' explains" in str(run.contrast("plate", unit="none", dose=False))
@@ -87,7 +88,7 @@ def test_figures_have_real_text_and_their_numbers(study, tmp_path, cli):
 def test_a_containers_further_arrays_serve_as_columns(tmp_path):
     arrays = {"x": strokes(60)["x"], "y": np.arange(60) // 30, "field": np.arange(60) // 10}
     np.savez(tmp_path / "cells.npz", **arrays, pickled=np.array([{}] * 60))
-    assert "0 (3), 1 (3)" in str(fit(tmp_path / "cells.npz").contrast("label", unit="field"))
+    assert "3 fields against 3" in str(fit(tmp_path / "cells.npz").contrast("label", unit="field"))
 
 
 WELL = np.arange(120) // 10
@@ -141,7 +142,7 @@ def test_a_dose_that_is_measured_for_each_item_is_gathered_in_ranges():
 
 def test_the_runs_groups_are_the_units_and_without_them_one_is_asked_for(contrasted, study):
     found = contrasted(["a", "b"] * 6)
-    assert len(found.units["unit"]) == 12 and "--groups" in found.notes[0] and "not paired" in found.notes[0]
+    assert len(found.units["unit"]) == 12 and "Tested on 6 wells against 6" in str(found)
     assert len(contrasted(["a", "b"] * 6, unit="none").units["unit"]) == 120
     with pytest.raises(UserError, match=r"--unit COLUMN.*well.*--unit none"):
         ivae_da.load(study).contrast("drug")
@@ -150,7 +151,7 @@ def test_the_runs_groups_are_the_units_and_without_them_one_is_asked_for(contras
 def test_one_name_is_one_unit_unless_a_second_column_tells_them_apart(contrasted):
     columns = {"name": [f"A{i % 6}" for i in range(12)], "plate": np.arange(12) // 6}
     once = contrasted(["a", "b"] * 6, columns, unit="name", batch="plate")
-    assert len(once.units["unit"]) == 6 and "--unit plate,name" in once.notes[0]
+    assert len(once.units["unit"]) == 6 and once.advice[0][1] == {"unit": "plate,name"}
     for unit in ("plate,name", ["plate", "name"]):
         assert len(contrasted(["a", "b"] * 6, columns, unit=unit, batch="plate").units["unit"]) == 12
 
@@ -161,17 +162,95 @@ SKEWED = list("aaaaabbbbbba")
 @pytest.mark.parametrize(
     ("by", "unit", "batch", "words"),
     [
-        (list("aaaaaabbbbbb"), np.arange(12) // 6, None, "too few units for any test"),
-        (list("aaaaaabbbbbb"), np.arange(12) // 3, None, "cannot fall below 0.33"),
-        (list("aaaaaabbbbbb"), np.arange(12), np.arange(12) // 6, "never share a batch"),
-        (SKEWED, np.arange(12), np.arange(12) // 6, "is gone within them"),
+        (list("aaaaaabbbbbb"), np.arange(12) // 6, None, "Nothing can be tested on 1 cage against 1"),
+        (list("aaaaaabbbbbb"), np.arange(12) // 3, None, "cannot give a p under 0.33"),
+        (list("aaaaaabbbbbb"), np.arange(12), np.arange(12) // 6, "no day holds both"),
+        (SKEWED, np.arange(12), np.arange(12) // 6, "is gone within one"),
     ],
 )
 def test_a_design_that_cannot_tell_is_called_out(by, unit, batch, words, contrasted):
-    found = contrasted(by, {"u": unit, "b": batch}, unit="u", batch=None if batch is None else "b")
-    assert words in str(found) and "They differ" not in str(found)
+    found = contrasted(by, {"cage": unit, "day": batch}, unit="cage", batch=None if batch is None else "day")
+    assert words in str(found) and bool(found.findings) == ("0.33" in words)
 
 
 def test_a_paired_design_is_not_told_that_a_batch_explains_it(contrasted):
     found = contrasted(list("ababaabbabbb"), {"animal": np.arange(12) // 2}, unit="animal")
-    assert found.is_paired and "is paired" in found.notes[0] and "batch" not in str(found)
+    assert found.is_paired and "6 animals, each compared with itself" in str(found) and "explains" not in str(found)
+
+
+@pytest.mark.parametrize(
+    ("plate", "batch", "words"),
+    [
+        (np.arange(12) % 2, "plate", "within 2 plates, so the plate cannot explain it"),
+        (np.arange(12) % 2, None, "The plate was not allowed for, so the plate could explain it"),
+        (np.arange(12) // 3, None, "Each plate holds only one by, so the plate could explain it"),
+    ],
+)
+def test_a_finding_says_whether_the_plate_could_explain_it(plate, batch, words, contrasted):
+    assert words in str(contrasted(list("aaaaaabbbbbb"), {"plate": plate}, batch=batch))
+
+
+def test_among_vectors_a_direction_is_told_by_its_columns_and_no_finding_by_what_was_missed(contrasted):
+    assert re.search(r"standard deviations .* along it, column \d rises", str(contrasted(list("aaaaaabbbbbb"))))
+    assert re.search(
+        r"No clear difference .* could have missed a difference of up to \d", str(contrasted(["a", "b"] * 6))
+    )
+
+
+@pytest.fixture(scope="module")
+def drugged():
+    """In 16 wells on 2 plates. The drug makes cells a tenth larger, and more of them hollow. Ink only dims them."""
+    random, well = np.random.default_rng(0), np.arange(16 * 30) // 30
+    drug, ink = well % 2, well // 2 % 2
+    is_hollow = random.random(len(well)) < 0.2 + 0.4 * drug
+    radius = (
+        np.hypot(*np.mgrid[-1:1:24j, -1:1:24j]) / (1.1**drug * np.exp(random.normal(0, 0.06, len(well))))[:, None, None]
+    )
+    x = np.minimum(0.55 - radius, np.where(is_hollow[:, None, None], radius - 0.3, 1))
+    x = 1 / (1 + np.exp(-40 * x)) * (0.8**ink * random.uniform(0.85, 0.95, len(well)))[:, None, None]
+    columns = {"well": well, "plate": well // 8, "treatment": np.array(["control", "drug"])[drug], "ink": ink}
+    run = ivae_da.fit({"x": np.rint(255 * x).astype(np.uint8), **columns}, backbone="pixels", kinds=2, quiet=True)
+    run.name_kinds({0: "full", 1: "hollow"})
+    return run
+
+
+def test_two_causes_give_two_findings_in_plain_words(drugged):
+    found = drugged.contrast("treatment", unit="well", batch="plate", noun="cells")
+    shares, size = found.findings
+    assert shares.low < 40 < shares.high and size.low < 10 < size.high and size.high - size.low < 6
+    assert re.fullmatch(
+        r"Compared with control, more cells with drug are hollow: \d+% against \d+% \(.*\)\. Within a kind, they are "
+        r"[\d.]+% larger across \(.*\), or \d+% in area\. Nothing else differs clearly.*",
+        found.sentences()[0],
+    )
+    assert found.sentences()[1] == "Tested on 8 wells against 8, within 2 plates, so the plate cannot explain it."
+    (dimmed,) = drugged.contrast("ink", unit="well").findings
+    assert dimmed.about == "brightness" and dimmed.low < -20 < dimmed.high and len(dimmed.along) >= 2
+
+
+def test_only_what_is_named_is_tested_and_the_table_stays_whole(drugged):
+    every, some = (drugged.contrast("treatment", unit="well", only=only) for only in (None, "area"))
+    (tested,) = [each for each in some.effects + some.shares if np.isfinite(each["p"])]
+    assert tested["name"] == "area" and tested["p"] == tested["q"] == tested["corrected_p"]
+    assert len(some.effects) == len(every.effects) and [each.about for each in some.findings] == ["size"]
+    assert [each.about for each in drugged.contrast("treatment", unit="well", only=["kinds"]).findings] == ["kinds"]
+    roles = drugged.contrast("treatment", unit="well", only="measured").effects
+    assert sum(np.isfinite(each["p"]) for each in roles) == (drugged.latents.status == "measured").sum()
+    for wrong in ("size", "", "pose"):
+        with pytest.raises(UserError, match="choose from kinds, content, measured"):
+            drugged.contrast("treatment", unit="well", only=wrong)
+
+
+def test_the_composed_figure_fits_a_column_keeps_its_text_and_shows_the_saved_table(drugged, tmp_path):
+    found = drugged.contrast("treatment", unit="well", batch="plate")
+    found.save(tmp_path)
+    (page,), units = pypdfium2.PdfDocument(tmp_path / "figure.pdf"), pd.read_csv(tmp_path / "units.csv")
+    assert page.get_width() / 72 * 25.4 == pytest.approx(89, abs=0.1)
+    assert {"full", "hollow", "control", "drug"} <= set(page.get_textpage().get_text_range().split())
+    assert (tmp_path / "summary.txt").read_text() == f"{found}\n"
+    assert all(each in (tmp_path / "caption.txt").read_text() for each in ("(a)", "(b)", "(c)", *found.sentences()))
+    *_, bars, _, shares, sizes = found.figures()["figure"].axes
+    for axes, column in ((shares, "share of hollow (%)"), (sizes, "size (%)")):
+        np.testing.assert_allclose(axes.collections[0].get_offsets()[:, 1], units[column])
+    heights = units.sort_values("group", kind="stable")["share of hollow (%)"]
+    np.testing.assert_allclose([bar.get_height() for bar in bars.containers[1]], heights)

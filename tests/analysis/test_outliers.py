@@ -27,6 +27,24 @@ def test_planted_faults_come_first_with_their_reasons(run):
     assert "blank" in reasons["blank"] and reasons["noise"] == "noisy" and found.flagged.sum() < 28
 
 
+def test_a_rare_cell_is_unusual_and_only_damage_is_flagged(run, tmp_path):
+    x = X.copy()
+    x[:7], x[7:10] = cells(28, seed=2, kinds=4, side=16)[0][3::4], 0
+    found = run.outliers(x)
+    assert sorted(found.row[found.flagged]) == [7, 8, 9] and set(range(7)) <= set(found.row[found.unusual])
+    assert (found.same_as == -1).all()  # one blank crop is no copy of another
+    assert [path.name for path in found.save(tmp_path / "bad.csv")] == ["bad.csv", "bad.png", "bad-unusual.png"]
+    assert set(load_data(x, exclude=tmp_path / "bad.csv").rows().tolist()) == set(range(700)) - {7, 8, 9}
+
+
+def test_among_plain_outlines_copies_are_told_from_look_alikes_and_shown_side_by_side(run):
+    x = np.concatenate([X, X[:1], 0.8 * X[1:2], np.roll(X[2:3], 1, 2), X[3:4] + np.resize([0, 2], X[0].shape)])
+    found = run.outliers(np.rint(x).clip(0, 255).astype(np.uint8))
+    assert dict(zip(found.row[found.same_as >= 0], found.same_as[found.same_as >= 0])) == {700 + i: i for i in range(4)}
+    names = [int(axes.texts[0].get_text().split()[-1]) for axes in found.figures()["outliers-copies"].axes]
+    assert (np.diff(np.reshape(names, (4, 2))) == 700).all()
+
+
 def test_near_copies_are_marked_and_warned_of_in_a_given_split(run):
     x, test = (
         (0.9 * X + np.random.default_rng(0).integers(25, size=X.shape)).astype(np.uint8),
@@ -38,7 +56,8 @@ def test_near_copies_are_marked_and_warned_of_in_a_given_split(run):
     with pytest.warns(CopiesAcrossSplit, match="3 of 70 held-out"):
         given = {"x": x, "side": np.isin(np.arange(700), test)}
         settings = {"policy": "translate=0.15", "latents": 6, "width": 32, "steps": 200, "split_seed": 3}
-        found = fit(given, groups="side", model="equivariant", **settings).outliers()
+        found = (grouped := fit(given, groups="side", model="equivariant", **settings)).outliers()
+    assert len(grouped.outliers(x[:9]).row) == 9  # other data need not have the groups
     assert {tuple(sorted(pair)) for pair in zip(found.row, found.same_as) if pair[1] >= 0} == {
         tuple(sorted(pair)) for pair in zip(test, originals)
     }

@@ -80,7 +80,7 @@ def test_after_stretching_nothing_claims_to_have_tested_size(crops, tmp_path):
     run = fit(crops, image_size=16, stretch=True, **settings)
     found = run.contrast("large", unit="none")
     assert "zoom" not in [each["name"] for each in found.effects]
-    assert all("Size: not tested" in str(each) for each in (found, run.outliers(), run.methods()))
+    assert all("Size was ignored" in str(each) for each in (found, run.outliers(), run.methods()))
 
 
 STAINS = np.stack([blobs(8, radius) for radius in (0.3, 0.6)], 1)

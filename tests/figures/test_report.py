@@ -2,54 +2,41 @@ import base64
 import io
 import json
 import shlex
-import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pypdfium2
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import ivae_da
 from ivae_da.cli.parser import build_parser
-from ivae_da.figures.traversals import Traversal
-from ivae_da.report.sections import PICTURE_BYTES, picture_uri, sprite_uri
+from ivae_da.figures.canvas import tile_figure
+from ivae_da.report.embedding import CHART_BYTES, chart, tiles_uri
 from tests.helpers import fit, strokes, vectors
 
 NASTY = ['<img src=x onerror="window.injected=1">', "$\\oops{$ </style> {{ 7 * 7 }}"]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if path is None:
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+def saved(page, link, name=None):
+    with page.expect_download() as download:
+        (page.locator(link) if isinstance(link, str) else link).click()
+    assert name in (None, download.value.suggested_filename)
+    return download.value.path()
 
 
-@pytest.fixture
-def opened(browser):
-    """Open a page offline. It must run none of the user's text, fail nowhere and fetch nothing."""
-    pages, requests, errors = [], [], []
-
-    def open_page(path, **options):
-        pages.append(page := browser.new_page(offline=True, **options))
-        page.on("request", lambda request: requests.append(request.url.partition(":")[0]))
-        page.on("pageerror", errors.append)
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    assert ([page.evaluate("window.injected") for page in pages], errors) == ([None] * len(pages), [])
-    assert set(requests) - {"data", "blob"} == {"file"}
+def texts_of(svg):
+    return {each.text for each in ElementTree.parse(svg).iter("{http://www.w3.org/2000/svg}text")}
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     arrays, folder = strokes(200), tmp_path_factory.mktemp("report")
-    np.savez(folder / "bars.npz", x=arrays["x"], y=np.array(NASTY)[arrays["y"]])
+    np.savez(
+        folder / "bars.npz", x=arrays["x"], y=np.array(NASTY)[arrays["y"]], well=[f"w{i % 25}" for i in range(200)]
+    )
     run = fit(folder / "bars.npz", out=folder / "<b>run", steps=300, width=64)
     run.check([run], factors={NASTY[0]: run.encode()[:, 0]})
     run.name({1: NASTY[1]})
@@ -60,7 +47,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page_file(run):
-    return run.report()
+    return run.report(show=["well"])
 
 
 def test_sliders_show_the_traversal_and_text_stays_text(run, page_file, opened):
@@ -81,9 +68,9 @@ def test_sliders_show_the_traversal_and_text_stays_text(run, page_file, opened):
     assert [NASTY[i] in page.locator(f"#latent-{i + 1} h3").inner_text() for i in (0, 1)] == [True, True]
     assert page.locator("#latent-1 .status").inner_text() == "untested"
     assert all(page.locator(link.get_attribute("href")).count() == 1 for link in page.locator("nav a").all())
-    with page.expect_download() as download:
-        page.locator("#latent-2 .save").click()
-    assert download.value.suggested_filename == "latent-02.png" and Image.open(download.value.path()).width > 500
+    assert {page.locator("#latent-2 h3").inner_text(), "-2", "2"} <= texts_of(
+        saved(page, "#latent-2 .save[href]", "latent-02.svg")
+    )
 
 
 def test_a_dark_phone_shows_every_verdict_and_class_name_whole(page_file, opened):
@@ -99,10 +86,13 @@ def test_a_dark_phone_shows_every_verdict_and_class_name_whole(page_file, opened
 
 
 def test_a_printed_page_shows_the_traversals(page_file, opened):
-    pages = pypdfium2.PdfDocument(opened(page_file, color_scheme="dark").pdf())
+    (page := opened(page_file, color_scheme="dark")).wait_for_function(
+        "[...document.images].every((each) => each.naturalWidth)"
+    )
+    pages = pypdfium2.PdfDocument(page.pdf())
     sheet = next(page for page in pages if "Latent 2 (found):" in page.get_textpage().get_text_range())
     pictures = list(sheet.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]))
-    grid = np.asarray(pictures[0].get_bitmap().to_pil().convert("L"))[70:160, 420:750]
+    grid = np.asarray(pictures[-1].get_bitmap().to_pil().convert("L"))
     assert len(pictures) >= 2 and (grid < 40).mean() > 0.3 and (grid > 150).mean() > 0.02
     assert np.median(np.asarray(sheet.render().to_pil().convert("L"))) > 240
 
@@ -142,28 +132,54 @@ def test_vectors_show_their_columns_by_name(tmp_path, opened):
     )
 
 
-def test_the_largest_noisiest_traversal_stays_within_its_share_of_the_page():
-    items = np.random.default_rng(0).random((1, 64, 5, 3, 128, 128), np.float32)
-    traversal = Traversal(np.broadcast_to(items, (20, *items.shape[1:])), list(range(20)), [""] * 20, [""] * 64)
-    picture = Traversal(items, [0], [""], [""] * 64).on_one_page().pictures()[0]
-    assert 20 * (len(sprite_uri(traversal, 0)) + len(picture_uri(picture, PICTURE_BYTES // 20)["picture"])) < 13e6
+def test_the_noisiest_pictures_stay_within_their_shares_of_the_page():
+    tiles = np.random.default_rng(0).random((20, 5, 3, 128, 128), np.float32)
+    assert len(tiles_uri(tiles, 50_000)) < 4 / 3 * 50_100
+    assert len(chart(tile_figure(tiles, [""] * 20, ""), "", "")["picture"]) < 2 * CHART_BYTES
 
 
-def test_the_first_screen_answers_and_every_other_verdict_is_explained(run, page_file, opened):
-    page = opened(page_file, viewport={"width": 1000, "height": 800})
-    assert page.locator("#answers h2").all_inner_texts() == ["What was found", "What can be trusted", "What to do next"]
-    assert (
-        page.locator(".advice").first.bounding_box()["y"] < 800
-        and "No latent has passed" in page.locator("#trust").inner_text()
+def test_every_chart_is_saved_as_svg_with_text_and_the_methods_are_copied(run, page_file, opened):
+    page = opened(page_file)
+    assert page.locator(".chart").count() >= 8
+    assert all(texts_of(saved(page, link)) for link in page.locator(".chart .save").all())
+    assert Image.open(saved(page, page.locator("#contrast .png").first, "figure.png")).width == pytest.approx(
+        1051, abs=3
     )
-    assert "agreement" not in page.locator("#latent-1 small").inner_text()  # it was compared only with itself
-    rows = dict(zip(page.locator("#checks .verdict").all_inner_texts(), page.locator(".explanation").all_inner_texts()))
+    numbers = pd.read_csv(saved(page, "#spectrum .numbers"))
+    np.testing.assert_allclose(numbers.query("series == 'trained'").y, run.spectrum)
+    np.testing.assert_allclose(numbers.query("series == 'at initialisation'").y, run.model.summary.initial_spectrum)
+    page.locator("#methods button").click()
+    page.locator("#methods [role=status]", has_text="Copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()") == run.methods()
+
+
+def test_each_kind_is_shown_with_its_share_in_each_condition(run, page_file, opened):
+    page, expected = opened(page_file), pd.crosstab(run.kinds(), run.read().y.numpy(), normalize="columns")
     assert (
-        "--repeat" in rows["the same run"] + page.locator("#checks").inner_text() and not rows["holds by construction"]
+        page.locator(".kinds thead th").all_inner_texts()[-2:] == sorted(NASTY)
+        and page.locator(".kinds img").count() == 2
     )
-    assert all(words for verdict, words in rows.items() if verdict in ("fails", "low", "unrelated", "the same run"))
-    for chart in page.locator(".chart").all():
-        assert chart.locator(".save").get_attribute("href").startswith("data:image/png")
+    shown = np.reshape([int(cell[:-1]) for cell in page.locator(".kinds td").all_inner_texts()], (2, 3))
+    np.testing.assert_allclose(shown[:, 1:], 100 * expected, atol=0.5)
+
+
+def test_the_map_explains_its_grey_points_and_agrees_with_its_menu_after_back(run, page_file, opened, tmp_path):
+    page = opened(page_file)
+    page.locator("#map select").select_option(label="well")
+    legend = page.locator("#map .legend span").all_inner_texts()
+    assert len(legend) == 21 and legend[-1] == "5 rarer values"
+    assert [text.get_text() for text in run.map().figure("well").legends[0].texts] == legend
+    assert set(legend) <= texts_of(svg := saved(page, "#map .save")) and svg.read_text().count("rgb(200,200,200)") == 41
+    assert pd.read_csv(saved(page, "#map .numbers")).well.tolist() == [f"w{i % 25}" for i in range(200)]
+    page.locator("#latent-1 input").fill("16")
+    (tmp_path / "other.html").write_text("Another page")
+    page.goto((tmp_path / "other.html").as_uri())
+    page.go_back()
+    assert pd.read_csv(saved(page, "#map .numbers")).columns[-1] == page.locator("#map option:checked").inner_text()
+    assert (
+        float(page.locator("#latent-1 output").inner_text())
+        == int(page.locator("#latent-1 input").input_value()) / 4 - 2
+    )
 
 
 def test_the_map_shows_an_item_and_saves_a_selection(run, page_file, opened):
@@ -179,13 +195,11 @@ def test_the_map_shows_an_item_and_saves_a_selection(run, page_file, opened):
         int
     ) / 800
     page.mouse.move(*(places[7] * box["width"] + (box["x"], box["y"])))
-    shown = int(page.locator("#map .tip").inner_text().partition(":")[0])
+    shown = int(page.locator("#map .tip", has_text=":").inner_text().partition(":")[0])
     assert np.abs(places[shown] - places[7]).max() < 0.01 and page.locator("#map .thumbnail").is_visible()
     page.mouse.move(box["x"] + 1, box["y"] + 1)
     page.mouse.down()
     page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] - 1)
     page.mouse.up()
-    with page.expect_download() as download:
-        page.locator("#map .names").click()
-    saved = set(map(int, Path(download.value.path()).read_text().split()))
-    assert set(np.flatnonzero(places[:, 0] < 0.49)) <= saved <= set(np.flatnonzero(places[:, 0] < 0.51))
+    chosen = set(map(int, saved(page, "#map .names").read_text().split()))
+    assert set(np.flatnonzero(places[:, 0] < 0.49)) <= chosen <= set(np.flatnonzero(places[:, 0] < 0.51))

@@ -63,7 +63,9 @@ def test_every_command_without_a_decoder_works(folder, cli, refused, tmp_path):
     assert (folder / "tensorboard" / "projector_config.pbtxt").exists()
     cli("encode", folder, "--kinds", "--uncertainty", "--out", tmp_path / "z.csv")
     assert {"z4", "red total", "blue spread", "kind_confidence"} <= set(pd.read_csv(tmp_path / "z.csv"))
-    assert "They differ" in cli("contrast", folder, "--by", "label", "--unit", "none", "--out", tmp_path / "c")
+    assert "more images with label 1 are of kind" in cli(
+        "contrast", folder, "--by", "label", "--unit", "none", "--out", tmp_path / "c"
+    )
     cli("outliers", folder, "--out", tmp_path / "bad.csv")
     cli("map", folder, "--colour", "red mean", "--out", tmp_path / "map.png")
     cli("kinds", folder, "--out", tmp_path / "k")
@@ -230,9 +232,9 @@ def test_a_contrast_says_what_ignore_has_erased():
     columns = {"plate": plate, "day": plate // 4, "drug": (np.arange(240) % 30 < 5 + 20 * (plate % 2)).astype(int)}
     run = fit(data | columns, ignore="plate")
     words = {by: str(run.contrast(by, unit="none")) for by in ("label", "drug", "day")}
-    assert "erased" not in words["label"] and "They differ" in words["label"]
+    assert "erased" not in words["label"] and "100% against 0%" in words["label"]
     assert "in part" in words["drug"] and "wholly" in words["day"] and "has erased" in run.methods()
-    assert "No overall difference" not in words["drug"] + words["day"] and "cannot tell" in words["day"]
+    assert "No clear difference" not in words["drug"] + words["day"] and "cannot tell" in words["day"]
 
 
 @pytest.mark.parametrize(

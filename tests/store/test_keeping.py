@@ -81,7 +81,9 @@ def test_an_edited_table_of_outliers_is_never_replaced(project, cli, refused):
         edited.to_csv("bad.csv", index=False)
         assert "has been edited" in refused("outliers", "run", "--out", "bad.csv")
         assert pd.read_csv("bad.csv").equals(edited.reset_index(drop=True))
-    table.assign(score=table.score / 100, flagged="no").to_csv("bad.csv", index=False)  # as another scoring leaves it
+    table.assign(score=table.score / 100, flagged="no", unusual="no").to_csv(
+        "bad.csv", index=False
+    )  # as another scoring leaves it
     cli("outliers", "run", "--out", "bad.csv")
     assert pd.read_csv("bad.csv").equals(table) and not Path("bad.pdf").exists()
 
@@ -106,13 +108,16 @@ def test_a_new_result_leaves_no_file_of_the_old_one_and_loses_no_edit(project, c
     cli(*CONTRAST)
     names = {str(path.relative_to("found")) for path in Path("found").rglob("[!.]*.*")}
     assert names == {
-        "effects.csv",
-        "units.csv",
-        "summary.txt",
-        "units.png",
-        "means.png",
-        "notes.txt",
-        "earlier/summary-1.txt",
+        *(
+            "findings.csv",
+            "effects.csv",
+            "units.csv",
+            "summary.txt",
+            "caption.txt",
+            "notes.txt",
+            "earlier/summary-1.txt",
+        ),
+        *("figure.pdf", "figure.png", "units.png", "ends-1.png", "means.png"),
     }
     assert Path("found/earlier/summary-1.txt").read_text() == "mine"
 
@@ -128,7 +133,8 @@ def test_the_report_and_the_methods_give_the_contrast_that_was_made(project, cli
     run = ivae_da.load("run")
     page = run.report().read_text()
     assert all(sentence in page.replace("&#39;", "'") for sentence in made.sentences())
-    assert made.in_words(made.found[0]) in run.methods() and "After 3 items were excluded" in run.methods()
+    assert "After excluding 3 images, we compared 45 images from 8 wells" in run.methods()
+    assert "Before training we excluded 1 of the images" in run.methods() and "each of the 8 wells" in run.methods()
 
 
 def test_a_project_works_on_after_a_move_and_after_flagged_images_are_deleted(project, original, cli):
@@ -141,7 +147,7 @@ def test_a_project_works_on_after_a_move_and_after_flagged_images_are_deleted(pr
     after = dict(zip(np.array(run.read().file_names)[run.read().test], run.encode(split="test").tolist()))
     assert after.keys() == before.keys() - {"w01_01.png"} and len(run.encode()) == 46
     assert run.check().fingerprint == json.loads(Path("run/config.json").read_text())["fingerprint"]
-    assert "1 items were excluded" in cli(*CONTRAST, "--exclude", "bad.txt")
+    assert "1 of the images was excluded" in cli(*CONTRAST, "--exclude", "bad.txt")
     cli("kinds", "run", "--count", 3)
 
 
@@ -223,9 +229,9 @@ def test_a_second_report_computes_no_result_again_unless_the_items_are_others(pr
     run.contrast("treatment")
     first, made = run.report().read_text(), []
     with monkeypatch.context() as patched:
-        for name in ("maps.embed", "outliers.outlier_scores", "kinds.find_kinds", "contrast.LinearFit"):
+        for name in ("maps.embed", "outliers.outlier_scores", "kinds.find_kinds", "contrast.compare"):
             patched.setattr(f"ivae_da.analysis.{name}", None)
         assert ivae_da.load("run").report().read_text() == first
     Path("cells/w03_01.png").unlink()
     monkeypatch.setattr("ivae_da.analysis.maps.embed", lambda points, _: made.append(len(points)) or points[:, :2])
-    assert "of 46 items stand out" in ivae_da.load("run").report().read_text() and made == [46]
+    assert "of 46 images" in ivae_da.load("run").report().read_text() and made == [46]

@@ -140,5 +140,5 @@ def test_the_notebook_goes_from_a_folder_to_a_figure(tmp_path, monkeypatch, no_f
     monkeypatch.chdir(tmp_path)
     Path("make_cells.py").write_text((examples / "make_cells.py").read_text().replace("24, 80, 32", "24, 10, 16"))
     exec(code.replace("STEPS = 1000", "STEPS = 10"), scope := {})
-    assert scope["contrast"].p < 0.05 and (scope["folder"] / "figure" / "units.pdf").exists()
-    assert "compared by treatment" in (scope["folder"] / "report.html").read_text()
+    assert scope["contrast"].p < 0.05 and (scope["folder"] / "figure" / "figure.pdf").exists()
+    assert "Compared with control" in (scope["folder"] / "report.html").read_text()

@@ -136,3 +136,15 @@ def test_train_says_when_the_latents_are_the_limit(strokes_file, tmp_path, cli, 
 )
 def test_few_outlines_get_the_features_model_unless_a_setting_of_training_is_given(count, chosen, model):
     assert choose_model(chosen, ivae_da.load_data(cells(count, side=64)[0]), Own()).model == model
+
+
+def test_without_a_terminal_progress_is_a_few_whole_lines(capsys, monkeypatch):
+    ivae_da.fit(strokes(60), **TINY)
+    said = capsys.readouterr().err
+    assert "\r" not in said and [line.split(",")[0] for line in said.splitlines() if "gone" in line] == [
+        "training   0%",
+        "training 100%",
+    ]
+    monkeypatch.setattr("ivae_da.machine.LINE_SECONDS", 0)
+    ivae_da.fit(strokes(60), **TINY)
+    assert capsys.readouterr().err.count("gone") > 10

@@ -12,7 +12,10 @@ from experiments.pairs import fit_blind
 from ivae_da.identify import intervals
 from ivae_da.training import halves
 from ivae_da.trust.comparisons import grade
+from ivae_da.trust.findings import Check, Latent
 from ivae_da.trust.pairs import coupling, pair_gains
+from ivae_da.trust.subject import Evidence
+from ivae_da.trust.verdicts import decide
 from tests.helpers import TINY, fit, strokes
 
 GOOD = {"steps": 300, "width": 64}
@@ -112,6 +115,13 @@ def test_only_a_run_on_disjoint_rows_counts():
     assert set(statuses(run.last_check)) == {"untested"}
     assert "reproduces" in statuses(run.check([other]))
     assert statuses(run.check([run])) == statuses(run.check([other]))
+
+
+@pytest.mark.parametrize("own_test", ["identified", "on average", "fails"])
+def test_no_repeating_makes_up_for_a_pinned_latents_own_test(own_test):
+    check = Check(latents=[Latent(i, 1.0, True, None, reproduces=0.99) for i in range(2)], disjoint=True)
+    decide(check, Evidence(pinned={0: own_test}))
+    assert statuses(check) == [own_test, "reproduces"]
 
 
 def test_agreement_that_the_untrained_model_reaches_is_not_high():
