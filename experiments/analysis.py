@@ -23,7 +23,7 @@ MOST_ITEMS, COPIES_EACH = 5000, 10
 def _as_jpeg(image: Tensor) -> Tensor:
     pixels = (255 * image).round().byte().permute(1, 2, 0).squeeze(2).numpy()
     Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=75)
-    return torch.tensor(np.atleast_3d(Image.open(buffer))).permute(2, 0, 1) / 255
+    return torch.tensor(np.atleast_3d(np.array(Image.open(buffer)))).permute(2, 0, 1) / 255
 
 
 def _shifted(pixels: float) -> Callable[[Tensor], Tensor]:

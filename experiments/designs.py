@@ -14,6 +14,7 @@ from statsmodels.stats.multitest import multipletests
 
 from experiments.common import arguments, cached, print_table
 from ivae_da.analysis.contrast.design import Design
+from ivae_da.analysis.contrast.findings import Search
 from ivae_da.analysis.contrast.testing import ALPHA, LinearFit
 
 LATENTS, UNIT_SPREAD, RARE = 8, 0.5, 0.02
@@ -90,8 +91,15 @@ def mixed_p(value: np.ndarray, plan: Design) -> float:
             return np.nan
 
 
+def has_finding(values: np.ndarray, plan: Design, shares: int, overall_p: float) -> bool:
+    """As the sentences would tell. A rare kind has a common one beside it."""
+    latents, members = (values[:, :0], np.column_stack([1 - values, values])) if shares else (values, values[:, :0])
+    search = Search(latents, members, plan, [None] * latents.shape[1], np.ones(values.shape[1] + shares, bool))
+    return bool(search.findings(["treated"], overall_p))
+
+
 def rates(name: str, spread: float, draws: int, seed: int, mixed: bool) -> list[float]:
-    """False findings by the overall p, by q and by the mixed model's q; then the power of the same three."""
+    """False findings by the sentences, the overall p, q and the mixed model's q; then the power of the same four."""
     random, found = np.random.default_rng([seed, list(DESIGNS).index(name), spread > 0]), []
     for _ in range(draws):
         plan, shares, null, moved = draw(name, spread, random)
@@ -103,10 +111,13 @@ def rates(name: str, spread: float, draws: int, seed: int, mixed: bool) -> list[
                 multipletests(others, method="fdr_bh")[1].min(),
                 multipletests([first, *others[1:]], method="fdr_bh")[1][0],
             )
-        found.append(
-            [none.overall_p(), none.effects().q.min(), theirs[0], some.overall_p(), some.effects().q[0, 0], theirs[1]]
-        )
-    return np.mean(np.array(found) < ALPHA, 0).tolist()
+        row = []
+        for values, fit, q, their_q in zip(
+            (null, moved), (none, some), (none.effects().q.min(), some.effects().q[0, 0]), theirs
+        ):
+            row += [has_finding(values, plan, shares, p := fit.overall_p()), p < ALPHA, q < ALPHA, their_q < ALPHA]
+        found.append(row)
+    return np.mean(found, 0).tolist()
 
 
 def main() -> None:
@@ -121,7 +132,7 @@ def main() -> None:
         for spread in EFFECTS:
             asked = (name, spread, args.draws, args.seed, not args.no_mixed)
             found = cached(args.out, "-".join(map(str, asked)), rates, *asked)
-            cells = ["" if args.no_mixed and i % 3 == 2 else f"{each:.1%}" for i, each in enumerate(found)]
+            cells = ["" if args.no_mixed and i % 4 == 3 else f"{each:.1%}" for i, each in enumerate(found)]
             rows.append([name, "yes" if spread else "no", *cells])
-    tests = ("overall p", "q", "mixed model")
+    tests = ("sentences", "overall p", "q", "mixed model")
     print_table(["Design", "Unit effects", *(f"{what}: {test}" for what in ("False", "Power") for test in tests)], rows)

@@ -169,7 +169,8 @@ def composed_chart(
     ends: tuple[np.ndarray, list[str]] | None,
 ) -> Chart:
     """The kinds, their shares, the findings and a direction's ends, as far as there are any."""
-    column, half = Column(table), (COLUMN_WIDTH - RIGHT) / 2
+    saved = table if shares is None or {*shares} <= {*table} else pd.concat([table, shares])  # those of whole groups
+    column, half = Column(saved), (COLUMN_WIDTH - RIGHT) / 2
     if shares is not None:
         column.letter()
         for first in range(0, min(len(kind_names), KINDS_SHOWN), 2):

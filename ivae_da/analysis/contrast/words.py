@@ -53,9 +53,8 @@ def size_and_interval(finding: Finding) -> tuple[str, str]:
     assert finding.effect is not None and finding.low is not None and finding.high is not None
     low, high = sorted(math.copysign(1, finding.effect) * each for each in (finding.low, finding.high))
     scale, unit = min(abs(finding.effect), high - low), PER_CENT * (finding.unit == PER_CENT)
-    return amount(
-        abs(finding.effect), finding.unit, scale
-    ), f"{amount(low, unit, scale)} to {amount(high, unit, scale)}"
+    interval = f"{amount(low, unit, scale)} to {amount(high, unit, scale)}"
+    return amount(abs(finding.effect), finding.unit, scale), interval
 
 
 def sentences(made: Compared) -> list[str]:
@@ -110,7 +109,8 @@ def _predicate(made: Compared, cause: list[Finding]) -> str:
     if first.about == DIRECTION:
         size, interval = size_and_interval(first)
         names = names_of(made, first.latents)
-        where = names[0] if len(names) == 1 else f"one direction, which {len(names)} latents share"
+        is_chosen = len(names) == 1 and (made.only or not made.is_familywise)  # else its name may not be reportable
+        where = names[0] if is_chosen else "one direction in the latents"
         return f"differ by {size} (95% interval {interval}) along {where}{ends}"
     return in_prose([_amount_in_words(each, first) for each in cause[:TOLD]])
 
