@@ -49,20 +49,10 @@ STATUSES = {
     latents.UNTESTED: "remained untested",
     latents.INACTIVE: "carried nothing",
 }
-TOLD = {
-    "model",
-    "seed",
-    "policy",
-    "latents",
-    "kinds",
-    "axes",
-    "device",
-    "steps",
-    "minutes",
-    "batch_size",
-    "learning_rate",
-}
-TOLD |= {"architecture", "width", "likelihood", "backbone", "backbone_size", "backbone_sha256", "ignore", "within"}
+TOLD = (  # the settings that the prose gives
+    "model seed policy latents kinds axes device steps minutes batch_size learning_rate architecture width likelihood "
+    "backbone backbone_size backbone_sha256 ignore within"
+)
 
 
 def methods_text(run: BaseRun, contrast: Contrast | None) -> str:
@@ -97,9 +87,8 @@ def _data(run: BaseRun, noun: str) -> Iterator[str]:
     held = f"{counts['held_out']:,}" if counts else "others"
     whole = ""
     if groups := options.groups and Path(options.groups).name:
-        whole = (
-            f", keeping each {'of the ' + counted(counts['groups'], groups) if counts else thing(groups)} on one side"
-        )
+        each = f"of the {counted(counts['groups'], groups)}" if counts else thing(groups)
+        whole = f", keeping each {each} on one side"
     yield f"The model was fitted to {trained}, and {held} were held out to test it{whole}."
     yield f"Those with the same {options.same} were taken as views of one thing." if options.same else ""
     columns = re.split(r"\s*,\s*", f"{options.same or ''},{record.settings().get('ignore') or ''}".lower())
@@ -186,7 +175,9 @@ def _training(run: BaseRun, config: Settings) -> Iterator[str]:
 def _outcome(run: BaseRun) -> Iterator[str]:
     record, outcome, statuses = run.record, run.model.summary.outcome, Counter(run.latents.status)
     settings = record.settings()
-    others = [name for name in record.chosen if name not in TOLD] + ["split_seed"] * bool(settings["split_seed"])
+    others = [name for name in record.chosen if name not in TOLD.split()] + ["split_seed"] * bool(
+        settings["split_seed"]
+    )
     changed = in_prose([f"{name.replace('_', ' ')} ({settings[name]})" for name in others if name in settings])
     but = f" but {changed}" * bool(changed)
     yield f"The seed was {settings['seed']}, and all other settings{but} were the defaults."

@@ -141,7 +141,10 @@ class Search:
         return [finding for _, cause in causes for finding in cause]
 
     def _causes(self, row: int) -> Iterator[list[Finding]]:
-        """Each in turn takes the latents that it explains out of those that are left."""
+        """Each in turn takes the latents that it explains out of those that are left.
+
+        One that all but tells the groups apart hides whether a learned latent differs beyond it, and takes those too.
+        """
         sure, effect = self.corrected[row] < ALPHA, self.effects.effect[row]
         left, values = np.flatnonzero(sure[: self.count]).tolist(), self.values(row)
         quality = [each and wording(each.does).quality for each in self.measures]
@@ -157,10 +160,8 @@ class Search:
             if not (leads := [i for i in left if quality[i] == name]):
                 continue
             held, others = held + leads, [i for i in left if i not in leads]
-            rest, hides = (
-                held_still(values, values[:, held], self.plan, TRIM),
-                is_entangled(values[:, held], self.plan, row),
-            )
+            rest = held_still(values, values[:, held], self.plan, TRIM)
+            hides = is_entangled(values[:, held], self.plan, row)
             after, cause = LinearFit(rest, self.plan).effects(), self._plain(row, leads)
             left = [
                 i
