@@ -33,6 +33,10 @@ CHANGES = {
     "elastic": "elastic deformation",
     "thickness": "thickening",
     "stain": "restaining",
+    "shear": "shearing",
+    "blur": "blurring",
+    "grayscale": "loss of colour",
+    **{name: f"{name} changes" for name in ("brightness", "contrast", "saturation", "hue")},
 }
 AXES = {
     "principal": "principal axes",
