@@ -30,8 +30,8 @@ from ivae_da.models.latents import MEASURED, places
 
 COMPARED, CANDIDATES, MOST_SHARE = 5000, 4, 0.2
 COARSE = 8  # pixels a side
-UNRELATED = 2.0  # the difference of two such images
 FLAT = 1e-3  # the standard deviation of a blank image, which is a copy of nothing
+UNRELATED = 2.0  # the difference of two images that share nothing
 
 
 def near_copies(

@@ -70,20 +70,16 @@ class Outliers:
 
     @property
     def in_brief(self) -> str:
-        def some(count: int, rest: str) -> str:
-            return f"{f'{count:,}' if count else 'None'}{rest.format('are' if count > 1 else 'is')}"
-
+        damaged, unusual, copies = (int(each.sum()) for each in (self.flagged, self.unusual, self.same_as >= 0))
         counts = Counter(np.array(self.reason)[self.flagged]).most_common()
         reasons = f": {in_prose([f'{count:,} {reason}' for reason, count in counts])}" if counts else ""
-        words = [some(self.flagged.sum(), f" of {len(self.row):,} images {{}} damaged") + f"{reasons}."]
-        words = words if self.data.is_images else [f"There are {len(self.row):,} items."]
-        words.append(
-            some(self.unusual.sum(), " {} unusual" + " but whole, and not flagged" * bool(self.unusual.any())) + "."
-        )
-        copies = (self.same_as >= 0).sum()
-        return " ".join(
-            [*words, some(copies, " {} near copies of others." if copies > 1 else " {} a near copy of another.")]
-        )
+        first = f"{_some(damaged, f' of {len(self.row):,} images')} damaged{reasons}."
+        words = [
+            first if self.data.is_images else f"There are {len(self.row):,} items.",
+            f"{_some(unusual)} unusual{' but whole, and not flagged' * bool(unusual)}.",
+            f"{_some(copies)} {'near copies of others' if copies > 1 else 'a near copy of another'}.",
+        ]
+        return " ".join(words)
 
     def files(self) -> dict[str, bytes]:
         names = "row", "score", "reason", "same_as", "flagged"
@@ -106,11 +102,8 @@ class Outliers:
     def _sheet(self, chosen: np.ndarray, title: str) -> Figure:
         places = np.flatnonzero(chosen)
         captions = [f"{self.score[place]:.1f}: {self.reason[place]}" for place in places[:SHOWN]]
-        return self._captioned(
-            self.row[places[:SHOWN]],
-            captions,
-            title + _first(SHOWN, len(places)) * bool(self.score[places[0]] >= FLAGGED),
-        )
+        title += _first(SHOWN, len(places)) if self.score[places[0]] >= FLAGGED else ""
+        return self._captioned(self.row[places[:SHOWN]], captions, title)
 
     def _captioned(self, rows: np.ndarray, captions: list[str], title: str, together: int = 1) -> Figure:
         names = [self.data.item_name(row) for row in rows.tolist()]
@@ -143,6 +136,10 @@ class Outliers:
         for each, written in {path: content, **sheets}.items():
             write_bytes(each, written)
         return [path, *sheets]
+
+
+def _some(count: int, of: str = "") -> str:
+    return f"{f'{count:,}' if count else 'None'}{of} {'are' if count > 1 else 'is'}"
 
 
 def _first(shown: int, count: int) -> str:

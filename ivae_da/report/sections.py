@@ -77,9 +77,7 @@ def result_sections(run: BaseRun, contrast: Contrast | None, survey: Survey | No
             counts = [data.item_name(row) not in gone for row in data.rows().tolist()]
             sorting = Sorting(run.model, kinds, replace(shown, kept=data.rows()[counts]), survey.z[counts])
     if kinds:
-        sections["kinds"] = _kinds(
-            run, kinds, sorting, contrast if contrast and contrast.kinds == kinds.digest else None
-        )
+        sections["kinds"] = _kinds(run, kinds, sorting, contrast)
     return sections
 
 
@@ -116,11 +114,16 @@ def _kinds(run: BaseRun, kinds: Kinds, sorting: Sorting | None, contrast: Contra
 def _shares_by_condition(kinds: Kinds, sorting: Sorting | None, contrast: Contrast | None) -> tuple[str, pd.DataFrame]:
     """A column for each condition: the contrast's own, or else those of the first column that the page holds."""
     every = range(kinds.found.count)
-    if contrast and contrast.kind_names and len(contrast.levels) <= LISTED_CONDITIONS:
+    if (
+        contrast
+        and contrast.kind_names
+        and contrast.kinds == kinds.digest
+        and len(contrast.levels) <= LISTED_CONDITIONS
+    ):
         return contrast.by, pd.DataFrame(contrast.group_shares, contrast.levels).dropna().T
-    columns = sorting.data.metadata | columns_of(sorting.data) if sorting else {}
-    for name, cells in columns.items():
-        assert sorting is not None
+    if sorting is None:
+        return "", pd.DataFrame(index=every)
+    for name, cells in (sorting.data.metadata | columns_of(sorting.data)).items():
         values = one_spelling(cells[sorting.rows.numpy()])
         if 2 <= len(set(values) - {""}) <= LISTED_CONDITIONS:
             shares = pd.crosstab(sorting.kind, values, normalize="columns").drop(columns="", errors="ignore")

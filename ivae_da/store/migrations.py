@@ -132,20 +132,15 @@ def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
     }
 
 
-MIGRATIONS = dict(
-    enumerate(
-        (
-            _from_format_1,
-            _from_format_2,
-            _from_format_3,
-            _from_format_4,
-            _from_format_5,
-            _from_format_6,
-            _from_format_7,
-        ),
-        1,
-    )
-)
+MIGRATIONS = {
+    1: _from_format_1,
+    2: _from_format_2,
+    3: _from_format_3,
+    4: _from_format_4,
+    5: _from_format_5,
+    6: _from_format_6,
+    7: _from_format_7,
+}
 
 
 def has_unnamed_tables(record: RunRecord) -> bool:
@@ -236,10 +231,8 @@ def migrate_contrast(content: Content) -> Content:
         for role in ("group", "reference")
     }
     mixed = pd.DataFrame(content["columns"]).groupby(batch)[by].nunique() if batch else pd.Series([], dtype=int)
-    findings, scope = (
-        _old_findings(content),
-        re.sub(r"(\w[\w ]*): (left out|included|not tested)", r"\1 was \2", content["scope"]),
-    )
+    scope = re.sub(r": (left out|included|not tested)", r" was \1", content["scope"])
+    findings = _old_findings(content)
     counts = [groups.count(level) for level in levels]
     tested = {each["group"] for each in content["effects"] if each["p"] is not None}
     return {"basis": None, "erased": "", **content} | {
