@@ -32,6 +32,7 @@ COMMANDS = {
 }
 SIZES = ((64, 5000), (64, 50_000), (128, 5000))
 FOLDERS = (25_000, 100_000)
+SHIPPED = Path(__file__).parents[1] / "checkpoints"
 ONE_PASS = """
 import sys, time, numpy, timm, torch
 network = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=224).eval()
@@ -130,11 +131,16 @@ def to_results(data: Path, out: Path, rounds: int, has_umap: bool) -> None:
     print_table(["Command", *columns], table)
 
 
+def train_on_cells(folder: Path, side: int, count: int, flags: str = "") -> Result:
+    well = np.arange(count) % 24
+    np.save(folder / "x.npy", np.concatenate([cells(1000, i, 3, side=side)[0] for i in range(count // 1000)]))
+    write_csv(folder / "wells.csv", {"well": well, "group": well % 2})
+    return train(folder / "x.npy", f"--model shape --steps 200 --metadata {folder}/wells.csv {flags}", folder / "run")
+
+
 def at_size(side: int, count: int) -> dict[str, Result]:
     with tempfile.TemporaryDirectory() as name:
-        folder, run, well = Path(name), Path(name, "run"), np.arange(count) % 24
-        np.save(folder / "x.npy", np.concatenate([cells(1000, i, 3, side=side)[0] for i in range(count // 1000)]))
-        write_csv(folder / "wells.csv", {"well": well, "group": well % 2})
+        folder, run = Path(name), Path(name, "run")
         commands: dict[str, list[object]] = {
             "encode": ["--out", folder / "z.npy"],
             "kinds": ["--count", 4],
@@ -143,8 +149,22 @@ def at_size(side: int, count: int) -> dict[str, Result]:
             "outliers": ["--out", folder / "bad.csv"],
             "map": ["--out", folder / "map.png"],
         }
-        usage = {"train": train(folder / "x.npy", f"--model shape --steps 200 --metadata {folder}/wells.csv", run)}
+        usage = {"train": train_on_cells(folder, side, count)}
         return usage | {name: run_measured(["ivae_da", name, run, *flags]) for name, flags in commands.items()}
+
+
+def page(run: Path, *flags: object) -> Result:
+    usage = run_measured(["ivae_da", "report", run, *flags])
+    return usage | {"MB": (run / "report.html").stat().st_size / 1e6}
+
+
+def pages(digits: Path, out: Path) -> dict[str, Result]:
+    """Copies are sought at every angle in the cells, which is the slowest case."""
+    shutil.rmtree(out, ignore_errors=True)
+    shutil.copytree(SHIPPED, out)
+    found = {name: page(out / name, "--data", digits) for name in ("emnist-shape", "emnist-vae")}
+    train_on_cells(out, 64, 50_000, "--policy rotate=180,translate=0.1,zoom=0.8:1.25")
+    return found | {"50,000 cells of 64 px": page(out / "run")}
 
 
 def with_cache_in(folder: str) -> dict[str, str]:
@@ -177,8 +197,8 @@ def large_folder(count: int) -> Result:
 
 def main() -> None:
     parser = arguments(__doc__, "commands")
-    parser.add_argument("part", choices=("results", "sizes", "features", "folders"))
-    parser.add_argument("--data", type=Path, help="for results, digits in x_train, x_test and y_test; for features, x")
+    parser.add_argument("part", choices=("results", "sizes", "features", "folders", "pages"))
+    parser.add_argument("--data", type=Path, help="digits in x_train, x_test and y_test; for features, cells in x")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--umap", action="store_true", help="for results: time UMAP too, which needs umap-learn")
     args = parser.parse_args()
@@ -193,6 +213,9 @@ def main() -> None:
         print_table(["Images of 256 px", "Seconds", "GB"], rows)
     elif not args.data:
         parser.error(f"{args.part} needs --data")
+    elif args.part == "pages":
+        found = cached(args.out, "pages", pages, args.data, args.out / "pages")
+        print_table(["Page", "Seconds", "GB", "MB"], [[name, *each.values()] for name, each in found.items()])
     elif args.part == "features":
         rounds = [cached(args.out, f"features {i}", features_round, args.data) for i in range(args.rounds)]
         print_table(["What", "Seconds"], [[name, spread([each[name] for each in rounds])] for name in rounds[0]])

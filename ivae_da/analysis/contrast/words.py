@@ -229,7 +229,7 @@ def caption(made: Compared, parts: list[str]) -> str:
             + (
                 f"Above a panel stands the difference from {called(made, made.levels[0])}, with its 95% interval."
                 if made.findings
-                else "The panels show single latents, in which nothing was found."
+                else "Each panel shows one latent."
             )
         ),
         "ends": f"Real {made.noun} from both ends of direction 1.",
