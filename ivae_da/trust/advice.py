@@ -79,6 +79,9 @@ class Adviser:
         if suspects:
             names = ", ".join(name.replace("_", " ") for name in suspects)
             return Step(f"Train again with the default {names}:", self.train(dict.fromkeys(suspects)))
+        if not record.preprocessing.is_images and (noise := self.run.model.policy.reach("noise")[1]):
+            reason = "Noise may have drowned the directions in which the data varies least. Train again with less:"
+            return Step(reason, self.train({"policy": f"noise={noise / 10:g}"}))
         if collapsed and record.settings()["likelihood"] == "laplace":
             changes = {"recipe": "photographs", "init": None}
             return Step("Train again with the recipe for photographs:", self.train(changes))
