@@ -159,12 +159,14 @@ def page(run: Path, *flags: object) -> Result:
 
 
 def pages(digits: Path, out: Path) -> dict[str, Result]:
-    """Copies are sought at every angle in the cells, which is the slowest case."""
+    """The cells' runs have not been checked, so their first page includes that."""
     shutil.rmtree(out, ignore_errors=True)
     shutil.copytree(SHIPPED, out)
     found = {name: page(out / name, "--data", digits) for name in ("emnist-shape", "emnist-vae")}
-    train_on_cells(out, 64, 50_000, "--policy rotate=180,translate=0.1,zoom=0.8:1.25")
-    return found | {"50,000 cells of 64 px": page(out / "run")}
+    for name, flags in (("cells", ""), ("cells at any angle", "--policy rotate=180,translate=0.1,zoom=0.8:1.25")):
+        train_on_cells(out, 64, 50_000, flags)
+        found |= {name: page(out / "run"), f"{name}, again": page(out / "run")}
+    return found
 
 
 def with_cache_in(folder: str) -> dict[str, str]:

@@ -29,6 +29,7 @@ from ivae_da.models.base import Model
 from ivae_da.models.latents import MEASURED, places
 
 COMPARED, CANDIDATES, MOST_SHARE = 5000, 4, 0.2
+KEPT_VALUES, AT_ONCE = 100_000_000, 2**18  # larger batches of pairs spend half their time getting memory
 COARSE = 8  # pixels a side
 FLAT = 1e-3  # the standard deviation of a blank image, which is a copy of nothing
 UNRELATED = 2.0  # the difference of two images that share nothing
@@ -90,34 +91,39 @@ def copies_among(model: Model, data: Dataset, rows: Tensor, z: Tensor, start: in
         z[:, places(table.in_code & ~table.term.isin(PLACE) & (table.role != MEASURED))],
         *(model.in_chunks(each, data.subset(rows)) for each in (_spectra, _coarse) if data.is_images),
     ]
+    kept = _in_poses(model, data, rows, z) if data.is_images else data.items(rows)
 
-    def turned(chosen: Tensor) -> Tensor:
-        images = aligned(model, data.items(rows[chosen]), model.axes.undo(z[chosen]), PLACE)
-        return (255 * shrunk(images, min(SIDE, max(data.shape[1:])))).round().byte()
-
-    upright = model.in_chunks(turned, torch.arange(len(rows))) if "rotate" in set(table.term) else None
-
-    def compared(ends: Tensor) -> Tensor:
-        items = [data.items(rows[end]) for end in ends]
-        if not data.is_images:
-            return (items[0] != items[1]).any(1, keepdim=True).float()
-        found = _differences(*items)
-        if upright is not None:
-            found[:, 0] = found[:, 0].minimum(_differences(*(as_float(upright[end]) for end in ends))[:, 0])
-        return found
+    def compared(first: Tensor, second: Tensor) -> Tensor:
+        return _differences(first.float(), second.float()) if data.is_images else (first != second).any(1, True).float()
 
     def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        pairs = torch.from_numpy(np.column_stack([first, second]))
-        return model.in_chunks(lambda chunk: compared(chunk.T), pairs).numpy()
+        pairs, most = torch.from_numpy(np.column_stack([first, second])), max(1, AT_ONCE // kept[0].numel())
+        return model.in_chunks(lambda chunk: compared(*kept[chunk.T]), pairs, most).numpy()
 
     return near_copies([points.double().numpy() for points in spaces], differences, start)[start:]
 
 
+def _in_poses(model: Model, data: Dataset, rows: Tensor, z: Tensor) -> Tensor:
+    """Standardised images as they lie, and upright if the model knows their angle. Those of a large set are shrunk."""
+    has_angle = "rotate" in set(model.latents.term)
+    affordable = math.isqrt(KEPT_VALUES // (len(rows) * data.shape[0] * (1 + has_angle)))
+    side = min(max(SIDE, affordable - affordable % 16), max(data.shape[1:]))
+
+    def prepared(chosen: Tensor) -> Tensor:
+        poses = [data.items(rows[chosen])]
+        if has_angle:
+            poses.append(aligned(model, poses[0], model.axes.undo(z[chosen]), PLACE))
+        return torch.stack([_standardised(shrunk(each, side)).half() for each in poses], 1)
+
+    return model.in_chunks(prepared, torch.arange(len(rows)))
+
+
 def _differences(first: Tensor, second: Tensor) -> Tensor:
-    """At the best shift, and at none."""
-    first, second = _standardised(first), _standardised(second)
-    found = torch.stack([aligned_differences(first, second), (first - second).square_().mean((1, 2, 3))], 1)
-    return found.where(first.flatten(1).any(1, keepdim=True) & second.flatten(1).any(1, keepdim=True), UNRELATED)
+    """Of standardised items (B, poses, C, H, W): at the best shift of any pose, and as they lie."""
+    shifted = aligned_differences(first.flatten(0, 1), second.flatten(0, 1)).view(len(first), -1).amin(1)
+    lying = (first[:, 0] - second[:, 0]).square_().mean((1, 2, 3))
+    has_contrast = first[:, 0].flatten(1).amax(1).minimum(second[:, 0].flatten(1).amax(1)) > 0
+    return torch.stack([shifted, lying], 1).where(has_contrast[:, None], UNRELATED)
 
 
 def _standardised(images: Tensor) -> Tensor:

@@ -358,8 +358,8 @@ class Model(nn.Module):
         return max(1, min(4096, VALUES_AT_ONCE // math.prod(self.shape)))
 
     @torch.no_grad()
-    def in_chunks(self, function: Callable[[Tensor], Tensor], rows: Items) -> Tensor:
-        step = self.chunk
+    def in_chunks(self, function: Callable[[Tensor], Tensor], rows: Items, most: int | None = None) -> Tensor:
+        step = most or self.chunk
         first = function(rows[:step])
         result = torch.empty(len(rows), *first.shape[1:], dtype=first.dtype)
         for start in range(0, len(rows), step):

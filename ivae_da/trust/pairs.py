@@ -74,12 +74,10 @@ def _leakage_line(subject: Subject, clean: Tensor, views: Tensor) -> Line:
         model = {"value": subject.model, "untrained": subject.untrained}.get(name)
         return codes if model is None else codes[:, places(model.latents.role == CONTENT)]
 
-    scores = {
-        name: leakage(*(free(encode(each), name) for each in (clean, views)))
-        for name, encode in subject.encoders().items()
-    }
+    codes = {name: [free(encode(each), name) for each in (clean, views)] for name, encode in subject.encoders().items()}
+    scores = {name: leakage(*each) for name, each in codes.items()}
     verdict = "invariant" if scores["value"] <= MAX_LEAKAGE else "they move with the policy"
-    before, after = (free(subject.model.embed(each), "value") for each in (clean, views))
+    before, after = codes["value"]
     interval = intervals.of_ratio((after - before).square().sum(1), 2 * (before - before.mean(0)).square().sum(1))
     rest = {"note": "0 is invariant, and 1 is unrelated.", "items": len(clean), "interval": interval}
     return Line.scored("leakage", PINNING, "leakage into the free latents", verdict, scores, **rest)
