@@ -102,14 +102,15 @@ def test_a_traversal_shows_real_items_in_the_order_of_the_latent():
     assert all((np.diff(run.encode(row)[:, 0]) >= 0).all() for row in rows)
 
 
-def test_the_module_and_the_export_give_the_learned_latents(tmp_path):
+@pytest.mark.parametrize(("amp", "rounding"), [(False, 2e-3), (True, 0.2)])
+def test_the_module_and_the_export_give_the_learned_latents(amp, rounding, tmp_path):
     data = specimens(60)
-    run = fit(data, saved_network(tmp_path), backbone_size=32, latents=3)
+    run = fit(data, saved_network(tmp_path), backbone_size=32, latents=3, amp=amp)
     images, expected = torch.tensor(data["x"][:5]).div(255).requires_grad_(), torch.tensor(run.encode()[:5, :3])
-    torch.testing.assert_close(z := run.module()(images), expected, atol=2e-3, rtol=0)
+    torch.testing.assert_close(z := run.module()(images), expected, atol=rounding, rtol=0)
     assert torch.autograd.grad(z.sum(), images)[0].abs().sum() > 0
     exported = torch.export.load(run.export(tmp_path / "encoder.pt2")).module()
-    torch.testing.assert_close(exported(images), expected, atol=2e-3, rtol=0)
+    torch.testing.assert_close(exported(images), z, atol=2e-3, rtol=0)
 
 
 @pytest.mark.parametrize("name", [TINY_VIT, "test_resnet.r160_in1k"])
