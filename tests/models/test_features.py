@@ -110,6 +110,7 @@ def test_the_module_and_the_export_give_the_learned_latents(amp, rounding, tmp_p
     torch.testing.assert_close(z := run.module()(images), expected, atol=rounding, rtol=0)
     assert torch.autograd.grad(z.sum(), images)[0].abs().sum() > 0
     exported = torch.export.load(run.export(tmp_path / "encoder.pt2")).module()
+    torch.testing.assert_close(exported(images), expected, atol=rounding, rtol=0)
     torch.testing.assert_close(exported(images), z, atol=2e-3, rtol=0)
 
 
