@@ -22,14 +22,14 @@ from ivae_da.data.copies import (
     neighbour_finder,
 )
 from ivae_da.data.dataset import Dataset, as_float
-from ivae_da.data.limits import row_budget
+from ivae_da.data.limits import chunk_rows, row_budget
 from ivae_da.errors import CopiesAcrossSplit
 from ivae_da.models.backbones import shrunk
 from ivae_da.models.base import Model
 from ivae_da.models.latents import MEASURED, places
 
 COMPARED, CANDIDATES, MOST_SHARE = 5000, 4, 0.2
-KEPT_VALUES, AT_ONCE = 100_000_000, 2**18  # larger batches of pairs spend half their time getting memory
+KEPT_VALUES = 100_000_000
 COARSE = 8  # pixels a side
 FLAT = 1e-3  # the standard deviation of a blank image, which is a copy of nothing
 UNRELATED = 2.0  # the difference of two images that share nothing
@@ -97,7 +97,8 @@ def copies_among(model: Model, data: Dataset, rows: Tensor, z: Tensor, start: in
         return _differences(first.float(), second.float()) if data.is_images else (first != second).any(1, True).float()
 
     def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        pairs, most = torch.from_numpy(np.column_stack([first, second])), max(1, AT_ONCE // kept[0].numel())
+        pairs = torch.from_numpy(np.column_stack([first, second]))
+        most = max(1, chunk_rows(kept.shape[1:]) // 16)  # larger batches spend half their time getting memory
         return model.in_chunks(lambda chunk: compared(*kept[chunk.T]), pairs, most).numpy()
 
     return near_copies([points.double().numpy() for points in spaces], differences, start)[start:]
