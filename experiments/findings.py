@@ -14,8 +14,10 @@ from experiments.common import arguments, cached, print_table
 from ivae_da.analysis.contrast import Contrast
 
 LARGER, MORE_LOBED = 0.1, 0.2
+SHAPE = {"model": "shape", "policy": "rotate=180,translate=0.1,zoom=0.8:1.25"}
 MODELS: dict[str, dict[str, Any]] = {
-    "shape": {"model": "shape", "policy": "rotate=180,translate=0.1,zoom=0.8:1.25", "steps": 1000},
+    "shape": SHAPE | {"steps": 1000},
+    "untrained": SHAPE | {"steps": 1, "learning_rate": 1e-9},
     "features": {"model": "features"},
     "vae": {"model": "vae", "policy": "rotate=180,translate=0.1", "steps": 1000},
 }
