@@ -34,10 +34,13 @@ def seed_and_one_thread(monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def own_cache(tmp_path_factory):
-    """The features of test images stay out of the user's cache. Weights that the hub has fetched are still found."""
+    """Every machine is a new one with no network: the user's features and weights are neither read nor added to."""
+    cache = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_CACHE_HOME", str(cache))
+        for name, value in {"HF_HUB_CACHE": str(cache / "hub"), "HF_HUB_OFFLINE": True}.items():
+            patch.setattr(huggingface_hub.constants, name, value)
+            patch.setenv(name, str(value))  # for subprocesses
         yield
 
 

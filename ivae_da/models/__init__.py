@@ -1,5 +1,6 @@
 """The models, a file for each. `base` says what one is, and `new_model` makes the one that the user asks for."""
 
+from dataclasses import replace
 from pkgutil import resolve_name
 
 from ivae_da.data.dataset import Dataset
@@ -60,4 +61,6 @@ def _checked(name: str, asked: Choices, data: Dataset, own: Own) -> Model:
         values["steps"] = min(values["steps"], most_steps(data, values["batch_size"]))
     model = model_class(name)(MODELS[name].settings(**values), data.preprocessing(), data.classes, own)
     model.check(data, own_views)
+    fetched = {key: each for key, each in model.fetched_defaults(data).items() if key not in chosen}
+    model.settings = replace(model.settings, **fetched)
     return model

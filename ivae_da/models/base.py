@@ -145,6 +145,10 @@ class Model(nn.Module):
         self.check_architecture()
         self.check_axes()
 
+    def fetched_defaults(self, data: Dataset) -> dict[str, Any]:
+        """Defaults that may need a download, which waits until the settings have passed `check`."""
+        return {}
+
     def check_data(self, data: Dataset) -> None:
         self.policy.require_fits(self.shape)
         if self.settings.kinds and self.settings.kinds > len(data.train) // 2:

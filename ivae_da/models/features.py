@@ -139,13 +139,14 @@ class Features(Model):
             raise UserError("--model features needs images; use --model vae for vectors")
         images, backbone = data.examples(), chosen.get("backbone", DEFAULT_BACKBONE)
         colours = data.shape[0] == 3 and chosen.get("colours", not data.reading.channels and are_colours(images))
-        is_upright = (colours or data.shape[0] == 1) and has_top(images)
         recolouring = "jitter=0.2" if colours else "brightness=0.2,contrast=0.2"
-        policy = f"{UPRIGHT if is_upright else ANY_ANGLE},{recolouring}" + ",stain=1" * (data.shape[0] > 1)
+        framing = UPRIGHT if _is_upright(images, colours) else ANY_ANGLE
+        policy = f"{framing},{recolouring}" + ",stain=1" * (data.shape[0] > 1)
         outline = "background" if has_plain_background(images) else NONE
-        values = {
+        sizes = {PIXELS: pixel_side(data.shape), OWN_BACKBONE: max(data.shape[1:])}
+        return {
             "backbone": backbone,
-            "backbone_size": pixel_side(data.shape) if backbone == PIXELS else max(data.shape[1:]),
+            "backbone_size": sizes.get(backbone, USUAL_SIZE),
             "colours": colours,
             "outline": NONE if data.has_lost_sizes else outline if data.options.masks in (None, NONE) else "mask",
             "policy": policy if data.things is None else NONE,
@@ -153,12 +154,15 @@ class Features(Model):
             "within": 0 if data.things is None else WITHIN_LATENTS,
             "axes": "pairs",
         }
-        if backbone in (PIXELS, OWN_BACKBONE):
-            return values
-        weights, device = find_weights(backbone), choose_device(chosen.get("device", "auto"))
-        require_weights(backbone, chosen.get("backbone_sha256", weights.sha256))
-        size = _size(data, 1 if colours else data.shape[0], is_upright, device) if is_default(weights) else USUAL_SIZE
-        return values | {"backbone_size": size, "backbone_sha256": weights.sha256}
+
+    def fetched_defaults(self, data: Dataset) -> dict[str, Any]:
+        settings = self.settings
+        if settings.backbone in (PIXELS, OWN_BACKBONE):
+            return {}
+        device, weights = choose_device(settings.device), find_weights(settings.backbone)
+        require_weights(settings.backbone, settings.backbone_sha256 or weights.sha256)
+        size = _size(data, settings.colours, device) if is_default(weights) else USUAL_SIZE
+        return {"backbone_size": size, "backbone_sha256": weights.sha256}
 
     def check(self, data: Dataset, own_views: bool) -> None:
         settings = self.settings
@@ -273,8 +277,13 @@ class Features(Model):
         return control
 
 
-def _size(data: Dataset, planes: int, is_upright: bool, device: torch.device) -> int:
-    least, most, budget = SCENE_PATCHES if is_upright else SPECIMEN_PATCHES
+def _is_upright(images: Tensor, colours: bool) -> bool:
+    return (colours or images.shape[1] == 1) and has_top(images)
+
+
+def _size(data: Dataset, colours: bool, device: torch.device) -> int:
+    least, most, budget = SCENE_PATCHES if _is_upright(data.examples(), colours) else SPECIMEN_PATCHES
+    planes = 1 if colours else data.shape[0]
     afforded = math.isqrt(budget * (QUICKER if has_quick_bfloat16(device) else 1) // (len(data) * planes))
     own = math.ceil(max(data.shape[1:]) / PATCH)
     return PATCH * (min(most, max(least, own, afforded)) if device == CPU else most)

@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
+from ivae_da.analysis import ignored_columns
 from ivae_da.augment import Policy
 from ivae_da.data import Source, load_data, locate
 from ivae_da.data.conversion import conform
@@ -69,6 +70,7 @@ def _draws(chosen: Choices, data: Dataset, own: Own) -> bool:
 def _new_record(data: Dataset, chosen: Choices, own: Own, inherited: Choices | None = None) -> RunRecord:
     trained_on = data.part(chosen["part"], data.options.split_seed) if "part" in chosen else data
     settings = {**(inherited or {}), **chosen}
+    ignored_columns(data, settings.get("ignore"))  # a mistyped column should not wait for the backbone's download
     model = new_model(settings, trained_on, own)
     return RunRecord(
         config=model.settings,

@@ -1,6 +1,5 @@
 """The features model, on the pixels, on a module, and on a tiny network of timm's with random weights."""
 
-import huggingface_hub
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,16 +18,6 @@ from ivae_da.settings import DEFAULT_BACKBONE
 from tests.helpers import TINY, Counting, specimens, strokes, vectors
 
 TINY_VIT = "test_vit.r160_in1k"
-pytestmark = pytest.mark.usefixtures("no_download")
-
-
-@pytest.fixture
-def no_download(monkeypatch):
-    def offline(*_, **__):
-        raise ConnectionError
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
 
 
 def saved_network(folder, seed=0, name=TINY_VIT):
@@ -153,6 +142,23 @@ def test_without_a_network_the_message_names_the_file_and_the_pixels(tmp_path):
     with pytest.raises(UserError, match=rf"model\.safetensors.*timm/{DEFAULT_BACKBONE}.*--backbone pixels"):
         ivae_da.fit(specimens(40), out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"policy": "none"}, "needs pairs"),
+        ({"within": 2}, "needs --same"),
+        ({"kinds": 30}, "too many"),
+        ({"latents": 300}, "the limits are"),
+        ({"backbone_size": 2000}, "the limits are"),
+        ({"ignore": "plate"}, "plate"),
+    ],
+)
+def test_wrong_settings_are_refused_before_any_download(settings, message, capsys):
+    with pytest.raises(UserError, match=message):
+        ivae_da.fit(specimens(40), model="features", **settings)
+    assert "Fetching" not in capsys.readouterr().err
 
 
 def test_the_cache_outlasts_a_stop_and_serves_another_policy(tmp_path, monkeypatch, no_figures):
