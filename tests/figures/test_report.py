@@ -21,6 +21,7 @@ NASTY = ['<img src=x onerror="window.injected=1">', "$\\oops{$ </style> {{ 7 * 7
 
 
 def saved(page, link, name=None):
+    page.wait_for_timeout(110)  # Chromium drops the eleventh download within a second
     with page.expect_download() as download:
         (page.locator(link) if isinstance(link, str) else link).click()
     assert name in (None, download.value.suggested_filename)
