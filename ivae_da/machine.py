@@ -95,6 +95,26 @@ def _try_gpu(device: torch.device) -> None:
     torch.ones(1, device=device).add(1).item()
 
 
+def has_quick_bfloat16(device: torch.device) -> bool:
+    """Where the hardware lacks it, bfloat16 is several times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def uses_bfloat16(amp: bool | None, device: torch.device) -> bool:
+    """Follow the setting `amp`, or the hardware if that is None."""
+    return has_quick_bfloat16(device) if amp is None else amp
+
+
+def keep_freed_memory() -> None:
+    """Make glibc keep the memory of freed tensors, which each step would otherwise get from the system page by page.
+
+    It raises its limits for that to the size of the largest block that has been freed, up to 32 MiB (see mallopt(3)).
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)
+
+
 def reseed(seed: int, device: torch.device = CPU) -> None:
     # torch.manual_seed also queues work for every unused backend, which is too slow for each step.
     torch.default_generator.manual_seed(seed)

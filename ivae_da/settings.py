@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ivae_da.errors import UserError, require_choice
 
-VERSION = "0.8.0"
+VERSION = "0.9.0"
 
 DEFAULT_DATA = "emnist-digits"
 DEFAULT_BACKBONE, PIXELS, OWN_BACKBONE = "vit_small_patch14_dinov2.lvd142m", "pixels", "own"
@@ -32,6 +32,7 @@ MODELS: dict[str, "ModelEntry"] = {}  # filled at the end, once the records exis
 AXES = {
     **{name: f"ivae_da.models.axes:fit_{name}" for name in ("principal", "common", "likelihood", "pairs", "raw")},
     **dict.fromkeys(("found", "local"), "ivae_da.models.axes:fit_principal"),
+    "motions": "ivae_da.models.motion_axes:fit_motions",
 }
 
 ARCHITECTURES = {
@@ -42,20 +43,13 @@ ARCHITECTURES = {
 }
 RECIPE_NAMES = ("strokes", "masks", "photographs", "vectors")
 FAMILY_NAMES = ("gaussian", "gaussian-mean", "gaussian-variance", "laplace")
-PRESETS: dict[str, dict[str, Any]] = {
-    # 23 million views, as in GIN's published run.
-    "paper": {
-        "model": "flow",
-        "architecture": "gin",
-        "noise": 0.01,
-        "batch_size": 240,
-        "learning_rate": 3e-4,
-        "schedule": "step",
-        "steps": 96_000,
-    }
-}
+FLOW_ARCHITECTURES = ("multiscale", "gin")
+PRESETS: dict[str, dict[str, Any]] = {"paper": {"model": "flow", "minutes": 10}}  # the flow's defaults give the rest
 
-AMP = "run the networks in bfloat16; slow on a CPU without it (default: only a backbone, where that is quicker)"
+AMP = (
+    "run the networks in bfloat16; slow on a CPU without it "
+    "(default: only a backbone and the paper's flow, where that is quicker)"
+)
 
 Choices = Mapping[str, Any]
 
@@ -234,16 +228,23 @@ class Settings(BaseSettings):
     batch_size: int = setting("views in a step, over all processes", least=1)
     views: int = setting("views of each data point in a step", 1, least=1)
     learning_rate: float = setting("the peak learning rate", least=1e-12)
-    weight_decay: float = setting("AdamW's decay of the weight matrices", 0.0, least=0)
-    schedule: str = setting("linear decay, or a tenth of the rate for the second half", "linear", ("linear", "step"))
+    weight_decay: float = setting("the decay of the weight matrices", 0.0, least=0)
+    optimiser: str = setting("AdamW, or Muon for the dense layers with AdamW for the rest", "adam", ("adam", "muon"))
+    schedule: str = setting(
+        "the rate falls linearly; or falls only in the second half (plateau); or drops to a tenth there (step)",
+        "linear",
+        ("linear", "plateau", "step"),
+    )
     validation: bool = setting(
         "on a small set, choose the best weights on a tenth of the training rows, and not on the held-out ones", True
     )
-    amp: bool = setting(AMP, False)
+    amp: bool | None = setting(AMP, False)
     compile: bool = setting("compile the networks of the training step with torch.compile", False)
     recipe: str | None = setting("the defaults to start from (default: by the pixels)", None, RECIPE_NAMES)
     invert: bool = setting("let the encoders read the negative (default: for dark ink on light paper)", False)
-    architecture: str = setting("the networks (gin: flows only)", choices=(*ARCHITECTURES, "gin"))
+    architecture: str = setting(
+        "the networks (multiscale and gin: flows only)", choices=(*ARCHITECTURES, *FLOW_ARCHITECTURES)
+    )
     width: int = setting("units in a hidden layer", least=1)
     depth: int = setting("hidden layers in a network", least=1)
     likelihood: str = setting("the noise on top of the decoded item", choices=("gaussian", "laplace"))
@@ -263,10 +264,15 @@ class Settings(BaseSettings):
 class ConditionalSettings(Settings):
     """For a prior that is an exponential family of a condition."""
 
-    preset: str | None = setting("paper: GIN's flow and schedule, for a GPU", None, PRESETS)
+    preset: str | None = setting("paper: the flow that `ivae-da paper` trains, for ten minutes", None, PRESETS)
     condition: str = setting("what the prior is conditioned on", "data", ("data", "label", "none"))
     family: str = setting("the prior's exponential family", "gaussian", FAMILY_NAMES)
-    prior: str = setting("lambda(x) from a network, or (flows) from several views", "network", ("network", "views"))
+    prior: str = setting(
+        "lambda(x) from a network; or, in a flow, from the moments of several views, from the item's own latents with "
+        "shared variances, or from those shifted by the view's parameters",
+        "network",
+        ("network", "views", "shared", "shifted"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -335,8 +341,11 @@ def split_data_choices(given: Choices) -> dict[str, Any]:
 
 
 def with_preset(chosen: Choices) -> dict[str, Any]:
-    """The choices, on top of their preset's."""
-    return {**PRESETS.get(chosen.get("preset", ""), {}), **chosen}
+    """The choices, on top of their preset's. Chosen steps replace its minutes."""
+    values = {**PRESETS.get(chosen.get("preset", ""), {}), **chosen}
+    if "steps" in chosen:
+        values.pop("minutes", None)
+    return values
 
 
 def settings_of(model: str) -> list[str]:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ivae_da.augment.deformation import WEIGHTS, deformed
 from ivae_da.augment.elastic import MODES
 from ivae_da.augment.table import SHORTHANDS, TERMS, neutral_values, terms_among
 from ivae_da.augment.term import (
-    MODE_DRAWS,
+    DRAWS_OF,
     Discrete,
     Distribution,
     Gaussian,
@@ -55,9 +56,9 @@ class Policy:
         return self.apply(items, self.draw(len(items), generator, items.device), generator)
 
     def without_and_with_pose(self, items: Tensor, drawn: Parameters) -> tuple[Tensor, Tensor]:
-        """Both get the switches, which have no latent. Neither gets `elastic`, whose pose no parameter states."""
+        """Both get the switches, which have no latent. Neither gets a deformation, whose pose is not stated."""
         switches = {name: drawn[name] for name in self.switches}
-        posed = {name: each for name, each in drawn.items() if name not in ("elastic", MODE_DRAWS)}
+        posed = {name: each for name, each in drawn.items() if name not in (*DRAWS_OF, *DRAWS_OF.values())}
         return self.apply(items, switches), self.apply(items, posed)
 
     def reach(self, name: str) -> tuple[float, float]:
@@ -78,7 +79,7 @@ class Policy:
     def draw(
         self, count: int, generator: torch.Generator | None = None, device: torch.device | None = None
     ) -> dict[str, Tensor]:
-        """Independent parameters for `count` views, each shaped (count,). `elastic` has its modes too."""
+        """Independent parameters for `count` views, each shaped (count,). Deformations have their draws too."""
         choice = torch.randint(len(self.recipes), (count,), generator=generator, device=device)
         levels = torch.rand(len(self.parameters), count, generator=generator, device=device)
         chosen = [choice == index for index in range(len(self.recipes))]
@@ -89,15 +90,18 @@ class Policy:
                 if name in recipe:
                     values = torch.where(mask, recipe[name].quantile(level), values)
             drawn[name] = values
-        if "elastic" in drawn:
-            drawn[MODE_DRAWS] = torch.randn(count, MODES, generator=generator, device=device)
+        for name, size in (("elastic", MODES), ("deform", WEIGHTS)):
+            if name in drawn:
+                drawn[DRAWS_OF[name]] = torch.randn(count, size, generator=generator, device=device)
         return drawn
 
     def apply(self, items: Tensor, parameters: Parameters, generator: torch.Generator | None = None) -> Tensor:
-        """The views for given parameters: the warp, then colour and blur, then noise."""
+        """The views for given parameters: `deform`, the warp, then colour and blur, then noise."""
         self.require_fits(items.shape[1:])
         if not items.is_floating_point():
             raise UserError(f"a policy takes floats, not {items.dtype}; divide the pixels by 255")
+        if "deform" in parameters:
+            items = deformed(items, parameters["deform"][:, None] * parameters[DRAWS_OF["deform"]], self.padding)
         items = recolour(warp(items, parameters, self.padding), parameters)
         if "noise" in parameters:
             noise = torch.randn(items.shape, generator=generator, device=items.device).to(items.dtype)
@@ -144,7 +148,7 @@ def _distribution(term: Term, text: str) -> Distribution:
         if not 0 <= chance <= 1:
             raise UserError(f"{term.name} takes a probability from 0 to 1, not {text}")
         return Discrete((0.0, 1.0), (1 - chance, chance))
-    if term.name == "noise":
+    if term.name in ("noise", "deform"):  # each is the deviation of Gaussian draws
         return Discrete.of(_number(text))
     if match := re.fullmatch(r"normal\((.*);(.*)\)", text):
         mean, std = map(_number, match.groups())

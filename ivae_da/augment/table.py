@@ -173,7 +173,8 @@ RECOLOURS: list[Term] = [
 ]
 
 
-TERMS: list[Term] = [*WARPS, *RECOLOURS]
+DEFORM = Term(name="deform", bounds=(0, 1), inverse=None, linear=False)
+TERMS: list[Term] = [DEFORM, *WARPS, *RECOLOURS]
 SHORTHANDS = {
     "translate": ("translate_x", "translate_y"),
     "shear": ("shear_x", "shear_y"),

@@ -61,6 +61,7 @@ def support(distribution: Distribution) -> tuple[float, float]:
 
 Parameters = Mapping[str, Tensor]  # each shaped (B,), but for the modes; a missing one does nothing
 MODE_DRAWS = "elastic_modes"  # the standard normal draws (B, M) that go with the strength `elastic`
+DRAWS_OF = {"elastic": MODE_DRAWS, "deform": "deform_weights"}  # the terms that come with such draws
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Term:
         least: Where a range that is written as one number stops.
         switch: Whether the value is 0 or 1, and the policy gives the chance of 1.
         inverse: Maps a value to the one that undoes it, if there is one.
-        linear: Whether the view is linear in the image, as the analytic moments need.
+        linear: Whether the view is linear in the image, as the analytic moments need. Clipping is not.
         needs_colour: Whether it does nothing to a grey image.
         companions: Further parameters that are drawn with this one, and follow it in the effect's arguments.
     """

@@ -164,10 +164,3 @@ def pixel_side(shape: tuple[int, ...]) -> int:
 def shrunk(images: Tensor, longer: int) -> Tensor:
     size = [max(1, round(side * longer / max(images.shape[2:]))) for side in images.shape[2:]]
     return functional.interpolate(images, size, mode="bilinear", antialias=True)
-
-
-def has_quick_bfloat16(device: torch.device) -> bool:
-    """Where the hardware lacks it, bfloat16 is several times slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

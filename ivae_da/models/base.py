@@ -27,7 +27,7 @@ from ivae_da.models.networks import Negative, Networks
 from ivae_da.models.own import Own
 from ivae_da.models.priors import Prior, RefittedPrior
 from ivae_da.models.recipes import data_defaults
-from ivae_da.settings import ARCHITECTURES, AXES_BLUR, AnySettings, Choices, ConditionalSettings, Settings
+from ivae_da.settings import ARCHITECTURES, AXES_BLUR, FLOW_ARCHITECTURES, AnySettings, Choices, ConditionalSettings, Settings
 
 VALUES_AT_ONCE = 1 << 20
 ROWS, SUMMARISED, FLOOR_ROWS = 20_000, 5000, 2000
@@ -138,7 +138,7 @@ class Model(nn.Module):
             raise UserError("--axes-blur is for images; drop it")
         if self.is_images and settings.scaling:
             raise UserError("--scaling is for vectors; images are always scaled to [0, 1]")
-        if settings.invert and (not self.is_images or settings.architecture in ("pca", "gin")):
+        if settings.invert and (not self.is_images or settings.architecture in ("pca", *FLOW_ARCHITECTURES)):
             raise UserError("--invert is for images, and the dense, coarse or conv networks; drop it")
         if self.own.prior is not None and not isinstance(settings, ConditionalSettings):
             raise UserError(f"--model {settings.model} has no place for a prior of your own; use vae or flow")
@@ -165,6 +165,8 @@ class Model(nn.Module):
     def check_axes(self) -> None:
         if self.settings.axes in ("found", "local"):
             raise UserError(f"--axes {self.settings.axes} is for --model shape; use principal or raw")
+        if self.settings.axes == "motions":
+            raise UserError("--axes motions is for a flow with --architecture multiscale or gin; use principal or raw")
         if self.settings.axes == "likelihood":
             raise UserError(
                 "--axes likelihood needs a network prior whose scales depend on a condition; use principal or raw"

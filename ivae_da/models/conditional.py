@@ -24,8 +24,8 @@ class Conditional(Model):
 
     def check(self, data: Dataset, own_views: bool) -> None:
         super().check(data, own_views)
-        if self.own.conditioner is not None and (self.condition == "none" or self.settings.prior == "views"):
-            raise UserError("your own lambda(x) needs --condition data or label, and takes the place of --prior views")
+        if self.own.conditioner is not None and (self.condition == "none" or self.settings.prior != "network"):
+            raise UserError("your own lambda(x) needs --condition data or label, and takes the place of --prior")
         if self.own.family is not None and self.settings.family != "gaussian":
             raise UserError("your own family takes the place of --family; drop one")
         if self.condition == "label" and len(data.classes) < 2:
@@ -38,7 +38,7 @@ class Conditional(Model):
             )
 
     def check_axes(self) -> None:
-        has_scales = self.settings.prior != "views" and self.condition != "none" and self.family.has_scale
+        has_scales = self.settings.prior == "network" and self.condition != "none" and self.family.has_scale
         if self.settings.axes != "likelihood" or not has_scales:
             super().check_axes()
 

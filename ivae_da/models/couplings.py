@@ -1,6 +1,7 @@
 """Invertible layers that preserve volume, each with a Jacobian of determinant 1 or -1, and their stacks."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -56,7 +57,7 @@ class GINCoupling(Bijection):
         return (log_scale - log_scale.mean(1, keepdim=True)).exp(), shift
 
     def forward(self, x: Tensor) -> Tensor:
-        head, tail = x[:, : self.split], x[:, self.split :]
+        head, tail = x.split([self.split, x.shape[1] - self.split], 1)
         scale, shift = self._affine(self.first(head))
         tail = tail * scale + shift
         scale, shift = self._affine(self.second(tail))
@@ -71,13 +72,13 @@ class GINCoupling(Bijection):
 
 
 class Shuffle(Bijection):
-    """A random permutation of dimension 1, saved with the weights."""
+    """A permutation of dimension 1, saved with the weights."""
 
     order: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, order: Tensor) -> None:
         super().__init__()
-        self.register_buffer("order", torch.randperm(size))
+        self.register_buffer("order", order)
 
     def forward(self, x: Tensor) -> Tensor:
         return x.index_select(1, self.order)
@@ -169,34 +170,36 @@ def _swapping_mirrors(columns: Tensor) -> Tensor:
     return functional.normalize(mirrors, dim=0)
 
 
-def _dense_subnet(inputs: int, outputs: int, width: int, depth: int) -> nn.Module:
-    return mlp(inputs, width, depth, outputs)
-
-
 def conv_subnet(inputs: int, outputs: int, width: int) -> nn.Module:
     sizes = ((inputs, width), (width, width), (width, outputs))
     first, middle, last = (nn.Conv2d(before, after, 3, padding=1) for before, after in sizes)
     return nn.Sequential(first, nn.ReLU(), middle, nn.ReLU(), last)
 
 
-def _couplings(count: int, size: int, subnet: partial[nn.Module], amp: bool) -> list[Bijection]:
+def _couplings(count: int, size: int, subnet: Callable[[int, int], nn.Module], amp: bool | None) -> list[Bijection]:
     head, tail = size // 2, size - size // 2
     layers: list[Bijection] = []
     for _ in range(count):
         first, second = (Network(zero_last_layer(subnet(a, 2 * b)), amp) for a, b in ((head, tail), (tail, head)))
-        layers += [GINCoupling(head, first, second), Shuffle(size)]
+        layers += [GINCoupling(head, first, second), Shuffle(torch.randperm(size))]
     return layers
 
 
-def vector_bijection(size: int, width: int, depth: int, amp: bool = False) -> Bijection:
-    return Chain(*_couplings(VECTOR_COUPLINGS, size, partial(_dense_subnet, width=width, depth=depth), amp))
+def dense_couplings(
+    count: int, size: int, width: int, depth: int, amp: bool | None, activation: type[nn.Module] = nn.SiLU
+) -> list[Bijection]:
+    """Build `count` couplings of vectors with `size` values, each followed by a random permutation."""
+    return _couplings(count, size, lambda inputs, outputs: mlp(inputs, width, depth, outputs, False, activation), amp)
 
 
-def gin_bijection(shape: tuple[int, ...], width: int, depth: int, amp: bool = False) -> Bijection:
+def vector_bijection(size: int, width: int, depth: int, amp: bool | None = False) -> Bijection:
+    return Chain(*dense_couplings(VECTOR_COUPLINGS, size, width, depth, amp))
+
+
+def gin_bijection(shape: tuple[int, ...], width: int, depth: int, amp: bool | None = False) -> Bijection:
     """GIN's EMNIST architecture. Both sides must be multiples of 4."""
     layers: list[Bijection] = []
     for count, conv_width in GIN_STAGES:
         shape = (shape[0] * 4, shape[1] // 2, shape[2] // 2)
         layers += [Downsample(), *_couplings(count, shape[0], partial(conv_subnet, width=conv_width), amp)]
-    dense = partial(_dense_subnet, width=width, depth=depth)
-    return Chain(*layers, Flatten(shape), *_couplings(GIN_DENSE_COUPLINGS, torch.Size(shape).numel(), dense, amp))
+    return Chain(*layers, Flatten(shape), *dense_couplings(GIN_DENSE_COUPLINGS, math.prod(shape), width, depth, amp))

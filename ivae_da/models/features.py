@@ -15,10 +15,9 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.errors import UserError
 from ivae_da.identify.pca import PCA
-from ivae_da.machine import CPU, choose_device
+from ivae_da.machine import has_quick_bfloat16, CPU, choose_device
 from ivae_da.models.backbones import (
     find_weights,
-    has_quick_bfloat16,
     is_default,
     module_checksum,
     pixel_side,

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ivae_da.augment.coordinates import ViewCoordinates
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.models.base import MAX_LATENTS, Batch, LogPrior
@@ -14,12 +15,28 @@ from ivae_da.models.conditional import Conditional
 from ivae_da.models.couplings import Bijection, Bottleneck, gin_bijection, vector_bijection
 from ivae_da.models.distributions import START_NOISE, Noise, first_scale, fixed_noise
 from ivae_da.models.latents import RESIDUAL, RawLatent
+from ivae_da.models.multiscale import multiscale_bijection, scales_of
 from ivae_da.models.networks import DenseNetworks, Network, Networks, zero_last_layer
-from ivae_da.models.priors import Prior, ViewsPrior, encode_fixed_views
-from ivae_da.settings import Choices
+from ivae_da.models.priors import FAMILIES, Prior, ViewsPrior, encode_fixed_views
+from ivae_da.models.shared_prior import SharedPrior
+from ivae_da.settings import FLOW_ARCHITECTURES, Choices
 
-MAX_GIN_VALUES = 4096
+MAX_GIN_VALUES, MAX_COARSE_VALUES = 4096, 1024
 IMAGE_NOISE, VECTOR_NOISE = 0.005, 0.01
+SHARED_PRIORS = ("shared", "shifted")
+
+PAPER = {  # the defaults of `--preset paper` and of `--architecture multiscale`
+    "architecture": "multiscale",
+    "policy": "deform=0.018,thickness=normal(0;0.25)",
+    "noise": 0.03,
+    "batch_size": 240,
+    "optimiser": "muon",
+    "learning_rate": 2e-3,
+    "weight_decay": 0.0,
+    "schedule": "plateau",
+    "amp": None,
+    "axes": "motions",
+}
 
 
 class Flow(Conditional):
@@ -41,6 +58,8 @@ class Flow(Conditional):
         return [RawLatent()] * code + [RawLatent(RESIDUAL)] * (math.prod(self.shape) - code)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
+        if isinstance(self.prior, SharedPrior):
+            return {"prior": -self._log_prob_of_pairs(self.prior, batch).mean()}
         condition, views, _, noise = batch
         z = self.encode(torch.add(views, noise, alpha=self.noise).flatten(0, 1))
         conditioned, rest = z.split([self.prior.size, z.shape[1] - self.prior.size], 1)
@@ -48,6 +67,14 @@ class Flow(Conditional):
         if self.rest is not None:
             terms["residual"] = -self.rest(self.rest_centre).log_prob(rest).mean()
         return terms
+
+    def _log_prob_of_pairs(self, prior: SharedPrior, batch: Batch) -> Tensor:
+        """The clean item gets noise as its views do, and one pass encodes them all."""
+        condition, views, parameters, noise = batch
+        group = torch.cat([condition[:, None], views], 1)
+        group = torch.add(group, torch.cat([noise[:, :1, 1], noise[:, :, 0]], 1), alpha=self.noise)
+        z = self.encode(group.flatten(0, 1)).unflatten(0, group.shape[:2])
+        return prior.log_prob_of_group(z, parameters)
 
     def encode(self, items: Tensor) -> Tensor:
         return self.bijection(items)
@@ -62,7 +89,7 @@ class Flow(Conditional):
 
     def uncertainty(self, items: Tensor, matrix: Tensor) -> Tensor:
         """What the noise that training added to each item does to its latents."""
-        z = torch.stack([self.encode(items + self.noise * noise) for noise in fixed_noise(*self.noise_shape)])
+        z = torch.stack([self.encode(items + self.noise * noise) for noise in fixed_noise(*self.shape)])
         return torch.cat([z[..., : len(matrix)] @ matrix, z[..., len(matrix) :]], 2).std(0, correction=0)
 
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
@@ -89,12 +116,20 @@ class Flow(Conditional):
         values["noise"] = IMAGE_NOISE if data.is_images else VECTOR_NOISE
         if not data.is_images:
             values |= {"latents": min(size, MAX_LATENTS), "depth": 2, "learning_rate": 3e-3, "steps": 6000}
-        if chosen.get("preset") == "paper" and chosen.get("condition", "data") == "data":
-            values["prior"] = "views"
-        if chosen.get("prior", values.get("prior")) == "views":
-            values |= {"views": 8, "axes": "principal" if data.is_images else "raw"}
-        if chosen.get("architecture") == "gin":
-            values |= {"latents": size, "axes": "raw", "width": 392, "depth": 2}
+        if chosen.get("preset") == "paper" or chosen.get("architecture") == "multiscale":
+            values |= PAPER | {"prior": "shifted" if chosen.get("condition", "data") == "data" else "network"}
+        prior, architecture = (chosen.get(name, values.get(name)) for name in ("prior", "architecture"))
+        if prior == "views":
+            values |= {"views": 8} | ({} if data.is_images else {"axes": "raw"})
+        if prior in SHARED_PRIORS:
+            values |= {"views": 4, "family": "gaussian-mean", "axes": "motions" if data.is_images else "principal"}
+        if architecture == "gin":
+            axes = "motions" if values["axes"] == "motions" else "raw"
+            values |= {"latents": size, "axes": axes, "width": 392, "depth": 2, "invert": False}
+        elif architecture == "multiscale" and data.is_images:
+            values |= {"latents": math.prod(scales_of(data.shape)[-1]), "width": 256, "depth": 1, "invert": False}
+        elif values["axes"] == "motions":
+            values["axes"] = "principal"
         return values
 
     def check(self, data: Dataset, own_views: bool) -> None:
@@ -103,48 +138,91 @@ class Flow(Conditional):
         has_views = self.condition == "data" and self.policy.parameters and settings.views >= 3
         if settings.prior == "views" and not has_views:
             raise UserError("--prior views needs --condition data, a policy other than none, and 3 or more --views")
-        if (self.own.encoder or self.own.decoder) and (settings.architecture == "gin" or not self.is_images):
+        if settings.prior in SHARED_PRIORS and (self.condition != "data" or self.family is not FAMILIES["gaussian-mean"]):
+            raise UserError(
+                f"--prior {settings.prior} needs --condition data and --family gaussian-mean; "
+                "use --prior views or network with others"
+            )
+        if (self.own.encoder or self.own.decoder) and (self._has_couplings or not self.is_images):
             raise UserError(
                 "this flow has no place for your own encoder or decoder; use the VAE, or the default image flow"
             )
 
+    @property
+    def _has_couplings(self) -> bool:
+        """Whether an image flow is a stack of couplings, and not an encoder with a decoder."""
+        return self.settings.architecture in FLOW_ARCHITECTURES
+
     def check_architecture(self) -> None:
         size, latents = math.prod(self.shape), self.settings.latents
-        if self.settings.architecture != "gin":
+        if self.settings.architecture == "gin":
+            self._check_gin()
+        elif self.settings.architecture == "multiscale":
+            self._check_multiscale()
+        else:
             super().check_architecture()
             if size < 2 or latents > (size - 1 if self.is_images else size):
                 raise UserError(
                     f"a flow on items of {size} values cannot have {latents} latents; use fewer, or --model vae"
                 )
-        elif latents != size or self.settings.axes != "raw":
-            raise UserError("--architecture gin makes every pixel a latent, in raw axes; drop --latents and --axes")
-        elif size > MAX_GIN_VALUES or any(side % 4 for side in self.shape[1:]):
+
+    def _check_gin(self) -> None:
+        size = math.prod(self.shape)
+        if self.settings.latents != size or self.settings.axes not in ("raw", "motions"):
+            raise UserError(
+                "--architecture gin makes every pixel a latent, in raw or motions axes; drop --latents and --axes"
+            )
+        if size > MAX_GIN_VALUES or any(side % 4 for side in self.shape[1:]):
             raise UserError(
                 f"--architecture gin takes sides that are multiples of 4 and at most {MAX_GIN_VALUES} values; "
                 "use --image-size"
             )
 
+    def _check_multiscale(self) -> None:
+        coarse = math.prod(scales_of(self.shape)[-1])
+        if coarse > MAX_COARSE_VALUES or any(side % 2 for side in self.shape[1:]):
+            raise UserError(
+                f"--architecture multiscale must halve the images to at most {MAX_COARSE_VALUES:,} values, and cannot "
+                f"do so with sides of {self.shape[1]}x{self.shape[2]}; use --image-size 32, or another multiple of 8"
+            )
+        if self.settings.latents != coarse:
+            raise UserError(f"--architecture multiscale gives these images {coarse} latents; drop --latents")
+
+    def check_axes(self) -> None:
+        if self.settings.axes != "motions" or not self._has_couplings:
+            super().check_axes()
+
     def networks(self, data: Dataset | None) -> Networks:
-        if self.settings.architecture == "gin":  # only the prior needs one
+        if self._has_couplings:  # only the prior needs one
             return DenseNetworks(self.shape, self.settings.latents, data, self.policy)
         return super().networks(data)
 
     def build(self, data: Dataset | None) -> None:
         settings, size, networks = self.settings, math.prod(self.shape), self.networks(data)
-        noise = settings.noise or IMAGE_NOISE
+        self.noise = settings.noise or IMAGE_NOISE
         bijection = self._bijection(networks)
         others = size - settings.latents
         centre = bijection.residual_centre() if isinstance(bijection, Bottleneck) else torch.zeros(others)
-        prior: Prior = self.network_prior(networks)
-        if settings.prior == "views":
-            encode_views = partial(encode_fixed_views, bijection, self.policy, settings.views, noise)
-            prior = ViewsPrior(prior.family, size, encode_views)
+        prior = self._prior(networks, bijection)
         scales = 1 if self.is_images else others
         # Laplace noise that starts narrow would hasten the slide to the median image.
         start = first_scale(networks) if settings.likelihood == "gaussian" else START_NOISE
         rest = Noise(settings.likelihood, start, scales) if prior.size < size else None
-        self.bijection, self.prior, self.rest, self.noise, self.noise_shape = bijection, prior, rest, noise, self.shape
+        self.bijection, self.prior, self.rest = bijection, prior, rest
+        # With a shared prior, the second draw of an item's first view is the noise of the item itself.
+        self.noise_shape = (2, *self.shape) if isinstance(prior, SharedPrior) else self.shape
         self.register_buffer("rest_centre", centre)
+
+    def _prior(self, networks: Networks, bijection: Bijection) -> Prior:
+        settings, size = self.settings, math.prod(self.shape)
+        if settings.prior in SHARED_PRIORS:
+            coordinates = ViewCoordinates.of(self.policy, self.shape) if settings.prior == "shifted" else None
+            # A partial is no module, so the flow's weights are stored once.
+            return SharedPrior(size, partial(bijection), self.noise, coordinates)
+        if settings.prior == "views":
+            encode_views = partial(encode_fixed_views, bijection, self.policy, settings.views, self.noise)
+            return ViewsPrior(self.family, size, encode_views)
+        return self.network_prior(networks)
 
     def _bijection(self, networks: Networks) -> Bijection:
         settings, code = self.settings, self.settings.latents
@@ -152,6 +230,8 @@ class Flow(Conditional):
             return vector_bijection(self.shape[0], settings.width, settings.depth, settings.amp)
         if settings.architecture == "gin":
             return gin_bijection(self.shape, settings.width, settings.depth, settings.amp)
+        if settings.architecture == "multiscale":
+            return multiscale_bijection(self.shape, settings.width, settings.depth, settings.amp)
         encoder = self.own.encoder or zero_last_layer(self.new_encoder(networks, code))
         decoder = self.own.decoder or zero_last_layer(networks.decoder(settings.width, settings.depth))
         with torch.no_grad():  # subtracting the decoder's first picture makes the flow start as the identity

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.identify.pca import PCA
+from ivae_da.machine import uses_bfloat16
 
 # A sigmoid reaches black only at minus infinity, where a Laplace likelihood drives it for good.
 STRETCH = 0.003
@@ -30,10 +31,12 @@ def soft_clamp(values: Tensor, bound: float) -> Tensor:
     return bound * torch.tanh(values / bound)
 
 
-def mlp(inputs: int, width: int, depth: int, outputs: int, normalised: bool = False) -> nn.Sequential:
+def mlp(
+    inputs: int, width: int, depth: int, outputs: int, normalised: bool = False, activation: type[nn.Module] = nn.SiLU
+) -> nn.Sequential:
     layers: list[nn.Module] = []
     for before, after in pairwise([inputs] + [width] * depth):
-        layers += [nn.Linear(before, after), *([nn.LayerNorm(after)] if normalised else []), nn.SiLU()]
+        layers += [nn.Linear(before, after), *([nn.LayerNorm(after)] if normalised else []), activation()]
     return nn.Sequential(*layers, nn.Linear(width, outputs))
 
 
@@ -68,7 +71,7 @@ class Negative(nn.Module):
 class Network(nn.Module):
     """Holds one of a model's networks, ours or the user's. With `amp` it trains in bfloat16."""
 
-    def __init__(self, body: nn.Module, amp: bool = False) -> None:
+    def __init__(self, body: nn.Module, amp: bool | None = False) -> None:
         super().__init__()
         self.body, self.amp = body, amp
         self.compiled: Callable[[Tensor], Tensor] | None = None
@@ -80,7 +83,7 @@ class Network(nn.Module):
         if not self.training:
             return self._joined(inputs)
         run = self.compiled or self._joined
-        if not self.amp:
+        if not uses_bfloat16(self.amp, inputs.device):
             return run(inputs)
         with torch.autocast(inputs.device.type, torch.bfloat16):
             return run(inputs).float()

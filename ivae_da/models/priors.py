@@ -164,6 +164,10 @@ class Prior(nn.Module):
     def forward(self, condition: Tensor) -> dist.TorchDistribution:
         return dist.Independent(self.family.distribution(*self.location_and_scale(condition)), 1)
 
+    def draw(self, condition: Tensor, count: int) -> Tensor:
+        """Draw the raw latents (count, B, n) of views of each condition."""
+        return self.to_raw(self(condition).sample((count,)))
+
     def natural_parameters(self, condition: Tensor) -> Tensor:
         """lambda(x), shaped (B, n, k)."""
         return self.family.natural(*self.location_and_scale(condition))

@@ -90,7 +90,7 @@ def sample_views(model: Model, items: Tensor, count: int, seed: int, label: str 
             raise UserError(f"this run is conditioned on labels; give --label, one of {', '.join(classes[:30])}")
         condition = torch.full((len(items),), classes.index(str(label)))
     with seeded(seed):
-        drawn = prior.to_raw(prior(condition).sample((count,))).transpose(0, 1).flatten(0, 1)
+        drawn = prior.draw(condition, count).transpose(0, 1).flatten(0, 1)
     z = model.axes.undo(model.summary.centres.mean(0, keepdim=True)).repeat(len(drawn), 1)
     z[:, : drawn.shape[1]] = drawn  # a flow's residual stays at its mean, where a draw would only add speckle
     return model.render(z, raw=True).unflatten(0, (-1, count))

@@ -161,8 +161,8 @@ class VAE(Conditional, PlainVAE):
         return CITED + self.conditioning
 
     def check(self, data: Dataset, own_views: bool) -> None:
-        if self.settings.prior == "views":
-            raise UserError("--prior views needs --model flow")
+        if self.settings.prior != "network":
+            raise UserError(f"--prior {self.settings.prior} needs --model flow")
         super().check(data, own_views)
 
     def build(self, data: Dataset | None) -> None:

@@ -61,7 +61,9 @@ def training_command(data: str, options: Record, settings: Mapping[str, Any]) ->
 
 def repeat_command(record: RunRecord, steps: int | None, items: int | None) -> tuple[str, list[str]]:
     """The command that trains the run again, and each way in which it differs."""
-    data, settings, differences = reachable_data(record), unusual(record.config), []
+    data, differences = reachable_data(record), []
+    # A chosen value may be the fixed default, and still differ from what the preset or the model would fill in.
+    settings = unusual(record.config) | {name: getattr(record.config, name) for name in record.chosen}
     if data is None:
         differences.append("The run was trained on arrays in memory. Save them as an .npz, and name that after --data.")
     elif data != record.data:

@@ -97,6 +97,17 @@ def _from_format_7(content: Content) -> Content:
     return {**content, "format": 8, "counts": {}}
 
 
+def _from_format_8(content: Content) -> Content:
+    """Format 8 trained only with AdamW. Its preset `paper` was another model, whose settings now count as chosen."""
+    config, chosen = content["config"], content["chosen"]
+    if config["model"] != "features":
+        config = {"optimiser": "adam", **config}
+    if config.get("preset") == "paper":
+        implied = "architecture policy prior family views noise optimiser batch_size learning_rate schedule axes"
+        chosen = sorted({*chosen, *implied.split()})
+    return {**content, "format": 9, "config": config, "chosen": chosen}
+
+
 def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
     """The values that format 1 filled in by itself, for any of its models."""
     shared: dict[str, tuple] = {
@@ -140,6 +151,7 @@ MIGRATIONS = {
     5: _from_format_5,
     6: _from_format_6,
     7: _from_format_7,
+    8: _from_format_8,
 }
 
 

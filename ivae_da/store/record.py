@@ -16,7 +16,7 @@ from ivae_da.models.base import Model
 from ivae_da.models.own import Own
 from ivae_da.settings import MODELS, SIDE_FILES, VERSION, AnySettings, DataOptions, FeatureSettings
 
-FORMAT = 8
+FORMAT = 9
 
 
 @dataclass(kw_only=True)

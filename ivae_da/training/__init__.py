@@ -212,7 +212,7 @@ def with_new_axes(run: AnyRun, data: Dataset, changes: Choices) -> AnyRun:
 
 def _initial_spectrum(model: Model, pairs: Pairs) -> Tensor:
     pairs = replace(pairs, data=replace(pairs.data, train=pairs.data.pick("train", FEWEST_ROWS)))
-    untrained, axes = copy.deepcopy(model), "raw" if model.settings.axes == "raw" else "principal"
+    untrained, axes = copy.deepcopy(model), "raw" if model.settings.axes in ("raw", "motions") else "principal"
     fit_axes(untrained, pairs, replace(model.settings, axes=axes, steps=0, minutes=None))
     return spectrum_of(untrained, pairs.data)
 

@@ -31,7 +31,7 @@ from ivae_da.store.record import RunRecord
 from ivae_da.training.devices import ProcessGroup
 from ivae_da.training.trainer import Trainer
 
-INHERITED = ("policy", "views", "batch_size", "weight_decay")
+INHERITED = ("policy", "views", "batch_size", "weight_decay", "optimiser")
 OF_TRAINING = {
     *INHERITED,
     *("seed", "part", "steps", "minutes", "learning_rate", "schedule", "validation", "device", "amp", "compile"),

@@ -9,15 +9,15 @@ from torch import Tensor, nn
 
 from ivae_da.augment.pairs import Pairs
 from ivae_da.errors import UserError
-from ivae_da.machine import reseed, seeded
+from ivae_da.machine import keep_freed_memory, reseed, seeded, uses_bfloat16
 from ivae_da.models.base import Batch, Model
 from ivae_da.models.networks import Network
 from ivae_da.models.own import Loss
 from ivae_da.training.devices import ProcessGroup, placed
+from ivae_da.training.optimisers import Optimisers
 
 WARM_UP_STEPS = 200
-MAX_VECTOR_GRADIENT = 10.0
-BETAS = (0.9, 0.99)
+MAX_GRADIENT = 10.0
 LEAST_TRAINED = 1 / 3  # of the minutes of a command
 
 
@@ -57,9 +57,9 @@ class Trainer:
         self.lead: float | None = None  # a command's seconds before the first step, if the minutes are to cover them
         weights = model.weights()
         self.parameters = [each for name, each in model.named_parameters() if each.requires_grad and name in weights]
-        matrices, others = ([each for each in self.parameters if (each.ndim > 1) == decays] for decays in (True, False))
-        groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0.0}]
-        self.optimiser = torch.optim.AdamW(groups, betas=BETAS, fused=True)
+        precision = torch.bfloat16 if uses_bfloat16(settings.amp, device) else torch.float32
+        self.optimisers = Optimisers(model, self.parameters, settings, precision)
+        keep_freed_memory()
         if settings.compile:
             for network in self.model.modules():
                 if isinstance(network, Network):
@@ -81,9 +81,10 @@ class Trainer:
         return max(LEAST_TRAINED * budget, budget - self.lead - ending)
 
     def learning_rate(self) -> float:
-        decay = 1 - self.progress if self.settings.schedule == "linear" else 1.0 if self.progress < 0.5 else 0.1
+        left = 1 - self.progress
+        decay = {"linear": left, "plateau": min(1.0, 2 * left), "step": 1.0 if left > 0.5 else 0.1}
         warm_up = max((self.step + 1) / WARM_UP_STEPS, 10 * self.progress)
-        return self.settings.learning_rate * min(warm_up, decay)
+        return self.settings.learning_rate * min(warm_up, decay[self.settings.schedule])
 
     def batch(self) -> Batch:
         """This process's share of the step's batch, which is the same whatever the group's size."""
@@ -115,29 +116,26 @@ class Trainer:
         terms = self.shared_objective(self.batch())
         self.model.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
-        if not self.pairs.data.is_images:  # outliers give vector models rare huge gradients
-            nn.utils.clip_grad_norm_(self.parameters, MAX_VECTOR_GRADIENT, foreach=self.device.type != "mps")
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.learning_rate()
-        self.optimiser.step()
+        # Outliers give vector models rare huge gradients, and one of those would rule Muon's momentum for long.
+        if not self.pairs.data.is_images or self.settings.optimiser == "muon":
+            nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT, foreach=self.device.type != "mps")
+        self.optimisers.step(self.learning_rate())
         self.step += 1
         return {name: term.detach() for name, term in terms.items()}
 
     def state(self) -> dict[str, Any]:
-        moments = self.optimiser.state
         return {
             "step": self.step,
             "seconds": self.seconds,
             "spent": (self.settings.minutes or 0.0) if self.progress == 1 else 0.0,
             "model": self.model.weights(),
             "scaling": self.model.scaling.state_dict(),
-            "optimiser": {"state": {i: moments[each] for i, each in enumerate(self.parameters) if each in moments}},
+            "optimiser": {"state": self.optimisers.state()},
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.model.load_weights(state["model"])
         if state["scaling"]:  # a fine-tuned run's does not follow from its data
             self.model.scaling.load_state_dict(state["scaling"])
-        for i, moments in state["optimiser"]["state"].items():
-            self.optimiser.state[self.parameters[i]] = {name: each.to(self.device) for name, each in moments.items()}
+        self.optimisers.restore(state["optimiser"]["state"], self.device)
         self.step, self.seconds, self.spent = int(state["step"]), float(state["seconds"]), state["spent"]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from torch import Tensor
 
-from ivae_da.augment.term import MODE_DRAWS
+from ivae_da.augment.term import DRAWS_OF
 from ivae_da.identify import intervals
 from ivae_da.identify.agreement import MIN_ROWS, mcc
 from ivae_da.identify.disentanglement import TITLES, all_scores
@@ -18,7 +18,7 @@ from ivae_da.trust.subject import MAX_LISTED, Codes, Inquiry
 Objection = Callable[[FactorMatch], str | None]  # why a match should not name its latent
 
 AUGMENTED, FEW_AUGMENTED = 2000, 200  # a frozen backbone is slow
-UNSIGNED = ("noise", "elastic", MODE_DRAWS)  # no one latent could follow these
+UNSIGNED = ("noise", *DRAWS_OF, *DRAWS_OF.values())  # no one latent could follow these
 
 SECTION = "Disentanglement of the true factors"
 MIN_ITEMS = 100
