@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: demo test lint
 
 demo: $(INSTALLED)
-	$(BIN)/ivae-da train --data sample --model shape --minutes 1 --out runs/demo-$$(date +%Y%m%d-%H%M%S)
+	$(BIN)/ivae-da paper --data sample --minutes 1.7 --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n 2 --dist worksteal

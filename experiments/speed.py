@@ -1,8 +1,5 @@
 """Throughput of the warp and of a training step, each beside a baseline. Needs the benchmark extra."""
 
-import time
-from collections.abc import Callable
-from statistics import median
 from types import MethodType
 from typing import Any
 
@@ -16,49 +13,12 @@ from torchvision.transforms import InterpolationMode, RandomAffine
 
 import ivae_da
 from experiments.common import arguments, print_table
-from ivae_da.augment.pairs import Pairs
+from experiments.timing import STEPS, rates, stepping, trainer_for
 from ivae_da.data.dataset import Dataset
-from ivae_da.machine import flushing_denormals
-from ivae_da.models import new_model
 from ivae_da.models.base import Batch
 from ivae_da.models.distributions import posterior_from
 from ivae_da.models.vae import VAE
-from ivae_da.training.devices import ProcessGroup, choose_device
-from ivae_da.training.trainer import Trainer
-
-ROUNDS, ROUND_SECONDS = 9, 0.25
-STEPS = 10
-
-
-def rates(device: torch.device, *functions: Callable[[], object]) -> list[float]:
-    """Calls a second: the median over rounds that take turns, so that drift hits all alike."""
-
-    def one_round(function: Callable[[], object]) -> float:
-        started, calls = time.perf_counter(), 0
-        while time.perf_counter() - started < ROUND_SECONDS:
-            function()
-            calls += 1
-        torch.get_device_module(device).synchronize()
-        return calls / (time.perf_counter() - started)
-
-    rounds = [[one_round(function) for function in functions] for _ in range(ROUNDS + 1)]
-    return [median(column) for column in zip(*rounds[1:])]
-
-
-def trainer_for(data: Dataset, device: torch.device, **settings: Any) -> Trainer:
-    model = new_model(settings, data).initialise(data)
-    return Trainer(model, Pairs(data, model.policy), ProcessGroup(), device)
-
-
-def stepping(trainer: Trainer) -> Callable[[], None]:
-    """Steps as the training loop takes them."""
-
-    def steps() -> None:
-        with flushing_denormals():
-            for _ in range(STEPS):
-                trainer.advance()
-
-    return steps
+from ivae_da.training.devices import choose_device
 
 
 def plain_elbo(vae: VAE, batch: Batch) -> dict[str, Tensor]:

@@ -202,6 +202,8 @@ def fit_kinds(model: Model, data: Dataset, count: int | None, size: bool = False
 
 def _points_matrix(model: Model, z: Tensor, terms: tuple[str, ...]) -> Tensor:
     """Delivered latents are in units of change to the picture, and most models' are taken as they are."""
+    if model.summary.kind_directions is not None:
+        return model.summary.kind_directions
     table = model.latents
     content, shape = (table.role == CONTENT) & table.in_code, table.role == SHAPE
     content = content if content.any() else table.in_code  # a VAE may find that everything varies within a thing

@@ -197,6 +197,9 @@ def spectrum_chart(model: Model) -> Figure:
     """Measurements come last, and have units of their own."""
     summary, table = model.summary, model.latents[model.latents.role != MEASURED]
     initial, floor = (each[: len(table)].numpy() for each in (summary.initial_spectrum, summary.floor))
+    if model.settings.axes == "motions":  # whose order is another than that of the spreads
+        table = table.sort_values("spread", ascending=False, kind="stable")
+        table, floor = table.reset_index(drop=True), floor[table.index]
     return spectrum_figure(table, initial, MARGIN * floor)
 
 

@@ -31,7 +31,9 @@ class ViewCoordinates(nn.Module):
         return ViewCoordinates(policy, shape) if has_any else None
 
     def _unscaled(self, parameters: Parameters) -> Tensor:
-        parts = [parameters[term][:, None] * parameters[draws] for term, draws in DRAWS_OF.items() if term in parameters]
+        parts = [
+            parameters[term][:, None] * parameters[draws] for term, draws in DRAWS_OF.items() if term in parameters
+        ]
         return torch.cat([self.pose.of(parameters), *parts] if self.pose.terms else parts, 1)
 
     def forward(self, parameters: Parameters) -> Tensor:

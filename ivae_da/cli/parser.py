@@ -12,16 +12,16 @@ DATA = "a name (emnist-digits and the other splits, mnist, fashion-mnist, dsprit
 POLICY = "paper, affine, none, or terms as in rotate=-20:20,translate=0.15 (default: paper)"
 COMPARED = "equivariant,vae,beta-vae,beta-tcvae,pca"
 SHARED = ("latents", "policy", "axes", "device", "backbone")
-OF_THE_PAPER = ("minutes", "steps", "seed", "device")
 SPLITS = ("all", "train", "test")
 FORMATS = ("png", "pdf", "svg")
 FIRST_FLAGS = ("model", "metadata", "groups", "same", "ignore", "policy", "kinds")  # of `train`
+FIRST_PAPER_FLAGS = ("minutes", "steps", "seed", "policy", "noise", "prior")
 TASKS = {  # each with the module of its commands, and what they do
     "Train": (
         "training",
         {
             "train": "train a model and draw its figures",
-            "paper": "train the paper's own flow, draw its Figs. 3 to 10, and check its theorem",
+            "paper": "train the paper's flow for ten minutes, draw its Figs. 3 to 10, and check its theorem",
             "compare": "train several models for the same time, and write their table",
         },
     ),
@@ -149,18 +149,21 @@ def build_parser() -> Parser:
             _add_settings(sub.add_argument_group("reading the data"), data_fields().values())
         return sub
 
-    _add_train(command("train"))
+    _add_train(command("train"), FIRST_FLAGS, "the run folder (default: a new one in runs/)")
+    paper = command("paper")
+    _add_train(paper, FIRST_PAPER_FLAGS, "the run folder, which the same command goes on with (default: a new one)")
+    paper.add_argument("--format", choices=FORMATS, default="png", help="of Figs. 3 to 10 (default: png)")
     _add_analyses(command)
     _add_others(command)
     return parser
 
 
-def _add_train(train: Parser) -> None:
+def _add_train(train: Parser, first_flags: tuple[str, ...], out: str) -> None:
     train.usage = "%(prog)s --data DATA --out RUN [flags]"
     first, specs = train.add_argument_group("most people need only these"), model_fields() | data_fields()
     first.add_argument("--data", help=f"{DATA} (default: {DEFAULT_DATA})")
-    first.add_argument("--out", help="the run folder (default: a new one in runs/)")
-    _add_settings(first, (specs[name] for name in FIRST_FLAGS))
+    first.add_argument("--out", help=out)
+    _add_settings(first, (specs[name] for name in first_flags))
     going_on = train.add_argument_group("starting from something")
     going_on.add_argument("--config", type=Path, help="a TOML or JSON file of settings; flags override it")
     going_on.add_argument("--data-of", metavar="RUN", help="take this run's data, read in the same way")
@@ -170,7 +173,7 @@ def _add_train(train: Parser) -> None:
         ("reading the data", data_fields()),
         ("model and training (unset ones suit the data)", model_fields()),
     ):
-        _add_settings(train.add_argument_group(title), (spec for name, spec in some.items() if name not in FIRST_FLAGS))
+        _add_settings(train.add_argument_group(title), (spec for name, spec in some.items() if name not in first_flags))
 
 
 def _add_others(command: Callable[..., Parser]) -> None:
@@ -249,10 +252,6 @@ def _add_others(command: Callable[..., Parser]) -> None:
         sub.add_argument("--factors", type=Path, help="a CSV of your own measurements, a row for each item")
         sub.add_argument("--repeat", action="store_true", help="train two runs on halves, and keep them in the run")
 
-    paper = command("paper", data=DEFAULT_DATA)
-    paper.add_argument("--out", required=True, help="the run folder; the same command goes on with it")
-    _add_settings(paper.add_argument_group("training"), (model_fields()[name] for name in OF_THE_PAPER))
-
     compare = command("compare", data=DEFAULT_DATA)
     compare.add_argument("--models", default=COMPARED, help=f"any models, and pca (default: {COMPARED})")
     compare.add_argument("--seeds", type=positive, default=3, help="runs of each model (default: 3)")
@@ -291,8 +290,7 @@ def _add_others(command: Callable[..., Parser]) -> None:
         sub.add_argument("--seed", type=int, default=0, help="seed of the views (default: 0)")
     for sub in (check, regress):
         sub.add_argument("--json", action="store_true", help="print JSON in place of text")
-    for sub in (examples, paper):
-        sub.add_argument("--format", choices=FORMATS, default="png", help="default: png")
+    examples.add_argument("--format", choices=FORMATS, default="png", help="default: png")
 
 
 def kind_name(text: str) -> tuple[int, str]:

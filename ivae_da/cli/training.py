@@ -1,4 +1,4 @@
-"""The commands that train: `train` and `compare`."""
+"""The commands that train: `train`, `paper` and `compare`."""
 
 import math
 import os
@@ -14,10 +14,11 @@ from ivae_da import api
 from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.analysis.pictures import spectrum_chart
 from ivae_da.cli import outputs
-from ivae_da.cli.parser import OF_THE_PAPER, SHARED, given
+from ivae_da.cli.parser import SHARED, given
 from ivae_da.comparison import Comparison
 from ivae_da.data import load_data
 from ivae_da.data.conversion import conform
+from ivae_da.data.dataset import Dataset
 from ivae_da.errors import TrainingFailed, UserError
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import augmentation_figure
@@ -33,30 +34,19 @@ from ivae_da.trust.statuses import in_words
 
 NEARLY_ALL = 0.9
 NEW = 0.25
-# GIN's batch and rate are for 23 million views. Within hours on a CPU, smaller and faster steps get further.
-SHORT_PAPER = {"preset": "paper", "batch_size": 96, "learning_rate": 2e-3, "schedule": "linear"}
 SHOWN = 5  # items, as in the paper's Fig. 3
 
 
 def train(arguments: Namespace) -> None:
-    flags = given(arguments, model_fields() | data_fields())
-    model = flags.get("model", PRESETS.get(arguments.preset, {}).get("model"))
-    settings = read_settings(arguments.config, model) if arguments.config else {}
-    settings |= data_settings(RunFolder(arguments.data_of).read_record()) if arguments.data_of else {}
-    if flags.keys() & {"steps", "minutes"}:
-        settings |= {"steps": None, "minutes": None}
-    if "backbone" in flags:
-        settings["backbone_sha256"] = None
-    data, out = settings.pop("data", None), settings.pop("out", None)
-    data, out = arguments.data or data, arguments.out or out
-    leads = os.environ.get("RANK", "0") == "0"
+    settings, leads = _settings_of(arguments), os.environ.get("RANK", "0") == "0"
+    data, out = settings.pop("data"), settings.pop("out")
     with ExitStack() as stack:
         if out is None and not arguments.resume and leads:
             out = stack.enter_context(outputs.new_run_folder(Path(data or DEFAULT_DATA).resolve().stem))
         written = _written_at(out)
         with _failures_held_back() as failures:
             run = api.fit(
-                data, out=out, resume=arguments.resume, init=arguments.init, began=arguments.began, **settings | flags
+                data, out=out, resume=arguments.resume, init=arguments.init, began=arguments.began, **settings
             )
     if leads and _written_at(out) != written:
         _print_results(run, out)
@@ -65,28 +55,50 @@ def train(arguments: Namespace) -> None:
 
 
 def paper(arguments: Namespace) -> None:
-    folder, flags = RunFolder(arguments.out), given(arguments, [*OF_THE_PAPER, *data_fields()])
-    if goes_on := folder.config.exists():
-        if folder.read_record().settings().get("preset") != "paper":
-            raise UserError(f"{folder.path} holds a run of another model; choose another --out")
-    elif flags.keys() & {"steps", "minutes"}:
-        flags |= SHORT_PAPER
-    else:
-        raise UserError("give a budget, as --minutes 60 or --steps N; `train --preset paper` has GIN's full schedule")
-    with _failures_held_back() as failures:
-        run = api.fit(arguments.data, out=folder.path, resume=goes_on, began=arguments.began, **flags)
-    data, out, kind = run.read(arguments.data), folder.path / "paper", arguments.format
+    """Train as `train --preset paper` does, or go on with such a run, and write its figures and its check."""
+    settings, leads = _settings_of(arguments), os.environ.get("RANK", "0") == "0"
+    data, out = settings.pop("data"), settings.pop("out")
+    if settings.get("model", "flow") != "flow":
+        raise UserError("`paper` trains a flow; drop --model, or use `train` and then `traverse --paper`")
+    with ExitStack() as stack:
+        if out is None and not arguments.resume and leads:
+            out = stack.enter_context(outputs.new_run_folder("paper"))
+        goes_on = arguments.resume or (out is not None and RunFolder(out).config.exists())
+        if goes_on and out is not None and RunFolder(out).read_record().config.model != "flow":
+            raise UserError(f"{out} holds a run of another model; choose another --out")
+        if not goes_on:
+            settings["preset"] = "paper"
+        with _failures_held_back() as failures:
+            run = api.fit(data, out=out, resume=goes_on, init=arguments.init, began=arguments.began, **settings)
+    if leads:
+        _write_paper(run, run.read(data) if run.data is None else run.data, Path(out) / "paper", arguments.format)
+        for failure in failures:
+            warnings.warn(f"{str(failure).partition(';')[0]}; a larger budget goes on from here", TrainingFailed, 1)
+
+
+def _settings_of(arguments: Namespace) -> dict[str, Any]:
+    """Merge --config, --data-of and the flags, of which the later win. `data` and `out` are always among them."""
+    flags = given(arguments, ["data", "out", *model_fields(), *data_fields()])
+    model = flags.get("model", PRESETS.get(arguments.preset, {}).get("model"))
+    settings = read_settings(arguments.config, model) if arguments.config else {}
+    settings |= data_settings(RunFolder(arguments.data_of).read_record()) if arguments.data_of else {}
+    if flags.keys() & {"steps", "minutes"}:
+        settings |= {"steps": None, "minutes": None}
+    if "backbone" in flags:
+        settings["backbone_sha256"] = None
+    return {"data": None, "out": None} | settings | flags
+
+
+def _write_paper(run: Run, data: Dataset, out: Path, kind: str) -> None:
     views = augmentation_figure(data.items(data.pick("all", SHOWN)), run.model.policy)
     paths = [
-        canvas.save(each, out / f"figure-0{number}.{kind}")
-        for number, each in ((3, views), (4, spectrum_chart(run.model)))
+        canvas.save(figure, out / f"figure-0{number}.{kind}")
+        for number, figure in ((3, views), (4, spectrum_chart(run.model)))
     ]
-    paths += run.traverse().save_as_paper(out, kind)
+    paths += run.traverse(spread="class").save_as_paper(out, kind)
     check = run.check(data=data)
     write_bytes(out / "check.txt", f"{check}\n".encode(errors="replace"))
-    print(*(wrapped(str(each)) for each in check.theorem), *paths, out / "check.txt", sep="\n")
-    for failure in failures:  # whose remedies are flags of `train`
-        warnings.warn(f"{str(failure).partition(';')[0]}; a larger budget goes on from here", TrainingFailed, 1)
+    print(*(wrapped(str(condition)) for condition in check.theorem), *paths, out / "check.txt", sep="\n")
 
 
 def _written_at(out: str | Path | None) -> tuple[int, int] | None:

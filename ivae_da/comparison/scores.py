@@ -110,7 +110,7 @@ class Scorer:
             and self.data.is_images
             and suggest(self.training).recipe == "strokes"
         ):
-            scores |= self._of_strokes(coder, z, self.labels)
+            scores |= self.of_strokes(coder, z, self.labels)
         if self.data.z is not None and len(self.rows) >= MIN_ITEMS:
             seen = coder.latents(self.data.seen_in_truth(self.rows))
             scores |= self._against_truth(seen[:, : coder.count], self.data.z[self.rows, 0])
@@ -143,7 +143,7 @@ class Scorer:
         pca = Coder.pca(self.training, count)
         return self._error(pca, pca.latents(self.items))
 
-    def _of_strokes(self, coder: Coder, z: Tensor, labels: Tensor) -> Scores:
+    def of_strokes(self, coder: Coder, z: Tensor, labels: Tensor) -> Scores:
         """Named factors, and three scores of the traversals' ends."""
         factors = {name: values for name, values in image_factors(self.items).items() if name in STYLE}
         scores = {"named factors": mean_correlation(match_factors(z[:, :TOP], factors, labels))}

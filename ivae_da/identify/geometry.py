@@ -113,32 +113,50 @@ def readable(
     def pictures(latent: int, reach: float) -> Tensor:
         return torch.as_tensor(decode(means + reach * stds * (torch.arange(z.shape[1]) == latent))).clamp(0, 1).float()
 
-    terms = _terms(_blurred(pictures(0, 0)))
-    normal = terms @ terms.mT
-    others = normal.sum(0) - normal
-    others += (
-        RIDGE * others.diagonal(0, 1, 2)[:, :-2].mean(1).clamp_min(1e-20)[:, None, None] * torch.eye(len(terms[0]))
-    )
+    motion = SharedMotion(pictures(0, 0))
     shared, moves, unit = [], [], float(as_float(torch.as_tensor(as_array(images))).float().mean())
     for latent in range(min(top, z.shape[1])):
-        change = _blurred(pictures(latent, 0.5) - pictures(latent, -0.5)).flatten(1).double()
-        moments = terms @ change[..., None]
-        foretold = (terms.mT @ torch.linalg.solve(others, moments.sum(0) - moments))[..., 0]
-        shared.append(float(cosine_similarity(foretold, change, eps=1e-12).mean()))
+        shared.append(motion.foretold(pictures(latent, 0.5) - pictures(latent, -0.5)))
         moves.append(float((pictures(latent, 2) - pictures(latent, -2)).abs().mean()) / unit)
     return Readable(np.array(shared), np.array(moves))
+
+
+class SharedMotion:
+    """Explains changes of K pictures (K, C, H, W) as one smooth motion of them all, with thickening and brightening."""
+
+    def __init__(self, pictures: Tensor) -> None:
+        pictures = _blurred(pictures)
+        bumps = _bumps(*pictures.shape[2:])[:, None]
+        y, x = (each[:, None] for each in torch.gradient(pictures, dim=(2, 3)))
+        self.terms = torch.cat([bumps * x, bumps * y, torch.hypot(x, y), pictures[:, None]], 1).flatten(2).double()
+        self.normals = self.terms @ self.terms.mT
+
+    def _weights(self, normals: Tensor, moments: Tensor) -> Tensor:
+        ridge = RIDGE * normals.diagonal(0, 1, 2)[:, :-2].mean(1).clamp_min(1e-20)
+        return torch.linalg.solve(normals + ridge[:, None, None] * torch.eye(normals.shape[1]), moments)
+
+    def foretold(self, changes: Tensor) -> float:
+        """Return the mean cosine between each picture's change and what the motion of the others predicts."""
+        changes = _blurred(changes).flatten(1).double()
+        moments = self.terms @ changes[..., None]
+        weights = self._weights(self.normals.sum(0) - self.normals, moments.sum(0) - moments)
+        return float(cosine_similarity((self.terms.mT @ weights)[..., 0], changes, eps=1e-12).mean())
+
+    def field(self, changes: Tensor, nodes: int) -> Tensor:
+        """Return the displacement across and down (2, nodes, nodes), in pixels, that best explains all the changes."""
+        moments = self.terms @ _blurred(changes).flatten(1).double()[..., None]
+        weights = self._weights(self.normals.sum(0, keepdim=True), moments.sum(0, keepdim=True))[0, :-2, 0]
+        return -torch.einsum("db,bhw->dhw", weights.view(2, -1), _bumps(nodes, nodes).double())
 
 
 def _blurred(images: Tensor) -> Tensor:
     return blurred(images, 1 / min(images.shape[2:]))
 
 
-def _terms(pictures: Tensor) -> Tensor:
-    """What a change is made of, for each class: smooth motions, then thickening and brightening."""
+def _bumps(height: int, width: int) -> Tensor:
+    """Return Gaussian bumps (BUMPS^2, H, W) on a lattice."""
     down, across = (
         (-0.5 * ((torch.arange(side) + 0.5) * BUMPS / side - torch.arange(BUMPS)[:, None] - 0.5).square()).exp()
-        for side in pictures.shape[2:]
+        for side in (height, width)
     )
-    bumps = torch.einsum("ih,jw->ijhw", down, across).flatten(0, 1)[:, None]
-    y, x = (each[:, None] for each in torch.gradient(pictures, dim=(2, 3)))
-    return torch.cat([bumps * x, bumps * y, torch.hypot(x, y), pictures[:, None]], 1).flatten(2).double()
+    return torch.einsum("ih,jw->ijhw", down, across).flatten(0, 1)

@@ -31,6 +31,13 @@ def _members(kinds: Tensor) -> Tensor:
     return functional.one_hot(merged).T.double()
 
 
+def excess_kurtosis(z: Tensor, kinds: Tensor) -> float:
+    """Return the mean over the columns of z (N, n), with each kind brought to unit variance. A Gaussian has 0."""
+    squares, members = within(z.double(), kinds).square(), _members(kinds)
+    variances = members.T @ (members @ squares / members.sum(1, keepdim=True))
+    return float((squares / variances.clamp_min(1e-20)).square().mean()) - 3
+
+
 def _log_density(z: Tensor, members: Tensor, powers: Tensor) -> Tensor:
     """Of each value (N, n), at the spreads that fit its kind best."""
     raised = (z.square() + 1e-4) ** (powers / 2)

@@ -31,6 +31,8 @@ def fit_axes(model: Model, pairs: Pairs, settings: Settings) -> None:
     """Set the delivered axes, and order them by their standard deviation over clean training items."""
     order = model.axes.order
     resolve_name(AXES[settings.axes])(model, pairs, settings)
+    if settings.axes == "motions":  # which orders its latents by how they vary within kinds
+        return
     order.copy_(torch.arange(len(order)))
     order.copy_(spectrum_of(model, pairs.data).argsort(descending=True, stable=True))
     table = model.latents
@@ -114,6 +116,12 @@ def _fit_basis(model: Model, prior: RefittedPrior, pairs: Pairs, steps: int) -> 
         return prior.basis.copy_(start @ turn).detach()
 
 
+def earned_rows(settings: Settings) -> int:
+    """Return how many items the axes are fitted on. A short training gets a short fit."""
+    earned = ROWS * settings.minutes if settings.minutes is not None else ROWS_A_STEP * (settings.steps or 0)
+    return min(ROWS, max(FEWEST_ROWS, int(earned)))
+
+
 def _deliver(
     model: Model,
     data: Dataset,
@@ -122,8 +130,7 @@ def _deliver(
     varying: float = 1.0,
 ) -> None:
     """The content gets the chosen axes, centred, with lengths and signs from the decoder. A pose only gets lengths."""
-    earned = ROWS * settings.minutes if settings.minutes is not None else ROWS_A_STEP * (settings.steps or 0)
-    items = data.take(model.rows(data, "train", min(ROWS, max(FEWEST_ROWS, int(earned)))))
+    items = data.take(model.rows(data, "train", earned_rows(settings)))
     raw = model.embed(items, raw=True)
     axes, blur, (content, shape, pose) = model.axes, settings.axes_blur, map(model.raw_columns, (CONTENT, SHAPE, POSE))
     geometry = measure_geometry(raw, content, lambda z: model.scaling.standardised(model.draw(z)), blur)

@@ -27,7 +27,15 @@ from ivae_da.models.networks import Negative, Networks
 from ivae_da.models.own import Own
 from ivae_da.models.priors import Prior, RefittedPrior
 from ivae_da.models.recipes import data_defaults
-from ivae_da.settings import ARCHITECTURES, AXES_BLUR, FLOW_ARCHITECTURES, AnySettings, Choices, ConditionalSettings, Settings
+from ivae_da.settings import (
+    ARCHITECTURES,
+    AXES_BLUR,
+    FLOW_ARCHITECTURES,
+    AnySettings,
+    Choices,
+    ConditionalSettings,
+    Settings,
+)
 
 VALUES_AT_ONCE = 1 << 20
 ROWS, SUMMARISED, FLOOR_ROWS = 20_000, 5000, 2000

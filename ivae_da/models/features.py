@@ -15,7 +15,7 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.errors import UserError
 from ivae_da.identify.pca import PCA
-from ivae_da.machine import has_quick_bfloat16, CPU, choose_device
+from ivae_da.machine import CPU, choose_device, has_quick_bfloat16
 from ivae_da.models.backbones import (
     find_weights,
     is_default,

@@ -23,6 +23,7 @@ from ivae_da.settings import FLOW_ARCHITECTURES, Choices
 
 MAX_GIN_VALUES, MAX_COARSE_VALUES = 4096, 1024
 IMAGE_NOISE, VECTOR_NOISE = 0.005, 0.01
+FLOOR_ITEMS = 128
 SHARED_PRIORS = ("shared", "shifted")
 
 PAPER = {  # the defaults of `--preset paper` and of `--architecture multiscale`
@@ -93,7 +94,12 @@ class Flow(Conditional):
         return torch.cat([z[..., : len(matrix)] @ matrix, z[..., len(matrix) :]], 2).std(0, correction=0)
 
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
-        """The widest latent beyond the code, or without any the median on images; at least the added noise."""
+        """The widest latent beyond the code, or without any the median on images; at least the added noise.
+
+        The paper's flow spreads an image over all its latents, so there it is what the added noise does to each.
+        """
+        if self._spreads_images:
+            return self.uncertainty(items[:FLOOR_ITEMS], matrix).square().mean(0).sqrt()
         stds, is_images = self.encode(items).std(0), items.ndim > 2
         floor = torch.full_like(stds, self.noise)
         if self.settings.latents < len(stds):
@@ -106,7 +112,7 @@ class Flow(Conditional):
 
     def prior_noise_floor(self, items: Tensor, basis: Tensor) -> Tensor:
         floor = super().prior_noise_floor(items, basis)
-        if items.ndim == 2 or self.settings.latents < self.prior.size:
+        if items.ndim == 2 or self._spreads_images or self.settings.latents < self.prior.size:
             return floor
         return floor / (basis.inverse() @ self.axes.matrix).norm(dim=1)
 
@@ -138,7 +144,9 @@ class Flow(Conditional):
         has_views = self.condition == "data" and self.policy.parameters and settings.views >= 3
         if settings.prior == "views" and not has_views:
             raise UserError("--prior views needs --condition data, a policy other than none, and 3 or more --views")
-        if settings.prior in SHARED_PRIORS and (self.condition != "data" or self.family is not FAMILIES["gaussian-mean"]):
+        if settings.prior in SHARED_PRIORS and (
+            self.condition != "data" or self.family is not FAMILIES["gaussian-mean"]
+        ):
             raise UserError(
                 f"--prior {settings.prior} needs --condition data and --family gaussian-mean; "
                 "use --prior views or network with others"
@@ -152,6 +160,10 @@ class Flow(Conditional):
     def _has_couplings(self) -> bool:
         """Whether an image flow is a stack of couplings, and not an encoder with a decoder."""
         return self.settings.architecture in FLOW_ARCHITECTURES
+
+    @property
+    def _spreads_images(self) -> bool:
+        return self.settings.architecture == "multiscale" or self.settings.axes == "motions"
 
     def check_architecture(self) -> None:
         size, latents = math.prod(self.shape), self.settings.latents

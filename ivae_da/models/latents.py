@@ -142,6 +142,7 @@ class Summary:
         factors: Measurements of ink that follow a latent.
         strays: The uncertainty of each latent that is read as a point, and 0 for the others.
         column_stds: The spreads of vectors' columns.
+        kind_directions: Where the axes give them, the directions (latents, k) in which the kinds lie apart.
         within: The latents of content that turned out to vary more within a thing than between things.
         verdicts: One for each of the first latents, if the fit gives any.
     """
@@ -156,6 +157,7 @@ class Summary:
     outcome: Outcome | None = None
     strays: Tensor | None = None
     column_stds: Tensor | None = None
+    kind_directions: Tensor | None = None
     shape_names: dict[int, str] = field(default_factory=dict)
     within: list[int] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)

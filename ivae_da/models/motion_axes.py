@@ -1,1 +1,178 @@
-from ivae_da.models.axes import fit_raw as fit_motions
+"""`--axes motions`: the linear map that Theorem 1 leaves open in a flow, fitted on unlabelled items and their views.
+
+The delivered latents come in three blocks: the motions that all kinds share, then the traits that vary within single
+kinds, and then the rest, which mostly tells the kinds apart. docs/paper.md gives the method in words.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ivae_da.augment.coordinates import ViewCoordinates
+from ivae_da.augment.pairs import Pairs
+from ivae_da.identify.covariances import joint_diagonaliser, logarithm, ratio_axes, second_moment, varimax
+from ivae_da.identify.geometry import ROWS_A_POINT, Geometry, blurred, measure_geometry
+from ivae_da.identify.pca import k_means
+from ivae_da.identify.sources import FEWEST, excess_kurtosis, unmixing, within
+from ivae_da.machine import seeded
+from ivae_da.models.axes import earned_rows
+from ivae_da.models.base import Model
+from ivae_da.models.latents import CONTENT
+from ivae_da.settings import Settings
+
+CANDIDATES = 24  # the directions that the views' coordinates move most clearly, among which the motions are sought
+MOTIONS, LEADING = 17, 10
+TRAITS = 8
+
+GROUPS, STEADY = 12, 12  # k-means finds this many groups, in this many directions
+MOTION_WEIGHT = 3.0  # how much more a motion counts against a steady direction than the views' other changes do
+LIGHT_TAILS = 0.4  # in excess kurtosis. Planted sources have about 0, and handwriting about 1
+
+MOST_ITEMS, UNMIXED = 12_000, 5000
+SCALED_AT, TURNED_AT = 32, 200  # the items at which the decoder's Jacobian is measured
+
+
+@dataclass
+class Variation:
+    """How the n latents of a flow's code vary, between N items and under their views.
+
+    Attributes:
+        raw: The items' raw latents, shaped (N, all), and `code` the first n of them.
+        moved: The covariance (n, n) of the part of a view's change that its coordinates explain, whose rank is at
+            most their `count`.
+        unexplained: The covariance of the rest of that change.
+    """
+
+    raw: Tensor
+    code: Tensor
+    moved: Tensor
+    unexplained: Tensor
+    count: int
+
+    @staticmethod
+    def measure(model: Model, pairs: Pairs, most: int) -> "Variation":
+        """Take up to `most` training items. A small set gives several views of each, so that there are `most`."""
+        rows, size = model.rows(pairs.data, "train", most), len(model.raw_columns(CONTENT))
+        raw, coordinates = model.embed(pairs.data.take(rows), raw=True), ViewCoordinates.of(pairs.policy, model.shape)
+        changes, causes = [], []
+        with seeded(0):
+            for places in (torch.arange(max(most, 2 * size)) % len(rows)).split(model.chunk):
+                _, views, parameters = pairs.draw(rows[places], 1, model.prepare)
+                if not parameters and torch.equal(views[:, 0], model.prepare(pairs.data.take(rows[places]))):
+                    views = views + (model.settings.noise or 0) * torch.randn_like(views)  # its only views
+                changes.append((model.encode(views[:, 0]) - raw[places])[:, :size])
+                flat = {name: values[:, 0] for name, values in parameters.items()}
+                causes.append(coordinates(flat) if coordinates else torch.zeros(len(places), 0))
+        change, basis = torch.cat(changes).double(), torch.linalg.qr(torch.cat(causes).double()).Q
+        explained = basis @ (basis.T @ change)
+        moments = second_moment(explained), second_moment(change - explained)
+        return Variation(raw, raw[:, :size].double(), *moments, basis.shape[1])
+
+    def steady_directions(self) -> Tensor:
+        """Return the directions (n, k) in which items differ most for how little views move them. They show kinds."""
+        total = second_moment(self.code - self.code.mean(0))
+        return ratio_axes(total, self.unexplained + MOTION_WEIGHT * self.moved)[:, :STEADY]
+
+    def groups(self) -> Tensor:
+        """Sort the items into groups of similar kind, without labels."""
+        count = max(1, min(GROUPS, len(self.code) // (2 * FEWEST)))
+        return torch.from_numpy(k_means((self.code @ self.steady_directions()).numpy(), count)).long()
+
+
+class MotionAxes:
+    """The map from a flow's raw code to its delivered latents. Each step turns some columns of `matrix`."""
+
+    def __init__(self, model: Model, variation: Variation, blur: float) -> None:
+        self.model, self.variation, self.blur = model, variation, blur
+        self.groups = variation.groups()
+        self.inside = within(variation.code, self.groups)
+        self.matrix = ratio_axes(variation.moved, variation.unexplained)
+
+    def fit(self) -> Tensor:
+        size = len(self.matrix)
+        candidates = min(CANDIDATES, self.variation.count, size - 1)
+        motions = min(MOTIONS, candidates)
+        leading = min(LEADING, motions)
+        traits = slice(motions, min(motions + TRAITS, size))
+        self._take_principal_motions(candidates)
+        self._turn_motions(leading, motions)
+
+        geometry = self._geometry(size, SCALED_AT, self.blur)
+        self._take_principal_changes(traits.start, self.inside, geometry)
+        self._unmix(traits)
+        self._take_principal_changes(traits.stop, self.variation.code, geometry)
+
+        matrix = geometry.normalised(self.matrix)
+        for block in (slice(leading), slice(leading, motions), traits):
+            spreads = (self.inside @ matrix[:, block]).square().sum(0)
+            matrix[:, block] = matrix[:, block][:, spreads.argsort(descending=True)]
+        return matrix
+
+    def _take_principal_motions(self, count: int) -> None:
+        """Make the first `count` axes the principal components within groups, each with unit variance there."""
+        if count:
+            values, vectors = torch.linalg.eigh(second_moment(self.inside @ self.matrix[:, :count]))
+            self.matrix[:, :count] @= (vectors / values.sqrt()).flip(1)
+
+    def _turn_motions(self, leading: int, count: int) -> None:
+        """Turn the principal motions, whose variances lie too close together to fix them.
+
+        The leading ones become independent sources where that prior describes the items. Heavy tails within a group
+        show that it does not: the spreads then vary with something that the groups miss, and unmixing would follow
+        that. They are then turned so that the views' changes and the pictures' are as nearly uncorrelated as can be.
+        The later ones are each made to change as small a part of the picture as they can.
+        """
+        if count < 2:
+            return
+        first, later = self.matrix[:, :leading], self.matrix[:, leading:count]
+        changes = self.matrix.inverse()[:count] @ self._geometry(count, TURNED_AT, 0).mean_jacobian
+        changes = changes.view(count, *self.model.shape)
+        if self._can_unmix(leading) and excess_kurtosis(self.inside @ first, self.groups) < LIGHT_TAILS:
+            self._unmix(slice(leading))
+        else:
+            unexplained, moved = self.variation.unexplained, self.variation.moved
+            whole = blurred(changes[:leading], 2 * self.blur).flatten(1)  # what a motion does to the picture as a whole
+            covariances = first.T @ unexplained @ first, first.T @ (unexplained + moved) @ first, whole @ whole.T
+            first @= joint_diagonaliser(torch.stack(list(map(logarithm, covariances))))
+        later @= varimax(blurred(changes[leading:], self.blur).flatten(1).T)
+
+    def _can_unmix(self, count: int) -> bool:
+        return count > 1 and len(self.inside) >= 2 * FEWEST * count
+
+    def _unmix(self, block: slice) -> None:
+        axes = self.matrix[:, block]
+        if self._can_unmix(axes.shape[1]):
+            axes @= unmixing(self.variation.code[:UNMIXED] @ axes, self.groups[:UNMIXED])
+
+    def _take_principal_changes(self, start: int, code: Tensor, geometry: Geometry) -> None:
+        """Make the axes from `start` on the principal components of `code`, by how much they change the picture."""
+        directions, axes = self.matrix.inverse()[start:], self.matrix[:, start:]
+        if len(directions):
+            axes @= Geometry(code @ axes, directions @ geometry.metric @ directions.T, torch.empty(0)).principal()
+
+    def _geometry(self, count: int, points: int, blur: float) -> Geometry:
+        """Measure what the first `count` axes do to the pictures of some items, and express that in the raw code."""
+        size, directions = len(self.matrix), self.matrix.inverse().float()
+        z = self.variation.raw[: ROWS_A_POINT * points].clone()
+        z[:, :size] = z[:, :size] @ self.matrix.float()
+
+        def draw(rows: Tensor) -> Tensor:
+            return self.model.decode(torch.cat([rows[:, :size] @ directions, rows[:, size:]], 1))
+
+        found, axes = measure_geometry(z, torch.arange(count), draw, blur), self.matrix[:, :count]
+        return Geometry(self.variation.code, axes @ found.metric @ axes.T, axes @ found.mean_jacobian)
+
+
+@torch.no_grad()
+def fit_motions(model: Model, pairs: Pairs, settings: Settings) -> None:
+    """Set the model's axes and their order, and the directions in which its kinds are to be found."""
+    variation = Variation.measure(model, pairs, min(MOST_ITEMS, earned_rows(settings)))
+    matrix = MotionAxes(model, variation, settings.axes_blur).fit()
+    details = len(matrix) + variation.raw.std(0)[len(matrix) :].argsort(descending=True, stable=True)
+    model.axes.centre.copy_(variation.code.mean(0))
+    model.axes.matrix.copy_(matrix)
+    model.axes.order.copy_(torch.cat([torch.arange(len(matrix)), details]))
+    steady = torch.linalg.solve(matrix, variation.steady_directions()).float()
+    model.summary.kind_directions = functional.pad(steady, (0, 0, 0, len(details)))

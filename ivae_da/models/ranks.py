@@ -1,4 +1,4 @@
-"""The ranks of Theorem 1's conditions, measured on one model."""
+"""The ranks of a model's prior and decoder, measured on its informative latents."""
 
 import copy
 from dataclasses import dataclass
@@ -12,14 +12,13 @@ from ivae_da.models.base import FLOOR_ROWS, Model
 from ivae_da.models.latents import MARGIN
 
 MAX_CHECKED = 32
-POINTS = 16
+POINTS, SLOW_POINTS = 16, 2
 
 
 @dataclass
 class Ranks:
-    """The Jacobians are None where lambda is no function of x, and `decoder` is None for a flow."""
+    """`tangent` is None where lambda is no function of x, and `decoder` is None for a flow."""
 
-    jacobian: Rank | None
     tangent: Rank | None
     variability: Rank
     decoder: Rank | None
@@ -51,7 +50,7 @@ def measure_ranks(model: Model, pairs: Pairs, checked: Tensor, tangents: list[Te
     prior = precise.fitted_prior
     conditions, points = 2000, POINTS if tangents is None else len(tangents)
     if prior.slow:
-        points, conditions = min(points, 2), 200
+        points, conditions = min(points, SLOW_POINTS), 200
     items = precise.prepare(data.take(model.rows(data, "test", conditions)))
 
     def natural(x: Tensor) -> Tensor:
@@ -62,12 +61,11 @@ def measure_ranks(model: Model, pairs: Pairs, checked: Tensor, tangents: list[Te
 
     given = torch.arange(len(data.classes)) if condition == "label" else items
     typical_root = torch.block_diag(*fisher_roots(given).mean(0))
-    ranks = Ranks(None, None, variability_rank(natural(given) @ typical_root.T), None)
+    ranks = Ranks(None, variability_rank(natural(given) @ typical_root.T), None)
     at = items[:points]
     if condition == "data":
         metrics = torch.stack([torch.block_diag(*roots) for roots in fisher_roots(at)])
         tangents = tangents or data_tangents(model, pairs, points)
-        ranks.jacobian = jacobian_rank(natural, at, metrics=metrics)
         ranks.tangent = jacobian_rank(natural, at, tangents[:points], metrics)
     if "decoder" in model.parts and not model.invertible:
         z = prior.factorised(precise.encode(items))

@@ -25,6 +25,8 @@ class SharedPrior(Prior):
         coordinates: Gives w for a view's parameters.
     """
 
+    has_own_axes = False
+
     def __init__(
         self, size: int, encode: Callable[[Tensor], Tensor], noise: float, coordinates: ViewCoordinates | None
     ) -> None:

@@ -10,6 +10,7 @@ from ivae_da.identify.factors import STRONG, FactorMatch, associate, image_facto
 from ivae_da.identify.invariants import from_group_means
 from ivae_da.identify.pca import SCORED, baseline_pca, k_means
 from ivae_da.models.base import FLOOR_ROWS, SUMMARISED, Model, needs
+from ivae_da.models.drawn_names import drawn_names
 from ivae_da.models.latents import TOP, Outcome, Summary
 from ivae_da.models.motions import shape_names
 
@@ -24,7 +25,9 @@ def summarise(model: Model, data: Dataset) -> None:
     """Give the model its `summary`, of the training items."""
     rows = model.rows(data, "train", SUMMARISED)
     z, few, axes = model.embed(data.take(rows)), rows[:FLOOR_ROWS], model.axes
-    names, groups = _clusters(z, model.settings.latents) if data.y is None else _classes(model, data, data.y, rows, z)
+    directions = model.summary.kind_directions
+    points = z[:, : min(TOP, model.settings.latents)] if directions is None else z @ directions
+    names, groups = _clusters(z, points) if data.y is None else _classes(model, data, data.y, rows, z)
     model.summary = Summary(
         spectrum=z.std(0),
         initial_spectrum=model.summary.initial_spectrum,
@@ -33,6 +36,7 @@ def summarise(model: Model, data: Dataset) -> None:
         stds=torch.stack([(group if len(group) > 2 else z).std(0) for group in groups]),
         row_names=names,
         factors=[],
+        kind_directions=directions,
         shape_names=shape_names(model, data.take(few)),
         column_stds=None if data.is_images else data.items(data.pick("train", FLOOR_ROWS)).std(0),
     )
@@ -42,6 +46,8 @@ def summarise(model: Model, data: Dataset) -> None:
     if data.is_images and is_line_art(data.examples()):
         found = associate(z[:FLOOR_ROWS, :TOP], image_factors(data.take(few)), None if data.y is None else data.y[few])
         model.summary.factors = borne_out(model, [each.match for each in found if each.match])
+    if model.settings.axes == "motions":
+        model.summary.shape_names = drawn_names(model)
 
 
 @needs("decoder")
@@ -86,7 +92,7 @@ def _classes(model: Model, data: Dataset, y: Tensor, rows: Tensor, z: Tensor) ->
     return [data.classes[label] for label in commonest], groups
 
 
-def _clusters(z: Tensor, latents: int) -> tuple[list[str], list[Tensor]]:
-    found = torch.from_numpy(k_means(z[:, : min(TOP, latents)].numpy(), min(CLUSTERS, max(1, len(z) // MIN_MEMBERS))))
+def _clusters(z: Tensor, points: Tensor) -> tuple[list[str], list[Tensor]]:
+    found = torch.from_numpy(k_means(points.numpy(), min(CLUSTERS, max(1, len(z) // MIN_MEMBERS))))
     groups = [z[found == cluster] for cluster in found.unique()]
     return [f"cluster {i + 1}" for i in range(len(groups))], groups

@@ -31,6 +31,7 @@ CHANGES = {
     "zoom": "scaling",
     "stretch": "stretching",
     "elastic": "elastic deformation",
+    "deform": "smooth deformation",
     "thickness": "thickening",
     "stain": "restaining",
     "shear": "shearing",
@@ -42,6 +43,7 @@ AXES = {
     "principal": "principal axes",
     "found": "found in the data",
     "local": "aimed at fixed local motions",
+    "motions": "fitted afterwards, from the views and from how items vary within clusters",
     "raw": "the model's own",
 }
 STATUSES = {
@@ -162,9 +164,10 @@ def _training(run: BaseRun, config: Settings) -> Iterator[str]:
     yield f"We supplied our own {in_prose(run.record.own)}." if run.record.own else ""
     yield "It started from the weights of an earlier run." if run.record.ancestors else ""
     yield _views(run)
+    muon = "Muon (Jordan et al., 2024) and " if config.optimiser == "muon" else ""
     yield (
-        f"We trained for {budget(run)} in batches of {config.batch_size} with AdamW (Loshchilov and Hutter, 2019), at "
-        f"a peak learning rate of {config.learning_rate:g}."
+        f"We trained for {budget(run)} in batches of {config.batch_size} with {muon}AdamW "
+        f"(Loshchilov and Hutter, 2019), at a peak learning rate of {config.learning_rate:g}."
     )
     if isinstance(model, ShapeVAE) and model.units.is_fitted:
         yield (

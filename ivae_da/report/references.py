@@ -10,6 +10,10 @@ REFERENCES = {
         "Sorrenson, P., Rother, C. and Köthe, U. (2020). Disentanglement by nonlinear ICA with general "
         "incompressible-flow networks (GIN). ICLR."
     ),
+    "Jordan et al., 2024": (
+        "Jordan, K. et al. (2024). Muon: an optimizer for hidden layers in neural networks. "
+        "https://kellerjordan.github.io/posts/muon/"
+    ),
     "Higgins et al., 2017": (
         "Higgins, I. et al. (2017). beta-VAE: learning basic visual concepts with a constrained variational "
         "framework. ICLR."

@@ -18,6 +18,7 @@ from ivae_da.identify.factors import FactorMatch
 from ivae_da.models.base import Model
 from ivae_da.models.latents import FAILS, INACTIVE, ON_AVERAGE, POSE, Outcome
 from ivae_da.models.summary import borne_out
+from ivae_da.models.theorem import BY_CONSTRUCTION, NAMES
 from ivae_da.settings import NONE
 from ivae_da.store.reading import find_training_data, nearby
 from ivae_da.store.record import FORMAT, RunRecord
@@ -215,7 +216,30 @@ def migrate_check(content: Content, model: Model) -> Content:
     latents = [{"origin": origins[each["index"]], **each} for each in content["latents"]]
     _fail_the_pinned(latents, lines, model)
     added = {"lines": lines, "latents": latents, "factors": list(map(asdict, matches))}
-    return {"summary": None, "theorem": [], **content, **added}
+    return _with_one_answer({"summary": None, "theorem": [], **content, **added})
+
+
+def _with_one_answer(check: Content) -> Content:
+    """Formats 7 and 8 answered each condition in `theorem`, and again in other words in a line and the conclusion."""
+    if not check["theorem"] or "rank" in check["theorem"][0]:
+        return check
+    lines = {line["key"]: line for line in check["lines"]}
+    for key, condition in zip(NAMES, check["theorem"]):
+        numbers = [int(number.replace(",", "")) for number in re.findall(r"\d[\d,]*", condition["number"])]
+        rank, needed = numbers if len(numbers) == 2 else (None, None)
+        condition |= {"rank": rank, "needed": needed}
+        if key in lines:
+            if lines[key]["verdict"] == BY_CONSTRUCTION:
+                condition["verdict"] = BY_CONSTRUCTION
+            lines[key] |= {"name": condition["name"], "verdict": condition["verdict"], "note": condition["sentence"]}
+            lines[key] |= {"value": rank, "needed": needed, "untrained": None}
+    for key in lines.keys() & {"tangent", "variability", "dependence"}:
+        lines[key] |= {
+            "section": "Further evidence on the prior",
+            "name": lines[key]["name"].replace("(iii)", "lambda"),
+        }
+    answer = r"Condition \(iii\) [^.]*\.( No finite test can prove it\.)?"
+    return check | {"conclusion": re.sub(answer, "", check["conclusion"]).strip()}
 
 
 def _fail_the_pinned(latents: list[Content], lines: list[Content], model: Model) -> None:

@@ -25,6 +25,7 @@ from ivae_da.models.base import Model, needs
 from ivae_da.models.latents import TOP
 from ivae_da.models.ranks import data_tangents, informative_in_prior_axes, measure_ranks
 from ivae_da.models.summary import summarise
+from ivae_da.models.theorem import Condition, jacobian_condition
 from ivae_da.training.trainer import Trainer
 
 WATCHED, PROJECTED = 2000, 1000
@@ -73,6 +74,8 @@ class Monitor:
         rows, active = self.pairs.data.test[:SHOWN], int(model.summary.informative.sum())
         with seeded(0):
             ranks = _ranks(model, self.pairs) if with_ranks else None
+            if ranks:
+                self._show_condition(step, jacobian_condition(model, self.data))
             self.scalars(step, {"latents/active": active} | (ranks or {}) | self._agreement(model))
             views = self.pairs.draw(rows, 1, as_float).views[:, 0]
         pictures = _decoded(model, views) or {}
@@ -81,6 +84,11 @@ class Monitor:
         for tag, picture in pictures.items():
             self.writer.add_image(tag, picture, step, dataformats="HWC")
         self.writer.flush()
+
+    def _show_condition(self, step: int, condition: Condition) -> None:
+        self.writer.add_text("theorem/condition_iii", str(condition), step)
+        if condition.rank is not None:
+            self.scalars(step, {"theorem/condition_iii_rank": condition.rank})
 
     def project(self, model: Model) -> None:
         """The latents for the projector, with a label and a square thumbnail for each."""
@@ -120,7 +128,8 @@ def _keep_logs_in_order(folder: Path, earlier: list[Path]) -> None:
 @needs("prior")
 def _ranks(model: Model, pairs: Pairs) -> dict[str, float]:
     ranks = measure_ranks(model, pairs, informative_in_prior_axes(model, pairs), data_tangents(model, pairs, 1))
-    values = {f"rank/{name}": float(rank.effective) for name, rank in vars(ranks).items() if rank}
+    of_prior = {"rank/tangent": ranks.tangent, "rank/variability": ranks.variability}
+    values = {tag: float(rank.effective) for tag, rank in of_prior.items() if rank}
     return values | {"rank/needed": ranks.variability.needed}
 
 

@@ -65,12 +65,17 @@ class Muon(Optimizer):
 class Optimisers:
     """Steps all of a model's `parameters`, each with the optimiser that the settings give it."""
 
-    def __init__(self, model: nn.Module, parameters: list[nn.Parameter], settings: Settings, dtype: torch.dtype) -> None:
+    def __init__(
+        self, model: nn.Module, parameters: list[nn.Parameter], settings: Settings, dtype: torch.dtype
+    ) -> None:
         uses_muon = settings.optimiser == "muon"
         dense = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear) and uses_muon}
         others = [parameter for parameter in parameters if parameter not in dense]
         groups = [
-            {"params": [parameter for parameter in others if parameter.ndim > 1], "weight_decay": settings.weight_decay},
+            {
+                "params": [parameter for parameter in others if parameter.ndim > 1],
+                "weight_decay": settings.weight_decay,
+            },
             {"params": [parameter for parameter in others if parameter.ndim <= 1], "weight_decay": 0.0},
         ]
         self.relative_rates: dict[Optimizer, float] = {

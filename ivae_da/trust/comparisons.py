@@ -198,7 +198,8 @@ def add_agreement(
     assert len(items) >= MIN_ROWS
     our_prior = subject.prior_latents(items)
     compared = [("", "delivered axes", subject.top_latents(items), their_top)]
-    compared += [("_prior", "the prior's axes", our_prior, their_prior)] if our_prior and their_prior else []
+    if our_prior and their_prior and subject.model.fitted_prior.has_own_axes:
+        compared.append(("_prior", "the prior's axes", our_prior, their_prior))
     for suffix, axes, ours, theirs in compared:
         agreements = {name: mcc(ours[name], z) for name, z in theirs.items()}
         columns = max(agreements["value"].correlation.shape)

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from ivae_da.figures.plots import correlations_figure, singular_values_figure
 from ivae_da.identify.factors import FactorMatch
+from ivae_da.models.theorem import NAMES, Condition
 
 AGAINST, REPEAT = "against_", "repeat"
 
@@ -111,19 +112,6 @@ class Answers:
     reasons: list[str] = field(default_factory=list)
 
 
-@dataclass
-class Condition:
-    """Of Theorem 1. The verdict is holds, fails or cannot be tested."""
-
-    name: str
-    verdict: str
-    number: str
-    sentence: str
-
-    def __str__(self) -> str:
-        return f"{self.name}: {self.verdict} ({self.number}). {self.sentence}"
-
-
 @dataclass(repr=False)
 class Check:
     """Print it for the table. `check[key]` gives one `Line`.
@@ -183,7 +171,9 @@ class Check:
         return figures | ({"correlations": correlations_figure(self.correlations)} if self.correlations else {})
 
     def sections(self) -> dict[str, list[Line]]:
-        return {line.section: [other for other in self.lines if other.section == line.section] for line in self.lines}
+        """The tables. The theorem's conditions are left out of them, since they are told in sentences."""
+        lines = [line for line in self.lines if not (self.theorem and line.key in NAMES)]
+        return {line.section: [other for other in lines if other.section == line.section] for line in lines}
 
     def __repr__(self) -> str:
         counts = [f"{count} {status}" for status, count in Counter(each.status for each in self.latents).items()]

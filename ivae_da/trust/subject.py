@@ -71,6 +71,9 @@ class Subject:
     @needs("prior")
     @torch.no_grad()
     def prior_latents(self, items: Tensor) -> Codes:
+        """The informative latents in the prior's axes, or the top delivered ones if it prefers no axes."""
+        if not self.model.fitted_prior.has_own_axes:
+            return self.top_latents(items)
         trained, untrained = (
             model.fitted_prior.factorised(model.embed(items, raw=True))[:, self.checked]
             for model in (self.model, self.untrained)

@@ -72,7 +72,7 @@ def test_a_step_never_reads_a_value_from_the_device(source, settings, monkeypatc
     """Tensors on the meta device have no values, so any read, or any tensor left on the CPU, raises."""
     monkeypatch.setattr("ivae_da.training.trainer.reseed", lambda *_: None)
     trainer = Trainer(*build(source, **(TINY | settings)), ProcessGroup(), torch.device("meta"))
-    monkeypatch.setattr(trainer.optimiser, "step", lambda: None)  # there is no fused Adam for this device
+    monkeypatch.setattr(trainer.optimisers, "step", lambda _: None)  # there is no fused Adam for this device
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: None)
     with pyro.validation_enabled(False):
         assert all(term.is_meta for term in trainer.advance().values())

@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from ivae_da.trust.theorem import statistics_rank
 
 import ivae_da
 from ivae_da.models.priors import FAMILIES, Gaussian
-from ivae_da.trust.theorem import statistics_rank
 from tests.helpers import fit, strokes, vectors
 
 
