@@ -6,8 +6,8 @@ from importlib import import_module
 from pathlib import Path
 
 NAMES = (
-    "paper paper_speed features shape planted analysis findings designs scores suite knee synthetic calibration ivae_benchmark "
-    "few_latents regression_tables lenet moments_speed speed commands"
+    "paper paper_speed features shape planted analysis findings designs scores suite knee synthetic "
+    "calibration ivae_benchmark few_latents regression_tables lenet moments_speed speed commands"
 )
 
 

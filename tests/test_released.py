@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import shlex
 import shutil
 from pathlib import Path
 from pkgutil import resolve_name
@@ -13,6 +14,7 @@ import torch
 import ivae_da
 from ivae_da.cli.parser import build_parser
 from ivae_da.identify import image_factors, match_factors
+from ivae_da.store.commands import repeat_command
 from tests import projects
 from tests.helpers import coloured_strokes, error_ratio, fit, strokes, vectors
 
@@ -103,6 +105,14 @@ def test_runs_of_every_released_format_resume_to_the_same_weights(fixture, tmp_p
         return sum(float((weights[name] - finished[name]).abs().sum()) for name in finished)
 
     assert distance(resumed) < 0.01 * distance(stopped)
+
+
+def test_the_command_that_repeats_a_paper_run_of_format_8_builds_that_model(tmp_path, cli, no_figures):
+    np.savez(tmp_path / "data.npz", **strokes(60))
+    old = ivae_da.load(FIXTURES / "format-8" / "flow-paper")
+    words = shlex.split(repeat_command(old.record, old.steps, None)[0])[1:]
+    cli(*words, "--data", tmp_path / "data.npz", "--out", tmp_path / "run")
+    assert ivae_da.load(tmp_path / "run").record.config == old.record.config
 
 
 def test_a_contrast_of_format_4_is_shown_as_it_was_made():

@@ -15,7 +15,7 @@ from ivae_da.errors import UserError
 from ivae_da.identify.agreement import as_columns
 from ivae_da.settings import AXES_BLUR
 
-ROWS_A_POINT = 10
+ROWS_A_POINT, FEWEST_POINTS = 10, 16
 VALUES_AT_ONCE = 1 << 20
 
 TOP_READ = 24
@@ -46,7 +46,7 @@ class Geometry:
 @torch.no_grad()
 def measure_geometry(z: Tensor, columns: Tensor, decode: Callable[[Tensor], Tensor], blur: float) -> Geometry:
     """Of these columns of `z`, by central differences at a tenth of its rows."""
-    points, size = z[: max(16, len(z) // ROWS_A_POINT)], len(columns)
+    points, size = z[: max(FEWEST_POINTS, len(z) // ROWS_A_POINT)], len(columns)
     steps = 0.02 * points[:, columns].std(0).clamp_min(1e-3)
     offsets = (columns[:, None] == torch.arange(z.shape[1])) * steps[:, None]
     metric, mean = torch.zeros(size, size, dtype=torch.float64), torch.zeros(())

@@ -51,7 +51,12 @@ class Flow(Conditional):
 
     @property
     def method(self) -> str:  # type: ignore[override]
-        return "a volume-preserving flow (Sorrenson et al., 2020)" + self.conditioning
+        shared = {
+            "shared": ", centred on its latents and with variances that all items share",
+            "shifted": ", centred on its latents plus a linear map of the view's parameters, with shared variances",
+        }
+        prior = self.conditioning + shared.get(self.settings.prior, "")
+        return f"a volume-preserving flow (Sorrenson et al., 2020){prior}"
 
     @property
     def raw_latents(self) -> list[RawLatent]:

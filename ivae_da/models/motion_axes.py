@@ -13,7 +13,7 @@ from torch.nn import functional
 from ivae_da.augment.coordinates import ViewCoordinates
 from ivae_da.augment.pairs import Pairs
 from ivae_da.identify.covariances import joint_diagonaliser, logarithm, ratio_axes, second_moment, varimax
-from ivae_da.identify.geometry import ROWS_A_POINT, Geometry, blurred, measure_geometry
+from ivae_da.identify.geometry import FEWEST_POINTS, ROWS_A_POINT, Geometry, blurred, measure_geometry
 from ivae_da.identify.pca import k_means
 from ivae_da.identify.sources import FEWEST, excess_kurtosis, unmixing, within
 from ivae_da.machine import seeded
@@ -24,6 +24,7 @@ from ivae_da.settings import Settings
 
 CANDIDATES = 24  # the directions that the views' coordinates move most clearly, among which the motions are sought
 MOTIONS, LEADING = 17, 10
+WEAKEST = 0.1  # of the widest motion. A weaker one is too little beside the flow's errors to be a leading one
 TRAITS = 8
 
 GROUPS, STEADY = 12, 12  # k-means finds this many groups, in this many directions
@@ -31,7 +32,7 @@ MOTION_WEIGHT = 3.0  # how much more a motion counts against a steady direction 
 LIGHT_TAILS = 0.4  # in excess kurtosis. Planted sources have about 0, and handwriting about 1
 
 MOST_ITEMS, UNMIXED = 12_000, 5000
-SCALED_AT, TURNED_AT = 32, 200  # the items at which the decoder's Jacobian is measured
+SCALED_AT, TURNED_AT = 1 / 400, 1 / 60  # the shares of the items at which the decoder's Jacobian is measured
 
 
 @dataclass
@@ -93,10 +94,10 @@ class MotionAxes:
     def fit(self) -> Tensor:
         size = len(self.matrix)
         candidates = min(CANDIDATES, self.variation.count, size - 1)
+        spreads = self._take_principal_motions(candidates)
         motions = min(MOTIONS, candidates)
-        leading = min(LEADING, motions)
+        leading = int((spreads[:LEADING] >= WEAKEST * spreads[:1]).sum())
         traits = slice(motions, min(motions + TRAITS, size))
-        self._take_principal_motions(candidates)
         self._turn_motions(leading, motions)
 
         geometry = self._geometry(size, SCALED_AT, self.blur)
@@ -110,11 +111,14 @@ class MotionAxes:
             matrix[:, block] = matrix[:, block][:, spreads.argsort(descending=True)]
         return matrix
 
-    def _take_principal_motions(self, count: int) -> None:
-        """Make the first `count` axes the principal components within groups, each with unit variance there."""
-        if count:
-            values, vectors = torch.linalg.eigh(second_moment(self.inside @ self.matrix[:, :count]))
-            self.matrix[:, :count] @= (vectors / values.sqrt()).flip(1)
+    def _take_principal_motions(self, count: int) -> Tensor:
+        """Make the first `count` axes the principal components within groups, and return their spreads.
+
+        The axes then get unit variance, so that any rotation of them leaves them uncorrelated.
+        """
+        values, vectors = torch.linalg.eigh(second_moment(self.inside @ self.matrix[:, :count]))
+        self.matrix[:, :count] @= (vectors / values.sqrt()).flip(1)
+        return values.sqrt().flip(0)
 
     def _turn_motions(self, leading: int, count: int) -> None:
         """Turn the principal motions, whose variances lie too close together to fix them.
@@ -126,7 +130,7 @@ class MotionAxes:
         """
         if count < 2:
             return
-        first, later = self.matrix[:, :leading], self.matrix[:, leading:count]
+        first = self.matrix[:, :leading]
         changes = self.matrix.inverse()[:count] @ self._geometry(count, TURNED_AT, 0).mean_jacobian
         changes = changes.view(count, *self.model.shape)
         if self._can_unmix(leading) and excess_kurtosis(self.inside @ first, self.groups) < LIGHT_TAILS:
@@ -135,8 +139,8 @@ class MotionAxes:
             unexplained, moved = self.variation.unexplained, self.variation.moved
             whole = blurred(changes[:leading], 2 * self.blur).flatten(1)  # what a motion does to the picture as a whole
             covariances = first.T @ unexplained @ first, first.T @ (unexplained + moved) @ first, whole @ whole.T
-            first @= joint_diagonaliser(torch.stack(list(map(logarithm, covariances))))
-        later @= varimax(blurred(changes[leading:], self.blur).flatten(1).T)
+            self.matrix[:, :leading] @= joint_diagonaliser(torch.stack(list(map(logarithm, covariances))))
+        self.matrix[:, leading:count] @= varimax(blurred(changes[leading:], self.blur).flatten(1).T)
 
     def _can_unmix(self, count: int) -> bool:
         return count > 1 and len(self.inside) >= 2 * FEWEST * count
@@ -144,18 +148,20 @@ class MotionAxes:
     def _unmix(self, block: slice) -> None:
         axes = self.matrix[:, block]
         if self._can_unmix(axes.shape[1]):
-            axes @= unmixing(self.variation.code[:UNMIXED] @ axes, self.groups[:UNMIXED])
+            self.matrix[:, block] @= unmixing(self.variation.code[:UNMIXED] @ axes, self.groups[:UNMIXED])
 
     def _take_principal_changes(self, start: int, code: Tensor, geometry: Geometry) -> None:
         """Make the axes from `start` on the principal components of `code`, by how much they change the picture."""
         directions, axes = self.matrix.inverse()[start:], self.matrix[:, start:]
         if len(directions):
-            axes @= Geometry(code @ axes, directions @ geometry.metric @ directions.T, torch.empty(0)).principal()
+            metric = directions @ geometry.metric @ directions.T
+            self.matrix[:, start:] @= Geometry(code @ axes, metric, torch.empty(0)).principal()
 
-    def _geometry(self, count: int, points: int, blur: float) -> Geometry:
+    def _geometry(self, count: int, share: float, blur: float) -> Geometry:
         """Measure what the first `count` axes do to the pictures of some items, and express that in the raw code."""
         size, directions = len(self.matrix), self.matrix.inverse().float()
-        z = self.variation.raw[: ROWS_A_POINT * points].clone()
+        raw = self.variation.raw
+        z = raw[: ROWS_A_POINT * max(round(share * len(raw)), FEWEST_POINTS)].clone()
         z[:, :size] = z[:, :size] @ self.matrix.float()
 
         def draw(rows: Tensor) -> Tensor:

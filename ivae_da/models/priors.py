@@ -134,7 +134,7 @@ class Prior(nn.Module):
 
     basis: Tensor | None
     has_own_axes = True  # whether it prefers its axes to other linear maps of them
-    slow = False  # whether one lambda takes several passes through the model
+    slow = False  # whether one lambda takes a pass or more through the whole model
 
     def __init__(self, family: Family, size: int, learn_basis: bool = False) -> None:
         super().__init__()

@@ -25,7 +25,7 @@ class SharedPrior(Prior):
         coordinates: Gives w for a view's parameters.
     """
 
-    has_own_axes = False
+    has_own_axes, slow = False, True
 
     def __init__(
         self, size: int, encode: Callable[[Tensor], Tensor], noise: float, coordinates: ViewCoordinates | None

@@ -14,6 +14,8 @@ CASES = {
     "coarse": ((1, 33, 8), {"latents": 2, "architecture": "coarse"}),
     "colour, convolutional": ((3, 9, 8), {"latents": 12, "architecture": "conv"}),
     "GIN": ((1, 8, 8), {"architecture": "gin"}),
+    "multiscale": ((1, 8, 10), {"architecture": "multiscale"}),
+    "two scales, in colour": ((3, 20, 20), {"architecture": "multiscale"}),
 }
 EVERY_CASE = {**CASES, "starting as PCA": ((1, 8, 9), {"latents": 3, "architecture": "pca"})}
 
@@ -83,7 +85,7 @@ def test_a_prior_from_views_is_a_differentiable_function_of_x():
     [
         {"architecture": "gin", "condition": "label", "latents": None},
         {"prior": "views"},
-        {"preset": "paper", "latents": None},
+        {"architecture": "gin", "prior": "views", "latents": None},
     ],
     ids=["GIN", "views prior", "both"],
 )

@@ -66,6 +66,7 @@ def test_a_backbone_gives_the_same_kinds_on_any_device(device):
         *((source, {"model": model}) for model in ("vae", "flow", "beta-tcvae") for source in (strokes(40), vectors())),
         (strokes(40), {"model": "equivariant", "policy": "rotate=180,translate_x=0.1", "architecture": "pca"}),
         (strokes(40), {"model": "shape", "policy": "rotate=180,thickness=1", "latents": 6}),
+        (strokes(40), {"preset": "paper", "latents": None, "amp": False}),
     ],
 )
 def test_a_step_never_reads_a_value_from_the_device(source, settings, monkeypatch):
@@ -94,9 +95,9 @@ def test_training_in_mixed_precision_learns(device, model):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-@pytest.mark.parametrize("model", ["vae", "flow"])
-def test_a_cuda_step_does_not_synchronise(model):
-    trainer = Trainer(*build(strokes(40), model=model, **TINY), ProcessGroup(), torch.device("cuda"))
+@pytest.mark.parametrize("settings", [{"model": "vae"}, {"model": "flow"}, {"preset": "paper", "latents": None}])
+def test_a_cuda_step_does_not_synchronise(settings):
+    trainer = Trainer(*build(strokes(40), **(TINY | settings)), ProcessGroup(), torch.device("cuda"))
     with pyro.validation_enabled(False):
         trainer.advance()
         torch.cuda.set_sync_debug_mode("error")

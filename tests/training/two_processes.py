@@ -14,12 +14,17 @@ from ivae_da.training.devices import joined_group
 from ivae_da.training.trainer import Trainer
 from tests.helpers import TINY, Counting, build, randomise, specimens, strokes
 
-CASES = [{"model": "vae"}, {"model": "flow"}, {"model": "flow", "prior": "views"}]
+CASES = [
+    {"model": "vae"},
+    {"model": "flow"},
+    {"model": "flow", "prior": "views"},
+    {"preset": "paper", "latents": None, "amp": False},
+]
 
 
 def gradients(group, settings):
     torch.manual_seed(0)
-    model, pairs = build(strokes(40), device="cpu", **TINY, **settings)
+    model, pairs = build(strokes(40), device="cpu", **(TINY | settings))
     trainer = Trainer(randomise(model, 0.05), pairs, group, torch.device("cpu"))
     trainer.advance()
     return [parameter.grad for parameter in trainer.parameters]

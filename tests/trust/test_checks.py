@@ -24,7 +24,7 @@ def square():
 def test_the_square_case_fails_condition_iii_and_is_still_recovered(square):
     check = square[1].check()
     assert (check["jacobian"].verdict, check["jacobian"].value) == ("fails", 2)
-    assert "n*k = 4 exceeds the 2 values of x" in check["jacobian"].note
+    assert "lambda has 4 values and x only 2" in check["jacobian"].note
     assert check["variability"].verdict == "not contradicted"
     assert "sufficient and not necessary" in check.conclusion
     assert check["truth.strong"].value > max(0.95, check["truth.strong"].pca)
@@ -56,7 +56,7 @@ def test_own_measurements_name_latents_in_the_titles(square, tmp_path):
     ("settings", "verdicts", "words"),
     [
         ({"condition": "none"}, ["fails", "fails"], "ignores x"),
-        ({"condition": "label"}, ["does not apply", "fails"], "labels, and there are 2"),
+        ({"condition": "label"}, ["cannot be tested", "fails"], "labels, and there are 2"),
         ({"family": "gaussian-mean"}, None, "only up to a linear map"),
     ],
 )

@@ -1,13 +1,21 @@
+import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from ivae_da.trust.theorem import statistics_rank
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import ivae_da
 from ivae_da.models.priors import FAMILIES, Gaussian
+from ivae_da.models.theorem import NAMES, statistics_rank
 from tests.helpers import fit, strokes, vectors
+
+
+def assert_one_answer(check):
+    assert str(check).count("(iii)") == 1
+    for key, condition in zip(NAMES, check.theorem):
+        line = check[key]
+        assert (line.name, line.verdict, line.value) == (condition.name, condition.verdict, condition.rank)
 
 
 class Folded(Gaussian):
@@ -27,24 +35,27 @@ def test_statistics_that_agree_on_one_side_are_not_independent():
         (strokes(100), {"condition": "none"}, "fails", "rank 0 of 6"),
         (strokes(100), {"condition": "label"}, "cannot be tested", "2 labels"),
         (vectors(), {}, "fails", "rank at most 4 of 6"),
+        (strokes(100), {"model": "flow", "prior": "views"}, "fails", "rank at most 144 of 288"),
+        (strokes(100), {"model": "flow", "prior": "shared"}, "holds by construction", "rank 144 of 144"),
     ],
 )
 def test_each_condition_gets_one_answer(data, settings, verdict, number):
-    check = fit(data, model="vae", **settings).check()
+    check = fit(data, **{"model": "vae", **settings}).check()
     noise, statistics, jacobian, _ = check.theorem
-    assert (noise.verdict, statistics.verdict, jacobian.verdict, jacobian.number) == ("holds", "holds", verdict, number)
+    assert noise.verdict == statistics.verdict == "holds by construction"
+    assert (jacobian.verdict, jacobian.number) == (verdict, number)
     assert f"{verdict} ({number})" in " ".join(str(check).split())
+    assert_one_answer(check)
 
 
-def test_one_command_trains_the_papers_model_and_draws_its_figures(tmp_path, cli, refused):
-    np.savez(tmp_path / "x.npz", **strokes(60, 8, 8))
-    words = ("paper", "--data", tmp_path / "x.npz", "--out", tmp_path / "run")
-    assert "give a budget" in refused(*words) and not (tmp_path / "run").exists()
-    printed = cli(*words, "--steps", 2, "--format", "svg")
-    drawn = [Path(line).stem for line in printed.splitlines() if line.endswith(".svg")]
-    assert drawn == [f"figure-{number:02}" for number in range(3, 11)] and "rank at most 64 of 128" in printed
-    settings = ivae_da.load(tmp_path / "run").settings
-    assert [settings[name] for name in ("architecture", "policy", "condition")] == ["gin", "paper", "data"]
-    cli("paper", "--out", tmp_path / "run", "--steps", 3, "--format", "svg")
-    assert ivae_da.load(tmp_path / "run").steps == 3
-    assert "another model" in refused("paper", "--out", fit(strokes(40), model="vae").save(tmp_path / "vae"))
+def test_tensorboard_gives_the_checks_answer(trained, tmp_path):
+    board = EventAccumulator(str(trained / "tensorboard")).Reload()
+    condition = ivae_da.load(shutil.copytree(trained, tmp_path / "run")).check().theorem[2]
+    assert board.Tensors("theorem/condition_iii/text_summary")[-1].tensor_proto.string_val == [str(condition).encode()]
+    assert board.Tensors("theorem/condition_iii_rank")[-1].tensor_proto.float_val == [condition.rank]
+
+
+def test_a_check_of_format_8_is_told_with_one_answer():
+    check = ivae_da.load(Path(__file__).parents[1] / "fixtures" / "format-8" / "flow-paper").last_check
+    assert (check["jacobian"].verdict, check["jacobian"].value, check["jacobian"].needed) == ("fails", 144, 288)
+    assert_one_answer(check)

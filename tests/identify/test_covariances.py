@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+from scipy import linalg, stats
+from statsmodels.multivariate.factor_rotation import rotate_factors
+
+from ivae_da.identify.covariances import joint_diagonaliser, logarithm, ratio_axes, second_moment, varimax
+from ivae_da.identify.sources import excess_kurtosis
+
+
+def covariance():
+    return second_moment(torch.randn(30, 5).double())
+
+
+def assert_same_axes(ours, theirs):
+    """Up to their order and signs."""
+    np.testing.assert_allclose(np.abs(np.linalg.solve(np.asarray(theirs), ours.numpy())).max(0), 1, atol=1e-3)
+
+
+def test_ratio_axes_are_scipys_generalised_eigenvectors():
+    signal, noise = covariance(), covariance()
+    np.testing.assert_allclose(
+        ratio_axes(signal, noise).abs(), np.abs(linalg.eigh(signal, noise)[1][:, ::-1]), atol=1e-8
+    )
+
+
+def test_the_logarithm_is_scipys():
+    matrix = covariance()
+    np.testing.assert_allclose(logarithm(matrix), linalg.logm(matrix.numpy()), atol=1e-8)
+
+
+def test_axes_that_tie_in_each_matrix_are_told_apart_by_both():
+    rotation = torch.linalg.qr(torch.randn(4, 4).double()).Q
+    diagonals = torch.tensor([[1.0, 1, 2, 2], [1, 3, 1, 3]]).double().diag_embed()
+    assert_same_axes(joint_diagonaliser(rotation @ diagonals @ rotation.T), rotation)
+
+
+def test_varimax_is_statsmodels():
+    loadings = torch.randn(40, 4).double() ** 3 @ torch.linalg.qr(torch.randn(4, 4).double()).Q
+    assert_same_axes(varimax(loadings), rotate_factors(loadings.numpy(), "varimax")[1])
+
+
+def test_kurtosis_does_not_count_spreads_that_differ_between_kinds():
+    kinds, z = torch.arange(20_000) % 2, torch.rand(20_000, 1)
+    assert excess_kurtosis(z * (1 + 9 * kinds[:, None]), kinds) == pytest.approx(
+        stats.uniform.stats(moments="k"), abs=0.03
+    )
