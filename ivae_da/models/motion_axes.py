@@ -13,7 +13,7 @@ from torch.nn import functional
 from ivae_da.augment.coordinates import ViewCoordinates
 from ivae_da.augment.pairs import Pairs
 from ivae_da.identify.covariances import joint_diagonaliser, logarithm, ratio_axes, second_moment, varimax
-from ivae_da.identify.geometry import FEWEST_POINTS, ROWS_A_POINT, Geometry, blurred, measure_geometry
+from ivae_da.identify.geometry import FEWEST_POINTS, ROWS_A_POINT, Geometry, measure_geometry
 from ivae_da.identify.pca import k_means
 from ivae_da.identify.sources import FEWEST, excess_kurtosis, unmixing, within
 from ivae_da.machine import seeded
@@ -22,10 +22,10 @@ from ivae_da.models.base import Model
 from ivae_da.models.latents import CONTENT
 from ivae_da.settings import Settings
 
-CANDIDATES = 24  # the directions that the views' coordinates move most clearly, among which the motions are sought
-MOTIONS, LEADING = 17, 10
+CANDIDATES = 28  # the directions that the views' coordinates move most clearly, among which the motions are sought
+MOTIONS, LEADING = 17, 12  # the motions that come before the traits, and those of them that are not made local
 WEAKEST = 0.1  # of the widest motion. A weaker one is too little beside the flow's errors to be a leading one
-TRAITS = 8
+TRAITS = 7
 
 GROUPS, STEADY = 12, 12  # k-means finds this many groups, in this many directions
 MOTION_WEIGHT = 3.0  # how much more a motion counts against a steady direction than the views' other changes do
@@ -93,17 +93,14 @@ class MotionAxes:
 
     def fit(self) -> Tensor:
         size = len(self.matrix)
-        candidates = min(CANDIDATES, self.variation.count, size - 1)
-        spreads = self._take_principal_motions(candidates)
-        motions = min(MOTIONS, candidates)
-        leading = int((spreads[:LEADING] >= WEAKEST * spreads[:1]).sum())
-        traits = slice(motions, min(motions + TRAITS, size))
-        self._turn_motions(leading, motions)
-
         geometry = self._geometry(size, SCALED_AT, self.blur)
-        self._take_principal_changes(traits.start, self.inside, geometry)
-        self._unmix(traits)
-        self._take_principal_changes(traits.stop, self.variation.code, geometry)
+        candidates = min(CANDIDATES, self.variation.count, size - 1)
+        motions = min(MOTIONS, candidates)
+        leading = self._take_leading_motions(candidates)
+        self._take_principal_changes(slice(leading, candidates), self.inside, geometry)
+        self._take_local_motions(slice(leading, motions))
+        traits = self._take_traits(motions, geometry)
+        self._take_principal_changes(slice(traits.stop, size), self.variation.code, geometry)
 
         matrix = geometry.normalised(self.matrix)
         for block in (slice(leading), slice(leading, motions), traits):
@@ -111,51 +108,62 @@ class MotionAxes:
             matrix[:, block] = matrix[:, block][:, spreads.argsort(descending=True)]
         return matrix
 
-    def _take_principal_motions(self, count: int) -> Tensor:
-        """Make the first `count` axes the principal components within groups, and return their spreads.
+    def _take_leading_motions(self, candidates: int) -> int:
+        """Put the widest motions first, and return their number.
 
-        The axes then get unit variance, so that any rotation of them leaves them uncorrelated.
+        They start as principal components within groups, whose variances lie too close together to fix them. So they
+        become independent sources where that prior describes the items. Heavy tails within a group show that it does
+        not: the spreads then vary with something that the groups miss, and unmixing would follow that.
         """
-        values, vectors = torch.linalg.eigh(second_moment(self.inside @ self.matrix[:, :count]))
-        self.matrix[:, :count] @= (vectors / values.sqrt()).flip(1)
-        return values.sqrt().flip(0)
+        values, vectors = torch.linalg.eigh(second_moment(self.inside @ self.matrix[:, :candidates]))
+        spreads = values.flip(0).sqrt()
+        self.matrix[:, :candidates] @= vectors.flip(1) / spreads
+        count = int((spreads[:LEADING] >= WEAKEST * spreads[:1]).sum())
+        if count > 1:
+            leading, has_enough = self.matrix[:, :count], len(self.inside) >= 2 * FEWEST * LEADING
+            if has_enough and excess_kurtosis(self.inside @ leading, self.groups) < LIGHT_TAILS:
+                self.matrix[:, :count] @= unmixing(self.variation.code[:UNMIXED] @ leading, self.groups[:UNMIXED])
+            else:
+                self._decorrelate_changes(slice(count))
+        return count
 
-    def _turn_motions(self, leading: int, count: int) -> None:
-        """Turn the principal motions, whose variances lie too close together to fix them.
+    def _decorrelate_changes(self, block: slice) -> None:
+        """Rotate these axes so that the views' changes and the pictures' are as nearly uncorrelated as can be."""
+        axes, unexplained = self.matrix[:, block], self.variation.unexplained
+        whole = self._mean_changes(block, 2 * self.blur)  # the wider blur leaves what is done to a picture as a whole
+        covariances = axes.T @ unexplained @ axes, axes.T @ (unexplained + self.variation.moved) @ axes, whole @ whole.T
+        self.matrix[:, block] @= joint_diagonaliser(torch.stack(list(map(logarithm, covariances))))
 
-        The leading ones become independent sources where that prior describes the items. Heavy tails within a group
-        show that it does not: the spreads then vary with something that the groups miss, and unmixing would follow
-        that. They are then turned so that the views' changes and the pictures' are as nearly uncorrelated as can be.
-        The later ones are each made to change as small a part of the picture as they can.
-        """
-        if count < 2:
-            return
-        first = self.matrix[:, :leading]
-        changes = self.matrix.inverse()[:count] @ self._geometry(count, TURNED_AT, 0).mean_jacobian
-        changes = changes.view(count, *self.model.shape)
-        if self._can_unmix(leading) and excess_kurtosis(self.inside @ first, self.groups) < LIGHT_TAILS:
-            self._unmix(slice(leading))
-        else:
-            unexplained, moved = self.variation.unexplained, self.variation.moved
-            whole = blurred(changes[:leading], 2 * self.blur).flatten(1)  # what a motion does to the picture as a whole
-            covariances = first.T @ unexplained @ first, first.T @ (unexplained + moved) @ first, whole @ whole.T
-            self.matrix[:, :leading] @= joint_diagonaliser(torch.stack(list(map(logarithm, covariances))))
-        self.matrix[:, leading:count] @= varimax(blurred(changes[leading:], self.blur).flatten(1).T)
+    def _take_local_motions(self, block: slice) -> None:
+        """Rotate these axes so that they stay uncorrelated, and each changes a small part of the picture."""
+        if block.stop - block.start > 1:
+            self.matrix[:, block] /= second_moment(self.inside @ self.matrix[:, block]).diagonal().sqrt()
+            self.matrix[:, block] @= varimax(self._mean_changes(block, self.blur).T)
 
-    def _can_unmix(self, count: int) -> bool:
-        return count > 1 and len(self.inside) >= 2 * FEWEST * count
-
-    def _unmix(self, block: slice) -> None:
-        axes = self.matrix[:, block]
-        if self._can_unmix(axes.shape[1]):
-            self.matrix[:, block] @= unmixing(self.variation.code[:UNMIXED] @ axes, self.groups[:UNMIXED])
-
-    def _take_principal_changes(self, start: int, code: Tensor, geometry: Geometry) -> None:
-        """Make the axes from `start` on the principal components of `code`, by how much they change the picture."""
+    def _take_traits(self, start: int, geometry: Geometry) -> slice:
+        """From `start` on, put the first principal component of each of the groups that vary most, and say where."""
         directions, axes = self.matrix.inverse()[start:], self.matrix[:, start:]
+        axes = axes @ torch.linalg.cholesky(directions @ geometry.metric @ directions.T)  # lengths in the picture
+        components = [
+            torch.linalg.eigh(second_moment(self.inside[self.groups == group] @ axes)) for group in self.groups.unique()
+        ]
+        widest = sorted(components, key=lambda component: -component.eigenvalues[-1])[: min(TRAITS, len(directions))]
+        # The nearest orthonormal directions, followed by the others that complete them.
+        basis, _, turn = torch.linalg.svd(torch.stack([component.eigenvectors[:, -1] for component in widest], 1))
+        basis[:, : len(turn)] @= turn
+        self.matrix[:, start:] = axes @ basis
+        return slice(start, start + len(turn))
+
+    def _take_principal_changes(self, block: slice, code: Tensor, geometry: Geometry) -> None:
+        """Make these axes the principal components of `code`, by how much they change the picture."""
+        directions, axes = self.matrix.inverse()[block], self.matrix[:, block]
         if len(directions):
             metric = directions @ geometry.metric @ directions.T
-            self.matrix[:, start:] @= Geometry(code @ axes, metric, torch.empty(0)).principal()
+            self.matrix[:, block] @= Geometry(code @ axes, metric, torch.empty(0)).principal()
+
+    def _mean_changes(self, block: slice, blur: float) -> Tensor:
+        """Return what each of these axes does to the blurred picture on average, shaped (axes, values)."""
+        return self.matrix.inverse()[block] @ self._geometry(block.stop, TURNED_AT, blur).mean_jacobian
 
     def _geometry(self, count: int, share: float, blur: float) -> Geometry:
         """Measure what the first `count` axes do to the pictures of some items, and express that in the raw code."""
