@@ -90,13 +90,13 @@ def _settings_of(arguments: Namespace) -> dict[str, Any]:
 
 
 def _write_paper(run: Run, data: Dataset, out: Path, kind: str) -> None:
+    check = run.check(data=data)  # first, so that the titles have its names
     views = augmentation_figure(data.items(data.pick("all", SHOWN)), run.model.policy)
     paths = [
         canvas.save(figure, out / f"figure-0{number}.{kind}")
         for number, figure in ((3, views), (4, spectrum_chart(run.model)))
     ]
     paths += run.traverse(spread="class").save_as_paper(out, kind)
-    check = run.check(data=data)
     write_bytes(out / "check.txt", f"{check}\n".encode(errors="replace"))
     print(*(wrapped(str(condition)) for condition in check.theorem), *paths, out / "check.txt", sep="\n")
 

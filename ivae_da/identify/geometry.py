@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import cosine_similarity, interpolate
 
 from ivae_da.data.dataset import as_float
 from ivae_da.data.readers.arrays import as_array
@@ -128,6 +128,7 @@ class SharedMotion:
         pictures = _blurred(pictures)
         bumps = _bumps(*pictures.shape[2:])[:, None]
         y, x = (each[:, None] for each in torch.gradient(pictures, dim=(2, 3)))
+        self.slopes = torch.cat([x, y], 1).double()
         self.terms = torch.cat([bumps * x, bumps * y, torch.hypot(x, y), pictures[:, None]], 1).flatten(2).double()
         self.normals = self.terms @ self.terms.mT
 
@@ -141,6 +142,12 @@ class SharedMotion:
         moments = self.terms @ changes[..., None]
         weights = self._weights(self.normals.sum(0) - self.normals, moments.sum(0) - moments)
         return float(cosine_similarity((self.terms.mT @ weights)[..., 0], changes, eps=1e-12).mean())
+
+    def likeness(self, changes: Tensor, field: Tensor) -> float:
+        """Return the mean cosine between each picture's change and what the displacement `field` (2, h, w) does."""
+        field = interpolate(field[None], self.slopes.shape[-2:], mode="bilinear")[:, :, None]
+        moved = -(field * self.slopes).sum(1).flatten(1)
+        return float(cosine_similarity(moved, _blurred(changes).flatten(1).double(), eps=1e-12).mean())
 
     def field(self, changes: Tensor, nodes: int) -> Tensor:
         """Return the displacement across and down (2, nodes, nodes), in pixels, that best explains all the changes."""

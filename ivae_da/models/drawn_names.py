@@ -10,7 +10,7 @@ from ivae_da.augment.elastic import NODES
 from ivae_da.identify.geometry import SHARED, SharedMotion
 from ivae_da.models.base import Model
 from ivae_da.models.latents import TOP
-from ivae_da.models.motions import FAITHFUL, nearest_motions, typical_ink
+from ivae_da.models.motions import FAITHFUL, motions, nearest_motions, typical_ink
 
 OPPOSITES = {
     "wider and flatter": "narrower and taller",
@@ -37,19 +37,21 @@ def drawn_names(model: Model) -> dict[int, str]:
     if len(summary.centres) < FEWEST_ROWS:
         return {}
     motion, measured = SharedMotion(model.render(summary.centres)), {match.latent for match in summary.factors}
-    fields, names = {}, {}
+    shared, names = {}, {}
     for latent in (latent for latent in range(count) if summary.informative[latent] and latent not in measured):
         step = summary.stds * (torch.arange(summary.stds.shape[1]) == latent) / 2
         change = model.render(summary.centres + step) - model.render(summary.centres - step)
         if motion.foretold(change) >= SHARED:
-            fields[latent] = motion.field(change, NODES)
+            shared[latent] = change
         elif (name := _name_in_one_row(change, summary.row_names)) and name not in names.values():
             names[latent] = name
-    if fields:
+    if shared:
         ink = typical_ink(model, model.axes.undo(summary.centres))
-        for latent, (name, cosine) in zip(fields, nearest_motions(torch.stack(list(fields.values())), ink, 0)):
-            if abs(cosine) >= FAITHFUL:
-                names[latent] = name if cosine > 0 else reversed_motion(name)
+        fields, named = torch.stack([motion.field(change, NODES) for change in shared.values()]), motions(ink)
+        for (latent, change), (name, _) in zip(shared.items(), nearest_motions(fields, ink, 0)):
+            # The pictures decide, since a latent that only thickens or brightens has a field too.
+            if abs(likeness := motion.likeness(change, named[name])) >= FAITHFUL:
+                names[latent] = name if likeness > 0 else reversed_motion(name)
     return dict(sorted(names.items()))
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ivae_da.augment.coordinates import ViewCoordinates
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.limits import MIN_SIDE
 from ivae_da.errors import UserError
 from ivae_da.models.base import MAX_LATENTS, Batch, LogPrior
 from ivae_da.models.conditional import Conditional
@@ -21,9 +22,9 @@ from ivae_da.models.priors import FAMILIES, Prior, ViewsPrior, encode_fixed_view
 from ivae_da.models.shared_prior import SharedPrior
 from ivae_da.settings import FLOW_ARCHITECTURES, Choices
 
-MAX_GIN_VALUES, MAX_COARSE_VALUES = 4096, 1024
+MAX_COUPLED_VALUES = 4096
+PAPER_SIDE = 32  # larger images are brought to this unasked, since each step would take several times as long
 IMAGE_NOISE, VECTOR_NOISE = 0.005, 0.01
-FLOOR_ITEMS = 128
 SHARED_PRIORS = ("shared", "shifted")
 
 PAPER = {  # the defaults of `--preset paper` and of `--architecture multiscale`
@@ -38,6 +39,20 @@ PAPER = {  # the defaults of `--preset paper` and of `--architecture multiscale`
     "amp": None,
     "axes": "motions",
 }
+
+
+def is_papers(chosen: Choices) -> bool:
+    """Say whether these settings ask for the paper's flow."""
+    return chosen.get("preset") == "paper" or chosen.get("architecture") == "multiscale"
+
+
+def size_for_paper(shape: tuple[int, ...]) -> str | None:
+    """Return the size to which the paper's flow brings images of this shape, or None if they can stay as they are."""
+    sides = shape[1:]
+    if max(sides) <= PAPER_SIDE and not any(side % 2 for side in sides):
+        return None
+    scale = min(1, PAPER_SIDE / max(sides))
+    return "x".join(str(max(MIN_SIDE, 4 * math.ceil(side * scale / 4))) for side in sides)
 
 
 class Flow(Conditional):
@@ -101,13 +116,13 @@ class Flow(Conditional):
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
         """The widest latent beyond the code, or without any the median on images; at least the added noise.
 
-        The paper's flow spreads an image over all its latents, so there it is what the added noise does to each.
+        The paper's flow leaves an image's fine detail beyond its code, and that is no floor for the code.
         """
-        if self._spreads_images:
-            return self.uncertainty(items[:FLOOR_ITEMS], matrix).square().mean(0).sqrt()
         stds, is_images = self.encode(items).std(0), items.ndim > 2
         floor = torch.full_like(stds, self.noise)
-        if self.settings.latents < len(stds):
+        if self._spreads_images:
+            floor[self.settings.latents :] = stds[self.settings.latents :].clamp_min(self.noise)
+        elif self.settings.latents < len(stds):
             floor = floor.maximum(stds[self.settings.latents :].max())
         elif is_images:
             floor = floor.maximum(stds.median())
@@ -127,7 +142,7 @@ class Flow(Conditional):
         values["noise"] = IMAGE_NOISE if data.is_images else VECTOR_NOISE
         if not data.is_images:
             values |= {"latents": min(size, MAX_LATENTS), "depth": 2, "learning_rate": 3e-3, "steps": 6000}
-        if chosen.get("preset") == "paper" or chosen.get("architecture") == "multiscale":
+        if is_papers(chosen):
             values |= PAPER | {"prior": "shifted" if chosen.get("condition", "data") == "data" else "network"}
         prior, architecture = (chosen.get(name, values.get(name)) for name in ("prior", "architecture"))
         if prior == "views":
@@ -171,38 +186,26 @@ class Flow(Conditional):
         return self.settings.architecture == "multiscale" or self.settings.axes == "motions"
 
     def check_architecture(self) -> None:
-        size, latents = math.prod(self.shape), self.settings.latents
-        if self.settings.architecture == "gin":
-            self._check_gin()
-        elif self.settings.architecture == "multiscale":
-            self._check_multiscale()
-        else:
+        settings, size = self.settings, math.prod(self.shape)
+        name, latents = settings.architecture, settings.latents
+        if not self._has_couplings:
             super().check_architecture()
             if size < 2 or latents > (size - 1 if self.is_images else size):
                 raise UserError(
                     f"a flow on items of {size} values cannot have {latents} latents; use fewer, or --model vae"
                 )
-
-    def _check_gin(self) -> None:
-        size = math.prod(self.shape)
-        if self.settings.latents != size or self.settings.axes not in ("raw", "motions"):
+            return
+        if name == "gin" and (latents != size or settings.axes not in ("raw", "motions")):
             raise UserError(
                 "--architecture gin makes every pixel a latent, in raw or motions axes; drop --latents and --axes"
             )
-        if size > MAX_GIN_VALUES or any(side % 4 for side in self.shape[1:]):
+        multiple = 4 if name == "gin" else 2
+        if size > MAX_COUPLED_VALUES or any(side % multiple for side in self.shape[1:]):
             raise UserError(
-                f"--architecture gin takes sides that are multiples of 4 and at most {MAX_GIN_VALUES} values; "
-                "use --image-size"
+                f"--architecture {name} takes sides that are multiples of {multiple} and at most {MAX_COUPLED_VALUES} "
+                "values; use --image-size"
             )
-
-    def _check_multiscale(self) -> None:
-        coarse = math.prod(scales_of(self.shape)[-1])
-        if coarse > MAX_COARSE_VALUES or any(side % 2 for side in self.shape[1:]):
-            raise UserError(
-                f"--architecture multiscale must halve the images to at most {MAX_COARSE_VALUES:,} values, and cannot "
-                f"do so with sides of {self.shape[1]}x{self.shape[2]}; use --image-size 32, or another multiple of 8"
-            )
-        if self.settings.latents != coarse:
+        if name == "multiscale" and latents != (coarse := math.prod(scales_of(self.shape)[-1])):
             raise UserError(f"--architecture multiscale gives these images {coarse} latents; drop --latents")
 
     def check_axes(self) -> None:

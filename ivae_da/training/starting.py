@@ -22,6 +22,7 @@ from ivae_da.files import atomic_write
 from ivae_da.models import new_model
 from ivae_da.models.backbones import require_weights
 from ivae_da.models.choosing import choose_model
+from ivae_da.models.flow import is_papers, size_for_paper
 from ivae_da.models.own import Own
 from ivae_da.settings import DEFAULT_DATA, SIDE_FILES, Choices, DataOptions, Settings, with_preset
 from ivae_da.store import SEEN_FILE, BaseRun, beginnings
@@ -51,11 +52,11 @@ def begin(
     Policy(chosen.get("policy", "none"))  # a mistyped policy should not wait for a download
     if start is None:
         data = read_new(DEFAULT_DATA if source is None else source, options)
-        is_too_large = data.is_images and max(data.shape[1:]) > DRAWN_SIDE and "image_size" not in options
-        if is_too_large and not isinstance(source, Dataset) and _draws(chosen, data, own):
-            size = {"image_size": fitted_into(data.shape[1:], DRAWN_UNASKED), "stretch": data.options.stretch}
-            data = read_new(DEFAULT_DATA if source is None else source, {**options, **size})
-            data.notes.append(f"the images are brought to {size['image_size']} pixels; --image-size chooses")
+        may_resize = data.is_images and "image_size" not in options and not isinstance(source, Dataset)
+        if may_resize and (size := _drawn_size(chosen, data, own)):
+            resized = {**options, "image_size": size, "stretch": data.options.stretch}
+            data = read_new(DEFAULT_DATA if source is None else source, resized)
+            data.notes.append(f"the images are brought to {size} pixels; --image-size chooses")
         return data, _new_record(data, chosen, own)
     if not isinstance(start.record.config, Settings):
         raise UserError("--init has nothing to tune in a run of --model features; train a new one on the new data")
@@ -63,8 +64,12 @@ def begin(
     return data, _fine_tuning_record(start, data, chosen, own)
 
 
-def _draws(chosen: Choices, data: Dataset, own: Own) -> bool:
-    return choose_model(with_preset(chosen), data, own).model != "features"
+def _drawn_size(chosen: Choices, data: Dataset, own: Own) -> str | None:
+    """Return a size at which the chosen model can draw the images, or None if they can stay as they are."""
+    if is_papers(chosen):
+        return size_for_paper(data.shape)
+    is_too_large = max(data.shape[1:]) > DRAWN_SIDE and choose_model(with_preset(chosen), data, own).model != "features"
+    return fitted_into(data.shape[1:], DRAWN_UNASKED) if is_too_large else None
 
 
 def _new_record(data: Dataset, chosen: Choices, own: Own, inherited: Choices | None = None) -> RunRecord:

@@ -162,6 +162,9 @@ def test_a_shared_motion_is_read_with_its_direction_and_noise_is_not_one():
     field = motion.field(change, 5)[:, 1:-1, 1:-1].mean((1, 2))
     np.testing.assert_allclose(field, [0.16, 0], atol=0.03)
     assert motion.foretold(change) > 0.9
+    rightwards = torch.tensor([1.0, 0]).double().view(2, 1, 1)
+    assert motion.likeness(change, rightwards) > 0.9
+    assert abs(motion.likeness(0.1 * pictures, rightwards)) < 0.3  # which only brightens
     assert motion.foretold(torch.randn_like(change)) < 0.3
 
 
@@ -193,7 +196,7 @@ def test_one_setting_can_be_changed_and_the_run_is_still_whole(settings):
 @pytest.mark.parametrize(
     ("data", "settings", "words"),
     [
-        (strokes(40, 9, 8), {}, "--image-size"),
+        (strokes(40), {"image_size": 9}, "--image-size"),
         (vectors(), {}, "needs images"),
         (strokes(40), {"latents": 5}, "drop --latents"),
         (strokes(40), {"family": "laplace"}, "--family gaussian-mean"),
@@ -203,6 +206,11 @@ def test_one_setting_can_be_changed_and_the_run_is_still_whole(settings):
 def test_what_cannot_work_is_refused(data, settings, words):
     with pytest.raises(ivae_da.UserError, match=words):
         paper_flow(data, **settings)
+
+
+@pytest.mark.parametrize(("sides", "brought_to"), [((9, 11), (12, 12)), ((64, 40), (32, 20)), ((28, 18), (28, 18))])
+def test_images_are_brought_to_a_size_that_it_can_take(sides, brought_to):
+    assert paper_flow(strokes(30, *sides), steps=0).model.shape == (1, *brought_to)
 
 
 def test_the_preset_trains_for_ten_minutes_unless_told():
