@@ -130,17 +130,16 @@ class SharedMotion:
         y, x = (each[:, None] for each in torch.gradient(pictures, dim=(2, 3)))
         self.slopes = torch.cat([x, y], 1).double()
         self.terms = torch.cat([bumps * x, bumps * y, torch.hypot(x, y), pictures[:, None]], 1).flatten(2).double()
-        self.normals = self.terms @ self.terms.mT
-
-    def _weights(self, normals: Tensor, moments: Tensor) -> Tensor:
-        ridge = RIDGE * normals.diagonal(0, 1, 2)[:, :-2].mean(1).clamp_min(1e-20)
-        return torch.linalg.solve(normals + ridge[:, None, None] * torch.eye(normals.shape[1]), moments)
+        normals = self.terms @ self.terms.mT
+        others = normals.sum(0) - normals
+        ridge = RIDGE * others.diagonal(0, 1, 2)[:, :-2].mean(1).clamp_min(1e-20)
+        self.others = others + ridge[:, None, None] * torch.eye(others.shape[1])  # the normal equations, less each one
 
     def foretold(self, changes: Tensor) -> float:
         """Return the mean cosine between each picture's change and what the motion of the others predicts."""
         changes = _blurred(changes).flatten(1).double()
         moments = self.terms @ changes[..., None]
-        weights = self._weights(self.normals.sum(0) - self.normals, moments.sum(0) - moments)
+        weights = torch.linalg.solve(self.others, moments.sum(0) - moments)
         return float(cosine_similarity((self.terms.mT @ weights)[..., 0], changes, eps=1e-12).mean())
 
     def likeness(self, changes: Tensor, field: Tensor) -> float:
@@ -148,12 +147,6 @@ class SharedMotion:
         field = interpolate(field[None], self.slopes.shape[-2:], mode="bilinear")[:, :, None]
         moved = -(field * self.slopes).sum(1).flatten(1)
         return float(cosine_similarity(moved, _blurred(changes).flatten(1).double(), eps=1e-12).mean())
-
-    def field(self, changes: Tensor, nodes: int) -> Tensor:
-        """Return the displacement across and down (2, nodes, nodes), in pixels, that best explains all the changes."""
-        moments = self.terms @ _blurred(changes).flatten(1).double()[..., None]
-        weights = self._weights(self.normals.sum(0, keepdim=True), moments.sum(0, keepdim=True))[0, :-2, 0]
-        return -torch.einsum("db,bhw->dhw", weights.view(2, -1), _bumps(nodes, nodes).double())
 
 
 def _blurred(images: Tensor) -> Tensor:

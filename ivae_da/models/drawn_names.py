@@ -2,15 +2,16 @@
 
 import re
 
+import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
 
-from ivae_da.augment.elastic import NODES
 from ivae_da.identify.geometry import SHARED, SharedMotion
 from ivae_da.models.base import Model
 from ivae_da.models.latents import TOP
-from ivae_da.models.motions import FAITHFUL, motions, nearest_motions, typical_ink
+from ivae_da.models.motions import FAITHFUL, motions, typical_ink
 
 OPPOSITES = {
     "wider and flatter": "narrower and taller",
@@ -45,13 +46,12 @@ def drawn_names(model: Model) -> dict[int, str]:
             shared[latent] = change
         elif (name := _name_in_one_row(change, summary.row_names)) and name not in names.values():
             names[latent] = name
-    if shared:
-        ink = typical_ink(model, model.axes.undo(summary.centres))
-        fields, named = torch.stack([motion.field(change, NODES) for change in shared.values()]), motions(ink)
-        for (latent, change), (name, _) in zip(shared.items(), nearest_motions(fields, ink, 0)):
-            # The pictures decide, since a latent that only thickens or brightens has a field too.
-            if abs(likeness := motion.likeness(change, named[name])) >= FAITHFUL:
-                names[latent] = name if likeness > 0 else reversed_motion(name)
+    named = motions(typical_ink(model, model.axes.undo(summary.centres)))
+    likeness = np.array([[motion.likeness(change, field) for field in named.values()] for change in shared.values()])
+    for row, column in zip(*linear_sum_assignment(abs(likeness).reshape(-1, len(named)), maximize=True)):
+        if abs(likeness[row, column]) >= FAITHFUL:
+            name = list(named)[column]
+            names[list(shared)[row]] = name if likeness[row, column] > 0 else reversed_motion(name)
     return dict(sorted(names.items()))
 
 
