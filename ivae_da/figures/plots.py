@@ -62,7 +62,7 @@ def spectrum_figure(latents: pd.DataFrame, initial: np.ndarray, threshold: np.nd
         _series(title, name, *curve) for name, curve in zip(styles, curves) if curve[0].any() or name == "trained"
     )
     figure = Chart(table, figsize=(5.6, 4))
-    figure.subplots_adjust(0.14, 0.25, 0.98, 0.92)
+    figure.subplots_adjust(0.16, 0.25, 0.96, 0.92)
     axes = figure.subplots()
     figure.legend(handles=_draw(axes, table, styles), loc="lower center", ncols=2, fontsize=9, frameon=False)
     _logarithmic(axes, table)

@@ -83,7 +83,11 @@ class Variation:
 
 
 class MotionAxes:
-    """The map from a flow's raw code to its delivered latents. Each step turns some columns of `matrix`."""
+    """The map from a flow's raw code to its delivered latents. Each step turns some columns of `matrix`.
+
+    It starts with the directions that views move most clearly, in units of what their coordinates leave unexplained.
+    `inside` is each item's code less its group's mean.
+    """
 
     def __init__(self, model: Model, variation: Variation, blur: float) -> None:
         self.model, self.variation, self.blur = model, variation, blur
@@ -92,6 +96,7 @@ class MotionAxes:
         self.matrix = ratio_axes(variation.moved, variation.unexplained)
 
     def fit(self) -> Tensor:
+        """Return the matrix (n, n), in whose axes a unit step changes the blurred picture by unit length."""
         size = len(self.matrix)
         geometry = self._geometry(size, SCALED_AT, self.blur)
         candidates = min(CANDIDATES, self.variation.count, size - 1)

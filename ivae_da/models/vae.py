@@ -161,6 +161,8 @@ class VAE(Conditional, PlainVAE):
         return CITED + self.conditioning
 
     def check(self, data: Dataset, own_views: bool) -> None:
+        if self.settings.preset:
+            raise UserError(f"--preset {self.settings.preset} is a flow; drop it or --model")
         if self.settings.prior != "network":
             raise UserError(f"--prior {self.settings.prior} needs --model flow")
         super().check(data, own_views)

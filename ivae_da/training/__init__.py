@@ -218,9 +218,13 @@ def _initial_spectrum(model: Model, pairs: Pairs) -> Tensor:
 
 
 def _take_weights(model: Model, start: Model) -> None:
-    """A prior for other classes than these starts afresh."""
+    """A prior starts afresh if it was for other classes, or shifted by the parameters of another policy."""
     weights = start.weights()
-    if start.condition == "label" and start.classes != model.classes:
+    is_shifted = getattr(start.settings, "prior", None) == "shifted"
+    if (start.condition == "label" and start.classes != model.classes) or (
+        is_shifted and start.policy.text != model.policy.text
+    ):
+        weights = {name: weight for name, weight in weights.items() if not name.startswith("prior.")}
         weights |= model.prior.state_dict(prefix="prior.")
     model.load_weights(weights)
     model.scaling.load_state_dict(start.scaling.state_dict())

@@ -196,6 +196,7 @@ def test_one_setting_can_be_changed_and_the_run_is_still_whole(settings):
     [
         (strokes(40), {"image_size": 9}, "--image-size"),
         (vectors(), {}, "needs images"),
+        (strokes(40), {"model": "vae"}, "is a flow"),
         (strokes(40), {"latents": 5}, "drop --latents"),
         (strokes(40), {"family": "laplace"}, "--family gaussian-mean"),
         (strokes(40), {"architecture": "dense", "axes": "motions"}, "multiscale or gin"),
@@ -209,6 +210,28 @@ def test_what_cannot_work_is_refused(data, settings, words):
 @pytest.mark.parametrize(("sides", "brought_to"), [((9, 11), (12, 12)), ((64, 40), (32, 20)), ((28, 18), (28, 18))])
 def test_images_are_brought_to_a_size_that_it_can_take(sides, brought_to):
     assert paper_flow(strokes(30, *sides), steps=0).model.shape == (1, *brought_to)
+
+
+def test_a_run_is_compared_with_its_halves_beside_both_controls_and_can_be_used(tmp_path, no_figures):
+    data = strokes(1200, 8, 8)
+    run = ivae_da.load(paper_flow(data).save(tmp_path / "run"))
+    check = run.check(data=data, repeat=True)
+    for key in ("repeat.relation.z", "repeat.strong", "repeat.weak"):
+        assert None not in (check[key].value, check[key].pca, check[key].untrained)
+    assert "holds by construction" in run.report().read_text()
+    assert "Muon" in run.methods()
+    images = run.prepare(data)[:5]
+    exported = torch.export.load(run.export(tmp_path / "flow.pt2")).module()
+    np.testing.assert_allclose(exported(images).detach(), run.encode(data)[:5], atol=1e-3)
+    errors = np.square(run.sample(data["x"][:2], 20)[:, None] - images[None, :2, None].numpy()).mean((2, 3, 4, 5))
+    assert errors.argmin(1).tolist() == [0, 1]
+
+
+def test_it_can_be_tuned_under_another_policy():
+    start = paper_flow(data := strokes(60, 8, 8))
+    tuned = ivae_da.fit(data, init=start, policy="paper", steps=0, quiet=True)
+    assert len(tuned.model.prior.shifts) == 4
+    np.testing.assert_allclose(tuned.encode(raw=True), start.encode(raw=True), atol=1e-6)
 
 
 def test_the_preset_trains_for_ten_minutes_unless_told():
