@@ -22,7 +22,7 @@ from ivae_da.models.couplings import GIN_DENSE_COUPLINGS, GIN_STAGES, conv_subne
 from ivae_da.models.networks import mlp, zero_last_layer
 
 GIN_BATCH, GIN_WIDTH, GIN_NOISE = 240, 392, 0.01
-FEWEST_STEPS, LONGER = 100, 1.5
+FEWEST_STEPS, LONGER = 600, 1.5
 
 
 def published_gin(shape: tuple[int, ...]) -> nn.Module:
