@@ -104,7 +104,7 @@ def _from_format_8(content: Content) -> Content:
     if config["model"] != "features":
         config = {"optimiser": "adam", **config}
     if config.get("preset") == "paper":
-        implied = "architecture policy prior family views noise optimiser batch_size learning_rate schedule axes"
+        implied = "architecture policy prior family views noise optimiser batch_size learning_rate schedule axes amp"
         chosen = sorted({*chosen, *implied.split()})
     return {**content, "format": 9, "config": config, "chosen": chosen}
 
