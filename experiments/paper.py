@@ -61,7 +61,7 @@ def score(coder: Coder, scorer: Scorer) -> dict[str, float]:
 
 
 def agreement(first: Tensor, second: Tensor, labels: Tensor) -> dict[str, float]:
-    found = mcc(*(within(z[:, :COMPARED], labels) for z in (first, second)))
+    found = mcc(within(first[:, :COMPARED], labels), within(second[:, :COMPARED], labels))
     return {"after CCA": found.weak, "one by one": found.strong, "repeat": int((found.per_latent >= HIGH).sum())}
 
 

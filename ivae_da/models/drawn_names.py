@@ -38,7 +38,8 @@ def drawn_names(model: Model) -> dict[int, str]:
     if len(summary.centres) < FEWEST_ROWS:
         return {}
     motion, measured = SharedMotion(model.render(summary.centres)), {match.latent for match in summary.factors}
-    shared, names = {}, {}
+    shared: dict[int, Tensor] = {}
+    names: dict[int, str] = {}
     for latent in (latent for latent in range(count) if summary.informative[latent] and latent not in measured):
         step = summary.stds * (torch.arange(summary.stds.shape[1]) == latent) / 2
         change = model.render(summary.centres + step) - model.render(summary.centres - step)

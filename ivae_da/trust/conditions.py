@@ -49,8 +49,8 @@ def check_conditions(inquiry: Inquiry, check: Check) -> None:
 
 def _as_line(key: str, condition: Condition) -> Line:
     """Programs look a condition up by its key, as they do every other line."""
-    numbers = {"value": condition.rank, "needed": condition.needed}
-    return Line(key, THEOREM, condition.name, condition.verdict, **numbers, note=condition.sentence)
+    name, verdict = condition.name, condition.verdict
+    return Line(key, THEOREM, name, verdict, value=condition.rank, needed=condition.needed, note=condition.sentence)
 
 
 def _weight(key: str, failing: set[str], model: Model) -> str:
