@@ -64,7 +64,7 @@ def paper(arguments: Namespace) -> None:
         if out is None and not arguments.resume and leads:
             out = stack.enter_context(outputs.new_run_folder("paper"))
         goes_on = arguments.resume or (out is not None and RunFolder(out).config.exists())
-        if goes_on and out is not None and RunFolder(out).read_record().config.model != "flow":
+        if goes_on and out is not None and RunFolder(out).read_record().settings().get("preset") != "paper":
             raise UserError(f"{out} holds a run of another model; choose another --out")
         if not goes_on:
             settings["preset"] = "paper"

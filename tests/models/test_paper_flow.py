@@ -252,3 +252,5 @@ def test_the_command_trains_the_presets_model_and_draws_the_papers_figures(tmp_p
     assert ivae_da.load(tmp_path / "run").steps == 3
     vae = ivae_da.fit(strokes(40), model="vae", steps=1, quiet=True).save(tmp_path / "vae")
     assert "another model" in refused("paper", "--out", vae)
+    other_flow = ivae_da.fit(strokes(40), model="flow", steps=1, quiet=True).save(tmp_path / "flow")
+    assert "another model" in refused("paper", "--out", other_flow)
