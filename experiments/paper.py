@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 import ivae_da
-from experiments.common import arguments, cached, print_table
+from experiments.common import arguments, cached, median_and_range, print_table
 from experiments.planted import matches
 from ivae_da.comparison.scores import Coder, Scorer
 from ivae_da.data.dataset import Dataset
@@ -71,14 +71,6 @@ def train_and_score(data: Dataset, scorer: Scorer, settings: dict[str, Any]) -> 
     return {axes: {"steps": run.steps or 0, **score(coder, scorer)} for axes, coder in coders.items()}
 
 
-def spread(values: list[float]) -> str:
-    low, middle, high = (
-        f"{value:g}" if float(value).is_integer() and max(values) > 1 else f"{value:.2f}"
-        for value in np.percentile(values, [0, 50, 100])
-    )
-    return f"{middle} ({low} to {high})"
-
-
 def compare_variants(data: Dataset, names: list[str], seeds: list[int], minutes: float, out: Path) -> None:
     scorer, rows = Scorer(data, out), []
     for name in names:
@@ -92,14 +84,14 @@ def compare_variants(data: Dataset, names: list[str], seeds: list[int], minutes:
             for seed in seeds
         ]
         for axes, columns in results[0].items():
-            rows.append([name + axes, *(spread([result[axes][column] for result in results]) for column in columns)])
+            cells = [median_and_range([result[axes][column] for result in results]) for column in columns]
+            rows.append([name + axes, *cells])
     print_table(["Model", *columns], rows)
 
 
 def score_runs(paths: list[str], source: str | None, out: Path) -> None:
     """Each run stands beside its untrained flow in the same kind of axes, and beside PCA of the same rows."""
     runs = {path: ivae_da.load(path) for path in paths}
-    groups: list[dict[str, Coder]] = [{}, {}, {}]
     scores, latents = {}, {}
     for path, run in runs.items():
         data = run.read(source)
@@ -109,14 +101,15 @@ def score_runs(paths: list[str], source: str | None, out: Path) -> None:
             f"{path}, untrained": in_other_axes(run, data, "motions", True),
             f"{path}, PCA": pca,
         }
-        for group, (name, coder) in zip(groups, coders.items()):
-            group[name], scores[name], latents[name] = coder, score(coder, scorer), coder.latents(scorer.items)
+        for name, coder in coders.items():
+            scores[name], latents[name] = score(coder, scorer), coder.latents(scorer.items)
     print_table(["Run", *scores[paths[0]]], [[name, *values.values()] for name, values in scores.items()])
-    if len({run.record.fingerprint for run in runs.values()}) == 1 < len(runs) and scorer.labels is not None:
+    labels, has_one_source = scorer.labels, len({run.record.fingerprint for run in runs.values()}) == 1
+    if len(runs) > 1 and has_one_source and labels is not None:
         found = {
-            f"{first} and {second}": agreement(latents[first], latents[second], scorer.labels)
-            for group in groups
-            for first, second in itertools.combinations(group, 2)
+            f"{first} and {second}{control}": agreement(latents[first + control], latents[second + control], labels)
+            for control in ("", ", untrained", ", PCA")
+            for first, second in itertools.combinations(runs, 2)
         }
         print_table(["Runs", *next(iter(found.values()))], [[name, *row.values()] for name, row in found.items()])
 

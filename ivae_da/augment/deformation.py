@@ -1,7 +1,7 @@
 """The term `deform`: a smooth random displacement that is a sum of cosine patterns, sampled bicubically.
 
 Unlike `elastic`, it includes shifts, stretches and shears. A bilinear warp blurs a view by an amount that depends on
-the displacement, and a flow would learn that blur as a latent, so this term has a warp of its own.
+the displacement, which a flow would have to model too, so this term has a warp of its own.
 """
 
 import math

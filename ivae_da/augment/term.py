@@ -93,7 +93,7 @@ class Term:
         least: Where a range that is written as one number stops.
         switch: Whether the value is 0 or 1, and the policy gives the chance of 1.
         inverse: Maps a value to the one that undoes it, if there is one.
-        linear: Whether the view is linear in the image, as the analytic moments need. Clipping is not.
+        linear: Whether the view is linear in the image, as the analytic moments need. A clipped view is not.
         needs_colour: Whether it does nothing to a grey image.
         companions: Further parameters that are drawn with this one, and follow it in the effect's arguments.
     """
