@@ -8,9 +8,10 @@ from torch import nn
 
 from ivae_da.augment import Policy
 from ivae_da.augment.pairs import Augment
-from ivae_da.data import Source, locate
+from ivae_da.data import Source
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
+from ivae_da.files import whole_path
 from ivae_da.models.own import Loss, Own, OwnPrior
 from ivae_da.run import Run
 from ivae_da.settings import PIXELS, Settings, split_choices, split_data_choices
@@ -65,7 +66,7 @@ def fit(
         settings["prior"], prior = prior, None
     if isinstance(backbone, str | Path):
         is_path = isinstance(backbone, Path) or (backbone != PIXELS and Path(backbone).expanduser().exists())
-        settings["backbone"], backbone = locate(Path(backbone)) if is_path else backbone, None
+        settings["backbone"], backbone = whole_path(Path(backbone)) if is_path else backbone, None
     if isinstance(policy := settings.get("policy"), Policy):
         settings["policy"] = policy.text
     chosen, options = split_choices(settings)

@@ -1,6 +1,7 @@
 """The errors that reach a user as one message, without a traceback."""
 
 import csv
+import lzma
 import tokenize
 import zipfile
 import zlib
@@ -8,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 LISTED = 12
+
+UNPACKING_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError
 
 
 class UserError(ValueError):
@@ -56,5 +59,5 @@ def reading(origin: object) -> Iterator[None]:
         raise UserError(f"{origin}: {error}") from error
     except OSError as error:
         raise UserError(f"{origin}: cannot be read ({error.strerror or error}); check the path") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error, tokenize.TokenError) as error:
+    except (ValueError, EOFError, *UNPACKING_ERRORS, csv.Error, tokenize.TokenError) as error:
         raise UserError(f"{origin}: damaged or truncated ({error}); save or fetch it again") from error

@@ -1,6 +1,7 @@
 """`fit` as a scikit-learn transformer."""
 
 import math
+import os
 import warnings
 from dataclasses import replace
 from inspect import Parameter, Signature
@@ -133,6 +134,8 @@ def _is_matrix(X: Any) -> bool:
             and all(np.isscalar(cell) for cell in X[0])
             and not isinstance(X[0][0], str)
         )
+    if getattr(X, "ndim", 0) == 1 and len(X) and isinstance(next(iter(X)), str | os.PathLike):
+        return False
     if isinstance(X, Dataset | Image.Image | Tensor) or np.ma.is_masked(X) or hasattr(X, "obs"):
         return False
     return (hasattr(X, "__array__") or hasattr(X, "toarray")) and len(getattr(X, "shape", ())) <= 2

@@ -1,19 +1,23 @@
 """Files: text in any usual encoding, writes that a crash never leaves half done, and paths that name no machine."""
 
+import bz2
 import codecs
 import csv
+import gzip
 import hashlib
 import io
 import itertools
 import json
+import lzma
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, BinaryIO, Protocol
+from typing import IO, Any, BinaryIO, Protocol
 
 import numpy as np
 from bs4 import UnicodeDammit
@@ -81,9 +85,26 @@ def decoded(content: bytes) -> str:
     return text
 
 
+def _only_member(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+        if len(names) != 1:
+            raise UserError(f"it is an archive of {len(names):,} files, and not one table; unpack it")
+        return archive.open(names[0])
+
+
+UNPACKERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _only_member}
+
+
+def read_unpacked(path: Path, most: int = -1) -> bytes:
+    """Read at most `most` bytes of a file, which is unpacked if its ending says that it is compressed."""
+    with UNPACKERS.get(path.suffix.lower(), lambda plain: plain.open("rb"))(path) as file:
+        return file.read(most)
+
+
 def read_lines(path: Path) -> list[str]:
     """Those that are not blank."""
-    return [line.strip() for line in decoded(path.read_bytes()).splitlines() if line.strip()]
+    return [line.strip() for line in decoded(read_unpacked(path)).splitlines() if line.strip()]
 
 
 def readable(name: str) -> str:
@@ -177,9 +198,16 @@ def relative(text: str, folder: Path) -> str:
     return text
 
 
+def whole_path(path: Path) -> str:
+    """Return the absolute path. A link keeps its own name if the file that it points to lacks its ending."""
+    path = path.expanduser()
+    keeps_name = path.is_file() and path.resolve().suffix != path.suffix
+    return str(path.parent.resolve() / path.name if keeps_name else path.resolve())
+
+
 def absolute(text: str, folder: Path) -> str:
     """Undoes `relative`."""
-    return str((folder / Path(text).expanduser()).resolve()) if text.startswith(("./", "../", "~/")) else text
+    return whole_path(folder / Path(text).expanduser()) if text.startswith(("./", "../", "~/")) else text
 
 
 def shown(text: str) -> str:

@@ -148,7 +148,7 @@ class Run(BaseRun):
             raw: In the model's own axes and order.
             pose: Only the `pinned` latents, in degrees, pixels and factors.
         """
-        z = self.model.embed(self._items(data, split), raw or pose)
+        z = self.model.latents_of(self._with_split(data, split), split, raw or pose)
         if not pose:
             return z.numpy()
         coordinates = self.model.pose_of(z)
@@ -207,13 +207,16 @@ class Run(BaseRun):
         return items
 
     def _items(self, data: Source | None, split: str) -> Items:
+        return self._with_split(data, split).of_split(split)
+
+    def _with_split(self, data: Source | None, split: str) -> Dataset:
         dataset = self.read(data) if data is None or split != "all" else self.read(data, groups=None)
         if split != "all" and has_changed(self.record, dataset):
             raise UserError(
                 f"{dataset.origin} has changed since training, so its {split} rows are no longer the run's; "
                 "restore it, or encode all of it"
             )
-        return dataset.of_split(split)
+        return dataset
 
     # Questions. Those that keep their result say so, and do it through `keep`.
 

@@ -214,7 +214,11 @@ class FeatureSettings(BaseSettings):
     backbone_sha256: str | None = setting("refuse weights with another checksum (default: that of the first)", None)
     ignore: str | None = setting("drop the differences between the values of these columns, such as plate", None)
     colours: bool = setting("take three channels as red, green and blue, and not each alone (default: if they look so)")
-    outline: str = setting("what gives the area that is measured", choices=("mask", "background", NONE))
+    outline: str = setting(
+        "the object that is measured: the mask, what stands out from the background, the central one among neighbours, "
+        "the part beyond Otsu's threshold, or none (default: by the images)",
+        choices=("mask", "background", "central", "otsu", NONE),
+    )
     within: int = setting("latents for what varies within a thing of --same", least=0)
     amp: bool | None = setting(AMP, None)
 

@@ -20,6 +20,7 @@ from torch.nn import functional
 
 from ivae_da.analysis import Basis, as_typical, mean_picture, scope_words, sharpest
 from ivae_da.augment.pose import PLACE, SIZE
+from ivae_da.data.copies import without_copies
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import row_budget
 from ivae_da.errors import UserError, in_prose
@@ -30,6 +31,7 @@ from ivae_da.files import PICTURE, csv_bytes, write_result
 from ivae_da.identify.clustering import REPEATS, VALLEY, Mixture, Trial, find_kinds
 from ivae_da.models.base import Model
 from ivae_da.models.choosing import FEW_OUTLINES
+from ivae_da.models.features import Features
 from ivae_da.models.latents import CONTENT, SHAPE, places, renamed
 from ivae_da.store import BaseRun
 
@@ -60,6 +62,11 @@ class Kinds:
     def digest(self) -> str:
         """The same for the same kinds, whatever they are called."""
         return hashlib.sha256(self.found.means.numpy().tobytes()).hexdigest()[:16]
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the kinds were shown to lie apart, and so are no slices of a continuum."""
+        return self.found.trial is not None and self.found.trial.valley <= VALLEY
 
     def named(self, names: Mapping[int, str | None]) -> "Kinds":
         defaults = replace(self, given_names={}).names
@@ -185,7 +192,11 @@ def fit_kinds(model: Model, data: Dataset, count: int | None, size: bool = False
     rows = data.pick("train", row_budget([len(model.axes.order)], FITTED))
     z = model.embed(data.subset(rows))
     matrix = _points_matrix(model, z, (SIZE if size else ()) + (PLACE if pose else ()))
-    found = find_kinds((z @ matrix).numpy(), count)
+    distinct = _distinct(model, data, rows, count)
+    lengths = None
+    if isinstance(model, Features):
+        lengths = model.in_chunks(model.content_lengths, data.subset(rows[distinct])).numpy()
+    found = find_kinds((z @ matrix).numpy()[distinct], count, lengths)
     kinds = found.assign((z @ matrix).numpy())[0]
     groups = [z[kinds == kind] if (kinds == kind).any() else z for kind in range(found.count)]
     return Kinds(
@@ -198,6 +209,15 @@ def fit_kinds(model: Model, data: Dataset, count: int | None, size: bool = False
         pose=pose,
         excluded=data.excluded_names(),
     )
+
+
+def _distinct(model: Model, data: Dataset, rows: Tensor, count: int | None) -> np.ndarray:
+    """Return the places among `rows` that are no copies, since a copy would make two halves agree on anything.
+
+    A model that is trained may be meant to tell shifted images apart, so there only exact copies count.
+    """
+    distinct = without_copies(data.subset(rows), near=isinstance(model, Features)) if data.is_images else []
+    return np.asarray(distinct) if len(distinct) >= (count or 1) else np.arange(len(rows))
 
 
 def _points_matrix(model: Model, z: Tensor, terms: tuple[str, ...]) -> Tensor:

@@ -97,7 +97,7 @@ def map_of(
     z: Tensor | None = None,
 ) -> Map:
     """A `colour` that is to be used is checked before the work."""
-    counted, z = counted_latents(run, data, size, pose), run.model.embed(data.of_split()) if z is None else z
+    counted, z = counted_latents(run, data, size, pose), run.model.latents_of(data) if z is None else z
     unplaced = _map_at(np.empty((0, 2)), run, data, z, Basis.of(data, size=size, pose=pose))
     if colour is not None:
         colouring(unplaced.colourings, colour)
@@ -134,6 +134,8 @@ def embed(points: np.ndarray, most: int = EMBEDDED) -> np.ndarray:
 
     if len(points) < 5:
         raise UserError(f"a map takes 5 or more items, not {len(points)}")
+    if np.allclose(points, points[0], rtol=1e-4, atol=1e-6):
+        raise UserError("the items are all alike, so there is nothing to map")
     if points.shape[1] <= 2:
         return np.pad(points, [(0, 0), (0, 2 - points.shape[1])])
     rows = np.random.default_rng(0).permutation(len(points))[:most]

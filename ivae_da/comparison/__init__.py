@@ -173,11 +173,11 @@ def _with_stability(entries: list[dict[str, Any]]) -> list[Scores]:
     """Each seed's scores, with its agreement with the next seed's latents."""
     if len(entries) < 2 or len(entries[0]["latents"]) < MIN_ROWS:
         return [entry["scores"] for entry in entries]
-    with warnings.catch_warnings(action="ignore"):  # of latents that are constant
-        return [
-            {**entry["scores"], "MCC between seeds": mcc(np.array(entry["latents"]), np.array(other["latents"])).strong}
-            for entry, other in zip(entries, entries[1:] + entries[:1])
-        ]
+    scores, latents = [dict(entry["scores"]) for entry in entries], [np.array(entry["latents"]) for entry in entries]
+    for seed in range(len(entries) if len(entries) > 2 else 1):  # two seeds are one pair, which has no spread
+        with warnings.catch_warnings(action="ignore"):  # of latents that are constant
+            scores[seed]["MCC between seeds"] = mcc(latents[seed], latents[(seed + 1) % len(entries)]).strong
+    return scores
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.data.readers import arrays, channels, named
 from ivae_da.data.records import Records, RunOptions, rules_of
 from ivae_da.errors import UserError, listed, reading
-from ivae_da.files import readable
+from ivae_da.files import readable, whole_path
 from ivae_da.settings import NONE, DataOptions
 
 Pictures = Image.Image | Sequence[Any] | torch.utils.data.Dataset
@@ -151,7 +151,7 @@ def locate(source: Source) -> str | None:
     """A name or absolute path under which the source can be found again, if there is one."""
     if isinstance(source, str) and source in named.NAMES:
         return source
-    return str(Path(source).expanduser().resolve()) if isinstance(source, str | os.PathLike) else None
+    return whole_path(Path(source)) if isinstance(source, str | os.PathLike) else None
 
 
 def _read(source: Any, options: DataOptions) -> Records:
@@ -173,7 +173,7 @@ def with_labels(data: Dataset, y: ArrayLike) -> Dataset:
 def _assemble(
     records: Records, options: DataOptions, fitted: Preprocessing | None, origin: str, seeks_copies: bool
 ) -> Dataset:
-    x, a, pixel_ranges = convert(records, options, fitted, origin)
+    x, a, pixel_ranges, unclipped = convert(records, options, fitted, origin)
     count = len(x)
     y, classes = (None, []) if records.y is None else _labels(records, records.y, count, fitted)
     things = _things(records, y, options.same, must_exist=fitted is None) if options.same else None
@@ -185,10 +185,9 @@ def _assemble(
         records.notes.append(f"{len(names)} groups, each wholly trained on or wholly held out")
     elif things is not None and not records.test_rows:
         names, groups = np.unique(things, return_inverse=True)
-    elif (
-        seeks_copies and not records.test_rows and records.reading.rules.keeps_copies_together and isinstance(x, Tensor)
-    ):
-        held_out = splits.held_out_with_copies(x, options)
+    elif seeks_copies and not records.test_rows and records.reading.rules.keeps_copies_together:
+        is_sampled = not isinstance(x, Tensor) and records.digests is None
+        held_out = None if is_sampled else splits.held_out_with_copies(x, options)
     is_held_out = torch.from_numpy(
         splits.held_out_mask(count, records.test_rows, groups, options) if held_out is None else held_out
     )
@@ -212,6 +211,8 @@ def _assemble(
         reading=records.reading,
         file_names=records.file_names,
         other_names=records.other_names,
+        digests=records.digests,
+        unclipped=unclipped,
         columns=records.columns if x.ndim == 2 else None,
         origin=origin,
         notes=records.notes,
@@ -264,7 +265,10 @@ def _labels(
     if y.ndim == 2 and y.shape[1] > 1 and len(y) == count:
         records.notes.append(f"the labels are not used, since each item has {y.shape[1]} of them")
         return None, []
-    numbers, classes = labels.numbered(_column("y", y, count), records.label_names or {}, records.labels_are_names)
+    y = _column("y", y, count)
+    is_text = y.dtype.kind in "SUO" and any(isinstance(cell, str | bytes) for cell in y)
+    y = labels.one_spelling(y) if is_text and records.reading.rules.knows_instruments else y
+    numbers, classes = labels.numbered(y, records.label_names or {}, records.labels_are_names)
     if labels.marks_no_label(classes) and not records.labels_are_names and not (fitted and fitted.minus_one_is_class):
         numbers, classes = labels.without_class(cast(Tensor, numbers), classes, "-1")
         records.notes.append("a label of -1 is taken as no label")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,10 +24,16 @@ Convert = Callable[[np.ndarray], Tensor]
 EXAMINED = 256
 
 
-def convert(
-    records: Records, options: DataOptions, fitted: Preprocessing | None, origin: str
-) -> tuple[Items, Tensor | None, dict[str, Range]]:
-    """The items, their views (N, K, ...) if there are any, and the pixel ranges that were used."""
+class Converted(NamedTuple):
+    """The items, their views (N, K, ...) if there are any, the pixel ranges that were used, and `Dataset.unclipped`."""
+
+    x: Items
+    a: Tensor | None
+    pixel_ranges: dict[str, Range]
+    unclipped: Items | None
+
+
+def convert(records: Records, options: DataOptions, fitted: Preprocessing | None, origin: str) -> Converted:
     stored = records.x
     shape = _item_shape(records, options, fitted)
     pixels.check_item_shape((*stored.shape[:1], *shape), options)
@@ -36,6 +43,7 @@ def convert(
     if records.a is not None:
         arrays.append(_flat_views(records.a, stored.shape).reshape(-1, *shape))
     found: dict[str, Range] = {}
+    unclipped = None
     converters: list[Convert] = [pixels.to_vectors] * len(arrays)
     if len(shape) > 1:
         found = _ranges(arrays, records.white, options, fitted, origin)
@@ -49,11 +57,21 @@ def convert(
             for array, each in zip(arrays, used)
         )
         converters = [_image_converter(shape, layout, each, options, records) for each in used]
+        if fitted and not options.pixel_range and _clips(arrays[0], layout, used[0]):
+            whole = _image_converter(shape, replace(layout, clips=False), used[0], options, records)
+            unclipped = StoredItems(stored if isinstance(stored, OnDisk) else OnDisk([stored]), whole)
     for array, converter in zip(arrays, converters):
         first = converter(array[:1])
         limits.check_bytes((len(array), *first.shape[1:]), first.element_size())
     x = _from_disk(stored, converters[0], records.notes) if isinstance(stored, OnDisk) else converters[0](arrays[0])
-    return x, converters[1](arrays[1]).unflatten(0, (len(x), -1)) if records.a is not None else None, found
+    a = None if records.a is None else converters[1](arrays[1]).unflatten(0, (len(x), -1))
+    return Converted(x, a, found, unclipped)
+
+
+def _clips(images: np.ndarray, layout: pixels.Layout, ranges: list[Range]) -> bool:
+    """Whether the images reach beyond their one range, or any channel beyond its own."""
+    parts = np.moveaxis(images, 1 if layout.channels_first else 3, 0) if len(ranges) > 1 else [images]
+    return not all(holds(limits, [part]) for limits, part in zip(ranges, parts))
 
 
 def _item_shape(records: Records, options: DataOptions, fitted: Preprocessing | None) -> tuple[int, ...]:
@@ -137,7 +155,8 @@ def _from_disk(source: OnDisk, convert: Convert, notes: list[str]) -> Items:
     items = StoredItems(source, lambda array: convert(pixels.finite(array)))
     size = len(items) * items[:1].nbytes
     if source.is_decoded or size > (limits.MAX_BYTES if source.nbytes <= limits.MAX_BYTES else limits.MAX_BYTES // 4):
-        notes.append("it is read in place; its range and its fingerprint come from a sample of its rows")
+        sampled = "its range comes" if source.is_decoded else "its range and its fingerprint come"
+        notes.append(f"it is read in place; {sampled} from a sample of its rows")
         return items
     whole, step = torch.empty(items.shape, dtype=items[:1].dtype), limits.chunk_rows(source.shape[1:])
     for start in range(0, len(items), step):
@@ -204,16 +223,21 @@ def in_fitted_range(data: Dataset, fitted: Preprocessing) -> Dataset:
     if own == meant or (kind != "integer" and (low < black or high > white)):
         return data
     (lows, highs), (blacks, whites) = (torch.tensor(each).T[:, :, None, None] for each in (own, meant))
-    rescaled = _mapped(
-        data, lambda images: ((as_float(images) * (highs - lows) + lows - blacks) / (whites - blacks)).clamp(0, 1)
-    )
+    exact = _mapped(data, lambda images: (as_float(images) * (highs - lows) + lows - blacks) / (whites - blacks))
+    rescaled = _mapped(exact, lambda images: images.clamp(0, 1))
+    if (lows < blacks).any() or (highs > whites).any():
+        rescaled.unclipped = exact.x if exact.unclipped is None else exact.unclipped
     reading = replace(data.reading, channel_ranges=meant if len(meant) > 1 else [])
     return replace(rescaled, pixel_ranges={kind: (black, white)}, reading=reading)
 
 
 def _mapped(data: Dataset, change: Callable[[Tensor], Tensor]) -> Dataset:
     a = None if data.a is None else change(data.a.flatten(0, 1)).unflatten(0, data.a.shape[:2])
-    return replace(data, x=data.x.mapped(change) if isinstance(data.x, StoredItems) else change(data.x), a=a)
+
+    def changed(items: Items) -> Items:
+        return items.mapped(change) if isinstance(items, StoredItems) else change(items)
+
+    return replace(data, x=changed(data.x), a=a, unclipped=None if data.unclipped is None else changed(data.unclipped))
 
 
 def _to_grey(images: Tensor) -> Tensor:

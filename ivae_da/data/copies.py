@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ivae_da.data.limits import chunk_rows
+from ivae_da.data.stored import Items
 
 SEARCHED_AXES, WAVES = 12, 4
 COPY_ERROR = 0.08
@@ -16,6 +17,7 @@ COPY_SHARE = 0.15  # of the usual difference between neighbours
 CROWDED = 0.2  # of the usual difference, which is the least that is taken for an item with many copies
 GAP = 3  # the factor between the difference from the farthest copy and that from the next item
 SURE, EXACT = 0.005, 1e-5  # under this share of the usual difference, or this rounding error, no gap is needed
+PROBED = 200  # images, which show whether a set has near copies
 SIDE = 32  # at which images are compared
 NEIGHBOURS, CROWD, YARDSTICK = 6, 24, 16  # compared with any item; with one that has a copy; for the usual difference
 
@@ -63,11 +65,11 @@ class Copies:
     Vectors are copies only if they are equal.
     """
 
-    def __init__(self, items: Tensor) -> None:
+    def __init__(self, items: Items) -> None:
         self.items, rows = items, np.arange(len(items))
         chunks = torch.arange(len(items)).split(chunk_rows(items.shape[1:]))
         points = (
-            torch.cat([coarse_spectra(self._small(each)) for each in chunks]) if items.ndim == 4 else items
+            torch.cat([coarse_spectra(self._small(each)) for each in chunks]) if items.ndim == 4 else items[:]
         ).numpy()
         as_bytes = np.ascontiguousarray(points).view(f"V{points[0].nbytes}").ravel()
         _, firsts, equal = np.unique(as_bytes, return_index=True, return_inverse=True)
@@ -130,3 +132,13 @@ class Copies:
         first, second = map(np.concatenate, zip(*self.links))
         family = families(first, second, len(self.items))
         return family, ~np.isin(family, family[~self.is_asked[self.equal]])
+
+
+def without_copies(images: Items, near: bool) -> np.ndarray:
+    """Return the place of the first image of each family of copies: exact ones, and if asked also `near` ones."""
+    copies, rows = Copies(images), np.arange(len(images))
+    if near:
+        copies.follow(rows[:: 1 + len(rows) // PROBED], len(rows))
+        if any(len(linked) for linked, _ in copies.links[1:]):  # else they are too rare to repay the search
+            copies.follow(rows, len(rows) + 1)
+    return np.sort(np.unique(copies.families()[0], return_index=True)[1])

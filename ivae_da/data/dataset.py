@@ -51,6 +51,7 @@ class Dataset:
     group_names: list[str] = field(default_factory=list)
     file_names: list[str] | None = None
     other_names: dict[str, str] = field(default_factory=dict)  # the files of further channels, and their items' names
+    digests: np.ndarray | None = None  # of each item's pixels as they were decoded, if it comes from files
     columns: list[str] | None = None
     metadata: dict[str, np.ndarray] = field(default_factory=dict)
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # studies take these as columns, but no CSV has them
@@ -63,6 +64,7 @@ class Dataset:
     reading: Reading = field(default_factory=Reading)
     keeps_copies_together: bool = False  # on one side of the split
     kept: Tensor | None = None  # all the rows that are not excluded, if any are
+    unclipped: Items | None = None  # the same items, if a run's range of pixels has clipped `x`
     left_out: int = 0  # of the held-out rows, because a run was trained on them
 
     def __len__(self) -> int:
@@ -87,6 +89,22 @@ class Dataset:
     @property
     def is_on_disk(self) -> bool:
         return isinstance(self.x, StoredItems)
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it is known only by a sample of its rows, as an array that is too large to go through is."""
+        return self.is_on_disk and self.digests is None
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether images of several sizes were laid in one frame."""
+        return self.reading.mixed_sizes and not self.options.stretch
+
+    @property
+    def channel_ranges(self) -> list[Range]:
+        """For each channel, the values in the files that became 0 and 1."""
+        own = self.reading.channel_ranges
+        return own if len(own) == self.shape[0] else [next(iter(self.pixel_ranges.values()), (0, 1))] * self.shape[0]
 
     @property
     def has_lost_sizes(self) -> bool:
@@ -166,6 +184,10 @@ class Dataset:
 
     def items(self, rows: Tensor | slice) -> Tensor:
         return as_float(self.x[rows])
+
+    def unclipped_items(self, rows: Tensor) -> Tensor:
+        """As `items`, but levels beyond a run's range of pixels lie below 0 or above 1."""
+        return self.items(rows) if self.unclipped is None else self.unclipped[rows]
 
     def rows(self, split: str = "all") -> Tensor:
         require_choice("split", split, ("all", "train", "test"))
@@ -249,7 +271,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(tuple(self.x.shape)).encode())
-        for tensor in (self._in_memory, self.y, self.a, self.test, self.kept, self.things):
+        items = torch.from_numpy(self.digests) if self.is_on_disk and self.digests is not None else self._in_memory
+        for tensor in (items, self.y, self.a, self.test, self.kept, self.things):
             if tensor is not None:
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()

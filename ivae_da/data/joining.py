@@ -19,7 +19,9 @@ Columns = dict[str, np.ndarray]  # as text, with "" for an empty cell
 ORDER = "order"
 UNMATCHED = -1
 PLATE = re.compile(r"(?i).*(plate|barcode|experiment).*")
-MOST_KEYS = 3
+WELL, LONE_ROW = re.compile(r"([A-Za-z])\d\d?"), re.compile(r"(?<![A-Z\d])([A-Z])(?=[ _-]*\d\d?(?!\d))")
+ROW_AND_COLUMN = re.compile(r"(?i)(?<![a-z])r(?:ow)?[ _-]?(0?[1-9]|1\d|2[0-6])[ _-]?c(?:ol(?:umn)?)?[ _-]?(\d\d?)(?!\d)")
+MOST_KEYS, FEWEST_ALIKE = 3, 4
 WAYS_OUT = r"name the column with --join COLUMN, or also its place in the names, as in --join 'well=_([A-H]\d+)_'"
 
 Words = tuple[str, ...]
@@ -146,7 +148,9 @@ def _as_asked(table: Columns, items: Described, asked: str) -> Join:
         whole = _by_names({key: table[key] for key in keys}, items)
         found = whole if whole and len(keys) == 1 else _by_parts(table, items, keys, is_asked=True)
     if found is None or not found.matched:
-        raise UserError(f"--join {asked!r} gives no item a row of its own, such as {_name(items, 0)}; {WAYS_OUT}")
+        own = f"rename it after one of the data's own columns ({listed(list(items.metadata))})"
+        remedy = own if items.metadata and not items.file_names else WAYS_OUT
+        raise UserError(f"--join {asked!r} gives no item a row of its own, such as {_name(items, 0)}; {remedy}")
     return found
 
 
@@ -196,11 +200,11 @@ def _by_parts(table: Columns, items: Described, columns: list[str], is_asked: bo
     values: dict[str, list[Words]] = {}
     doubts, last_names = [], set(map(_last_name, items.file_names or []))
     for column in columns:
-        if (own := _own_column(items, column)) is not None:
+        if (own := _own_column(items, column)) is not None or (own := _alike(items, table[column])) is not None:
             values[column] = list(map(words, own))
         elif is_image_name(table[column][0]) and not last_names.isdisjoint(map(_last_name, table[column])):
             continue  # whole names, which are not of every file that is called so
-        elif found_in_names := readings(column, table[column], names, is_asked):
+        elif found_in_names := readings(column, table[column], _names_for(table[column], items, names), is_asked):
             values[column] = found_in_names[0]
             doubts += [column] * (len(found_in_names) > 1)
     plates = [column for column in values if PLATE.fullmatch(column)]
@@ -254,6 +258,34 @@ def _own_column(items: Described, name: str) -> np.ndarray | None:
         if own.lower().removeprefix("metadata_") == name.lower().removeprefix("metadata_"):
             return None if cells.dtype.kind == "f" and (cells % 1).any() else as_cells(cells)
     return None
+
+
+def _alike(items: Described, cells: np.ndarray) -> np.ndarray | None:
+    """Return the data's one column of another name that holds these identifiers, as Metadata_Well does well_position's."""
+    if not items.metadata or holds_numbers(cells) or len(known := set(map(words, set(cells))) - {()}) < FEWEST_ALIKE:
+        return None
+    shares = ((own, np.mean([words(cell) in known for cell in set(own)])) for own in items.metadata.values())
+    alike = [own for own, share in shares if share > 0.5]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _names_for(cells: np.ndarray, items: Described, names: list[Words]) -> list[Words]:
+    """Return the words of the items' names, in which a column of wells is to be sought. There r05c01 becomes E01.
+
+    A field's f01 or a cell's c7 looks like a well too. Such a letter is in every name, and is dropped unless it stands
+    alone and in capitals, as the row of a plate does.
+    """
+    if len({match[1].upper() for cell in set(cells) if (match := WELL.fullmatch(cell))}) < 2 or not names:
+        return names
+    spelled = [ROW_AND_COLUMN.sub(_as_well, name) for name in items.file_names or []]
+    names, rows = list(map(words, spelled)), {row.lower() for name in spelled for row in LONE_ROW.findall(name)}
+    letters = {word for word in names[0] if len(word) == 1 and word.isalpha()} - rows
+    constant = {letter for letter in letters if len({name.count(letter) for name in names}) == 1}
+    return [tuple("" if word in constant else word for word in name) for name in names]
+
+
+def _as_well(match: re.Match[str]) -> str:
+    return f" {chr(ord('A') + int(match[1]) - 1)}{match[2]} "
 
 
 def is_image_name(cell: str) -> bool:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 UNLABELLED = -1
+ALPHABET = 10  # single letters that occur in both cases, from which they are classes of writing and no slips
 NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "<na>", "null")  # "none" and "-" are often real classes
 
 
@@ -46,6 +47,7 @@ def one_spelling(values: np.ndarray, fractions: bool = True) -> np.ndarray:
     cells = [" ".join(cell.split()) for cell in as_cells(values)]
     counts, usual = Counter(cells), dict[object, str]()
     number = r"[-+]?(\d+\.?\d*|\.\d+)" if fractions else r"\d+(\.0+)?"
+    is_alphabet = sum(name.upper() in counts for name in counts if len(name) == 1 and name.islower()) >= ALPHABET
 
     def key(name: str) -> object:
         if re.fullmatch(number, name):
@@ -53,7 +55,7 @@ def one_spelling(values: np.ndarray, fractions: bool = True) -> np.ndarray:
         # In a symbol of two letters the case has a meaning: NA and Na, or the genotypes Aa and aa.
         is_symbol = len(name) == 2 and name.isalpha() and name.lower() not in ("wt", "ko")
         is_cased = is_symbol and (len(set(name.lower())) == 1 or {name.upper(), name.capitalize()} <= counts.keys())
-        return name if is_cased else unicodedata.normalize("NFKC", name).casefold()
+        return name if is_cased or (is_alphabet and len(name) == 1) else unicodedata.normalize("NFKC", name).casefold()
 
     spellings = {name: usual.setdefault(key(name), name) for name in sorted(counts, key=lambda n: (-counts[n], len(n)))}
     return np.array([spellings[cell] for cell in cells], object)

@@ -51,19 +51,19 @@ def _read_masks(data: Dataset, records: Records, where: str) -> Tensor:
     )
     path = Path(where).expanduser()
     if records.masks is not None:
-        found = Records(records.masks > 0)
+        found = Records(np.nan_to_num(records.masks) != 0)
     elif records.mask_files and (where == BESIDE or str(path.resolve()) == data.location):
         found = stack_files(Path(data.location or ""), records.mask_files, alike)
     elif where != BESIDE and path.exists():
         found = readers.read_path(path, alike)
         if alike.binary and found.sources is None and isinstance(found.x, np.ndarray):
-            found.x = found.x > 0
+            found.x = np.nan_to_num(found.x) != 0
     else:
         raise UserError(
             f"it is to be masked, but has no {'masks beside its images' if where == BESIDE else repr(where)}; give its "
             f"own masks with --masks FOLDER or KEY, or pass --masks {NONE}"
         )
-    levels = convert(found, alike, None, where)[0][:].amax(1)
+    levels = convert(found, alike, None, where).x[:].amax(1)
     inside = levels > levels.amax((1, 2), keepdim=True) / 2
     if found.file_names and data.file_names:
         marker = rf"(?i)[_ -]{re.escape(data.reading.channels[0])}" if data.reading.channels else "$"
@@ -100,8 +100,8 @@ def _masked(data: Dataset, masks: Tensor) -> Dataset:
         if outside[:LEVELLED].any()
         else torch.zeros(1)
     )
-    level = level * (level.mean() > 0.5) * (255 if x.dtype == torch.uint8 else 1)
-    x = torch.where(outside, level[:, None, None].to(x.dtype), x)
-    return replace(
-        data, x=x, notes=[*data.notes, f"the masks keep {float(masks.sum()) / masks.numel():.0%} of the pixels"]
-    )
+    level = (level * (level.mean() > 0.5))[:, None, None]
+    x = torch.where(outside, (level * (255 if x.dtype == torch.uint8 else 1)).to(x.dtype), x)
+    unclipped = None if data.unclipped is None else torch.where(outside, level, data.unclipped[:])
+    note = f"the masks keep {float(masks.sum()) / masks.numel():.0%} of the pixels"
+    return replace(data, x=x, unclipped=unclipped, notes=[*data.notes, note])

@@ -39,6 +39,7 @@ class Layout:
     has_alpha: bool
     transposed: bool
     scale: float | None  # by which they are resized, if not so that they just fit
+    clips: bool = True  # to the range from 0 to 1
 
 
 def check_item_shape(shape: Sequence[int], options: DataOptions) -> None:
@@ -101,7 +102,7 @@ def to_images(
         array = array.swapaxes(2, 3)
     count, channels, height, width = array.shape
     size = options.size or (height, width)
-    as_bytes = array.dtype.kind in "ui" and limits == [(0, 255)]
+    as_bytes = array.dtype.kind in "ui" and limits == [(0, 255)] and layout.clips
     if as_bytes and array.dtype == np.uint8 and not layout.has_alpha and size == (height, width):
         return torch.from_numpy(np.require(array, requirements=["C", "W"]))
     shape = (count, channels - 1 if layout.has_alpha else channels, *size)
@@ -109,7 +110,8 @@ def to_images(
     black, white = np.array(limits, np.float32).T[:, :, None, None]
     step = chunk_rows(array.shape[1:])
     for start in range(0, count, step):
-        chunk = ((array[start : start + step].astype(np.float32) - black) / (white - black)).clip(0, 1)
+        chunk = (array[start : start + step].astype(np.float32) - black) / (white - black)
+        chunk = chunk.clip(0, 1) if layout.clips else chunk
         if layout.has_alpha:
             chunk = np.stack([flatten_alpha(image, options.background, backgrounds) for image in chunk])
         if size != (height, width):
@@ -188,6 +190,16 @@ def framed(image: np.ndarray, frame: Sequence[int], scale: float | None = None) 
     margins = np.ceil((inner / scale - own) / 2).clip(0) + 1
     (top, left), (bottom, right) = (own / 2 + margins + sign * inner / scale / 2 for sign in (-1, 1))
     return padded(resize(padded(image, margins), inner.astype(int).tolist(), (left, top, right, bottom)), outside)
+
+
+def unpadded(image: Tensor) -> Tensor:
+    """Return an image (C, H, W) without the plain margins that `framed` puts on both of its sides."""
+    differs = (image != image[:, :1, :1]).any(0)
+    if not differs.any():
+        return image
+    used = (lines | lines.flip(0) for lines in (differs.any(1), differs.any(0)))
+    top, left = (min(int(lines.byte().argmax()), (len(lines) - MIN_SIDE) // 2) for lines in used)
+    return image[:, top : len(differs) - top, left : differs.shape[1] - left]
 
 
 def grey(images: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch.nn import functional
 from ivae_da.data.pixels import USUAL_RANGES, Range, holds, number_type, usual_range
 
 DARK = 0.05
+DROWNED = 9  # times the variance of the views' noise, under which a direction of vectors is not scaled up
 APPEARANCE_ITEMS = 4096
 
 
@@ -26,7 +27,9 @@ class Rules:
     needs_keys: bool = True  # to join a table to named items
     merges_spellings: bool = True  # of labels and groups
     keeps_copies_together: bool = True  # in the default split
-    reads_lazily: bool = True  # a large folder, whose fingerprint and range then come from a sample
+    reads_lazily: bool = True  # a large folder, whose range then comes from a sample
+    digests_files: bool = True  # so that even a large folder is known by all its images
+    knows_instruments: bool = True  # masks by their stored values, thumbnails, .jfif, and the names of classes
 
 
 @dataclass(kw_only=True)
@@ -93,9 +96,8 @@ class Preprocessing:
         is_measured = kind == "integer" and self.reading.rules.measures_depth  # so a brighter plate must stay brighter
         if stored is not None and (is_measured or not any(_on_another_scale(array, stored) for array in arrays)):
             if not holds(stored, arrays):
-                _warn(
-                    f"{origin} has pixels outside the run's range of {stored[0]:g} to {stored[1]:g}, which are clipped"
-                )
+                limits = f"{stored[0]:g} to {stored[1]:g}"
+                _warn(f"{origin} has pixels outside the run's range of {limits}, which are clipped for the learned latents")
             return stored
         inferred = usual_range(arrays)
         if stored is not None or inferred != USUAL_RANGES[kind]:
@@ -172,7 +174,8 @@ class Scaling(nn.Module):
         self.register_buffer("matrix", torch.eye(size))
         self.register_buffer("undo_matrix", torch.eye(size))
 
-    def fit(self, vectors: Tensor, method: str, latents: int) -> None:
+    def fit(self, vectors: Tensor, method: str, latents: int, view_noise: Tensor) -> None:
+        """Fit it to vectors (N, D). `view_noise` holds the differences (M, D) between some of them and their views."""
         if method == "none":
             return
         vectors = vectors.double()
@@ -182,8 +185,12 @@ class Scaling(nn.Module):
         if method == "whiten":
             values, directions = torch.linalg.eigh(torch.atleast_2d((vectors / std).T.cov(correction=0)))
             values, directions = values.flip(0), directions.flip(1)
-            # Directions beyond the latents hold mostly noise, which whitening would blow up.
+            # Whitening would blow up directions beyond the latents, and those in which the views are mostly noise.
+            noise = (view_noise.double() / std @ directions).square().mean(0)
+            drowned = noise[values < DROWNED * noise]
             least = values[:latents][-1].clamp_min(1e-6)
+            if 0 < len(drowned) < len(values):
+                least = least.clamp_min(DROWNED * drowned.max())
             matrix = matrix @ directions / values.clamp_min(least).sqrt()
         self.mean.copy_(vectors.mean(0))
         self.matrix.copy_(matrix)

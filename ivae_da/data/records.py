@@ -55,6 +55,7 @@ class Records:
     label_names: dict[int, str] | None = None
     test_rows: int = 0  # the last rows are the source's own test split
     sources: list[int] | None = None  # each item's file, by its place among those that were read
+    digests: np.ndarray | None = None  # of each item's pixels, if it comes from files
     labels_are_names: bool = False  # of folders, so that only "" is a missing one
     channels_first: bool = False  # known from the source, with no transparency left among them
     transposed: bool = False

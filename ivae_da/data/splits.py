@@ -1,9 +1,9 @@
 """Which rows are held out, and which belong to each part. Groups are never divided."""
 
 import numpy as np
-from torch import Tensor
 
 from ivae_da.data.copies import Copies
+from ivae_da.data.stored import Items
 from ivae_da.settings import DataOptions
 
 HELD_OUT_SHARE = 0.1
@@ -20,7 +20,7 @@ def held_out_mask(count: int, test_rows: int, groups: np.ndarray | None, options
     return places < held_groups
 
 
-def held_out_with_copies(items: Tensor, options: DataOptions) -> np.ndarray | None:
+def held_out_with_copies(items: Items, options: DataOptions) -> np.ndarray | None:
     """As `held_out_mask`, but near copies stay together. None if the items are too many, or too alike, for that."""
     if not 2 < len(items) <= MAX_SEARCHED:
         return None

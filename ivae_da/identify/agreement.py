@@ -37,7 +37,10 @@ class LinearRelation:
 
 
 def as_columns(values: ArrayLike) -> np.ndarray:
-    array = as_array(values).astype(np.float64)
+    try:
+        array = as_array(values).astype(np.float64)
+    except (ValueError, TypeError) as error:
+        raise UserError(f"give numbers ({error}); turn words into the numbers of their classes first") from error
     if array.ndim == 0 or not array.size or not np.isfinite(array).all():
         raise UserError("give an array of finite numbers with one row for each item")
     return array.reshape(len(array), -1)

@@ -23,6 +23,8 @@ NEIGHBOURS = 10
 MOST_CELLS, CELL_SIZE, CELLS_A_KIND = 300, 10, 3
 MOST_CHOSEN, SMALLEST = 30, 10  # kinds that are chosen without a count, and the members of each in a half
 REPEATS, VALLEY = 0.85, 0.6
+RIDGE, STRAIGHT = 0.1, 1000.0  # of the line along which a valley is sought; with the second it joins the two centres
+LEEWAY = 0.1  # by which a valley may be shallower along that one
 REFITS = 2  # of the Gaussians; more draw the kinds away from the gaps between them
 CLEANER = 0.45  # of the links that k-means cuts, which is the most that the graph's clusters may cut in its place
 FEW_LINKS = 0.02
@@ -125,13 +127,20 @@ def _log_odds(chances: np.ndarray) -> np.ndarray:
     return special.logit(chances.clip(0, 1)).clip(-SUREST, SUREST)
 
 
-def find_kinds(points: np.ndarray, count: int | None = None) -> Mixture:
-    """Without a count: the most kinds that pass, or one if no number does. The order of the rows changes nothing."""
+def find_kinds(points: np.ndarray, count: int | None = None, lengths: np.ndarray | None = None) -> Mixture:
+    """Cluster points (N, D). Without a count: the most kinds that pass, or else one. Their order changes nothing.
+
+    Arguments:
+        lengths: If the points were brought to one length, what each had before. That step opens a gap in the middle of
+            one bell curve, so a gap must then show without it too.
+    """
     points = np.ascontiguousarray(points, np.float32)
-    points = points[np.lexsort(points.T)][np.random.default_rng(0).permutation(len(points))]
+    shuffled = np.lexsort(points.T)[np.random.default_rng(0).permutation(len(points))]
+    points = points[shuffled]
+    unscaled = None if lengths is None else (points * lengths[shuffled, None])[:TRIED]
     most = min(MOST_CHOSEN, len(points) // (2 * SMALLEST))
     counts = range(2, most + 1) if count is None else [count] if 2 <= count <= len(points) // 8 else []
-    halves = Halves(points[:TRIED], CELLS_A_KIND * max(counts)) if counts and points.std(0).any() else None
+    halves = Halves(points[:TRIED], CELLS_A_KIND * max(counts), unscaled) if counts and points.std(0).any() else None
     trials = list(halves.trials(counts)) if halves else []
     chosen = count or max((trial.kinds for trial in trials if trial.passes), default=1)
     if chosen == 1:
@@ -145,8 +154,9 @@ def find_kinds(points: np.ndarray, count: int | None = None) -> Mixture:
 class Halves:
     """The points, split in two in a few ways. Each half is clustered alone."""
 
-    def __init__(self, points: np.ndarray, least_cells: int) -> None:
+    def __init__(self, points: np.ndarray, least_cells: int, unscaled: np.ndarray | None = None) -> None:
         self.points, self.least_cells, self.whole = points, least_cells, Graph(points, least_cells)
+        self.unscaled = unscaled
         self.sides = [np.arange(len(points)) >> split & 1 for split in range(SPLITS)]
         self.graph, self.kinds = cache(self._graph), cache(self._kinds)
 
@@ -168,7 +178,13 @@ class Halves:
         points = self.points
         kinds = self.whole.best(count).assign(points)[0] if repeats >= REPEATS else self.kinds(0, 0, count)
         halves = [sides == side for sides in self.sides for side in (0, 1)]
-        return float(np.median([_shallowest_valley(points[i], kinds[i], points[~i], kinds[~i], count) for i in halves]))
+
+        def valley(space: np.ndarray, ridge: float) -> float:
+            valleys = [_shallowest_valley(space[i], kinds[i], space[~i], kinds[~i], count, ridge) for i in halves]
+            return float(np.median(valleys))
+
+        # A continuum is curved in a network's features, and only a straight line is sure not to stretch its middle.
+        return max(valley(points, RIDGE), 0 if self.unscaled is None else valley(self.unscaled, STRAIGHT) - LEEWAY)
 
     def trials(self, counts: Sequence[int]) -> Iterator[Trial]:
         failures = 0
@@ -200,7 +216,7 @@ class Halves:
 
 
 def _shallowest_valley(
-    fitted: np.ndarray, kinds: np.ndarray, tested: np.ndarray, tested_kinds: np.ndarray, count: int
+    fitted: np.ndarray, kinds: np.ndarray, tested: np.ndarray, tested_kinds: np.ndarray, count: int, ridge: float = RIDGE
 ) -> float:
     """For each kind and its nearest, along the line that tells them apart best; from 0 for a gap to 1 for none."""
     if not all(np.bincount(each, minlength=count).all() for each in (kinds, tested_kinds)):
@@ -213,7 +229,7 @@ def _shallowest_valley(
     for one, two in {tuple(sorted((kind, other))) for kind in range(count) for other in closest[kind]}:
         scatter = scatters[one] + scatters[two]
         line = np.linalg.solve(
-            scatter + (0.1 * scatter.trace() / len(scatter) + 1e-20) * np.eye(len(scatter)), means[two] - means[one]
+            scatter + (ridge * scatter.trace() / len(scatter) + 1e-20) * np.eye(len(scatter)), means[two] - means[one]
         )
         places = (
             (tested[np.isin(tested_kinds, (one, two))] - means[one])

@@ -4,10 +4,10 @@ from dataclasses import replace
 from pkgutil import resolve_name
 
 from ivae_da.data.dataset import Dataset
-from ivae_da.errors import UserError
+from ivae_da.errors import UserError, in_prose
 from ivae_da.models.backbones import module_checksum
 from ivae_da.models.base import Model
-from ivae_da.models.choosing import choose_model
+from ivae_da.models.choosing import BUDGET, choose_model
 from ivae_da.models.own import Own
 from ivae_da.models.recipes import most_steps
 from ivae_da.settings import MODELS, OWN_BACKBONE, Choices, settings_of, with_preset
@@ -31,6 +31,10 @@ def new_model(chosen: Choices, data: Dataset, own: Own = Own()) -> Model:  # noq
     if own.backbone is not None:
         chosen |= {"backbone": OWN_BACKBONE, "backbone_sha256": module_checksum(own.backbone)}
     name = choose_model(chosen, data, own).model
+    if name == "features" and "model" not in chosen and (budget := sorted(chosen.keys() & BUDGET)):
+        flags = in_prose([f"--{key.replace('_', '-')}" for key in budget])
+        data.notes.append(f"the features model is fitted in one pass and needs no {flags}; --model vae trains a network")
+        chosen = {key: value for key, value in chosen.items() if key not in BUDGET}
     if name == "shape" and "model" not in chosen:  # which asks much of a policy and of the number of latents
         try:
             return _checked(name, chosen, data, own)
@@ -61,6 +65,6 @@ def _checked(name: str, asked: Choices, data: Dataset, own: Own) -> Model:
         values["steps"] = min(values["steps"], most_steps(data, values["batch_size"]))
     model = model_class(name)(MODELS[name].settings(**values), data.preprocessing(), data.classes, own)
     model.check(data, own_views)
-    fetched = {key: each for key, each in model.fetched_defaults(data).items() if key not in chosen}
+    fetched = {key: each for key, each in model.fetched_defaults(data, chosen).items() if key not in chosen}
     model.settings = replace(model.settings, **fetched)
     return model

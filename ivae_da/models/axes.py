@@ -5,7 +5,9 @@ A method is a function of `(model, pairs, settings)`, listed in `settings.AXES`.
 
 from collections.abc import Callable
 from pkgutil import resolve_name
+from typing import cast
 
+import numpy as np
 import torch
 from scipy import linalg
 from torch import Tensor
@@ -16,10 +18,11 @@ from ivae_da.identify.geometry import Geometry, measure_geometry
 from ivae_da.identify.invariants import from_group_means
 from ivae_da.machine import seeded
 from ivae_da.models.base import ROWS, SUMMARISED, Model
-from ivae_da.models.latents import CONTENT, POSE, SHAPE
+from ivae_da.models.latents import CONTENT, MARGIN, POSE, SHAPE
 from ivae_da.models.modes import shape_axes
 from ivae_da.models.priors import RefittedPrior
 from ivae_da.models.shape import ShapeVAE
+from ivae_da.models.vae import PyroModel
 from ivae_da.settings import AXES, Settings
 
 VARYING_WEIGHT = 0.25
@@ -95,11 +98,10 @@ def _fit_basis(model: Model, prior: RefittedPrior, pairs: Pairs, steps: int) -> 
             condition, views, _ = pairs.draw(rows, 1, model.prepare)
             z = torch.cat([model.encode(chunk)[:, : prior.size] for chunk in views[:, 0].split(1024)])
             residual = z - torch.cat([prior.raw_location(chunk) for chunk in condition.split(1024)])
-            trained = model.prior
-            start = trained.factorised(torch.eye(prior.size))
-            values, vectors = torch.linalg.eigh((residual @ start).double().T @ (residual @ start).double() / len(z))
-            start = start @ (vectors / values.clamp_min(1e-8 * values[-1] + 1e-20).sqrt() @ vectors.T).float()
+            start, same_sort = _live_and_dead(model, z, views[:FEWEST_ROWS, 0])
+            start = start @ torch.block_diag(*(_whitening(residual @ start[:, each]) for each in same_sort))
             residual = residual @ start
+        may_mix = torch.block_diag(*(torch.ones(len(each), len(each)) for each in same_sort))
         turn = torch.eye(prior.size, requires_grad=True)
         optimiser = torch.optim.Adam([turn, *prior.network.parameters()], 1e-2, fused=True)
         for step in range(steps):
@@ -111,9 +113,30 @@ def _fit_basis(model: Model, prior: RefittedPrior, pairs: Pairs, steps: int) -> 
                 loss = -fitted.log_prob(residual[batch] @ turn).sum(1).mean() - turn.slogdet().logabsdet
                 optimiser.zero_grad()
                 loss.backward()
+            turn.grad = cast(Tensor, turn.grad) * may_mix
             optimiser.step()
     with torch.no_grad():
         return prior.basis.copy_(start @ turn).detach()
+
+
+def _live_and_dead(model: Model, z: Tensor, items: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Return first axes (n, n), and their columns in groups: those that carry the items, and any that the VAE left unused.
+
+    An unused direction is all noise. Mixed into the others, it would drown them all.
+    """
+    columns = torch.arange(z.shape[1])
+    if isinstance(model, PyroModel):
+        roots = model.posterior(items).full_root().double()
+        ratios, axes = map(torch.from_numpy, linalg.eigh(np.atleast_2d(z.double().T.cov()), (roots @ roots.mT).mean(0)))
+        if 0 < (dead := int((ratios <= MARGIN**2).sum())) < len(columns):
+            return axes.flip(1).float(), [columns[:-dead], columns[-dead:]]
+    return model.prior.factorised(torch.eye(len(columns))), [columns]
+
+
+def _whitening(rows: Tensor) -> Tensor:
+    """Return the symmetric matrix that gives these rows a second moment of 1 in every direction."""
+    values, vectors = torch.linalg.eigh(rows.double().T @ rows.double() / len(rows))
+    return (vectors / values.clamp_min(1e-8 * values[-1] + 1e-20).sqrt() @ vectors.T).float()
 
 
 def earned_rows(settings: Settings) -> int:

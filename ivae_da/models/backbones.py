@@ -1,6 +1,8 @@
 """Frozen networks that turn images in [0, 1] into features: timm's, or the pixels themselves."""
 
 import hashlib
+import inspect
+import json
 import math
 import sys
 from functools import lru_cache
@@ -12,38 +14,57 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ivae_da.errors import UserError
+from ivae_da.errors import UserError, in_prose
 from ivae_da.machine import seeded
 from ivae_da.settings import DEFAULT_BACKBONE, PIXELS
 
 WEIGHTS_FILE = "model.safetensors"
 DEPTHS = (2 / 3, 5 / 6, 1)  # at which a transformer's class token is read. The earlier ones keep more of the texture
+POOLED_TOKENS = {"token": "the class token of the last block", "avg": "the mean patch token of the last block"}
 PIXEL_SIDE, PIXEL_VALUES = 32, 2048
 
 
 class Weights(NamedTuple):
-    """`name` is what `timm.create_model` takes."""
+    """A backbone's file. `name` is what `timm.create_model` takes, and `config` is the text of its config.json."""
 
     name: str
     file: Path
     sha256: str
+    config: str
+
+
+class Setup(NamedTuple):
+    """All but the weights that decides a backbone's features. A run stores it, and the cache's key holds it.
+
+    Attributes:
+        network: timm's name of the architecture, with any arguments that change it.
+        size: The height and width at which the network sees the images.
+        features: Which of its outputs are taken, in words.
+    """
+
+    network: str
+    size: list[int]
+    features: str
+    interpolation: str
+    mean: list[float]
+    std: list[float]
 
 
 def find_weights(backbone: str) -> Weights:
     """Those of a timm name are fetched once. A lone file is of the model in its name, or else of the default one."""
     import timm
 
-    path = Path(backbone).expanduser()
+    path, config = Path(backbone).expanduser(), ""
     if path.is_absolute() or path.exists():
         file = path / WEIGHTS_FILE if path.is_dir() else path
         if file.suffix != ".safetensors" or not file.is_file():
             raise UserError(f"--backbone {backbone} must be a .safetensors file, or a folder that holds {WEIGHTS_FILE}")
         name = file.stem if timm.is_model(file.stem) else DEFAULT_BACKBONE
         if file.name == WEIGHTS_FILE and (file.parent / "config.json").is_file():
-            name = f"local-dir:{file.parent}"
+            name, config = f"local-dir:{file.parent}", (file.parent / "config.json").read_text(errors="replace")
     else:
         name, file = backbone, _fetched(backbone)
-    return Weights(name, file, _checksum(file, file.stat().st_mtime_ns))
+    return Weights(name, file, _checksum(file, file.stat().st_mtime_ns), config)
 
 
 def require_weights(backbone: str, sha256: str | None) -> Weights:
@@ -92,41 +113,58 @@ def module_checksum(module: nn.Module) -> str:
 
 
 def is_default(weights: Weights) -> bool:
-    config = weights.file.parent / "config.json"
-    named = config.read_text(errors="replace") if weights.name.startswith("local-dir:") else weights.name
-    return DEFAULT_BACKBONE.partition(".")[0] in named
+    return DEFAULT_BACKBONE.partition(".")[0] in (weights.config or weights.name)
 
 
 class Pretrained(nn.Module):
-    """Grey or colour images, resized and normalised as the weights ask, to features of unit length."""
+    """Maps grey or colour images to features of unit length, after resizing and normalising them as the weights ask.
+
+    Attributes:
+        blocks: Those after which a vision transformer's class token is read. Other networks give what timm pools.
+        has_fixed_size: Whether the network sees every image at one size of its own, whatever `sides` asks for.
+    """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: Any, sides: tuple[float, ...]) -> None:
+    def __init__(self, network: Any, sides: tuple[float, ...], arguments: dict[str, Any]) -> None:
         from timm.models.vision_transformer import Block, VisionTransformer
 
         super().__init__()
         config, self.network = network.pretrained_cfg, network
-        self.size = tuple(max(32, round(side)) for side in sides)
+        size = [max(32, round(side)) for side in sides]
         self.blocks: list[int] = []
+        self.has_fixed_size = bool(config.get("fixed_input_size")) and not isinstance(network, VisionTransformer)
         if isinstance(network, VisionTransformer):
-            patch = network.patch_embed.patch_size
-            self.size = tuple(max(1, round(side / each)) * each for side, each in zip(sides, patch))
-            network.set_input_size((self.size[0], self.size[1]))
+            size = [max(1, round(side / patch)) * patch for side, patch in zip(sides, network.patch_embed.patch_size)]
+            network.set_input_size((size[0], size[1]))
             if network.global_pool == "token":
                 self.blocks = sorted({round(depth * len(network.blocks)) - 1 for depth in DEPTHS})
                 if isinstance(last := network.blocks[-1], Block):
                     for layer in map(last.get_submodule, ("attn.proj", "mlp")):
                         layer.register_forward_pre_hook(_class_token_alone)
-        elif config.get("fixed_input_size"):
-            self.size = tuple(config["input_size"][1:])
-        self.mode = "bicubic" if config.get("interpolation") == "bicubic" else "bilinear"
+        self.setup = Setup(
+            network=f"{config['architecture']} {json.dumps(arguments, sort_keys=True) if arguments else ''}".strip(),
+            size=list(config["input_size"][1:]) if self.has_fixed_size else size,
+            features=self._features_in_words(),
+            interpolation="bicubic" if config.get("interpolation") == "bicubic" else "bilinear",
+            mean=list(config["mean"]),
+            std=list(config["std"]),
+        )
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(config[name])[:, None, None])
 
+    def _features_in_words(self) -> str:
+        if self.blocks:
+            after = in_prose([str(block + 1) for block in self.blocks])
+            return f"the class token after block{'s' if len(self.blocks) > 1 else ''} {after}"
+        if getattr(self.network, "num_prefix_tokens", None) is None:
+            return "the pooled output of the last layer"
+        return POOLED_TOKENS.get(self.network.global_pool, "the pooled tokens of the last block")
+
     def forward(self, images: Tensor) -> Tensor:
-        images = (functional.interpolate(images, self.size, mode=self.mode, antialias=True) - self.mean) / self.std
+        images = functional.interpolate(images, self.setup.size, mode=self.setup.interpolation, antialias=True)
+        images = (images - self.mean) / self.std
         if not self.blocks:
             return functional.normalize(self.network.forward_head(self.network.forward_features(images), True).float())
         found = self.network.forward_intermediates(
@@ -143,18 +181,39 @@ def _class_token_alone(_layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
 
 @lru_cache(1)
 def pretrained(weights: Weights, sides: tuple[float, ...]) -> Pretrained:
+    """Open the network for images of about this height and width. Weights that do not fit it exactly are refused."""
     import timm
 
-    overlay = None if weights.name.startswith("local-dir:") else {"file": str(weights.file), "custom_load": False}
+    overlay = None if weights.config else {"file": str(weights.file), "custom_load": False}
     try:
         with seeded(0):
             network = timm.create_model(weights.name, pretrained=True, pretrained_cfg_overlay=overlay, num_classes=0)
+        _require_same_keys(network, timm.models.load_state_dict(str(weights.file)))
+        arguments = json.loads(weights.config or "{}").get("model_args", {})
     except (RuntimeError, KeyError, ValueError, safetensors.SafetensorError) as error:
+        cause = " ".join(str(error).split())[:160]
         raise UserError(
-            f"{weights.file} is damaged, or does not hold timm's weights of {weights.name}; name the file after its "
-            "model, as in resnet18.a1_in1k.safetensors, or give its folder with timm's config.json"
+            f"{weights.file} is damaged, or does not hold timm's weights of {weights.name} ({cause}); name the file "
+            "after its model, as in resnet18.a1_in1k.safetensors, or give its folder with timm's config.json"
         ) from error
-    return Pretrained(network, sides).eval().requires_grad_(False)
+    return Pretrained(network, sides, arguments).eval().requires_grad_(False)
+
+
+def _require_same_keys(network: Any, stored: dict[str, Tensor]) -> None:
+    """Raise `ValueError` if the file lacks a layer of the network, or has more of them.
+
+    timm does not check this once the classifier is dropped, and leaves such layers at their random start.
+    """
+    wanted = {key for key in network.state_dict() if not key.endswith("num_batches_tracked")}
+    if wanted - stored.keys() and (rename := getattr(inspect.getmodule(network), "checkpoint_filter_fn", None)):
+        stored = rename(stored, network)  # as timm does with the keys of a network's original release
+    if missing := sorted(wanted - stored.keys()):
+        raise ValueError(f"it lacks {len(missing):,} of the keys, such as {missing[0]}; its first is {min(stored)}")
+    stages, classifier = {key.partition(".")[0] for key in wanted}, network.pretrained_cfg.get("classifier") or ()
+    for key in sorted(stored.keys() - wanted):
+        is_classifier = key.startswith(classifier if isinstance(classifier, str) else tuple(classifier))
+        if key.endswith(".weight") and key.partition(".")[0] in stages and not is_classifier:
+            raise ValueError(f"it has further keys, such as {key}")
 
 
 def pixel_side(shape: tuple[int, ...]) -> int:

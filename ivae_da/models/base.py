@@ -153,7 +153,7 @@ class Model(nn.Module):
         self.check_architecture()
         self.check_axes()
 
-    def fetched_defaults(self, data: Dataset) -> dict[str, Any]:
+    def fetched_defaults(self, data: Dataset, chosen: Choices) -> dict[str, Any]:
         """Defaults that may need a download, which waits until the settings have passed `check`."""
         return {}
 
@@ -265,7 +265,11 @@ class Model(nn.Module):
         self.scaling, self.axes = Scaling(self.shape), Axes(len(roles) - roles.count(RESIDUAL), len(roles))
         self.summary = Summary.blank(len(roles))
         if data is not None and not self.is_images and settings.scaling:
-            self.scaling.fit(data.items(data.pick("train", SCALING_ROWS)), settings.scaling, settings.latents)
+            rows = data.pick("train", SCALING_ROWS)
+            items, few = data.items(rows), rows[:FLOOR_ROWS]
+            with seeded(0):
+                views = self.policy(data.items(few)) if data.a is None else data.a[few, 0]
+            self.scaling.fit(items, settings.scaling, settings.latents, views - items[:FLOOR_ROWS])
         condition = torch.zeros(2).long() if self.condition == "label" else torch.zeros(2, *self.shape)
         self.eval().own.require_shapes(self.shape, condition, self.network_latents, self.encoder_outputs)
         return self
@@ -342,6 +346,10 @@ class Model(nn.Module):
     def embed(self, items: Items, raw: bool = False) -> Tensor:
         axes: Callable[[Tensor], Tensor] = nn.Identity() if raw else self.axes
         return self.in_chunks(lambda chunk: axes(self.encode(self.prepare(chunk))), items)
+
+    def latents_of(self, data: Dataset, split: str = "all", raw: bool = False) -> Tensor:
+        """Encode a split. Unlike `embed`, it knows how the items were read, which a measurement has to undo."""
+        return self.embed(data.of_split(split), raw)
 
     def render(self, z: Tensor, raw: bool = False) -> Tensor:
         def render_chunk(chunk: Tensor) -> Tensor:

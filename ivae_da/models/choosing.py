@@ -9,7 +9,8 @@ from ivae_da.models.recipes import suggest
 from ivae_da.settings import MODELS, Choices, settings_of
 
 FEW_OUTLINES = 1000
-ANY_MODELS = {"kinds", "seed", "part", "device"}  # settings that say nothing of the model that is wanted
+BUDGET = {"steps", "minutes", "batch_size"}  # which a model with a closed form always keeps to
+ANY_MODELS = {"kinds", "seed", "part", "device", *BUDGET}  # settings that say nothing of the model that is wanted
 
 
 class Choice(NamedTuple):
@@ -44,7 +45,7 @@ def choose_model(chosen: Choices, data: Dataset, own: Own) -> Choice:
 
 
 def _lacking(model: str, chosen: Choices, data: Dataset, own: Own) -> str | None:
-    if foreign := sorted(chosen.keys() - set(settings_of(model))):
+    if foreign := sorted(chosen.keys() - set(settings_of(model)) - BUDGET):
         return f"--{foreign[0].replace('_', '-')}"
     axes = {"features": ("pairs", "raw"), "vae": ("principal", "common", "likelihood", "pairs", "raw")}.get(model)
     if axes and chosen.get("axes", "raw") not in axes:

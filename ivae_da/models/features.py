@@ -17,6 +17,8 @@ from ivae_da.errors import UserError
 from ivae_da.identify.pca import PCA
 from ivae_da.machine import CPU, choose_device, has_quick_bfloat16
 from ivae_da.models.backbones import (
+    Pretrained,
+    Setup,
     find_weights,
     is_default,
     module_checksum,
@@ -27,9 +29,10 @@ from ivae_da.models.backbones import (
 )
 from ivae_da.models.base import Model
 from ivae_da.models.cache import Cached
-from ivae_da.models.latents import CONTENT, MARGIN, WITHIN, RawLatent
+from ivae_da.models.latents import CONTENT, MARGIN, MEASURED, WITHIN, RawLatent
 from ivae_da.models.looks import are_colours, has_top
-from ivae_da.models.measurements import has_plain_background, measure, measured_latents
+from ivae_da.models.measurements import measure, measured_latents
+from ivae_da.models.outlines import MASK, outline_for
 from ivae_da.models.own import Own
 from ivae_da.settings import DEFAULT_BACKBONE, NONE, OWN_BACKBONE, PIXELS, Choices, FeatureSettings
 
@@ -41,6 +44,7 @@ PATCH, USUAL_SIZE = 14, 224
 # size that the backbone knows, and cells hardly from more than their own.
 SCENE_PATCHES, SPECIMEN_PATCHES = (8, 16, 2_000_000), (5, 8, 65_000)
 QUICKER = 2  # times as many with bfloat16
+OUTLINED = 100  # images, which show whether the set has clear outlines
 LEAST_KEPT = 1 / 3
 VALUES_AT_ONCE, PIXELS_AT_ONCE = 1 << 24, 300_000
 
@@ -141,26 +145,32 @@ class Features(Model):
         recolouring = "jitter=0.2" if colours else "brightness=0.2,contrast=0.2"
         framing = UPRIGHT if _is_upright(images, colours) else ANY_ANGLE
         policy = f"{framing},{recolouring}" + ",stain=1" * (data.shape[0] > 1)
-        outline = "background" if has_plain_background(images) else NONE
+        is_masked = data.options.masks not in (None, NONE)
         sizes = {PIXELS: pixel_side(data.shape), OWN_BACKBONE: max(data.shape[1:])}
         return {
             "backbone": backbone,
             "backbone_size": sizes.get(backbone, USUAL_SIZE),
             "colours": colours,
-            "outline": NONE if data.has_lost_sizes else outline if data.options.masks in (None, NONE) else "mask",
+            "outline": NONE if data.has_lost_sizes else MASK if is_masked else outline_for(images[:OUTLINED]),
             "policy": policy if data.things is None else NONE,
             "latents": LATENTS if data.things is None else THING_LATENTS,
             "within": 0 if data.things is None else WITHIN_LATENTS,
             "axes": "pairs",
         }
 
-    def fetched_defaults(self, data: Dataset) -> dict[str, Any]:
+    def fetched_defaults(self, data: Dataset, chosen: Choices) -> dict[str, Any]:
         settings = self.settings
         if settings.backbone in (PIXELS, OWN_BACKBONE):
             return {}
         device, weights = choose_device(settings.device), find_weights(settings.backbone)
         require_weights(settings.backbone, settings.backbone_sha256 or weights.sha256)
-        size = _size(data, settings.colours, device) if is_default(weights) else USUAL_SIZE
+        size = settings.backbone_size
+        if is_default(weights):
+            size = _size(data, settings.colours, device)
+        elif (network := pretrained(weights, self._sides)).has_fixed_size:
+            size = max(network.setup.size)
+            if chosen.get("backbone_size", size) != size:
+                raise UserError(f"{network.setup.network} sees every image at {size} pixels; drop --backbone-size")
         return {"backbone_size": size, "backbone_sha256": weights.sha256}
 
     def check(self, data: Dataset, own_views: bool) -> None:
@@ -210,8 +220,28 @@ class Features(Model):
             return self.own.backbone
         if settings.backbone == PIXELS:
             return Pixels(settings.backbone_size)
-        sides = tuple(side * settings.backbone_size / max(self.shape[1:]) for side in self.shape[1:])
-        return pretrained(require_weights(settings.backbone, settings.backbone_sha256), sides)
+        return self._pretrained()
+
+    @property
+    def _sides(self) -> tuple[float, ...]:
+        return tuple(side * self.settings.backbone_size / max(self.shape[1:]) for side in self.shape[1:])
+
+    def _pretrained(self) -> Pretrained:
+        """Open timm's network, and refuse it if it is no longer set up as it was for the fit."""
+        network = pretrained(require_weights(self.settings.backbone, self.settings.backbone_sha256), self._sides)
+        for name, fitted in (self.summary.backbone or {}).items():
+            if (now := getattr(network.setup, name)) != fitted:
+                raise UserError(
+                    f"{self.settings.backbone} has the {name} {now}, and this run was fitted with {fitted}; restore "
+                    "its name and its config.json, or train again"
+                )
+        return network
+
+    @property
+    def setup(self) -> Setup:
+        """How timm's network is used. Once the run has stored that, the network need not be opened to say it."""
+        self.summary.backbone = self.summary.backbone or self._pretrained().setup._asdict()
+        return Setup(**self.summary.backbone)
 
     @cached_property
     def device(self) -> torch.device:
@@ -236,19 +266,33 @@ class Features(Model):
     @property
     def cached_backbone(self) -> Cached | None:
         """None for the pixels, which cost nothing."""
-        settings = self.settings
-        name = f"features 1 {settings.backbone_sha256} {settings.backbone_size} {self.in_bfloat16}"
         if self.own.backbone is not None:
             return Cached(self._through_backbone, self.instance, lasting=False)
-        return Cached(self._through_backbone, name) if self.head.is_pretrained else None
+        if not self.head.is_pretrained:
+            return None
+        return Cached(self._through_backbone, f"{self.settings.backbone_sha256} {self.setup} {self.in_bfloat16}")
 
     @property
     def measurements(self) -> Cached:
-        outline, scale = self.settings.outline, self.preprocessing.reading.scale or 1.0
-        return Cached(partial(measure, outline=outline, scale=scale), f"measurements 1 {outline} {scale}")
+        return _measuring(self.settings.outline, self.preprocessing.reading.scale)
+
+    def measured(self, data: Dataset, rows: Tensor, outline: str) -> Tensor:
+        """Measure these rows in the pixels of their own files, and with none of their levels clipped."""
+        measuring = _measuring(outline, data.reading.scale)
+        return self.in_chunks(lambda chunk: measuring(data.unclipped_items(chunk)), rows)
+
+    def latents_of(self, data: Dataset, split: str = "all", raw: bool = False) -> Tensor:
+        z = super().latents_of(data, split, raw)
+        if data.unclipped is not None or data.reading.scale != self.preprocessing.reading.scale:
+            z[:, self.raw_columns(MEASURED)] = self.measured(data, data.rows(split), self.settings.outline)
+        return z
 
     def features(self, items: Tensor) -> Tensor:
         return self.head.features(items, self.cached_backbone or self.backbone)
+
+    def content_lengths(self, items: Tensor) -> Tensor:
+        """Return the length that each item's content had before all were brought to one."""
+        return ((self.features(self.prepare(items)) - self.head.mean) @ self.head.matrix).norm(dim=1)
 
     def encode(self, items: Tensor) -> Tensor:
         return torch.cat([self.head(self.features(items)), self.measurements(items)], 1)
@@ -274,6 +318,10 @@ class Features(Model):
         control.head.mean, control.head.matrix = pca.mean, directions[:, : self.head.matrix.shape[1]]
         control.axes.matrix.copy_(torch.eye(len(control.axes.matrix)))
         return control
+
+
+def _measuring(outline: str, scale: float | None) -> Cached:
+    return Cached(partial(measure, outline=outline, scale=scale or 1.0), f"measurements 2 {outline} {scale or 1.0}")
 
 
 def _is_upright(images: Tensor, colours: bool) -> bool:

@@ -6,7 +6,7 @@ A model says what each of its raw latents stands for. All other code learns that
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -55,7 +55,7 @@ class Verdict(NamedTuple):
     """What a closed-form fit knows at once of a learned latent.
 
     Attributes:
-        is_apart: Whether its eigenvalue stands apart from the others.
+        is_apart: Whether its eigenvalue stands apart from the others. That fixes its axis, which may still blend causes.
         repeats: Its correlation between fits on disjoint halves, on held-out items; None if those are too few.
         partners: The latents together with which it repeats, if it does not alone.
         measured: The share of its variance that the measurements explain.
@@ -70,7 +70,7 @@ class Verdict(NamedTuple):
     def status(self) -> str:
         if self.repeats is None:
             return UNTESTED
-        return MIXES if self.repeats < HIGH else IDENTIFIED if self.is_apart else REPRODUCES
+        return REPRODUCES if self.repeats >= HIGH else MIXES
 
 
 class Axes(nn.Module):
@@ -145,6 +145,7 @@ class Summary:
         kind_directions: Where the axes give them, the directions (latents, k) in which the kinds lie apart.
         within: The latents of content that turned out to vary more within a thing than between things.
         verdicts: One for each of the first latents, if the fit gives any.
+        backbone: How a pretrained network gave the features, as the fields of `backbones.Setup`.
     """
 
     spectrum: Tensor
@@ -161,6 +162,7 @@ class Summary:
     shape_names: dict[int, str] = field(default_factory=dict)
     within: list[int] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
+    backbone: dict[str, Any] | None = None
 
     @staticmethod
     def blank(size: int) -> "Summary":

@@ -37,6 +37,7 @@ def summarise(model: Model, data: Dataset) -> None:
         row_names=names,
         factors=[],
         kind_directions=directions,
+        backbone=model.summary.backbone,
         shape_names=shape_names(model, data.take(few)),
         column_stds=None if data.is_images else data.items(data.pick("train", FLOOR_ROWS)).std(0),
     )

@@ -5,11 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.contrast.findings import DIRECTION
+from ivae_da.analysis.contrast.nouns import counted, thing
 from ivae_da.analysis.contrast.testing import ALPHA, PERMUTATIONS
-from ivae_da.analysis.contrast.words import called, counted, thing, units_of
+from ivae_da.analysis.contrast.words import called, units_of
 from ivae_da.analysis.kinds import FITTED, Kinds, kept_kinds
 from ivae_da.errors import in_prose
 from ivae_da.files import shown
@@ -130,15 +132,24 @@ def _views(run: BaseRun) -> str:
     return f'Each item was paired with views of it under random {changes} (the policy "{policy.text}").'
 
 
+def _features(config: FeatureSettings, setup: dict[str, Any] | None) -> str:
+    """Say what the backbone gave, and at which size. A run without a `setup` knows only the size that was asked."""
+    if source := {PIXELS: "the pixels", OWN_BACKBONE: "those of our own network"}.get(config.backbone):
+        return f"The features were {source}, taken at {config.backbone_size} pixels."
+    network = setup["network"] if setup else shown(config.backbone)
+    network = f"DINOv2 (Oquab et al., 2024; {network})" if "dinov2" in network else f"the network {network}"
+    source = f"{network}, run in timm (Wightman, 2019; weights {shown(config.backbone)}; SHA-256 {config.backbone_sha256})"
+    if setup is None:
+        return f"The features were those of {source}, with --backbone-size {config.backbone_size}."
+    height, width = setup["size"]
+    size = height if height == width else f"{height} x {width}"
+    return f"The features were {setup['features']} of {source}, taken at {size} pixels."
+
+
 def _closed_form(run: BaseRun, config: FeatureSettings) -> Iterator[str]:
     same, measured = run.record.options.same, (run.latents.role == MEASURED).sum()
     yield f"The model was {run.model.method} (Khemakhem et al., 2020)."
-    source = {PIXELS: "the pixels", OWN_BACKBONE: "those of our own network"}.get(config.backbone)
-    if source is None:
-        network = "DINOv2 (Oquab et al., 2024)" if "dinov2" in config.backbone else "a pretrained network"
-        checksum = f"; SHA-256 {config.backbone_sha256}" * bool(config.backbone_sha256)
-        source = f"those of {network}, run in timm (Wightman, 2019; weights {shown(config.backbone)}{checksum})"
-    yield f"The features were {source}, taken at {config.backbone_size} pixels."
+    yield _features(config, run.model.summary.backbone)
     yield _views(run)
     yield (
         f"The {config.latents} latents of content solved the generalised eigenproblem of the covariance between items "
@@ -243,8 +254,10 @@ def _contrast(made: Contrast) -> Iterator[str]:
         else "Each was taken as independent."
     )
     yield f"Groups were compared within each {thing(made.unit or '')}." * made.is_paired
-    yield "We tested the kinds' shares first, and then the latents within kinds." * bool(made.within and not made.only)
-    yield "Latents were compared within kinds." * bool(made.within and made.only)
+    yield "We tested the kinds' shares, and also compared the latents within kinds." * bool(made.within and not made.only)
+    yield "Latents were also compared within kinds." * bool(made.within and made.only)
+    yield f"The values of {made.by} were tested as groups, and trends were then fitted to those." * bool(made.trends)
+    yield made.unmeasured
     yield made.scope
     levels = f", with a level for each {thing(made.batch)}" if made.batch else ""
     yield (

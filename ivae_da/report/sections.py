@@ -52,7 +52,7 @@ def survey_of(run: BaseRun, data: Dataset | None) -> Survey | None:
         return None
     if len(data.rows()) > MOST_MAPPED:
         data = replace(data, kept=data.pick("all", MOST_MAPPED).sort().values)
-    z = run.model.embed(data.of_split())
+    z = run.model.latents_of(data)
     outliers = kept_outliers(run, data) or outliers_of(run, data, z=z)
     return Survey(z, outliers, kept_map(run, data, z) or map_of(run, data, most=EMBEDDED_FOR_PAGE, z=z))
 

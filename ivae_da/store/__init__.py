@@ -155,7 +155,7 @@ def parse_names(content: bytes) -> dict[int, str]:
 
 def training_hashes(data: Dataset) -> np.ndarray:
     """By which the training items are recognised in other data."""
-    return np.unique(data.hashes(data.pick("train", row_budget(data.shape, HASHED) if data.is_on_disk else HASHED)))
+    return np.unique(data.hashes(data.pick("train", row_budget(data.shape, HASHED) if data.is_sampled else HASHED)))
 
 
 def beginnings(model: Model) -> list[str]:

@@ -182,6 +182,7 @@ class RunFolder:
             "shape_names": summary.shape_names,
             "within": summary.within,
             "verdicts": summary.verdicts,
+            "backbone": summary.backbone,
             "outcome": summary.outcome and asdict(replace(summary.outcome, seconds=None)),
             "sha256": digest(tensors),
         }
@@ -219,6 +220,7 @@ class RunFolder:
                 row_names=about["row_names"],
                 shape_names={int(place): name for place, name in about["shape_names"].items()},
                 within=about["within"],
+                backbone=about["backbone"],
                 verdicts=[Verdict(*each) for each in about["verdicts"]],
                 factors=[FactorMatch(**match) for match in about["factors"]],
                 outcome=about["outcome"] and Outcome(**about["outcome"]),

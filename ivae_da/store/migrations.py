@@ -16,7 +16,7 @@ import torch
 from ivae_da.data.preprocessing import DARK, Preprocessing, Rules
 from ivae_da.identify.factors import FactorMatch
 from ivae_da.models.base import Model
-from ivae_da.models.latents import FAILS, INACTIVE, ON_AVERAGE, POSE, Outcome
+from ivae_da.models.latents import FAILS, IDENTIFIED, INACTIVE, ON_AVERAGE, POSE, REPRODUCES, Outcome
 from ivae_da.models.summary import borne_out
 from ivae_da.models.theorem import BY_CONSTRUCTION, NAMES
 from ivae_da.settings import NONE
@@ -99,14 +99,22 @@ def _from_format_7(content: Content) -> Content:
 
 
 def _from_format_8(content: Content) -> Content:
-    """Format 8 trained only with AdamW. Its preset `paper` was another model, whose settings now count as chosen."""
+    """Format 8 trained only with AdamW. Its preset `paper` was another model, whose settings now count as chosen.
+
+    It cut outlines at Otsu's threshold, and had two rules of reading fewer.
+    """
     config, chosen = content["config"], content["chosen"]
     if config["model"] != "features":
         config = {"optimiser": "adam", **config}
     if config.get("preset") == "paper":
         implied = "architecture policy prior family views noise optimiser batch_size learning_rate schedule axes amp"
         chosen = sorted({*chosen, *implied.split()})
-    return {**content, "format": 9, "config": config, "chosen": chosen}
+    if config.get("outline") == "background":
+        config = config | {"outline": "otsu"}
+    reading = content["preprocessing"]["reading"]
+    reading = reading | {"rules": reading["rules"] | {"digests_files": False, "knows_instruments": False}}
+    preprocessing = {**content["preprocessing"], "reading": reading}
+    return {**content, "format": 9, "config": config, "chosen": chosen, "preprocessing": preprocessing}
 
 
 def _format_1_defaults(config: Content, is_images: bool) -> dict[str, tuple]:
@@ -196,7 +204,7 @@ def steps_of(record: RunRecord, outcome: Outcome | None, in_checkpoint: Callable
 
 def migrate_about(about: Content) -> Content:
     """Of the weights file."""
-    return {"shape_names": {}, "outcome": None, "verdicts": [], "within": [], **about}
+    return {"shape_names": {}, "outcome": None, "verdicts": [], "within": [], "backbone": None, **about}
 
 
 def migrate_checkpoint(state: Content) -> Content:
@@ -215,6 +223,11 @@ def migrate_check(content: Content, model: Model) -> Content:
     origins = model.latents.origin
     latents = [{"origin": origins[each["index"]], **each} for each in content["latents"]]
     _fail_the_pinned(latents, lines, model)
+    for latent in latents if model.summary.verdicts else []:  # up to format 8, a closed-form fit claimed too much
+        latent["status"] = REPRODUCES if latent["status"] == IDENTIFIED else latent["status"]
+    for line in lines:
+        if line["verdict"] == "above PCA" and line.get("interval") and line["interval"][0] <= line["pca"]:
+            line["verdict"] = "not clearly above PCA"
     added = {"lines": lines, "latents": latents, "factors": list(map(asdict, matches))}
     return _with_one_answer({"summary": None, "theorem": [], **content, **added})
 

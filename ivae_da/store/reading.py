@@ -115,7 +115,7 @@ def relocated(record: RunRecord, folder: Path) -> RunRecord:
 
 def split_of(data: Dataset) -> np.ndarray | None:
     """For `RunRecord.split`."""
-    if data.is_on_disk or not (data.file_names or data.keeps_copies_together):
+    if data.is_sampled or not (data.file_names or data.keeps_copies_together):
         return None
     return np.column_stack([_keys(data), np.isin(np.arange(len(data)), data.test.numpy())])
 
@@ -123,12 +123,13 @@ def split_of(data: Dataset) -> np.ndarray | None:
 def _keys(data: Dataset) -> np.ndarray:
     """Each stands for an item's content and its name."""
     names = [hashlib.blake2b(name.encode(errors="replace"), digest_size=8).digest() for name in data.file_names or []]
-    return data.hashes(torch.arange(len(data))) ^ (np.frombuffer(b"".join(names), "<i8") if names else 0)
+    contents = data.hashes(torch.arange(len(data))) if data.digests is None else data.digests
+    return contents ^ (np.frombuffer(b"".join(names), "<i8") if names else 0)
 
 
 def _first_rows(stored: np.ndarray | None, data: Dataset) -> np.ndarray | None:
     """The row that each item had in training, if these are the same items, or named ones less a few."""
-    if stored is None or data.is_on_disk or len(data) > len(stored):
+    if stored is None or data.is_sampled or len(data) > len(stored):
         return None
     if np.array_equal(keys := _keys(data), stored[:, 0]):
         return np.arange(len(data))

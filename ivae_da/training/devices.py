@@ -61,7 +61,9 @@ class ProcessGroup:
         if self.size == 1:
             return model
         group = distributed.new_group(backend="nccl") if device.type == "cuda" else None
-        return DistributedDataParallel(model, process_group=group, find_unused_parameters=True, broadcast_buffers=False)
+        averaged = DistributedDataParallel(model, process_group=group, find_unused_parameters=True)
+        averaged.broadcast_buffers = False  # the argument for this has another name in each release of torch
+        return averaged
 
     def as_leader(self, action: Callable[[], T]) -> T:
         """Only the leader acts, and all get its result or its refusal. So machines need share no disk."""

@@ -15,6 +15,7 @@ from ivae_da.analysis import ignored_columns
 from ivae_da.augment.pairs import Pairs
 from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import Term
+from ivae_da.data.copies import without_copies
 from ivae_da.data.dataset import as_float
 from ivae_da.identify.agreement import correlations, explained, matched, repeat_together
 from ivae_da.identify.factors import STRONG, FactorMatch
@@ -85,11 +86,17 @@ class Solver:
             for cells in ignored_columns(self.data, model.settings.ignore).values()
         ]
         channels = 1 if model.settings.colours else model.shape[0]
-        self.train = self.data.pick("train", min(FITTED, FITTED_VALUES // (1200 * channels)))
-        self.test = self.data.pick("test", min(SCORED, len(self.train)))
+        self.train = self._distinct(self.data.pick("train", min(FITTED, FITTED_VALUES // (1200 * channels))))
+        self.test = self._distinct(self.data.pick("test", min(SCORED, len(self.train))))
         has_views = bool(model.policy.parameters) or pairs.augment is not None or self.data.a is not None
         count = min(VIEWS_EACH * len(self.train), MOST_PAIRS, max(FEWEST_PAIRS, len(self.train) // 4)) * has_views
         self.viewed = self.train.repeat(VIEWS_EACH)[:count], self.test.repeat(VIEWS_EACH)[: HELD_OUT_PAIRS * has_views]
+
+    def _distinct(self, rows: Tensor) -> Tensor:
+        """A copy is no fresh evidence, and would make halves agree. But the items of one thing are meant to be alike."""
+        if self.data.things is not None or len(rows) < FEWEST_SCORED:
+            return rows
+        return rows[without_copies(self.data.subset(rows), near=True)]
 
     def _views(self, owners: Tensor) -> Iterator[Images]:
         """Each batch has a seed of its own, so that any process can make it, and the cache knows it again."""

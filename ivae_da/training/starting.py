@@ -79,7 +79,7 @@ def _new_record(data: Dataset, chosen: Choices, own: Own, inherited: Choices | N
     model = new_model(settings, trained_on, own)
     return RunRecord(
         config=model.settings,
-        chosen=sorted(chosen),
+        chosen=sorted(chosen.keys() & asdict(model.settings).keys()),
         options=data.options,
         data=data.location,
         fingerprint=data.fingerprint,

@@ -102,8 +102,6 @@ def check_verdicts(inquiry: Inquiry, check: Check) -> None:
     for latent, verdict in tested:
         latent.reproduces = min(verdict.repeats or 0, latent.reproduces or 0) if has_others else verdict.repeats
         evidence.blends[latent.index], evidence.partners[latent.index] = set(), verdict.partners
-        if verdict.is_apart and (latent.reproduces or 0) >= HIGH:
-            evidence.separated[latent.index] = True
     check.disjoint, count = True, sum(each.status != "mixes" for _, each in tested)
     note = "Each half of the training items was fitted alone, and the two were compared on the held-out items."
     words = "high" if count >= len(tested) / 2 else "partial" if count else "low"
@@ -282,11 +280,9 @@ def check_kinds(inquiry: Inquiry, check: Check) -> None:
             "pca": _pca_kinds(subject, kinds, inquiry.items),
         }
         shares = {name: accuracy(found[known.numpy()], labels[rows][known]) for name, found in scores.items()}
-        verdict = "above PCA" if shares["value"] > shares["pca"] else "not above PCA"
         note = f"{kinds.found.count} kinds against {len(subject.data.classes)} classes, matched one to one."
-        check.lines.append(
-            _share_line("kinds.accuracy", "accuracy against the labels", verdict, shares, int(known.sum()), note)
-        )
+        line = _share_line("kinds.accuracy", "accuracy against the labels", "", shares, int(known.sum()), note)
+        check.lines.append(line.against_pca())
     if inquiry.halves:
         found = [_own_kinds(half, kinds, inquiry.items) for half in inquiry.halves]
         shares = {

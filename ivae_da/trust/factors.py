@@ -127,12 +127,11 @@ def check_disentanglement(inquiry: Inquiry, check: Check) -> None:
             check.lines.append(Line(key, SECTION, title, "does not apply to one factor"))
             continue
         columns = {name: each[key] for name, each in scores.items()}
-        verdict = "above PCA" if columns["value"] > columns["pca"] else "not above PCA"
-        line = Line.scored(key, SECTION, title, verdict, columns, items=len(rows))
+        line = Line.scored(key, SECTION, title, "", columns, items=len(rows))
         if len(batches) > 1 and all(key in batch for batch in batches):
             ends = intervals.of_mean([batch[key] for batch in batches], columns["value"])
             line.interval = [min(1.0, max(0.0, end)) for end in ends]
-        check.lines.append(line)
+        check.lines.append(line.against_pca())
     names = data.z_names or [f"z{i + 1}" for i in range(truth.shape[1])]
     matches = add_matches(inquiry, check, "true", "The true factors", codes, dict(zip(names, truth.T.numpy())))
     if data.z_names:

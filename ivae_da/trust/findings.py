@@ -5,7 +5,7 @@ import itertools
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -49,6 +49,13 @@ class Line:
     @staticmethod
     def unscored(key: str, section: str, name: str, items: int, needed: int) -> "Line":
         return Line(key, section, name, f"too few held-out items: {items}, where it takes {needed}", too_few=True)
+
+    def against_pca(self) -> "Line":
+        """Return the line with its verdict, which is "above PCA" only if its whole interval is."""
+        assert self.value is not None and self.pca is not None
+        is_clear = self.interval is not None and self.interval[0] > self.pca
+        above = "above PCA" if is_clear else "not clearly above PCA"
+        return replace(self, verdict=above if self.value > self.pca else "not above PCA")
 
     def cells(self) -> dict[str, str]:
         return {

@@ -31,7 +31,9 @@ def check_reconstruction(inquiry: Inquiry, check: Check) -> None:
         "untrained": subject.untrained.errors(items, count),
     }
     errors = {name: float(each.mean()) for name, each in squares.items()}
-    verdict = "better than PCA" if errors["value"] < errors["pca"] else "no better than PCA"
+    is_clear = intervals.of_mean(squares["value"] - squares["pca"])[1] < 0
+    verdict = "better than PCA" if is_clear else "not clearly better than PCA"
+    verdict = verdict if errors["value"] < errors["pca"] else "no better than PCA"
     note = f"Through the top {count} latents or components."
     if count == size:
         verdict, note = "no comparison", "With as many components as values, PCA is exact."

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from ivae_da.analysis.contrast import words
 from ivae_da.analysis.contrast.comparing import compare
-from ivae_da.analysis.contrast.findings import Finding
+from ivae_da.analysis.contrast.findings import DIRECTION, MANY, Finding
 from ivae_da.analysis.contrast.record import PLOTTED, Compared
 from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.data.dataset import Dataset
@@ -25,6 +25,8 @@ from ivae_da.store.reading import read_as_run
 CONTRAST_FILE = "contrast.json"
 FILES = rf"(findings|effects|units|shares)\.csv|(summary|caption)\.txt|(figure|units|means|ends-\d+){PICTURE}"
 MOST_PANELS = 4
+TOLD = ("number", "group", "about", "effect", "low", "high", "unit", "p")
+WITHIN_KINDS = ("effect_within_kinds", "low_within_kinds", "high_within_kinds")
 
 
 class Contrast(Compared):
@@ -109,19 +111,24 @@ class Contrast(Compared):
 
     def save(self, folder: str | Path, kind: str = "png") -> list[Path]:
         """Write the sentences, the tables and the figures. The composed one is also a PDF, whose text stays text."""
-        findings = [
-            {name: getattr(each, name) for name in ("number", "group", "about", "effect", "low", "high", "unit", "p")}
-            | {"of": "; ".join(words.names_of(self, each.latents)) if each.kind is None else self.kind_names[each.kind]}
-            for each in self.findings
-        ]
-        tables: dict[str, Any] = {"findings": findings, "effects": self.effects, "shares": self.shares}
+        tables = {"effects": self.effects, "shares": self.shares}
         frames = {name: pd.DataFrame(records) for name, records in tables.items() if records}
+        frames["findings"] = self._findings_table()
         texts = {"summary.txt": self, "caption.txt": self.caption}
         files = {name: f"{text}\n".encode(errors="replace") for name, text in texts.items()}
         files |= {f"{name}.csv": csv_bytes(table) for name, table in (frames | {"units": self.unit_table()}).items()}
         figures = self.figures()
         files |= canvas.rendered({"figure": figures["figure"]}, "pdf") | canvas.rendered(figures, kind)
         return write_result(Path(folder), files, FILES)
+
+    def _findings_table(self) -> pd.DataFrame:
+        """Return a row for each amount, and the columns even if there is none."""
+        rows = []
+        for each in self.findings:
+            of = "; ".join(words.names_of(self, each.latents)) if each.kind is None else self.kind_names[each.kind]
+            measured_on = "image" if each.of_image else "object" if each.does and each.about not in (DIRECTION, MANY) else ""
+            rows.append([*(getattr(each, name) for name in TOLD), of, measured_on, *(each.within_kinds or [None] * 3)])
+        return pd.DataFrame(rows, columns=[*TOLD, "of", "measured_on", *WITHIN_KINDS])
 
     def files(self) -> dict[str, bytes]:
         return {CONTRAST_FILE: json_bytes(self.to_dict(), indent=None)}

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,11 @@ from torch import Tensor
 from ivae_da.analysis import Basis, counted_latents, mean_picture, scope_words, sharpest
 from ivae_da.analysis.contrast import cautions
 from ivae_da.analysis.contrast.design import Experiment, Names, experiment_of, group_means
-from ivae_da.analysis.contrast.findings import KINDS, Finding, Search
-from ivae_da.analysis.contrast.measures import plain_measures
+from ivae_da.analysis.contrast.findings import DIFFUSE, KINDS, Finding, Search
+from ivae_da.analysis.contrast.measures import Measure, in_plain_units, wording
 from ivae_da.analysis.contrast.record import PLOTTED, Compared
 from ivae_da.analysis.contrast.testing import ALPHA
+from ivae_da.analysis.contrast.trends import trend_of
 from ivae_da.analysis.kinds import Sorting, kept_kinds
 from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.data.dataset import Dataset
@@ -23,9 +26,11 @@ from ivae_da.errors import UserError, in_prose, listed
 from ivae_da.figures.canvas import tile_rows
 from ivae_da.figures.groups import KINDS_SHOWN
 from ivae_da.files import relative
+from ivae_da.models.base import Model
+from ivae_da.models.features import Features
 from ivae_da.store import BaseRun
 
-PICTURED, KEPT_SIDE = 12, 96
+PICTURED, KEPT_SIDE, TRENDS_TOLD = 12, 96, 3
 END_PERCENTILES = np.linspace(2, 12, 6)  # the very ends are often damaged
 
 
@@ -42,19 +47,31 @@ def compare(
     only: Names | None = None,
     noun: str | None = None,
 ) -> Compared:
-    """Every item counts, since the model never saw the groups."""
+    """Test which latents and which kinds' shares differ between the groups in column `by`.
+
+    Every item counts, since the model never saw the groups.
+    """
     kinds, only = kept_kinds(run), _as_list(only, run.latents)
     kind_names = kinds.names if kinds and kinds.found.count > 1 else []
-    table, tested = _chosen(run, counted_latents(run, data, size, pose), only, len(kind_names))
-    experiment = experiment_of(data, by, unit, batch, reference, dose, run.record.options.groups)
-    plan, rows, levels, dots = experiment.plan, experiment.rows, experiment.levels, experiment.plan.dots
-    z = run.model.embed(data.subset(rows))
+    counted = _chosen(run, counted_latents(run, data, size, pose), only, len(kind_names))
+    design = partial(experiment_of, data, by, unit, batch, reference, run_groups=run.record.options.groups)
+    experiment = design(dose)
+    rows, z = experiment.rows, run.model.embed(data.subset(experiment.rows))
     sorting = Sorting(run.model, kinds, replace(data, kept=rows), z) if kinds and kind_names else None
-    kind, latents = sorting.kind if sorting else np.zeros(len(z), int), z[:, table.index.tolist()].double().numpy()
+    kind = sorting.kind if sorting else np.zeros(len(z), int)
     members = 1.0 * (kind[:, None] == np.arange(len(kind_names)))
-    search = Search(latents, members, plan, plain_measures(run.model, table, latents, data), tested)
-    groups, p = levels[1:] if plan.doses is None else levels[-1:], search.overall_p()
-    findings = search.findings(groups, p)
+    table, latents, measures = in_plain_units(run.model, counted, z, data, rows, experiment.item_groups)
+    tested = np.append(table.is_tested, [KINDS in only or not only] * len(kind_names)).astype(bool)
+    search_in = partial(Search, latents, members, measures=measures, tested=tested, has_gaps=bool(kinds and kinds.has_gaps))
+    search = search_in(experiment.plan)
+    findings = search.findings(experiment.compared, p := search.overall_p())
+    if dose is None and experiment.numbers is not None and not findings:
+        # A steady rise can be too slight for any one group. Where groups were tested too, it needs a smaller p.
+        line = design(True)
+        along = search_in(line.plan, alpha=ALPHA if np.isnan(p) else DIFFUSE)
+        if (rising := along.findings(line.compared, 1.0)) or np.isnan(p):
+            experiment, search, findings, p = line, along, rising, along.overall_p()
+    plan, levels, groups, dots = experiment.plan, experiment.levels, experiment.compared, experiment.plan.dots
     first, item_names = np.unique(dots, return_index=True)[1], list(map(data.item_name, rows.tolist()))
     unit_shares = group_means(members, dots)
     group_shares = group_means(unit_shares, plan.group[plan.part][first])
@@ -78,8 +95,6 @@ def compare(
         (f"To take {name} as the unit:", {"unit": name}) for name in doubts.values()
     ]
     advice += [(f"To allow for {suspect[0]}:", {"batch": suspect[0]})] if suspect else []
-    if dose is None and plan.doses is not None and (np.diff(plan.doses) == 1).all():  # they may only number classes
-        advice.append((f"To take the values of {by} as separate groups:", {"dose": False}))
     sharp, pictured = sorting.sharp if sorting else sharpest(data), _pictured(experiment) if data.is_images else {}
     undone = (() if pose else PLACE) + (() if size else SIZE)
     means = [mean_picture(run.model, sharp, rows[i], run.model.axes.undo(z[i]), undone) for i in pictured.values()]
@@ -147,7 +162,33 @@ def compare(
         galleries=_galleries(search, findings, sorting, kind, sharp, rows),
         basis=Basis.of(data, rows, by=by, **asked),
         erased=erased,
+        trends=_trends(search, findings, experiment, kind_names),
+        unmeasured=_unmeasured(run.model, data, measures) if size and not only else "",
     )
+
+
+def _trends(search: Search, findings: list[Finding], experiment: Experiment, kind_names: list[str]) -> dict[str, str]:
+    """Return the trend of the first few things that differ, if the groups are numbers and were tested as groups."""
+    numbers, values = experiment.numbers, dict[str, np.ndarray]()
+    if numbers is None or len(numbers) < 3 or search.plan.doses is not None:
+        return {}
+    for finding in (next(cause) for _, cause in groupby(findings, lambda each: each.number)):
+        if finding.kind is not None:
+            values[f"the share of {kind_names[finding.kind]}"] = search.members[:, finding.kind]
+        elif finding.column not in search.directions:
+            values[f"the {wording(finding.does).noun}"] = search.item_values[finding.column]
+    if search.directions and not values:
+        values["the place along direction 1"] = next(iter(search.directions.values()))
+    return {what: trend_of(each, search.plan, numbers) for what, each in list(values.items())[:TRENDS_TOLD]}
+
+
+def _unmeasured(model: Model, data: Dataset, measures: list[Measure | None]) -> str:
+    """Say so if the size of what the images show was not tested."""
+    if not data.is_images or any(each and each.does in ("area", *SIZE) for each in measures):
+        return ""
+    if isinstance(model, Features) and not data.has_lost_sizes:
+        return "Size was not measured, since no clear outline was taken; --masks gives one."
+    return "Size was not measured."
 
 
 def _as_list(only: Names | None, table: pd.DataFrame) -> list[str]:
@@ -156,15 +197,15 @@ def _as_list(only: Names | None, table: pd.DataFrame) -> list[str]:
     return [] if names is None else [name.strip() for name in ([names] if isinstance(names, str) else names or [""])]
 
 
-def _chosen(run: BaseRun, counted: pd.DataFrame, only: list[str], kinds: int) -> tuple[pd.DataFrame, np.ndarray]:
-    """The rows of the table, and which of those and then of the kinds are tested. A latent that is named counts."""
+def _chosen(run: BaseRun, counted: pd.DataFrame, only: list[str], kinds: int) -> pd.DataFrame:
+    """Return the rows of the table, with a column `is_tested`. A latent that is named counts."""
     every, choices = run.latents, [*[KINDS] * bool(kinds), *counted.role.unique(), *counted.name]
     for name in only:
         if name not in choices and name not in set(every.name):
             raise UserError(f"--only {name!r} is no latent or role that counts here; choose from {listed(choices)}")
     table = every[every.index.isin(counted.index) | every.name.isin(only)]
     is_chosen = table.name.isin(only) | (table.role.isin(only) & table.index.isin(counted.index))
-    return table, np.append(is_chosen, [KINDS in only] * kinds).astype(bool) | (not only)
+    return table.assign(is_tested=is_chosen | (not only))
 
 
 def _records(

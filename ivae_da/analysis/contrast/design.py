@@ -11,6 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from ivae_da.analysis import column, columns_of
+from ivae_da.analysis.contrast.nouns import TREATED, thing
 from ivae_da.data.copies import families
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import one_spelling
@@ -21,6 +22,7 @@ from ivae_da.files import shown
 from ivae_da.settings import NONE
 
 MOST_GROUPS, MOST_DOSES = 50, 200
+RANGES, UNITS_A_RANGE = 4, 3  # for numbers that too few units share
 CONTROLS = re.compile(r"(?i)(neg\w*[ _-]?)?(control|ctrl|wt|wild[ _-]?type|dmso|vehicle|untreated|mock|baseline|none)")
 Names = str | Sequence[str]
 
@@ -143,6 +145,7 @@ class Experiment:
     Attributes:
         levels: The groups' names, with the reference first.
         unit: What the units are called, or None if each item is one; and so is `batch`.
+        numbers: The groups' values, if they are three or more numbers. They are tested as groups unless `plan.doses`.
         cells: Each item's value under "by", and under "unit" and "batch" where there are such.
     """
 
@@ -151,8 +154,18 @@ class Experiment:
     levels: list[str]
     unit: str | None
     batch: str | None
+    numbers: np.ndarray | None
     cells: dict[str, np.ndarray]
     notes: list[str]
+
+    @property
+    def item_groups(self) -> np.ndarray:
+        return self.plan.group[self.plan.part]
+
+    @property
+    def compared(self) -> list[str]:
+        """The groups that are compared with the reference. A line through doses is told by its highest."""
+        return self.levels[1:] if self.plan.doses is None else self.levels[-1:]
 
 
 def experiment_of(
@@ -181,17 +194,29 @@ def experiment_of(
     respelled = {f"{old!r} as {new!r}" for old, new in set(zip(typed, cells["by"])) if old != new and new}
     cells = {role: each[known] for role, each in cells.items()}
     notes: list[str] = []
-    levels, doses = _levels(sorted(set(cells["by"])), by, reference, dose)
-    if doses is not None and len(levels) > MOST_DOSES:
-        cells["by"], levels, doses = _in_ranges(cells["by"])
-        notes = [f"The values of {by} were gathered in {len(levels)} ranges of equally many items."]
+    levels, numbers = _levels(sorted(set(cells["by"])), by, reference, dose)
+    if numbers is not None and (ranges := _ranges_for(cells, len(levels), bool(dose))):
+        cells["by"], levels, numbers = _in_ranges(cells["by"], ranges, bool(dose))
+        notes = [f"The values of {by} were gathered in {len(levels)} ranges of about equally many items."]
+    elif numbers is None and dose is None and reference is None:
+        notes = _why_no_trend(levels, by)
     places = {level: place for place, level in enumerate(levels)}
-    plan = Design.of(np.array([places[cell] for cell in cells["by"]]), cells.get("unit"), cells.get("batch"), doses)
+    group = np.array([places[cell] for cell in cells["by"]])
+    plan = Design.of(group, cells.get("unit"), cells.get("batch"), numbers if dose else None)
+    if unit is None:
+        _require_no_larger_unit(data, known, plan, unit_name or "")
     unit_name = unit_name if "unit" in cells else None
     notes += [f"In {by}, these were read as one group: {listed(sorted(respelled))}."] if respelled else []
     notes += [f"{(~known).sum():,} items with an empty cell were left out."] if not known.all() else []
     return Experiment(
-        rows=data.rows()[known], plan=plan, levels=levels, unit=unit_name, batch=_name(batch), cells=cells, notes=notes
+        rows=data.rows()[known],
+        plan=plan,
+        levels=levels,
+        numbers=numbers,
+        unit=unit_name,
+        batch=_name(batch),
+        cells=cells,
+        notes=notes,
     )
 
 
@@ -206,9 +231,10 @@ def _columns(data: Dataset, names: Names, flag: str) -> np.ndarray:
 
 
 def _groups_as_units(data: Dataset, run_groups: str | None) -> tuple[str, np.ndarray]:
-    if data.groups is not None:
+    """Return the name and the cells of --groups. The identities of --same are no units, since one well has many."""
+    if data.groups is not None and data.options.groups:
         names = combined([np.array(data.group_names, object)])
-        return shown(data.options.groups or data.options.same or ""), names[data.groups[data.rows()].numpy()]
+        return shown(data.options.groups), names[data.groups[data.rows()].numpy()]
     if run_groups and all(column_named(columns_of(data), name) is not None for name in run_groups.split(",")):
         return run_groups, _columns(data, run_groups, "--groups")
     raise UserError(
@@ -217,8 +243,21 @@ def _groups_as_units(data: Dataset, run_groups: str | None) -> tuple[str, np.nda
     )
 
 
+def _require_no_larger_unit(data: Dataset, known: np.ndarray, plan: Design, unit: str) -> None:
+    """Refuse groups that lie inside wells or animals which each had one treatment, as fields and tracks do."""
+    for name, cells in columns_of(data).items():
+        if thing(name) in TREATED:
+            values = numbered(cells[data.rows().numpy()][known])
+            holds_units = values.max() < numbered(values, plan.unit[plan.part]).max() == plan.unit.max()
+            if holds_units and plan.group.max() < numbered(values, plan.group[plan.part]).max() == values.max():
+                raise UserError(
+                    f"each {name} holds several of the groups {unit!r}, all treated alike; say what was treated "
+                    f"independently, with --unit {name} or --unit {unit}"
+                )
+
+
 def _levels(names: list[str], by: str, reference: str | None, dose: bool | None) -> tuple[list[str], np.ndarray | None]:
-    """The groups in order, and their doses. Three or more numbers are a dose, unless the user says otherwise."""
+    """Return the groups in order; and their values, if they are a dose or are three or more numbers."""
     if len(names) < 2:
         raise UserError(f"every item has the value {names[0]!r}, and a contrast takes two or more groups")
     numbers = {name: to_number(name) for name in names}
@@ -244,10 +283,30 @@ def _levels(names: list[str], by: str, reference: str | None, dose: bool | None)
     return sorted(names, key=place), None
 
 
-def _in_ranges(cells: np.ndarray) -> tuple[np.ndarray, list[str], np.ndarray]:
-    """A dose that is measured for each item becomes the mean of its range, which leaves the slope as it is."""
+def _why_no_trend(names: list[str], by: str) -> list[str]:
+    """Name a cell that keeps a column of numbers from being one."""
+    odd = [name for name in names if not np.isfinite(to_number(name))]
+    is_nearly_numbers = len(names) - len(odd) >= max(2, len(odd)) and len(names) > 2
+    return [f"No trend in {by} was tested, since {odd[0]!r} is no plain number."] if odd and is_nearly_numbers else []
+
+
+def _ranges_for(cells: dict[str, np.ndarray], values: int, is_line: bool) -> int:
+    """Return in how many ranges the numbers are to be gathered, or 0 if each can stand alone."""
+    if is_line:
+        return MOST_GROUPS if values > MOST_DOSES else 0
+    parts = numbered(cells["by"], cells.get("unit", np.arange(len(cells["by"])))).max() + 1
+    ranges = min(RANGES, parts // UNITS_A_RANGE)
+    return ranges if ranges > 1 and (values > MOST_GROUPS or parts < 2 * values) else 0
+
+
+def _in_ranges(cells: np.ndarray, count: int, is_line: bool) -> tuple[np.ndarray, list[str], np.ndarray]:
+    """Return each item's range, their names and their means. A line through the means has the slope that it had."""
     values = np.nan_to_num(list(map(to_number, cells)))  # a control is 0
-    ranges = numbered(np.digitize(values, np.quantile(values, np.linspace(0, 1, MOST_GROUPS + 1)[1:-1])))
-    doses = group_means(values[:, None], ranges)[:, 0]
-    levels = [f"{dose:.10g}" for dose in doses]
-    return np.array(levels, object)[ranges], levels, doses
+    edges = np.quantile(values, np.linspace(0, 1, count + 1)[1:-1], method="lower")
+    edges[0] = values.min() if np.mean(values == values.min()) >= 1 / (2 * count) else edges[0]  # controls stay apart
+    ranges = numbered(np.digitize(values, edges.clip(max=np.unique(values)[-2]), right=True))
+    means = group_means(values[:, None], ranges)[:, 0]
+    ends = [(values[ranges == each].min(), values[ranges == each].max()) for each in range(len(means))]
+    spans = [" to ".join(dict.fromkeys(f"{end:g}" for end in both)) for both in ends]
+    levels = [f"{mean:.10g}" for mean in means] if is_line or len(set(spans)) < len(spans) else spans
+    return np.array(levels, object)[ranges], levels, means

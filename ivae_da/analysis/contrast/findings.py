@@ -1,6 +1,5 @@
-"""From many tests to a few findings: the kinds' shares first, then the latents within kinds, one for each cause."""
+"""From many tests to a few findings, one for each cause: plain amounts, then the kinds' shares, then a direction."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,11 +7,13 @@ import scipy
 
 from ivae_da.analysis.contrast.design import Design, group_means, numbered, within
 from ivae_da.analysis.contrast.measures import (
+    BRIGHTNESS,
     DEVIATIONS,
     ENTAILED,
     PER_CENT,
     POINTS,
     QUALITIES,
+    SIZE,
     Measure,
     wording,
 )
@@ -21,6 +22,8 @@ from ivae_da.analysis.contrast.testing import ALPHA, Effects, LinearFit, item_sp
 KINDS, DIRECTION, MANY = "kinds", "direction", "many"
 LEFT = 0.3  # of an effect, which may remain of one that is wholly explained, since what explains it is read with noise
 ENTANGLED = 0.7  # of a group's variance, beyond which what explains it cannot be held still
+DWARFS = 2.0  # an effect of this many times another, in standard deviations, is never assumed to follow from it
+SLIGHT = 1.0  # per cent; a smaller overall amount goes untold where the kinds' shares account for it
 DIFFUSE = 0.01  # the overall p for a finding that no single test gives
 POWER, TRIM = 0.8, 0.02
 
@@ -37,6 +40,9 @@ class Finding:
         kind: The one whose share it is.
         latents: Those that give the amount, and `along` those that move with it. Both count from 1.
         column: Of the table of units, which holds each one's value.
+        within_kinds: The effect and its interval kind for kind, where that is told beside the overall one.
+        of_image: Whether it was measured on the whole image, and not on the object.
+        moves_shares: Whether it accounts for a difference in the kinds' shares.
     """
 
     about: str
@@ -52,6 +58,9 @@ class Finding:
     column: str = ""
     group: str = ""
     number: int = 0
+    within_kinds: list[float] | None = None
+    of_image: bool = False
+    moves_shares: bool = False
 
 
 def held_still(values: np.ndarray, covariates: np.ndarray, plan: Design, trim: float = 0.0) -> np.ndarray:
@@ -68,6 +77,12 @@ def held_still(values: np.ndarray, covariates: np.ndarray, plan: Design, trim: f
     return values - (covariates - covariates.mean(0)) @ slopes
 
 
+def bending(covariates: np.ndarray) -> np.ndarray:
+    """Add a hinge at each quintile of each covariate, since a latent seldom follows size in a straight line."""
+    knots = np.quantile(covariates, [0.2, 0.4, 0.6, 0.8], 0)
+    return np.column_stack([covariates, *((covariates - knot).clip(0) for knot in knots)])
+
+
 def is_entangled(covariates: np.ndarray, plan: Design, row: int) -> bool:
     """Whether they nearly tell this comparison's group from the reference."""
     group = plan.group[plan.part]
@@ -80,31 +95,45 @@ def is_entangled(covariates: np.ndarray, plan: Design, row: int) -> bool:
 class Search:
     """Tests the columns of `latents` and of `members`, which says each item's kind, as far as they are `tested`.
 
+    Arguments:
+        has_gaps: Whether the kinds lie apart. Slices of a continuum are never held still, since that hides an effect.
+        alpha: The chance of any false finding.
+
     Attributes:
-        is_within: For each comparison, whether its groups share enough of their kinds to be compared within them.
-        effects: Of the latents in their own units, and then of the shares.
-        corrected: Each p by Bonferroni's rule. The shares, the plain latents and the others get equal parts of ALPHA.
-        scores: The units' values for the findings so far, by their column; `directions` has the items' own.
+        is_within: For each comparison, whether its groups are also compared kind for kind.
+        effects: Of the latents in their own units, within kinds where they are compared so, and then of the shares.
+        overall: The same, over all kinds.
+        corrected: Each p by Bonferroni's rule. The shares, the plain latents and the others get equal parts of `alpha`.
+        item_values: The items' values for the findings so far, by their column; and `scores` the units', in plain units.
     """
 
     def __init__(
-        self, latents: np.ndarray, members: np.ndarray, plan: Design, measures: list[Measure | None], tested: np.ndarray
+        self,
+        latents: np.ndarray,
+        members: np.ndarray,
+        plan: Design,
+        measures: list[Measure | None],
+        tested: np.ndarray,
+        has_gaps: bool = True,
+        alpha: float = ALPHA,
     ) -> None:
         self.plan, self.measures, self.tested, self.members = plan, measures, tested, members
-        self.latents, self.in_kinds = latents, held_still(latents, members, plan)
+        self.latents, self.in_kinds, self.has_gaps = latents, held_still(latents, members, plan), has_gaps
         self.count, kinds, rows = latents.shape[1], members.shape[1], range(plan.coding.shape[1])
-        self.is_within = [bool(kinds) and not is_entangled(members, plan, row) for row in rows]
+        self.is_within = [bool(kinds) and has_gaps and not is_entangled(members, plan, row) for row in rows]
         both = LinearFit(np.column_stack([latents, self.in_kinds, members]), plan, kinds).effects()
-        self.raw = both.effect[:, : self.count]
-        columns = np.arange(self.count + kinds) + self.count
-        is_raw = ~np.c_[self.is_within] & (columns < 2 * self.count)
-        self.effects = both.picked(columns - self.count * is_raw)
-        self.effects.p[:, ~tested] = np.nan
+        in_kinds = np.tile(np.arange(self.count + kinds) + self.count, (len(rows), 1))
+        overall = np.where(in_kinds < 2 * self.count, in_kinds - self.count, in_kinds)
+        self.overall, self.effects = both.picked(overall), both.picked(np.where(np.c_[self.is_within], in_kinds, overall))
+        self.effects.p[:, ~tested] = self.overall.p[:, ~tested] = np.nan
         family = np.array([int(each is None) for each in measures] + [2] * kinds, int)
         tests = np.bincount(np.tile(family, (len(rows), 1))[np.isfinite(self.effects.p)], minlength=3)
+        tests[0] *= 1 + any(self.is_within)  # a plain latent is tested both overall and within kinds
         tests[2] //= 1 + (kinds == 2)  # two shares mirror each other
-        self.factors = (tests * np.count_nonzero(tests)).clip(1)[family]
-        self.corrected = (self.effects.p * self.factors).clip(max=1)
+        self.factors = (tests * np.count_nonzero(tests)).clip(1)[family] * ALPHA / alpha
+        least = np.where(family == 0, np.fmin(self.effects.p, self.overall.p), self.effects.p)
+        self.corrected = (least * self.factors).clip(max=1)
+        self.item_values: dict[str, np.ndarray] = {}
         self.scores: dict[str, np.ndarray] = {}
         self.directions: dict[str, np.ndarray] = {}
 
@@ -140,43 +169,104 @@ class Search:
                 finding.number, finding.group = number, group
         return [finding for _, cause in causes for finding in cause]
 
-    def _causes(self, row: int) -> Iterator[list[Finding]]:
-        """Each in turn takes the latents that it explains out of those that are left.
-
-        One that all but tells the groups apart hides whether a learned latent differs beyond it, and takes those too.
-        """
-        sure, effect = self.corrected[row] < ALPHA, self.effects.effect[row]
-        left, values = np.flatnonzero(sure[: self.count]).tolist(), self.values(row)
-        quality = [each and wording(each.does).quality for each in self.measures]
-        if shares := self._shares(row, np.flatnonzero(sure[self.count :])):
-            if self.is_within[row]:
-                shares[0].along = [i for i in left if 0 <= effect[i] / self.raw[row, i] < LEFT]
-            else:
-                shares[0].along = [i for i in left if not quality[i]]
+    def _causes(self, row: int) -> list[list[Finding]]:
+        """Return the overall amounts first. Each cause takes the latents that it explains out of those that are left."""
+        sure = np.flatnonzero(self.corrected[row] < ALPHA)
+        left, shares = sure[sure < self.count].tolist(), self._shares(row, sure[sure >= self.count] - self.count)
+        overall: list[Finding] = []
+        if shares and self.is_within[row]:
+            shares[0].along = [i for i in left if self._is_only_of_shares(row, i)]
             left = [i for i in left if i not in shares[0].along]
-            yield shares
-        held, rest = list[int](), values
+            overall = self._overall(row, shares[0])
+        causes, left, rest = self._plain_causes(row, left, tells_split=bool(shares))
+        if shares and not self.is_within[row]:
+            if mover := next((cause for cause in causes if self._moves_shares(row, cause, shares)), None):
+                mover[0].moves_shares, shares = True, []
+            else:
+                shares[0].along, left = left, []
+        causes += [overall + shares] if shares else []
+        if left:
+            column, amounts = self._direction(row, rest[:, left], self.effects.effect[row, left])
+            p = float(self.corrected[row, left].min())
+            causes.append([Finding(DIRECTION, *amounts, DEVIATIONS, p, latents=left, column=column)])
+        return causes
+
+    def _is_only_of_shares(self, row: int, latent: int) -> bool:
+        """Whether little or nothing of its difference is left within kinds."""
+        is_sure = self.effects.p[row, latent] * self.factors[latent] < ALPHA
+        return not is_sure or 0 <= self.effects.effect[row, latent] / self.overall.effect[row, latent] < LEFT
+
+    def _overall(self, row: int, shares: Finding) -> list[Finding]:
+        """Take the size or the brightness out of what moves with the shares, to be told before them."""
+        for name in (SIZE, BRIGHTNESS):
+            leads = [i for i in shares.along if (each := self.measures[i]) and each.quality == name]
+            amounts = self._plain(row, leads, tells_split=True) if leads else []
+            if amounts and abs(amounts[0].effect or 0) >= SLIGHT:
+                shares.along = [i for i in shares.along if i not in leads]
+                return amounts
+        return []
+
+    def _plain_causes(
+        self, row: int, left: list[int], tells_split: bool
+    ) -> tuple[list[list[Finding]], list[int], np.ndarray]:
+        """Return a cause for each plain quality that differs, the latents that are left, and what is left of all."""
+        causes, held, values = list[list[Finding]](), list[int](), self.values(row)
+        unresolved, rest = self._unresolved(row, left), values
+        left = [i for i in left if i not in unresolved]
         for name in QUALITIES:
-            if not (leads := [i for i in left if quality[i] == name]):
+            if not (leads := [i for i in left if (each := self.measures[i]) and each.quality == name]):
                 continue
             held, others = held + leads, [i for i in left if i not in leads]
-            rest = held_still(values, values[:, held], self.plan, TRIM)
-            hides = is_entangled(values[:, held], self.plan, row)
-            after, cause = LinearFit(rest, self.plan).effects(), self._plain(row, leads)
-            left = [
-                i
-                for i in others
-                if after.p[row, i] * self.factors[i] < ALPHA
-                and after.effect[row, i] / effect[i] >= LEFT
-                and quality[i] not in ENTAILED.get(name, ())
-                and (quality[i] or not hides)
-            ]
-            cause[0].along = [i for i in others if i not in left]
-            yield cause
-        if left:
-            column, amounts = self._direction(row, rest[:, left], effect[left])
-            p = float(self.corrected[row, left].min())
-            yield [Finding(DIRECTION, *amounts, DEVIATIONS, p, latents=left, column=column)]
+            rest = held_still(values, bending(values[:, held]), self.plan, TRIM)
+            is_explained, hides = self._is_explained(row, rest), is_entangled(values[:, held], self.plan, row)
+            left = [i for i in others if not is_explained[i] and not self._follows(row, i, leads, hides)]
+            causes.append(self._plain(row, leads, tells_split))
+            causes[-1][0].along = [i for i in others if i not in left]
+        if unresolved:
+            causes[-1][0].along += unresolved
+        return causes, left, rest
+
+    def _unresolved(self, row: int, sure: list[int]) -> list[int]:
+        """Return the changes of an outline that are so slight that another plain difference may have moved its edge."""
+        plain = {i: each for i in sure if (each := self.measures[i])}
+        amounts = {i: self._amount(row, each, self.values(row)[:, i])[0] for i, each in plain.items() if each.least}
+        slight = [i for i, amount in amounts.items() if abs(amount) < plain[i].least]
+        causes = [i for i, each in plain.items() if not each.least and each.quality not in ENTAILED[SIZE]]
+        largest = max(self._deviations(row)[causes], default=0)
+        return [i for i in slight if self._deviations(row)[i] < largest]
+
+    def _is_explained(self, row: int, rest: np.ndarray) -> np.ndarray:
+        """For each latent, whether little or nothing of its difference is in what is left of it."""
+        after, columns = LinearFit(rest, self.plan).effects(), slice(self.count)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            is_little = after.effect[row] / self.effects.effect[row, columns] < LEFT
+        return is_little | ~(after.p[row] * self.factors[columns] < ALPHA)
+
+    def _follows(self, row: int, latent: int, leads: list[int], hides: bool) -> bool:
+        """Whether a latent is taken to move with the leads, though holding those still does not show it.
+
+        That is so for a measurement that they enter by definition. And leads that all but tell the groups apart
+        `hide` whether a learned latent differs beyond them. Neither holds for an effect that dwarfs theirs.
+        """
+        if measure := self.measures[latent]:
+            entailing = ((i, each) for i in leads if (each := self.measures[i]) and each.channel in ("", measure.channel))
+            leads = [i for i, each in entailing if measure.quality in ENTAILED.get(each.quality, ())]
+        deviations = self._deviations(row)
+        return bool((measure or hides) and deviations[latent] <= DWARFS * max(deviations[leads], default=0))
+
+    def _moves_shares(self, row: int, cause: list[Finding], shares: list[Finding]) -> bool:
+        """Whether a plain difference accounts for the shares: the kinds are its slices, or its two classes."""
+        leads = self.latents[:, [i for each in cause for i in each.latents]]
+        if self.has_gaps:
+            is_plain = cause[0].about in (SIZE, BRIGHTNESS) and abs(cause[0].effect or 0) >= SLIGHT
+            return is_plain and is_entangled(leads, self.plan, row)
+        members = self.members[:, [max(shares, key=lambda each: abs(each.effect or 0)).kind or 0]]
+        rest = held_still(members, bending(leads), self.plan)
+        before, after = (self._fitted(each[:, 0]).effect[row, 0] for each in (members, rest))
+        return bool(after / before < 1 / 2 or is_entangled(leads, self.plan, row))
+
+    def _deviations(self, row: int) -> np.ndarray:
+        return np.abs(self.effects.effect[row, : self.count]) / item_spread(self.values(row), self.plan)
 
     def _shares(self, row: int, kinds: np.ndarray) -> list[Finding]:
         """The kinds that gain come first. Of two kinds, the other goes without saying."""
@@ -190,27 +280,37 @@ class Search:
             )
         return findings
 
-    def _plain(self, row: int, leads: list[int]) -> list[Finding]:
-        """What is wider and taller alike is larger."""
-        values, found = self.values(row), {each.does: (i, each) for i in leads if (each := self.measures[i])}
+    def _plain(self, row: int, leads: list[int], tells_split: bool) -> list[Finding]:
+        """Return the amounts of one quality, the largest first. What is wider and taller alike is larger."""
+        found, unit = {each.does: (i, each) for i in leads if (each := self.measures[i])}, np.eye(self.count)
         if {"stretch_x", "stretch_y"} <= found.keys():
-            logs = {does: values[:, i] * (each.step or 1) for does, (i, each) in found.items()}
-            if not self._fitted(logs["stretch_x"] - logs["stretch_y"]).p[row, 0] < ALPHA:
+            logs = {does: unit[i] * (each.step or 1) for does, (i, each) in found.items()}
+            if not self._fitted(self.values(row) @ (logs["stretch_x"] - logs["stretch_y"])).p[row, 0] < ALPHA:
                 size = (logs["stretch_x"] + logs["stretch_y"]) / 2 + logs.get("zoom", 0)
-                return [self._measured(row, Measure("zoom", PER_CENT, 1.0), size, leads)]
-        amounts = (self._measured(row, each, values[:, i], [i]) for i, each in found.values())
+                return [self._measured(row, Measure("zoom", PER_CENT, 1.0), size, tells_split)]
+        amounts = (self._measured(row, each, unit[i], tells_split) for i, each in found.values())
         return sorted(amounts, key=lambda each: -abs(each.effect or 0))
 
-    def _measured(self, row: int, measure: Measure, values: np.ndarray, latents: list[int]) -> Finding:
-        found, words = self._fitted(values), wording(measure.does)
-        effect, base = float(found.effect[row, 0]), self._base(values, found.effect[:, 0])
-        effect, low, high = measure.with_interval(effect, float(found.high[row, 0]) - effect, base)
-        column = f"{words.noun} ({'%' if measure.unit == PER_CENT else measure.unit})"
-        column += ", over all kinds" * (any(self.is_within) and not self.is_within[row])
-        means = group_means(values[:, None], self.plan.dots)[:, 0]
-        self.scores[column] = measure.from_base(means - base, base)
+    def _measured(self, row: int, measure: Measure, weights: np.ndarray, tells_split: bool) -> Finding:
+        """Return the overall amount of a weighted sum of latents. That within kinds is added where it says more."""
+        values, latents = self.latents @ weights, np.flatnonzero(weights).tolist()
+        effect, low, high = self._amount(row, measure, values)
+        column = f"{wording(measure.does).noun} ({'%' if measure.unit == PER_CENT else measure.unit})"
+        base = self._base(values, self._fitted(values).effect[:, 0])
+        self.item_values[column] = values
+        self.scores[column] = measure.from_base(group_means(values[:, None], self.plan.dots)[:, 0] - base, base)
         p = float(self.corrected[row, latents].min())
-        return Finding(words.quality, effect, low, high, measure.unit, p, measure.does, latents=latents, column=column)
+        finding = Finding(measure.quality, effect, low, high, measure.unit, p, measure.does, None, latents, [], column)
+        finding.of_image = measure.of_image
+        if self.is_within[row] and (tells_split or low * high <= 0):
+            finding.within_kinds = self._amount(row, measure, self.in_kinds @ weights)
+        return finding
+
+    def _amount(self, row: int, measure: Measure, values: np.ndarray) -> list[float]:
+        """Return the effect and the ends of its interval, in the measure's unit."""
+        found = self._fitted(values)
+        effect, base = float(found.effect[row, 0]), self._base(values, found.effect[:, 0])
+        return measure.with_interval(effect, float(found.high[row, 0]) - effect, base)
 
     def _direction(self, row: int, values: np.ndarray, effects: np.ndarray) -> tuple[str, tuple[float, float, float]]:
         """The line from the reference's mean to the group's, with each latent in its own standard deviations."""

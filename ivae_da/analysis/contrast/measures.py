@@ -6,15 +6,23 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.pixels import unpadded
 from ivae_da.models.base import Model
+from ivae_da.models.features import OUTLINED, Features
 from ivae_da.models.latents import FAILS, MEASURED
+from ivae_da.models.measurements import NEIGHBOURS, OF_OUTLINE, measure, measured_latents
+from ivae_da.models.outlines import MASK, outline_for
 from ivae_da.models.using import SLOPES, pose_changes, slope_of
+from ivae_da.settings import NONE
 
-PER_CENT, POINTS, DEVIATIONS = "per cent", "points", "standard deviations"
+PER_CENT, POINTS, DEVIATIONS, LEVELS = "per cent", "points", "standard deviations", "levels"
 SIZE, BRIGHTNESS, CONTRAST, TOTAL = "size", "brightness", "contrast", "total signal"
 VIEWED = 500
+FEWEST_OUTLINED = 40  # images of each group, however many groups there are
+EDGE_SHIFT = 0.3  # pixels, by which a change of brightness or of the neighbours can move an outline
 
 
 class Wording(NamedTuple):
@@ -28,6 +36,9 @@ class Wording(NamedTuple):
 
 # The plainest come first, and get the first chance to explain the others.
 WORDINGS = {
+    NEIGHBOURS: Wording(
+        NEIGHBOURS, "neighbours' area", "have {} more area of neighbours", "have {} less area of neighbours"
+    ),
     "zoom": Wording(SIZE, SIZE, "are {} larger across", "are {} smaller across"),
     "area": Wording(SIZE, SIZE, "are {} larger across", "are {} smaller across"),
     "stretch_x": Wording(SIZE, "width", "are {} wider", "are {} narrower"),
@@ -50,6 +61,7 @@ WORDINGS = {
     "total": Wording(TOTAL, TOTAL, "have {} more total signal", "have {} less total signal"),
 }
 QUALITIES = list(dict.fromkeys(each.quality for each in WORDINGS.values()))
+OF_WHOLE_IMAGE = ("brightness", "contrast", "saturation")  # the pinned latents that know of no object
 ENTAILED = {SIZE: {TOTAL}, BRIGHTNESS: {TOTAL, CONTRAST}}  # by their definitions
 
 
@@ -61,11 +73,27 @@ def wording(does: str) -> Wording:
 
 
 class Measure(NamedTuple):
-    """A pinned latent times `step` is in `unit`, or is a logarithm. A measurement has no step, and counts by ratio."""
+    """How a latent is told in plain units.
+
+    Attributes:
+        step: The latent times this is in `unit`, or is a logarithm. Without one, it counts by its ratio.
+        of_image: Whether it describes the whole image, and not the object in it.
+        least: For a measurement of an outline, the change in per cent that a shift of its edge could give.
+    """
 
     does: str
     unit: str
     step: float | None = None
+    of_image: bool = False
+    least: float = 0.0
+
+    @property
+    def quality(self) -> str:
+        return wording(self.does).quality
+
+    @property
+    def channel(self) -> str:
+        return self.does.rpartition(" ")[0]
 
     def from_base(self, change: np.ndarray, base: float) -> np.ndarray:
         """In `unit`, for values that lie this far from the reference's mean."""
@@ -85,18 +113,75 @@ class Measure(NamedTuple):
         return 0.5 if self.does == "area" else 1.0
 
 
-def plain_measures(model: Model, table: pd.DataFrame, values: np.ndarray, data: Dataset) -> list[Measure | None]:
-    """For each row of the table, whose columns these values are. A pinned latent must prove its unit on views."""
+class Measured(NamedTuple):
+    """What a contrast tests: rows of the table of latents, their values (items, rows), and each one's plain unit."""
+
+    table: pd.DataFrame
+    values: np.ndarray
+    measures: list[Measure | None]
+
+
+def in_plain_units(
+    model: Model, table: pd.DataFrame, z: Tensor, data: Dataset, rows: Tensor, group: np.ndarray
+) -> Measured:
+    """Give these latents their units, in the pixels and levels of the files. `z` and `group` are those of `rows`."""
+    if isinstance(model, Features):
+        return _measured_again(model, table, z, data, rows, group)
     slopes, measures = _slopes(model, data), list[Measure | None]()
-    for latent, column in zip(table.itertuples(), values.T):
-        if latent.role == MEASURED and abs(np.sign(column).mean()) > 0.9:  # a ratio needs values of one sign
-            measures.append(Measure(latent.does, PER_CENT))
-        elif latent.does in WORDINGS and latent.term in slopes and latent.status != FAILS:
+    for latent in table.itertuples():
+        if latent.does in WORDINGS and latent.term in slopes and latent.status != FAILS:
             unit = PER_CENT if latent.unit == "log factor" else latent.unit
-            measures.append(Measure(latent.does, unit, latent.step / slopes[latent.term]))
+            step = latent.step / slopes[latent.term] / (data.reading.scale or 1 if unit == "pixels" else 1)
+            measures.append(Measure(latent.does, unit, step, of_image=latent.does in OF_WHOLE_IMAGE))
         else:
             measures.append(None)
-    return measures
+    return Measured(table, z[:, table.index.tolist()].double().numpy(), measures)
+
+
+def _measured_again(
+    model: Features, table: pd.DataFrame, z: Tensor, data: Dataset, rows: Tensor, group: np.ndarray
+) -> Measured:
+    """Measure with the outline that suits every group of this data. Without one, the shapes are left out."""
+    outline = NONE if data.has_lost_sizes else model.settings.outline
+    if outline not in (NONE, MASK):
+        members = (rows[torch.from_numpy(group == each)] for each in np.unique(group))
+        most = max(FEWEST_OUTLINED, OUTLINED // (group.max() + 1))
+        outline = outline_for(*(data.items(each[:: 1 + len(each) // (most + 1)]) for each in members))
+    found = _in_files_levels(model, data, rows, outline)
+    table = table[(table.role != MEASURED) | table.does.isin(found.columns)]
+    radius = math.sqrt(found["area"].mean() / math.pi) * (data.reading.scale or 1) if "area" in found else 1
+    values, measures = z[:, table.index.tolist()].double().numpy(), list[Measure | None]()
+    for column, latent in enumerate(table.itertuples()):
+        if latent.role == MEASURED:
+            values[:, column] = found[latent.does]
+        least = 100 * EDGE_SHIFT / max(radius, 1) if latent.does in OF_OUTLINE else 0
+        measures.append(_unit_of(latent.does, values[:, column], outline, least) if latent.role == MEASURED else None)
+    return Measured(table, values, measures)
+
+
+def _in_files_levels(model: Features, data: Dataset, rows: Tensor, outline: str) -> pd.DataFrame:
+    """Return the measurements by name. A ratio of levels from 0 to 1 would depend on which level became 0."""
+    names = [latent.name for latent in measured_latents(model.preprocessing, outline, model.settings.colours)]
+    values = model.measured(data, rows, outline)
+    if outline == NONE and data.is_padded:
+        images = (unpadded(image) for chunk in rows.split(model.chunk) for image in data.unclipped_items(chunk))
+        values = torch.cat([measure(image[None], NONE, data.reading.scale or 1) for image in images])
+    found = pd.DataFrame(values.double().numpy(), columns=names)
+    channels = [name.removesuffix(" mean") for name in names if name.endswith(" mean")]
+    for channel, (black, white) in zip(channels, data.channel_ranges):
+        total, mean, spread = (f"{channel} {each}" for each in ("total", "mean", "spread"))
+        pixels = (found[total] / found[mean]).fillna(0) if outline == NONE else 0  # else it is above the background
+        found[total] = black * pixels + (white - black) * found[total]
+        found[mean] = black + (white - black) * found[mean]
+        found[spread] *= white - black
+    return found
+
+
+def _unit_of(does: str, values: np.ndarray, outline: str, least: float) -> Measure:
+    """A ratio needs values of one sign, and a brightness needs them above zero. Else the difference is in levels."""
+    signs = np.sign(values[values != 0])
+    has_ratio = len(signs) > 0 and (signs.mean() if does.endswith(" mean") else abs(signs.mean())) > 0.9
+    return Measure(does, PER_CENT if has_ratio else LEVELS, None if has_ratio else 1.0, outline == NONE, least)
 
 
 def _slopes(model: Model, data: Dataset) -> dict[str, float]:

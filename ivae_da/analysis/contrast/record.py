@@ -2,7 +2,7 @@
 
 import base64
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +40,8 @@ class Compared:
         pictures: The mean of each of the `pictured` groups.
         galleries: Rows of small tiles: "kinds" has one for each kind, and a direction's column one for each end.
         erased: What --ignore has done to this comparison, in words, if it has taken any of it away.
+        trends: Where the groups are numbers, which trend describes each thing that differs.
+        unmeasured: The sentence that says that size was not measured, if it was not.
     """
 
     findings: list[Finding]
@@ -81,6 +83,8 @@ class Compared:
     galleries: dict[str, np.ndarray]
     basis: Basis | None
     erased: str
+    trends: dict[str, str] = field(default_factory=dict)
+    unmeasured: str = ""
 
     @property
     def groups(self) -> list[str]:

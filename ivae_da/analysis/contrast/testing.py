@@ -73,11 +73,11 @@ class LinearFit:
         if shares:
             self.item_variance[-shares:] = values[:, -shares:].var(0)
 
-    def effects(self) -> Effects:
-        """In the values' own units."""
+    def effects(self, coding: np.ndarray | None = None) -> Effects:
+        """Estimate the slope on each column of `coding` (groups, comparisons), by default the design's own."""
         from statsmodels.regression.linear_model import OLS  # a second to import
 
-        coding = self.plan.coding
+        coding = self.plan.coding if coding is None else coding
         x = np.column_stack([self.whitening @ coding[self.plan.group], self.batches])
         model = OLS(self.y, x, hasconst=True)
         with warnings.catch_warnings(action="ignore"):  # of a group that a batch hides, which is found below

@@ -2,34 +2,29 @@
 
 import math
 import re
+from dataclasses import replace
 from itertools import chain, groupby
+from typing import Any
+
+import numpy as np
 
 from ivae_da.analysis.contrast.findings import DIRECTION, KINDS, MANY, Finding
 from ivae_da.analysis.contrast.measures import PER_CENT, SIZE, wording
+from ivae_da.analysis.contrast.nouns import counted, thing
 from ivae_da.analysis.contrast.record import Compared
 from ivae_da.analysis.contrast.testing import ALPHA
+from ivae_da.analysis.contrast.trends import LINE, NO_TREND, PLATEAU, STEPS
 from ivae_da.errors import in_prose
 
 BRIEF = 4  # paragraphs, which a caption or a first screen can hold
 TOLD = 3  # amounts in one finding
-BATCHES = {"plate", "batch", "day", "date", "slide", "experiment", "run", "session", "scanner"}
-THINGS = {*BATCHES, "well", "animal", "mouse", "patient", "donor", "subject", "field", "sample", "replicate", "site"}
-PLURALS = {"mouse": "mice", "person": "people", "fish": "fish", "leaf": "leaves"}
 AGREEING = 2.0  # points, by which the plain shares may differ from the effect and still stand for it
-
-
-def thing(column: str) -> str:
-    """What one of its values is called: a well for `plate,Metadata_Well`."""
-    known = [word for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", column) if word.lower() in THINGS]
-    return known[-1].lower() if known else column
-
-
-def counted(count: int, column: str) -> str:
-    name = thing(column)
-    if not re.fullmatch(r"[a-z]{2,}[^\W\d_sy]|day", name):  # no plain noun
-        return f"{count:,} value{'s' * (count != 1)} of {name}"
-    plural = PLURALS.get(name, f"{name}es" if name.endswith(("ch", "sh", "x")) else f"{name}s")
-    return f"{count:,} {name if count == 1 else plural}"
+TRENDS = {
+    LINE: "A straight line in {by} describes {what}.",
+    STEPS: "Even steps from each value of {by} to the next describe {what}.",
+    PLATEAU: "All values of {by} above the lowest act alike on {what}, as when a dose saturates.",
+    NO_TREND: "No trend in {by} describes {what}, so take each group on its own.",
+}
 
 
 def units_of(made: Compared, count: int) -> str:
@@ -38,7 +33,7 @@ def units_of(made: Compared, count: int) -> str:
 
 def called(made: Compared, level: str) -> str:
     """A bare number or letter needs the name of its column."""
-    return level if re.search(r"[^\W\d_]{2}", level) else f"{made.by} {level}"
+    return level if re.search(r"[^\W\d_]{2}", level.replace(" to ", "")) else f"{made.by} {level}"
 
 
 def amount(value: float, unit: str, scale: float | None = None) -> str:
@@ -58,33 +53,60 @@ def size_and_interval(finding: Finding) -> tuple[str, str]:
 
 
 def sentences(made: Compared) -> list[str]:
-    """A paragraph for each group with findings, one for those without, and one on the design."""
+    """A paragraph for each group with findings, one for those without, one on any trend, and one on the design."""
     paragraphs = [
         _of_group(made, group, list(found)) for group, found in groupby(made.findings, lambda each: each.group)
     ]
-    return list(filter(None, [*paragraphs, _without_findings(made), made.erased, design(made)]))
+    trends = " ".join(TRENDS[trend].format(by=made.by, what=what) for what, trend in made.trends.items())
+    closing = f"{design(made)} {made.unmeasured}".strip()
+    return list(filter(None, [*paragraphs, _without_findings(made), trends, made.erased, closing]))
 
 
 def _of_group(made: Compared, group: str, findings: list[Finding]) -> str:
-    is_within = findings[0].about != KINDS and group in made.within and bool(made.only)  # the shares may differ
+    """Tell the overall amounts, then the kinds' shares, and then what differs within a kind."""
+    is_within = findings[0].about in (DIRECTION, MANY) and group in made.within and bool(made.only)
     opening = f"Compared with {called(made, made.levels[0])}{', kind for kind' * is_within}, "
-    subject, words = f"{made.noun} with {called(made, group)}", list[str]()
-    for _, told in groupby(findings, lambda each: each.number):
+    subject, words, link = f"{made.noun} with {called(made, group)}", list[str](), "Apart from that"
+    for (_, is_of_kinds), told in groupby(findings, lambda each: (each.number, each.about == KINDS)):
         cause = list(told)
-        if cause[0].about == KINDS:
-            words += [
-                _share(made, each, "of them" if place else subject, "" if place else opening)
-                for place, each in enumerate(sorted(cause, key=lambda each: -abs(each.effect or 0))[:TOLD])
-            ]
+        if is_of_kinds:
+            for each in sorted(cause, key=lambda each: -abs(each.effect or 0))[:TOLD]:
+                words.append(_share(made, each, "of them" if words else subject, "" if words else opening))
             words += [f"The shares of {len(cause) - TOLD} more kinds differ too."] * (len(cause) > TOLD)
-        elif not words:
-            words.append(f"{opening}{subject} {_predicate(made, cause)}.")
-        elif cause[0] is next(each for each in findings if each.about != KINDS):
-            where = "Within a kind" if group in made.within else "Over all kinds"
-            words.append(f"{where}, they {_predicate(made, cause)}.")
-        else:
-            words.append(f"Apart from that, they {_predicate(made, cause)}.")
+            words += _within_kinds(made, findings)
+            link = "Apart from that" if _within_kinds(made, findings) or group not in made.within else "Within a kind"
+            continue
+        of_images = cause[0].of_image and made.noun != "images"
+        start = f"{link}, {'their images' if of_images else 'they'}"
+        start = start if words else f"{opening}{'the images of ' if of_images else ''}{subject}"
+        words.append(f"{start} {_predicate(made, cause)}.")
+        if cause[0].moves_shares:
+            words.append(_moved_shares(made, group))
+        link = "Apart from that"
+    if all(each.about != KINDS for each in findings):
+        words += _within_kinds(made, findings)
     return " ".join([*words, _the_rest(made, group, findings)]).strip()
+
+
+def _within_kinds(made: Compared, findings: list[Finding]) -> list[str]:
+    """Tell again, kind for kind, the amounts that were told overall."""
+    words = []
+    for _, told in groupby(findings, lambda each: each.number):
+        cause = [
+            replace(each, **dict[str, Any](zip(("effect", "low", "high"), each.within_kinds)))
+            for each in told
+            if each.within_kinds
+        ]
+        if cause:
+            subject = "their images" if cause[0].of_image and made.noun != "images" else "they"
+            words.append(f"Within a kind, {subject} {_predicate(made, cause)}.")
+    return words
+
+
+def _moved_shares(made: Compared, group: str) -> str:
+    ours, theirs = (100 * np.array(made.group_shares[place]) for place in (made.levels.index(group), 0))
+    kind = int((ours - theirs).argmax())
+    return f"With that, the share of {made.kind_names[kind]} is {ours[kind]:.0f}% against {theirs[kind]:.0f}%."
 
 
 def _share(made: Compared, finding: Finding, subject: str, opening: str) -> str:
@@ -112,7 +134,8 @@ def _predicate(made: Compared, cause: list[Finding]) -> str:
         is_chosen = len(names) == 1 and (made.only or not made.is_familywise)  # else its name may not be reportable
         where = names[0] if is_chosen else "one direction in the latents"
         return f"differ by {size} (95% interval {interval}) along {where}{ends}"
-    return in_prose([_amount_in_words(each, first) for each in cause[:TOLD]])
+    more = [f"differ in {len(cause) - TOLD} more channels"] if len(cause) > TOLD else []
+    return in_prose([_amount_in_words(each, first) for each in cause[:TOLD]] + more)
 
 
 def _amount_in_words(finding: Finding, first: Finding) -> str:
@@ -120,9 +143,12 @@ def _amount_in_words(finding: Finding, first: Finding) -> str:
     assert finding.effect is not None and first.effect is not None
     words, (size, interval) = wording(finding.does), size_and_interval(finding)
     channel = finding.does.rpartition(" ")[0]
+    if (finding.low or 0) * (finding.high or 0) <= 0:
+        ends = " to ".join(amount(end or 0, finding.unit) for end in (finding.low, finding.high))
+        return f"do not differ clearly in {words.noun} (95% interval {ends})"
     if finding is not first and channel and finding.effect * first.effect > 0:
         return f"{size} in {channel}"
-    clause = f"{(words.more if finding.effect > 0 else words.less).format(size)} (95% interval {interval})"
+    clause = (words.more if finding.effect > 0 else words.less).replace("{}", size, 1) + f" (95% interval {interval})"
     area = amount(abs(100 * (1 + finding.effect / 100) ** 2 - 100), PER_CENT)
     return clause + f", or {area} in area" * (words.noun == SIZE)
 
@@ -133,7 +159,9 @@ def names_of(made: Compared, latents: list[int]) -> list[str]:
 
 
 def _the_rest(made: Compared, group: str, findings: list[Finding]) -> str:
-    start = "Within a kind, nothing" if group in made.within and findings[-1].about == KINDS else "Nothing"
+    is_split = any(each.within_kinds for each in findings)
+    ends_on_shares = group in made.within and findings[-1].about == KINDS and not is_split
+    start = "Within a kind, nothing" if ends_on_shares else "Nothing"
     start += " else that was tested" if made.only else " else"
     hint = f" There is a hint of a difference in {in_prose(close)}." if (close := made.close.get(group)) else ""
     if findings[0].about == MANY:

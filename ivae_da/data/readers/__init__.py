@@ -15,10 +15,12 @@ from ivae_da.data.readers.table import WORKBOOKS
 from ivae_da.data.readers.tabular import PARQUET, read_anndata, read_frame, read_h5ad, read_parquet
 from ivae_da.data.records import Records
 from ivae_da.errors import UserError
+from ivae_da.files import UNPACKERS
 from ivae_da.settings import DataOptions
 
 Reader = Callable[[Path, DataOptions], Records]
 
+TEXT_TABLES = (".csv", ".tsv", ".txt")
 PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 FILE_READERS: dict[str, Reader] = {
     ".npy": read_npy,
@@ -27,7 +29,7 @@ FILE_READERS: dict[str, Reader] = {
     ".mat": read_mat,
     **dict.fromkeys(PARQUET, read_parquet),
     ".h5ad": read_h5ad,
-    **dict.fromkeys((".csv", ".tsv", ".txt"), tabular.read_csv),
+    **dict.fromkeys((*TEXT_TABLES, *UNPACKERS), tabular.read_csv),
     **dict.fromkeys(WORKBOOKS, tabular.read_workbook),
     **dict.fromkeys(pictures.SUFFIXES, images.read_image_file),
 }
@@ -38,6 +40,8 @@ def read_path(path: Path, options: DataOptions) -> Records:
         return read_folder(path, options)
     if path.suffix.lower() in PICKLES:
         raise UserError("it is a pickle, which can run code and is never loaded; save its arrays as an .npz")
+    if path.suffix.lower() in UNPACKERS and Path(path.stem).suffix.lower() not in ("", *TEXT_TABLES):
+        raise UserError("it is compressed, and only tables of text are read that way; unpack it")
     if path.suffix.lower() not in FILE_READERS:
         raise UserError(
             f"unknown kind of file; give {', '.join(sorted(FILE_READERS))}, or a folder of images or IDX files"

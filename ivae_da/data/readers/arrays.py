@@ -16,7 +16,7 @@ import torch
 from ivae_da.data.labels import as_text
 from ivae_da.data.limits import check_bytes, is_large
 from ivae_da.data.pixels import check_item_shape
-from ivae_da.data.records import Records
+from ivae_da.data.records import Records, rules_of
 from ivae_da.data.stored import OnDisk
 from ivae_da.errors import UserError
 from ivae_da.settings import DataOptions
@@ -36,6 +36,7 @@ ALIASES = {
     "z": ("z", "latents_values"),
     "z_names": ("z_names",),
 }
+CLASS_NAMES = ("y_names", "classes", "class_names", "label_names", "target_names")
 SPLITS = {"train": "train|training", "val": "val|valid|validation", "test": "test|testing"}
 DOMINANCE = 4  # the one large array has this many times the values of any other
 
@@ -108,6 +109,11 @@ def read_container(shapes: Shapes, fetch: Fetch, options: DataOptions) -> Record
     records.masks = joined("masks")
     if splits[0] in ("", "train"):
         records.test_rows = sum(len(items[split]) for split in splits[1:])
+    key = next((key for key in CLASS_NAMES if key in shapes), None)
+    if key and records.y is not None and rules_of(options).knows_instruments:
+        with suppress(UserError):  # a pickle, which stays closed
+            records.label_names = _label_names(records.y, as_text(np.ravel(fetch(key, "y"))).tolist())
+        used.update([key] if records.label_names else [])
     if (names := joined("z_names")) is not None:
         records.z_names = as_text(names.ravel()).tolist()
     elif "latents_values" in used and records.z is not None and records.z.shape[1:] == (len(DSPRITES_FACTORS),):
@@ -121,6 +127,17 @@ def read_container(shapes: Shapes, fetch: Fetch, options: DataOptions) -> Record
     if unused := [key for key in shapes if key not in used]:
         records.notes.append(f"unused keys: {', '.join(unused)}; give one a role with --keys")
     return records
+
+
+def _label_names(y: np.ndarray, names: list[str]) -> dict[int, str] | None:
+    """Return the name of each label, which counts from 0, or from 1 as in MATLAB. None if the names do not fit."""
+    if y.dtype.kind in "SU" or len(set(names)) < len(names) or "" in names:
+        return None
+    is_one_hot = y.ndim == 2 and y.shape[1] == len(names) > 1
+    cells = [] if is_one_hot else y.ravel().tolist()
+    labels = {cell for cell in cells if isinstance(cell, int | float) and cell >= 0}
+    fitting = (dict(enumerate(names, first)) for first in (0, 1))
+    return next((numbered for numbered in fitting if labels <= numbered.keys()), None)
 
 
 def _concatenated(parts: dict[str, Any]) -> Any:

@@ -15,17 +15,25 @@ from ivae_da.settings import NONE, DataOptions
 
 STAINS = (
     "dapi|hoechst|dna|e?[gyc]fp|rfp|mcherry|fitc|tritc|txred|cy[357]|actin|phalloidin|tubulin|mito|brightfield|bf|phase"
+    r"|texas ?red|a(?:lexa|f) ?\d{3}"
 )
 END = r"(?=(\.ome)?\.\w+(#\d+)?$)"
 GUID = r"[0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12}"  # which MetaXpress writes after the wavelength
 # A pattern's first group names the channel. One that is not sure may also count wells, weeks or cells, or be a class.
+ANY_WORD = rf"(?i)[_ -](?!merge|overlay|composite)([a-z][a-z0-9]*){END}"  # which counts only if one of them is a stain
 MARKERS = {
+    r"(?i)[ (]wv (.+?)(?= z ?\d| ?- time|\))": True,  # IN Cell
     rf"(?i)[_ -](w\d)(?:{GUID}|[a-z][a-z0-9 -]*)?{END}": True,
     r"(?i)[_ -]((?:ch|channel)_?\d\d?)(?!\d)": True,
+    ANY_WORD: False,
     rf"(?i)(?:^|(?<=/)|[_ -])({STAINS})(?=[_ .-])(?!.*/)": True,
     rf"(?i)[_ -](w\d)(?=[_ -])|[_ -](c0?\d){END}|(?<=f\d\d)(d\d){END}|(?<=z\d\d)(c\d\d){END}": False,
+    r"(?i)(?:^|(?<=/))(c\d)-(?!.*/)|(?<=[\d_])(?<!r\d\d)(?<!r\d\d_)(c0{0,2}\d)(?=[_.xzt])(?!.*/)": False,
+    r"(?i)[_ -](red|green|blue|yellow|(?:405|488|561|568|594|640|647) ?(?:nm)?)(?=[_ .-])(?!.*/)": False,
     rf"(?i)(?:^|(?<=/))({STAINS}|w\d|ch\d\d?|channel_?\d)/": False,
 }
+# These numbers change with the channel, in the names of Yokogawa's and Cytation's files.
+WITH_CHANNEL = re.compile(r"(?i)A\d\d(?=Z\d+(\.|$))|_\d(?=_\d+_\d{3}\.)")
 MOST_DOUBTED = 5  # channels; more values than this count something else
 CHANNEL_COLUMN = re.compile(rf"(?i).*(filename_.+|url_.+|{STAINS}|(ch|channel|w)[ _]?\d+)|({STAINS}).*")
 NOT_CHANNEL = re.compile("(?i)mask|seg|outline|label|object|illum")
@@ -83,6 +91,8 @@ def by_markers(records: Records, options: DataOptions) -> Records:
         is_whole = (rows != MISSING).all(1)
         if not 2 <= len(found) <= (MAX_CHANNELS if is_sure else MOST_DOUBTED) or 2 * rows[is_whole].size <= len(names):
             continue
+        if pattern == ANY_WORD and len({bool(re.fullmatch(STAINS, name)) for name in found}) < 2:
+            continue  # stains alone are settled by the next pattern
         if not is_sure or not _is_one_stain(records.x[rows[is_whole][0]]):
             raise UserError(
                 f"{' and '.join(names[row] for row in rows[is_whole][0][:2])} may be channels of one item; pass "
@@ -101,10 +111,14 @@ def _is_one_stain(images: np.ndarray) -> bool:
 def _sets(names: list[str], pattern: str, channels: list[str] | None = None) -> tuple[np.ndarray, list[str]]:
     """The rows (items, channels) of the names that agree but for the pattern's last match, and the channels' names."""
     items: dict[str, dict[str, int]] = defaultdict(dict)
+    marked: dict[int, tuple[str, str]] = {}
     for row, name in enumerate(names):
         if matches := list(re.finditer(pattern, name)):
             marker = next(filter(None, matches[-1].groups())).lower()
-            items[name[: matches[-1].start()] + name[matches[-1].end() :]][marker] = row
+            marked[row] = name[: matches[-1].start()] + name[matches[-1].end() :], marker
+    shorter = {row: (WITH_CHANNEL.sub("", rest), marker) for row, (rest, marker) in marked.items()}
+    for row, (rest, marker) in (shorter if len(set(shorter.values())) == len(set(marked.values())) else marked).items():
+        items[rest][marker] = row
     channels = channels or sorted({name for item in items.values() for name in item}, key=_natural)
     rows = [[item.get(name, MISSING) for name in channels] for item in items.values()]
     return np.array(rows, int).reshape(len(items), len(channels)), channels
@@ -132,6 +146,7 @@ def merged(records: Records, rows: np.ndarray, channels: list[str]) -> Records:
         file_names=[names[row] for row in first],
         other_names={names[row]: names[own[0]] for own in rows for row in own[1:]},
         sources=[(records.sources or [])[row] for row in first],
+        digests=None if records.digests is None else records.digests[rows] @ (2 * np.arange(len(channels)) + 1),
         groups=None if records.groups is None else records.groups[first],
         metadata={name: cells[first] for name, cells in records.metadata.items()},
         test_rows=int((first >= len(names) - records.test_rows).sum()),

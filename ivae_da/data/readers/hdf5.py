@@ -12,7 +12,7 @@ import numpy as np
 from ivae_da.data.limits import MAX_CHANNELS, check_bytes, is_large
 from ivae_da.data.pixels import check_item_shape
 from ivae_da.data.readers.arrays import ALIASES, assign_roles, in_splits, library, read_container
-from ivae_da.data.records import Records
+from ivae_da.data.records import Records, rules_of
 from ivae_da.data.stored import OnDisk
 from ivae_da.errors import UserError
 from ivae_da.settings import DataOptions
@@ -75,6 +75,12 @@ def read_node(node: Any, options: DataOptions) -> Records:
     if not node:
         raise UserError("the HDF5 file has been closed; give its path")
     datasets = _without_aliases(datasets_of(node), options) if isinstance(node, Mapping) else {"x": node}
+    is_frame = any("pandas_type" in dataset.parent.attrs for dataset in datasets.values())
+    if is_frame and "x" not in options.chosen_keys and rules_of(options).knows_instruments:
+        raise UserError(
+            "it holds a DataFrame, which pandas saves in HDF5 with pickles that are never loaded; save it with "
+            "to_parquet or to_csv, or in Python give the DataFrame itself"
+        )
 
     def fetch(key: str, role: str) -> np.ndarray | OnDisk:
         dataset = datasets[key]

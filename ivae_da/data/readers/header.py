@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +18,7 @@ from ivae_da.errors import UserError
 DELIMITERS = ("\t", ";", "|", ",", " ")
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 SEARCHED = 20
+TWO_ROWS = "the header has two lines"
 UNIT = re.compile(r"[(\[].*[)\]]|%|°.?|\w*[/^]\S+|[kcmµun]?(m|s|g|l|L|M|V|A|Hz|Pa|mol)|min|h|K|px|deg|a\.u\.")
 
 
@@ -127,11 +128,16 @@ def find_heading(rows: list[Row], known: Collection[str], numbers: Numbers) -> H
     if start + 1 < len(rows) and numbers is not Numbers.ITEM and _is_header(rows, start, known, numbers):
         return Heading(rows[start].cells, rows[start + 1 :], _titles(rows[:start]))
     width, top = usual_width(rows[start:]), start
+    if start and start + 1 < len(rows) and numbers is not Numbers.ITEM and _repeats_in_groups(*rows[start - 1 : start + 1]):
+        names = _under_groups(rows[start - 1], rows[start], width)
+        return Heading(names, rows[start + 1 :], [*_titles(rows[: start - 1]), TWO_ROWS])
     while top and rows[top - 1].length >= width and _is_faulty_data(rows[top - 1].cells):
         top -= 1
     above, body, notes = rows[:top], rows[top:], []
     if levels := _joined_levels(above, width):
         return Heading(levels, body, [f"the columns' names are joined from {len(above)} lines"])
+    if len(above) > 1 and _names_groups(above[-2], width) and not _names_every_column(above[-1], width):
+        return Heading(_under_groups(above[-2], above[-1], width), body, [*_titles(above[:-2]), TWO_ROWS])
     if len(above) > 1 and _is_units(above[-1], width) and len(above[-2].cells) >= width:
         notes.append(f"line {above.pop().line} is taken as units, and skipped")
     header = _as_header(above[-1], width, body) if above else None
@@ -142,6 +148,10 @@ def find_heading_of_words(rows: list[Row]) -> Heading | None:
     """The first row that is as wide as most, if it holds no number."""
     width = usual_width(rows)
     for place, row in enumerate(rows[: min(SEARCHED, len(rows) - 1)]):
+        lower, body = rows[place + 1], rows[place + 2 :]
+        if _names_groups(row, width) and _differs_in_sort(lower, body):
+            names = lower.cells if _names_every_column(lower, width) else _under_groups(row, lower, width)
+            return Heading(names, body, [*_titles(rows[:place]), TWO_ROWS])
         is_comment = row.cells[0].startswith("#") and not any(map(is_number, rows[place + 1].cells))
         if len(row.cells) >= width and not is_comment:
             header = (
@@ -149,7 +159,8 @@ def find_heading_of_words(rows: list[Row]) -> Heading | None:
                 if any(map(is_number, row.cells)) and not _heads_a_grid(row)
                 else _as_header(row, width, rows[place + 1 :])
             )
-            return Heading(header, rows[place + 1 :], _titles(rows[:place])) if header else None
+            has_units = _is_units(lower, width) and _differs_in_sort(lower, body) and not lower.cells[0]
+            return Heading(header, body if has_units else [lower, *body], _titles(rows[:place])) if header else None
     return None
 
 
@@ -170,6 +181,44 @@ def _joined_levels(rows: list[Row], width: int) -> list[str] | None:
     names = ["_".join(filter(None, parts)) for parts in zip(*levels)]
     is_indexed = has_index or len(levels) > 2  # then the first column holds the levels' own names
     return ["", *names[1:]] if is_indexed else names
+
+
+def _names_groups(row: Row, width: int) -> bool:
+    """Whether a line names groups of columns: it repeats each group's name, or leaves a gap after it."""
+    filled = [cell for cell in row.cells if cell]
+    spanned = width - row.cells.index(filled[0])
+    return row.length >= width and 2 <= len(set(filled)) < spanned and not any(map(is_number, filled))
+
+
+def _names_every_column(row: Row, width: int) -> bool:
+    return len(set(row.cells)) == width and all(row.cells[1:])
+
+
+def _groups(row: Row, width: int) -> list[str]:
+    """Return each column's group. A gap continues the group on its left, as a merged cell does."""
+    return list(itertools.accumulate(row.padded(width), lambda left, cell: cell or left))
+
+
+def _under_groups(upper: Row, lower: Row, width: int) -> list[str]:
+    """Join the two lines of a header, as in Nucleus_area."""
+    columns = zip(_groups(upper, width), upper.padded(width), lower.padded(width))
+    return [f"{group}_{name}".removeprefix("_") if name else own for group, own, name in columns]
+
+
+def _repeats_in_groups(upper: Row, lower: Row) -> bool:
+    """Whether `lower` has the same few numbers under each group of `upper`, as replicates or wavelengths have."""
+    width, members = upper.length, defaultdict[str, list[str]](list)
+    for group, cell in zip(_groups(upper, width), lower.padded(width)):
+        members[group].append(cell)
+    several = [tuple(cells) for group, cells in members.items() if group and len(cells) > 1]
+    is_repeated = len(several) > 1 and len(set(several)) == 1 and len(set(several[0])) == len(several[0])
+    return is_repeated and _names_groups(upper, width)
+
+
+def _differs_in_sort(row: Row, body: list[Row]) -> bool:
+    """Whether a line has no number, and has a word or a gap above some column that holds only numbers."""
+    columns = itertools.zip_longest(*(each.cells for each in body), fillvalue="")
+    return not any(map(is_number, row.cells)) and any(all(map(is_number, cells)) for cells in columns)
 
 
 def _first_row_of_numbers(rows: list[Row]) -> int:

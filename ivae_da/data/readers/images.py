@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ivae_da.data.labels import nfc
-from ivae_da.data.readers.pictures import SUFFIXES
+from ivae_da.data.readers.channels import GUID
+from ivae_da.data.readers.pictures import OTHER_JPEGS, SUFFIXES
 from ivae_da.data.readers.stacking import stack_files
 from ivae_da.data.records import Records, rules_of
 from ivae_da.errors import UserError
@@ -18,6 +19,8 @@ from ivae_da.settings import NONE, DataOptions
 
 HELD_OUT_FOLDERS = {"test", "val", "valid", "validation"}
 MASK_FOLDER = re.compile(r"(?i)(^|/)(masks|labels|segmentations)/")
+THUMBNAIL = re.compile(r"(?i)[_ .-]thumb(nail)?$|(?<![^/])thumb(nail)?[_-]")
+THUMBNAIL_FOLDER = re.compile(r"(?i)(^|/)(thumbs|thumbnails?)/")
 RESULT = re.compile(r"(?i)(.+?)[_-](cp_)?(?:(masks?|seg)|outlines|flows|dP|output)")  # as Cellpose names its results
 
 
@@ -27,12 +30,17 @@ def read_image_file(path: Path, options: DataOptions) -> Records:
 
 def read_image_folder(folder: Path, options: DataOptions) -> Records:
     found = list(walk(folder))
-    names = [name for name in found if f".{name.rpartition('.')[2].lower()}" in SUFFIXES]
+    knows_instruments = rules_of(options).knows_instruments
+    endings = SUFFIXES if knows_instruments else SUFFIXES - OTHER_JPEGS
+    names = [name for name in found if f".{name.rpartition('.')[2].lower()}" in endings]
     if options.masks and Path(options.masks) != folder.resolve():  # which may lie among the images
         names = [name for name in names if not (folder.resolve() / name).is_relative_to(options.masks)]
     if not names:
         raise UserError("it holds no PNG, JPEG, BMP, TIFF, WebP, PGM or IDX files; check the path")
-    notes = _skipped(set(found) - set(names), "files that are not images")
+    notes = _skipped(set(found) - set(names), "files in no format of images that is read")
+    thumbnails = _thumbnails_among(names) if knows_instruments else set()
+    names = [name for name in names if name not in thumbnails]
+    notes += _skipped(thumbnails, "thumbnails")
     results = _results_among(names) if rules_of(options).finds_masks else {}
     names = [name for name in names if name not in results]
     notes += _skipped({name for name, is_mask in results.items() if not is_mask}, "pictures of a segmentation")
@@ -55,6 +63,14 @@ def read_image_folder(folder: Path, options: DataOptions) -> Records:
     records.notes += notes
     records.mask_files = sorted(name for name, is_mask in results.items() if is_mask)
     return records
+
+
+def _thumbnails_among(names: list[str]) -> set[str]:
+    """Return the files that are called the thumbnail of another. A thumb with no original may be a real image."""
+    stems = {name: re.sub(rf"(?i)_?{GUID}", "", name.rpartition(".")[0]) for name in names}
+    marked = {name for name, stem in stems.items() if THUMBNAIL.search(stem) or THUMBNAIL_FOLDER.search(stem)}
+    originals = {stem.rpartition("/")[2] for name, stem in stems.items() if name not in marked}
+    return {name for name in marked if THUMBNAIL.sub("", stems[name]).rpartition("/")[2] in originals}
 
 
 def _results_among(names: list[str]) -> dict[str, bool]:

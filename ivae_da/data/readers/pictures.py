@@ -10,9 +10,10 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence
 
-from ivae_da.data.limits import MAX_FILE_PIXELS, MIN_SIDE, check_bytes
+from ivae_da.data.limits import MAX_CHANNELS, MAX_FILE_PIXELS, MIN_SIDE, check_bytes
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm", ".pnm"}
+OTHER_JPEGS = {".jfif", ".jpe", ".jif", ".pjpeg", ".pjp"}
+SUFFIXES = {".png", ".jpg", ".jpeg", *OTHER_JPEGS, ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm", ".pnm"}
 PAGE = "#"
 FLIPPED = {2: (-1,), 3: (-2, -1), 4: (-2,), 6: (-1,), 7: (-2, -1), 8: (-2,)}  # by the orientation tag
 FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "PPM")
@@ -21,8 +22,8 @@ DEEP_PNGS = ("RGB;16B", "RGBA;16B", "LA;16B")
 DEEP_MODES = ("I", "F")  # more than 8 bits, and so no fixed white
 
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-WHITE_IS_ZERO, PALETTE = 0, 3
-OTHER_COLOURS = {5: "CMYK", 6: "YCbCr", 8: "LAB"}  # Pillow's modes, by the photometric tag
+WHITE_IS_ZERO, PALETTE, CMYK = 0, 3, 5
+OTHER_COLOURS = {6: "YCbCr", 8: "LAB"}  # Pillow's modes, by the photometric tag
 JPEG = (6, 7, 33007, 34892)  # these compressions give RGB
 PREMULTIPLIED, ALPHA = 1, 2  # of the extra samples; any other is data
 SMOOTH = 0.1  # the largest step of a colour table that only shows intensities
@@ -38,6 +39,8 @@ class Picture(NamedTuple):
     white: int | None = None  # of a depth such as 12 bits
     is_alpha_doubtful: bool = False  # its tag says so, but writers put that on any last channel
     is_deep_png: bool = False  # of 16 bits, with colour or transparency
+    stored: np.ndarray | None = None  # the file's own values (1, H, W), if a palette or a tag shows them otherwise
+    is_lossy: bool = False
 
 
 Siblings = dict[Path, list[Picture]]  # the pictures of an OME series' other files, so that it is read only once
@@ -78,6 +81,7 @@ def upright(array: np.ndarray, orientation: int) -> np.ndarray:
 def from_pillow(image: Image.Image) -> Picture:
     require_small(image.width * image.height)
     image.load()  # a PNG may give its orientation after its pixels
+    is_lossy = image.format in ("JPEG", "MPO")
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode.partition(";")[0] in DEEP_MODES:
@@ -85,7 +89,8 @@ def from_pillow(image: Image.Image) -> Picture:
     has_alpha = image.has_transparency_data
     mode = ("L" if image.mode in GREY_MODES else "RGB") + ("A" if has_alpha else "")
     pixels = np.asarray(image if image.mode == mode else image.convert(mode))
-    return Picture(np.atleast_3d(pixels).transpose(2, 0, 1), has_alpha)
+    stored = np.asarray(image)[None] if image.mode == "P" else None
+    return Picture(np.atleast_3d(pixels).transpose(2, 0, 1), has_alpha, stored=stored, is_lossy=is_lossy)
 
 
 def require_small(pixels: int) -> None:
@@ -121,9 +126,13 @@ def read_tiff(source: Path | IO[bytes], siblings: Siblings) -> list[Picture]:
 
 
 def _axes(series: Any) -> str:
-    """Given (H, W, C) and no word on it, tifffile writes H pages that are too narrow to be images."""
-    is_narrow = series.kind == "shaped" and series.axes.endswith("QYX") and series.shape[-1] < MIN_SIDE
-    return series.axes[:-3] + "YXS" if is_narrow else series.axes
+    """Return the axes. Given (H, W, C) and no word on it, tifffile writes H pages of W by C, as it would a stack."""
+    if series.kind != "shaped" or not series.axes.endswith("QYX"):
+        return series.axes
+    first, middle, last = series.shape[-3:]
+    is_squarer = abs(math.log(first / middle)) < abs(math.log(middle / last))
+    is_channels_last = last < MIN_SIDE or (last <= MAX_CHANNELS and is_squarer) or first == middle > last
+    return series.axes[:-3] + "YXS" if is_channels_last else series.axes
 
 
 def _by_picture(array: np.ndarray, axes: str) -> np.ndarray:
@@ -154,8 +163,8 @@ def _pictures(series: Any) -> list[Picture]:
     page = series.keyframe
     require_small(page.imagewidth * page.imagelength)
     check_bytes(series.shape, series.dtype.itemsize)
-    array, white = _intensities(_by_picture(series.asarray(), _axes(series)), page)
-    array = upright(array, int(page.tags.valueof("Orientation", 1)))
+    values = upright(_by_picture(series.asarray(), _axes(series)), int(page.tags.valueof("Orientation", 1)))
+    array, white = _intensities(values, page)
     has_alpha = array.shape[1] in (2, 4) and tuple(page.extrasamples) in ((PREMULTIPLIED,), (ALPHA,))
     if has_alpha and page.extrasamples[0] == PREMULTIPLIED:
         alpha = array[:, -1:] / (1 if array.dtype.kind == "f" else 2**page.bitspersample - 1)
@@ -165,7 +174,9 @@ def _pictures(series: Any) -> list[Picture]:
         )
     opaque = 1 if array.dtype.kind == "f" else white or np.iinfo(array.dtype).max
     is_doubtful = has_alpha and page.extrasamples[0] == ALPHA and bool((array[:, -1] != opaque).any())
-    return [Picture(pixels, has_alpha, white=white, is_alpha_doubtful=is_doubtful) for pixels in array]
+    is_recoloured, is_lossy = page.photometric in (WHITE_IS_ZERO, PALETTE), page.compression in JPEG
+    shared = Picture(array[0], has_alpha, white=white, is_alpha_doubtful=is_doubtful, is_lossy=is_lossy)
+    return [shared._replace(pixels=shown, stored=own[:1] if is_recoloured else None) for shown, own in zip(array, values)]
 
 
 def _intensities(array: np.ndarray, page: Any) -> tuple[np.ndarray, int | None]:
@@ -175,6 +186,11 @@ def _intensities(array: np.ndarray, page: Any) -> tuple[np.ndarray, int | None]:
     if page.photometric == PALETTE and page.colormap is not None and not _is_display_table(page):
         table = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
         return table.astype(np.uint8)[:, array[:, 0].astype(int)].swapaxes(0, 1), None
+    if page.photometric == CMYK and array.shape[1] >= 4:
+        paper = 1 - array[:, :4] / white  # the share of the light that each ink lets through
+        colours = white * paper[:, :3] * paper[:, 3:]
+        colours = colours if array.dtype.kind == "f" else colours.round()
+        return np.concatenate([colours.astype(array.dtype), array[:, 4:]], 1), None
     if page.photometric in OTHER_COLOURS and page.compression not in JPEG:
         mode, size = OTHER_COLOURS[page.photometric], array.shape[:1:-1]
         if bits != 8 or array.shape[1] != Image.getmodebands(mode):

@@ -1,5 +1,6 @@
 """Pictures become one array of one size and depth. Those of a large folder stay in their files."""
 
+import hashlib
 import struct
 import warnings
 import zlib
@@ -18,6 +19,7 @@ from tqdm import tqdm
 from ivae_da.data import limits
 from ivae_da.data.limits import MAX_CHANNELS, MAX_FILE_PIXELS, check_bytes, check_sides
 from ivae_da.data.pixels import common_scale, flatten_alpha, framed, resize, sizing_for, without_spikes
+from ivae_da.data.preprocessing import Rules
 from ivae_da.data.readers.pictures import PAGE, Picture, Siblings, pictures_in
 from ivae_da.data.records import Records, RunOptions, reading_of, rules_of
 from ivae_da.data.stored import Decoded, OnDisk
@@ -63,7 +65,7 @@ class Reader:
                 found.sizes.append(each.pixels.shape[1:])
                 if not self.chooses_size or max(found.sizes[-1]) <= limits.MAX_SIDE:
                     pixels = _converted(each, self.white, self.scale, options, found.backgrounds)
-                    found.pages.append(each._replace(pixels=pixels))
+                    found.pages.append(each._replace(pixels=pixels, stored=None))
         return found
 
     def each(self, files: Sequence[File]) -> Iterator[Opened]:
@@ -107,6 +109,7 @@ def _stacked(files: Sequence[File], reader: Reader, may_stay: bool) -> Records:
     options, records = reader.options, Records(np.empty(0), channels_first=True)
     images: list[np.ndarray] = []
     sizes: list[tuple[int, ...]] = []
+    digests: list[int] = []
     whites: dict[int | None, str] = {}
     problems: dict[str, str] = {}
     places, names, notes, stays, is_grey = [], [], set(), False, True
@@ -126,6 +129,7 @@ def _stacked(files: Sequence[File], reader: Reader, may_stay: bool) -> Records:
             images.append(np.broadcast_to(image.dtype.type(), image.shape) if stays else image)  # only its form
             names.append(name if len(opened.pages) == 1 else f"{name}{PAGE}{page + 1}")
             places.append((place, page))
+            digests.append(_digest(image))
             if has_alpha and options.background is None:
                 notes.add("transparency shows white, or black behind white ink; choose with --background")
             notes.add(note)
@@ -150,7 +154,9 @@ def _stacked(files: Sequence[File], reader: Reader, may_stay: bool) -> Records:
     if shape[0] == 3 and is_grey:
         shape = (1, *shape[1:])
         notes.add("the three colours are equal everywhere, so the images are read as grey")
-    decoded = Decoded((len(images), *shape), images[0].dtype, partial(_read_again, files, places, reader, shape))
+    read = partial(_read_again, files, places, digests, reader, shape)
+    decoded = Decoded((len(images), *shape), images[0].dtype, read)
+    records.digests = np.array(digests, np.int64) if rules_of(options).digests_files else None
     records.x = OnDisk([decoded]) if stays else _as_one(images, shape)
     records.white, records.file_names, records.sources = next(iter(whites)), names, [place for place, _ in places]
     records.reading.mixed_sizes = is_mixed
@@ -158,13 +164,22 @@ def _stacked(files: Sequence[File], reader: Reader, may_stay: bool) -> Records:
     return records
 
 
+def _digest(image: np.ndarray) -> int:
+    return int.from_bytes(hashlib.sha256(np.ascontiguousarray(image).data).digest()[:8], "little", signed=True)
+
+
 def _read_again(
-    files: Sequence[File], places: list[tuple[int, int]], reader: Reader, shape: tuple[int, ...], rows: np.ndarray
+    files: Sequence[File],
+    places: list[tuple[int, int]],
+    digests: list[int],
+    reader: Reader,
+    shape: tuple[int, ...],
+    rows: np.ndarray,
 ) -> np.ndarray:
     images = []
     for row, opened in zip(rows, reader.each([files[places[row][0]] for row in rows])):
         name, page = files[places[row][0]][0], places[row][1]
-        if opened.problems or len(opened.pages) <= page or opened.pages[page].pixels.shape[1:] != shape[1:]:
+        if opened.problems or len(opened.pages) <= page or _digest(opened.pages[page].pixels) != digests[row]:
             raise UserError(f"{name} has changed or gone since it was first read; restore it, or start again")
         images.append(opened.pages[page].pixels)
     return _as_one(images, shape)
@@ -222,18 +237,21 @@ def _as_meant(picture: Picture, options: DataOptions) -> Picture:
     if picture.is_deep_png and not rules_of(options).measures_depth:
         pixels = (pixels >> 8).astype(np.uint8)
     if run and run.binary:
-        return Picture(_inside(picture))
+        return Picture(_inside(picture, rules_of(options)))
     if picture.is_alpha_doubtful and (len(pixels) == run.fitted.shape[0] if run else not options.background):
         note = f"all {len(pixels)} channels are data; if the last is transparency, pass --background white or black"
         return picture._replace(has_alpha=False, note=note)
     return picture._replace(pixels=pixels)
 
 
-def _inside(mask: Picture) -> np.ndarray:
-    """Every label of a label image is inside. A mask that is drawn in white has soft edges, which are cut halfway."""
-    levels = (mask.pixels[:-1] * (mask.pixels[-1] > 0) if mask.has_alpha else mask.pixels).max(0, keepdims=True)
-    is_drawn = levels.dtype.kind == "f" or (levels.dtype == np.uint8 and levels.max() > 127)
-    return (levels > (levels.max() / 2 if is_drawn else 0)).astype(np.uint8) * BYTE_WHITE
+def _inside(mask: Picture, rules: Rules) -> np.ndarray:
+    """Return white (1, H, W) where a mask stores any value but zero. JPEG keeps no exact zero, so it is cut halfway."""
+    values = mask.pixels[:-1] * (mask.pixels[-1] > 0) if mask.has_alpha else mask.pixels
+    if rules.knows_instruments:
+        values, is_drawn = np.abs(np.nan_to_num(values if mask.stored is None else mask.stored) * 1.0), mask.is_lossy
+    else:
+        is_drawn = values.dtype.kind == "f" or (values.dtype == np.uint8 and values.max() > 127)
+    return (values.max(0, keepdims=True) > (values.max() / 2 if is_drawn else 0)).astype(np.uint8) * BYTE_WHITE
 
 
 def _converted(

@@ -36,7 +36,7 @@ from ivae_da.data.readers.header import (
 )
 from ivae_da.data.records import RunOptions, rules_of
 from ivae_da.errors import UserError
-from ivae_da.files import decoded
+from ivae_da.files import decoded, read_unpacked
 from ivae_da.machine import GIB
 from ivae_da.settings import DataOptions
 
@@ -115,9 +115,9 @@ def _is_identifier(name: str, values: np.ndarray, is_first: bool) -> bool:
 
 def table_content(path: Path) -> bytes:
     """A CSV file in UTF-8, which takes a quarter of the memory of Python's own streams of text."""
-    if path.stat().st_size > MAX_FILE_BYTES:
+    if path.stat().st_size > MAX_FILE_BYTES or len(content := read_unpacked(path, MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
         raise UserError(f"it is over the limit of {MAX_FILE_BYTES / GIB:g} GiB for CSV; save it as .npy")
-    return decoded(path.read_bytes()).encode()
+    return decoded(content).encode()
 
 
 class TextFile:
@@ -317,7 +317,8 @@ def read_sheets(path: Path, read: Callable[[bytes], T]) -> dict[str, T]:
     try:
         with path.open("rb") as file, calamine.load_workbook(file) as book:
             names = [each.name for each in book.sheets_metadata if each.visible == calamine.SheetVisibleEnum.Visible]
-            sheets = {name: cells for name in names if (cells := _sheet_cells(book.get_sheet_by_name(name))).size}
+            opened_sheet = partial(book.get_sheet_by_name, load_merged_cells=path.suffix.lower() != ".ods")
+            sheets = {name: cells for name in names if (cells := _sheet_cells(opened_sheet(name))).size}
     except calamine.CalamineError as error:
         raise UserError(f"it cannot be opened as a workbook ({error}); save it again, with no password") from error
     found, refusal = {}, UserError("it has no visible sheet with anything on it")
