@@ -53,7 +53,9 @@ def _placed(image: np.ndarray, across: float, shift: np.ndarray | float, mode: s
     step = image.shape[1] / (across * SIDE)
     offset = (image.shape[1] - 1) / 2 - step * ((SIDE - 1) / 2 + shift * np.ones(2))
     smooth = ndimage.gaussian_filter(image, (0, 0.3 * step, 0.3 * step), mode=mode)
-    return np.stack([ndimage.affine_transform(each, [step, step], offset, (SIDE, SIDE), order=1, mode=mode) for each in smooth])
+    return np.stack(
+        [ndimage.affine_transform(each, [step, step], offset, (SIDE, SIDE), order=1, mode=mode) for each in smooth]
+    )
 
 
 def sixteen_bits(well: Well, group: int) -> np.ndarray:
@@ -92,11 +94,11 @@ def saturating_dose(well: Well, group: int) -> np.ndarray:
 
 
 def two_channels(well: Well, group: int) -> np.ndarray:
-    """The first channel is 8% brighter, and the second has granules."""
+    """The first channel is a fifth brighter, and the second has granules."""
     body = well.red_cell(0.7)
     grain = well.random.normal(1, (0.05, 0.4)[group], (1, SIDE // 2, SIDE // 2)).repeat(2, 1).repeat(2, 2)
     second = (body / 0.3).clip(0, 1) * grain * 0.35 * well.random.lognormal(0, 0.1)
-    return well.shot(np.concatenate([0.8 * 1.08**group * body, second]))
+    return well.shot(np.concatenate([0.7 * 1.2**group * body, second]))
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Whether a contrast's sentences give the planted causes, and no other, in the tutorial's experiment.
 
-Each experiment is drawn anew, gets a model of its own, and goes through the tutorial's steps.
+Each experiment is drawn anew, gets a model of its own, and goes through the tutorial's steps. With `--real`, the
+experiments are those of `causes.py`, on real cells.
 """
 
 from pathlib import Path
@@ -10,11 +11,16 @@ import numpy as np
 
 import ivae_da
 from examples.make_cells import write_experiment
+from experiments import causes as real
 from experiments.common import arguments, cached, print_table
 from ivae_da.analysis.contrast import Contrast
 
 LARGER, MORE_LOBED = 0.1, 0.2
-SHAPE = {"model": "shape", "policy": "rotate=180,translate=0.1,zoom=0.8:1.25"}
+SHAPE = {"model": "shape"}
+BACKBONES: dict[str, dict[str, Any]] = {
+    "DINOv2": {"model": "features", "backbone_size": 42},
+    "pixels": {"backbone": "pixels"},
+}
 MODELS: dict[str, dict[str, Any]] = {
     "shape": SHAPE | {"steps": 1000},
     "untrained": SHAPE | {"steps": 1, "learning_rate": 1e-9},
@@ -41,6 +47,7 @@ def trained(out: Path, model: str, causes: int, seed: int) -> ivae_da.Run:
 def judged(found: Contrast, truth: dict[str, float]) -> dict[str, Any]:
     """A model with no latent of size can only tell that cause as a direction, whose amount has no truth."""
     has_units = any(each["name"] in ("zoom", "area") for each in found.effects)
+    # An overall amount that the shares account for has their number, and stands before them.
     told = {
         each.number: "size" if each.about == "direction" and not has_units else each.about for each in found.findings
     }
@@ -71,11 +78,36 @@ def outcome(out: Path, model: str, causes: int, seed: int) -> dict[str, Any]:
     return judged(found, planted(causes, seed)) | {"copies": int((outliers.same_as >= 0).sum())}
 
 
+def on_real_cells(folder: Path, out: Path, backbone: str, seeds: range) -> None:
+    rows = []
+    for name in real.DESIGNS:
+        asked = [(name, folder, seed, BACKBONES[backbone]) for seed in seeds]
+        found = [cached(out, f"{backbone}-{name}-{each[2]}", real.outcome, *each) for each in asked]
+        columns = [
+            [not one["missed"] and not one["false"] for one in found],
+            *([one[key] for one in found] for key in ("false", "missed")),
+            *([each for one in found for each in one[key]] for key in ("covered", "shuffled")),
+        ]
+        rows.append([name, *(f"{sum(each)} of {len(each)}" if each else "" for each in columns)])
+    header = [
+        "Just the causes",
+        "Another cause",
+        "A cause missed",
+        "Intervals that cover",
+        "Findings in shuffled wells",
+    ]
+    print_table([backbone, *header], rows)
+
+
 def main() -> None:
     parser = arguments(__doc__, "findings")
     parser.add_argument("--models", nargs="+", default=["shape", "features"], choices=MODELS)
     parser.add_argument("--seeds", nargs=2, type=int, default=[1, 20], metavar=("FIRST", "LAST"))
+    parser.add_argument("--real", type=Path, metavar="FOLDER", help="that holds malaria.npz and jurkat.npz")
+    parser.add_argument("--backbone", default="DINOv2", choices=BACKBONES, help="for the real cells")
     args, rows = parser.parse_args(), []
+    if args.real:
+        return on_real_cells(args.real, args.out, args.backbone, range(args.seeds[0], args.seeds[1] + 1))
     for model in args.models:
         for causes in range(3):
             keys = [(model, causes, seed) for seed in range(args.seeds[0], args.seeds[1] + 1)]

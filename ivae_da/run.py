@@ -365,6 +365,7 @@ class Run(BaseRun):
             return
         for check in self._checks.values():
             check.lines = [line for line in check.lines if not line.key.startswith("kinds.")]
+            check.following = ""
         self.write(check_files(self._checks.values(), self.record))
         if (folder := self.writable) and saved_in != folder.kinds_table.resolve():
             write_result(folder.kinds_table, {}, TABLE_FILES)

@@ -18,7 +18,7 @@ from scipy.cluster import hierarchy
 from torch import Tensor
 from torch.nn import functional
 
-from ivae_da.analysis import Basis, as_typical, mean_picture, scope_words, sharpest
+from ivae_da.analysis import Basis, as_typical, following, mean_picture, scope_words, sharpest
 from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.data.copies import without_copies
 from ivae_da.data.dataset import Dataset
@@ -33,6 +33,7 @@ from ivae_da.models.base import Model
 from ivae_da.models.choosing import FEW_OUTLINES
 from ivae_da.models.features import Features
 from ivae_da.models.latents import CONTENT, SHAPE, places, renamed
+from ivae_da.models.shape import ShapeVAE
 from ivae_da.store import BaseRun
 
 FITTED = 12_000
@@ -41,6 +42,10 @@ TABLE_FILES = rf"(kinds(-\d+)?|evidence|tree){PICTURE}|(kinds|evidence|tree)\.cs
 MOST_AXES = 32
 GAUSSIANS = ("means", "whiteners", "shares", "owners", "calibration")
 SHAPE_SHARE, ASPECT_SHARE = 1.0, 0.7  # of the content's spread. A shirt and a coat differ by a deformation alone
+OVERALL = {  # the terms of a policy that recolour a whole image
+    **dict.fromkeys(("stain", "hue", "saturation", "grayscale"), "colour"),
+    **dict.fromkeys(("brightness", "contrast"), "brightness"),
+}
 TYPICAL, BORDERLINE, ON_A_SHEET, ON_A_TREE = 6, 3, 20, 60
 
 
@@ -257,6 +262,23 @@ def _points_matrix(model: Model, z: Tensor, terms: tuple[str, ...]) -> Tensor:
     return torch.cat([*parts, picking(table.term.isin(terms))], 1)
 
 
+def kinds_following(kinds: Kinds, kind: np.ndarray, data: Dataset, rows: Tensor) -> str:
+    """Say which kinds only follow a column of the data. `kind` is that of each of the `rows`."""
+    members = np.eye(kinds.found.count)[kind]
+    return following.in_words(following.followed_columns(members, data, rows.numpy()), kinds.names)
+
+
+def left_out(model: Model) -> str:
+    """Say what the views have taken out of the latents in which kinds are found."""
+    varied = dict.fromkeys(words for term, words in OVERALL.items() if term in model.policy.parameters)
+    if not varied:
+        return ""
+    return (
+        f"The views vary the overall {in_prose(list(varied))}, so items that differ only in that are one kind; "
+        "a --policy without those terms keeps them apart."
+    )
+
+
 class Sorting:
     """Each item's `kind`, with its `confidence`."""
 
@@ -266,11 +288,29 @@ class Sorting:
         self.model, self.kinds, self.data = model, kinds, data
         self.basis = Basis.of(data, count=kinds.found.count, size=kinds.size, pose=kinds.pose)
         self.rows, self.z = data.rows(), model.embed(data.of_split()) if z is None else z
-        self.kind, self.confidence = kinds.assign(self.z)
+        self.kind, self._chances = kinds.assign(self.z)
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        """The chance that a fit on other items gives each the same kind. With templates, it must get the right one."""
+        if isinstance(self.model, ShapeVAE) and self.kinds.found.count > 1:
+            return self._chances * self.model.sureness(self.data.of_split()).numpy()
+        return self._chances
 
     def __str__(self) -> str:
         scope = scope_words(self.model, self.data, self.kinds.size, self.kinds.pose)
-        return " ".join(filter(None, [self.kinds.in_brief(self.shares.tolist()), self.kinds.evidence, scope]))
+        words = (
+            self.kinds.in_brief(self.shares.tolist()),
+            self.kinds.evidence,
+            self.followed,
+            left_out(self.model),
+            scope,
+        )
+        return " ".join(filter(None, words))
+
+    @property
+    def followed(self) -> str:
+        return kinds_following(self.kinds, self.kind, self.data, self.rows)
 
     @cached_property
     def sharp(self) -> Dataset:

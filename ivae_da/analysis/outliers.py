@@ -15,8 +15,18 @@ from torch import Tensor
 
 from ivae_da.analysis import Basis, counted_latents, on_one_scale, scope_words
 from ivae_da.analysis.duplicates import copies_among
-from ivae_da.analysis.signals import DAMAGE, FLAGGED, ODDITIES, OF_SIZE, image_signals, latent_distances, outlier_scores
+from ivae_da.analysis.signals import (
+    DAMAGE,
+    FLAGGED,
+    ODDITIES,
+    OF_CROP,
+    allowing_for_size,
+    image_signals,
+    latent_distances,
+    outlier_scores,
+)
 from ivae_da.data.dataset import Dataset, as_float
+from ivae_da.data.pixels import unpadded
 from ivae_da.data.readers.table import to_number
 from ivae_da.data.stored import Items
 from ivae_da.errors import UserError, in_prose, require_choice
@@ -171,11 +181,13 @@ def outliers_of(
     model, rows, counted = run.model, data.rows(), counted_latents(run, data, size, pose)
     is_at_hand = run.data is not None or data.fingerprint == run.record.fingerprint or has_own_data(run.record)
     own, items = run.training_data(data) if is_at_hand else None, data.of_split()
-    usual_z = z = model.embed(items) if z is None else z
-    usual = signals = _signals(model, items, z, size)
+    usual_z = z = model.latents_of(data) if z is None else z
+    usual = signals = _signals(model, items, z, data.is_padded)
     if own is not None and own is not data:
         usual_z = model.embed(items := own.subset(own.pick("all", USUAL)))
-        usual = _signals(model, items, usual_z, size)
+        usual = _signals(model, items, usual_z, own.is_padded)
+    if model.is_images:
+        signals, usual = allowing_for_size(signals, usual, size), allowing_for_size(usual, usual, size)
     for each, latents in ((signals, z), (usual, usual_z)):
         each["distance"] = latent_distances(
             *(on_one_scale(counted, one).double().numpy() for one in (latents, usual_z))
@@ -200,12 +212,20 @@ def kept_outliers(run: BaseRun, data: Dataset) -> Outliers | None:
     return kept if kept and kept.basis.key == Basis.of(data).key else None
 
 
-def _signals(model: Model, items: Items, z: Tensor, size: bool) -> dict[str, np.ndarray]:
+def _of_images(images: Tensor, is_padded: bool) -> Tensor:
+    """Return the signals (N, signals). Damage is sought without any padding, which is flawless and hides the border."""
+    signals = image_signals(images)
+    if is_padded:
+        crops = [image_signals(unpadded(image)[None]) for image in images]
+        signals |= {name: torch.cat([crop[name] for crop in crops]) for name in OF_CROP}
+    return torch.stack(list(signals.values()), 1)
+
+
+def _signals(model: Model, items: Items, z: Tensor, is_padded: bool) -> dict[str, np.ndarray]:
     signals = {}
     if model.is_images:
-        values = model.in_chunks(lambda chunk: torch.stack(list(image_signals(as_float(chunk)).values()), 1), items)
-        named = zip(image_signals(as_float(items[:1])), values.T.numpy())
-        signals = {name: each for name, each in named if size or name not in OF_SIZE}
+        values = model.in_chunks(lambda chunk: _of_images(as_float(chunk), is_padded), items)
+        signals = dict(zip(image_signals(as_float(items[:1])), values.T.numpy()))
     if (errors := item_errors(model, items, z)) is not None:
         signals["error"] = (errors + 1e-6).log().numpy()
     return signals

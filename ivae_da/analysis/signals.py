@@ -17,7 +17,9 @@ from ivae_da.data.preprocessing import border_level
 
 TAIL = 0.1  # a signal's unit on each side reaches from the median to this quantile, which bad items barely move
 FLAGGED = 4.5
-QUIET = 0.3  # the share of an image's pixels, from the smoothest, that gives its noise
+PATCHES = 6  # along a side. The smoothest gives an image's noise, since even a large object leaves a corner free
+
+Signals = Mapping[str, np.ndarray]
 
 
 class Reason(NamedTuple):
@@ -55,6 +57,7 @@ ODDITIES = [
     Reason("distance", 1, "far from the others in the latents"),
 ]
 OF_SIZE = "ink", "extent", "brightness"
+OF_CROP = "noise", "border", "aside", "clipped"  # which padding would change
 
 
 def image_signals(images: Tensor) -> dict[str, Tensor]:
@@ -63,7 +66,7 @@ def image_signals(images: Tensor) -> dict[str, Tensor]:
     ink, smooth = (grey - level[:, None, None]).abs(), functional.avg_pool2d(images, 2, 1).flatten(2)
     contrast = (smooth.amax(2) - smooth.amin(2)).amax(1) + 1e-3
     slopes = torch.hypot(grey.diff(dim=1)[:, :, 1:], grey.diff(dim=2)[:, 1:]).flatten(1)
-    grain = grey.diff(n=2, dim=1).diff(n=2, dim=2).abs().flatten(1) / 6
+    grain = grey.diff(n=2, dim=1).diff(n=2, dim=2).abs() / 6
     fine = (grey.diff(n=2, dim=1).square().mean((1, 2)) + grey.diff(n=2, dim=2).square().mean((1, 2))) / 2
     side = torch.stack([each.mean(1) for each in (ink[:, 0], ink[:, -1], ink[:, :, 0], ink[:, :, -1])]).amax(0)
     middle, peak = functional.adaptive_avg_pool2d(ink, 3)[:, 1, 1], ink.amax((1, 2)).clamp_min(1e-3)
@@ -72,7 +75,7 @@ def image_signals(images: Tensor) -> dict[str, Tensor]:
         "contrast": contrast.log(),
         "background": level,
         "clipped": (images > 0.995).float().mean((1, 2, 3)),
-        "noise": (grain.kthvalue(1 + int(QUIET * grain.shape[1]), 1).values + 0.002).log(),
+        "noise": (functional.adaptive_avg_pool2d(grain, PATCHES).amin((1, 2)) + 0.002).log(),
         "border": (side / peak + 0.05).log(),
         "aside": ((side - middle) / peak).clamp_min(0),  # which also tells where neighbours always reach the border
         "steepness": ((slopes.pow(3).sum(1) + 1e-9) / (slopes.square().sum(1) + 1e-6) / contrast).log(),
@@ -81,6 +84,13 @@ def image_signals(images: Tensor) -> dict[str, Tensor]:
         "brightness": grey.mean((1, 2)),
         "detail": ((fine + 1e-9) / (grey.flatten(1).var(1) + 1e-9)).log(),
     }
+
+
+def allowing_for_size(signals: Signals, usual: Signals, size: bool) -> dict[str, np.ndarray]:
+    """Let a larger object have edges that are softer in proportion. Without `size`, drop the signals that show it."""
+    larger = (signals["extent"] - np.median(usual["extent"])).clip(0) / 2  # the logarithm of a length
+    allowed = {**signals, "steepness": signals["steepness"] + larger}
+    return {name: each for name, each in allowed.items() if size or name not in OF_SIZE}
 
 
 def _variance(profiles: Tensor) -> Tensor:
@@ -98,7 +108,7 @@ def latent_distances(z: np.ndarray, usual: np.ndarray) -> np.ndarray:
     return np.log(np.linalg.norm((z - usual.mean(0)) @ root, axis=1) + 0.1)
 
 
-def outlier_scores(signals: Mapping[str, np.ndarray], usual: Mapping[str, np.ndarray]) -> tuple[np.ndarray, list[str]]:
+def outlier_scores(signals: Signals, usual: Signals) -> tuple[np.ndarray, list[str]]:
     """Each item's largest deviation, in robust standard deviations of the usual items, and what it says."""
     reasons, deviations = [each for each in DAMAGE + ODDITIES if each.signal in signals], []
     for name, side, _, least in reasons:

@@ -321,7 +321,11 @@ def _add_analyses(command: Callable[..., Parser]) -> None:
     )
     contrast.add_argument("--batch", metavar="COLUMNS", help="such as a plate; groups are compared only within one")
     contrast.add_argument("--reference", metavar="GROUP", help="default: one called control, or else the first")
-    contrast.add_argument("--dose", action=argparse.BooleanOptionalAction, help="fit one straight line to the numbers, or take them as names (default: test them as groups, then a trend)")
+    contrast.add_argument(
+        "--dose",
+        action=argparse.BooleanOptionalAction,
+        help="fit one straight line to the numbers, or take them as names (default: test them as groups, then a trend)",
+    )
     contrast.add_argument("--only", metavar="NAMES", help="test only these latents or roles, or kinds for their shares")
     contrast.add_argument("--noun", help="what the sentences call the items, as in cells (default: images)")
     contrast.add_argument("--out", type=Path, help="a folder (default: RUN/contrast)")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ivae_da import api
-from ivae_da.analysis.kinds import kept_kinds
+from ivae_da.analysis.kinds import kept_kinds, left_out
 from ivae_da.analysis.pictures import spectrum_chart
 from ivae_da.cli import outputs
 from ivae_da.cli.parser import SHARED, given
@@ -30,7 +30,7 @@ from ivae_da.store.commands import data_settings, read_settings
 from ivae_da.store.folder import RunFolder
 from ivae_da.store.reading import only_for_own_data
 from ivae_da.trust.findings import ranges, wrapped
-from ivae_da.trust.statuses import in_words
+from ivae_da.trust.statuses import in_words, what_follows_columns
 
 NEARLY_ALL = 0.9
 NEW = 0.25
@@ -140,7 +140,8 @@ def _print_results(run: Run, out: str | Path) -> None:
         lines, table = in_words(run.latents), run.latents
         if new := [i for i, each in enumerate(verdicts) if each.measured < NEW and table.informative[i]]:
             lines.append(f"New beyond size and brightness, which explain under {NEW:.0%} of each: {ranges(new)}")
-        print(wrapped("\n".join([*lines, str(kept_kinds(run))])), flush=True)
+        lines += [f"{kept_kinds(run)} {left_out(run.model)}".strip(), what_follows_columns(run, table, run.read())]
+        print(wrapped("\n".join(filter(None, lines))), flush=True)
         return
     if informative >= NEARLY_ALL * latents and latents < math.prod(run.read().shape):
         print(f"That is nearly all of --latents {latents}, so this setting is the limit, and not the data")

@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from ivae_da import api
-from ivae_da.analysis.kinds import kept_kinds, kinds_of
+from ivae_da.analysis.kinds import Sorting, kept_kinds, kinds_of
 from ivae_da.analysis.pictures import spectrum_chart, usual_magnification
 from ivae_da.cli import outputs
 from ivae_da.cli.parser import FORMATS, given
@@ -91,7 +92,8 @@ def encode(arguments: Namespace) -> None:
         columns |= zip((f"sd_{each}" for each in run.names), run.uncertainty(data, split=split).T)
     if arguments.kinds:
         kept = kept_kinds(run) or kinds_of(run, data)
-        found = kept.assign(torch.from_numpy(run.encode(data, split=split)))
+        sorting = Sorting(run.model, kept, replace(data, kept=data.rows(split)))
+        found = sorting.kind, sorting.confidence
         columns |= zip(("kind" if "kind" not in columns else "kind_number", "kind_confidence"), found)
     if arguments.traits:
         columns |= run.encode_traits(data, split=split).items()

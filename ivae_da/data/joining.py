@@ -20,7 +20,9 @@ ORDER = "order"
 UNMATCHED = -1
 PLATE = re.compile(r"(?i).*(plate|barcode|experiment).*")
 WELL, LONE_ROW = re.compile(r"([A-Za-z])\d\d?"), re.compile(r"(?<![A-Z\d])([A-Z])(?=[ _-]*\d\d?(?!\d))")
-ROW_AND_COLUMN = re.compile(r"(?i)(?<![a-z])r(?:ow)?[ _-]?(0?[1-9]|1\d|2[0-6])[ _-]?c(?:ol(?:umn)?)?[ _-]?(\d\d?)(?!\d)")
+ROW_AND_COLUMN = re.compile(
+    r"(?i)(?<![a-z])r(?:ow)?[ _-]?(0?[1-9]|1\d|2[0-6])[ _-]?c(?:ol(?:umn)?)?[ _-]?(\d\d?)(?!\d)"
+)
 MOST_KEYS, FEWEST_ALIKE = 3, 4
 WAYS_OUT = r"name the column with --join COLUMN, or also its place in the names, as in --join 'well=_([A-H]\d+)_'"
 

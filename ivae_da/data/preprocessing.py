@@ -97,7 +97,9 @@ class Preprocessing:
         if stored is not None and (is_measured or not any(_on_another_scale(array, stored) for array in arrays)):
             if not holds(stored, arrays):
                 limits = f"{stored[0]:g} to {stored[1]:g}"
-                _warn(f"{origin} has pixels outside the run's range of {limits}, which are clipped for the learned latents")
+                _warn(
+                    f"{origin} has pixels outside the run's range of {limits}, which are clipped for the learned latents"
+                )
             return stored
         inferred = usual_range(arrays)
         if stored is not None or inferred != USUAL_RANGES[kind]:

@@ -216,7 +216,12 @@ class Halves:
 
 
 def _shallowest_valley(
-    fitted: np.ndarray, kinds: np.ndarray, tested: np.ndarray, tested_kinds: np.ndarray, count: int, ridge: float = RIDGE
+    fitted: np.ndarray,
+    kinds: np.ndarray,
+    tested: np.ndarray,
+    tested_kinds: np.ndarray,
+    count: int,
+    ridge: float = RIDGE,
 ) -> float:
     """For each kind and its nearest, along the line that tells them apart best; from 0 for a gap to 1 for none."""
     if not all(np.bincount(each, minlength=count).all() for each in (kinds, tested_kinds)):

@@ -33,7 +33,9 @@ def new_model(chosen: Choices, data: Dataset, own: Own = Own()) -> Model:  # noq
     name = choose_model(chosen, data, own).model
     if name == "features" and "model" not in chosen and (budget := sorted(chosen.keys() & BUDGET)):
         flags = in_prose([f"--{key.replace('_', '-')}" for key in budget])
-        data.notes.append(f"the features model is fitted in one pass and needs no {flags}; --model vae trains a network")
+        data.notes.append(
+            f"the features model is fitted in one pass and needs no {flags}; --model vae trains a network"
+        )
         chosen = {key: value for key, value in chosen.items() if key not in BUDGET}
     if name == "shape" and "model" not in chosen:  # which asks much of a policy and of the number of latents
         try:

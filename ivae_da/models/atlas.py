@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ivae_da.augment.pose import PLACE, Pose, PoseAndShape
+from ivae_da.augment.pose import PLACE, SIZE, Pose, PoseAndShape
 from ivae_da.augment.warp import resample, source_places
 from ivae_da.identify.geometry import blurred
 from ivae_da.machine import seeded
 from ivae_da.models.networks import Resize, coarse_shape
-from ivae_da.models.sorter import new_sorter
+from ivae_da.models.sorter import SMOOTHING, new_sorter
 
 STEPS, DAMPING, ROUNDS = 5, 0.7, 3
 BLUR = 0.5 / 28
@@ -25,6 +25,8 @@ LEARNED = 0.85  # of the deformations' prior. With all of it, the first modes to
 AT_ONCE = 500
 RIDGE = 0.01  # so that a term which hardly changes the pictures takes nothing over
 LEAST_SLOPE, LEAST_CORRELATION = 0.5, 0.7  # from a term to its latent, for it to count as measured
+MOST_GAIN = 4 / 3  # a bare stroke shows no width at all, and more would overstate other narrow items
+PIECES, FAR = 6, 1e3  # of the curve that makes a size true for narrow and wide items alike; and where it ends
 
 
 class Fitted(nn.Module):
@@ -114,6 +116,13 @@ class Atlas(Fitted):
         place = torch.stack([each * is_kept for each, is_kept in zip(read.unbind(1), self.is_place)], 1)
         return resample(self.shrink(images), Pose.undoing_steps(self.space, place), self.space.padding)
 
+    def sureness(self, images: Tensor, read: Tensor) -> Tensor:
+        """Return the sorter's chance for the kind that it gives each image, without the smoothing it was taught with."""
+        if self.sorter is None:
+            return torch.ones(len(images))
+        chances = self.sorter(self.centred(images, read)).softmax(1)
+        return ((chances.amax(1) - SMOOTHING / chances.shape[1]) / (1 - SMOOTHING)).clamp(max=1)
+
     def kinds_of(self, images: Tensor, read: Tensor) -> Tensor:
         return (0 * read[:, 0]).long() if self.sorter is None else self.sorter(self.centred(images, read)).argmax(1)
 
@@ -159,6 +168,38 @@ class Atlas(Fitted):
         return torch.eye(len(self.precision)) - self.precision @ self.covariances
 
 
+class Curve(Fitted):
+    """A rising, piecewise linear map of each coordinate, since a network reads a narrow item's stretch as too small.
+
+    Attributes:
+        edges: Of the pieces, shaped (n, PIECES + 1); and `gains` (n, PIECES), their slopes.
+    """
+
+    edges: Tensor
+    gains: Tensor
+
+    def forward(self, latents: Tensor) -> Tensor:
+        return _along_pieces(latents, self.edges, self.gains) if self.is_fitted else latents
+
+    def undo(self, latents: Tensor) -> Tensor:
+        return _along_pieces(latents, self(self.edges.T).T, 1 / self.gains) if self.is_fitted else latents
+
+    def fit(self, before: Tensor, after: Tensor, due: Tensor, is_bent: Tensor) -> None:
+        """Give each piece the gain at which the latents that pass through it change by what is `due`. All are (B, n)."""
+        middles = (before + after) / 2
+        inner = middles.quantile(torch.linspace(0, 1, PIECES + 1)[1:-1], 0).T
+        in_piece = functional.one_hot((middles[..., None] > inner).sum(2), PIECES)
+        moved, wanted = (((each * due)[..., None] * in_piece).sum(0) for each in (after - before, due))
+        self.gains = (wanted / moved.clamp_min(1e-12)).clamp(1 / MOST_GAIN, MOST_GAIN).where(is_bent[:, None], 1)
+        self.edges = functional.pad(functional.pad(inner, (1, 0), value=-FAR), (0, 1), value=FAR)
+
+
+def _along_pieces(values: Tensor, edges: Tensor, gains: Tensor) -> Tensor:
+    """Return the way from 0 to each of the values (B, n), with each piece of it times its gain."""
+    low, high = edges[:, :-1], edges[:, 1:]
+    return ((values[..., None].clamp(low, high) - torch.zeros_like(low).clamp(low, high)) * gains).sum(2)
+
+
 class TrueUnits(Fitted):
     """From a warp to latents whose pose holds all that its terms can express, at the size that views show to be true.
 
@@ -172,10 +213,15 @@ class TrueUnits(Fitted):
     slopes: Tensor
     is_measured: Tensor
 
+    def __init__(self, space: PoseAndShape) -> None:
+        super().__init__(space)
+        self.curve = Curve(space)
+
     def forward(self, warp: Tensor) -> Tensor:
-        return self.space.compose(warp, warp @ self.hidden) / self.slopes
+        return self.curve(self.space.compose(warp, warp @ self.hidden) / self.slopes)
 
     def undo(self, latents: Tensor) -> Tensor:
+        latents = self.curve.undo(latents)
         return self.space.compose(latents * self.slopes, -latents @ self.hidden)
 
     def fit(self, upright: Tensor) -> None:
@@ -194,4 +240,6 @@ class TrueUnits(Fitted):
         slopes = (change * due).sum(0) / due.square().sum(0).clamp_min(1e-12)
         follows = (slopes >= LEAST_SLOPE) & (functional.cosine_similarity(change, due, 0) >= LEAST_CORRELATION)
         self.slopes = slopes.where(follows & space.has_mean, 1)  # a compass turns exactly as the image does
+        is_stretch = torch.tensor([False] * space.deformations + [name in SIZE for name in space.names])
+        self.curve.fit(before / self.slopes, after / self.slopes, due, follows & is_stretch)
         self.is_measured = (follows | ~space.has_mean)[space.deformations :]

@@ -19,13 +19,16 @@ from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import Warp
 from ivae_da.augment.warp import LATTICE, Step, at_every_pixel, places_on, read_from, recolour, resample, warp_steps
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.limits import row_budget
 from ivae_da.data.preprocessing import ink_of
+from ivae_da.data.stored import Items
 from ivae_da.errors import UserError
 from ivae_da.identify.pca import k_means
 from ivae_da.models.atlas import Atlas, TrueUnits
 from ivae_da.models.base import Batch
 from ivae_da.models.equivariant import EquivariantVAE
 from ivae_da.models.latents import LOCAL, SHAPE, RawLatent
+from ivae_da.models.looks import lie_at_any_angle
 from ivae_da.models.posed import Encoded
 from ivae_da.settings import Choices
 
@@ -34,6 +37,10 @@ SMOOTHNESS = 0.015  # the weight of the deformation's own prior
 LEAST_INK = 0.02  # so that the empty parts of a warp stay in place too
 AGREEING = 1 / 6  # of a half turn
 ELASTIC = "elastic=0.08"
+ANY_ANGLE, ANGLES_SEEN = (
+    "rotate=180,translate=0.1,zoom=0.8:1.25",
+    1000,
+)  # for objects with no top; and the images that tell
 PIN = 20.0
 POSE_FROM_ATLAS = 0.3  # its pose suits its deformation, but is less steady than the network's
 CLUSTERS = 20
@@ -65,6 +72,9 @@ class ShapeVAE(EquivariantVAE):
 
     @classmethod
     def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
+        if data.is_images and "policy" not in chosen and chosen.get("compass") is not False:
+            is_turned = lie_at_any_angle(data.items(data.pick("train", row_budget(data.shape, ANGLES_SEEN))))
+            chosen = {**chosen, "policy": ANY_ANGLE} if is_turned else chosen
         values = super().defaults(data, chosen)
         poses = "affine,thickness=1" if values["recipe"] == "strokes" else "affine"
         policy = chosen.get("policy", f"{poses},{ELASTIC}|{poses}|{ELASTIC}")
@@ -130,6 +140,10 @@ class ShapeVAE(EquivariantVAE):
 
     def sorted_by_atlas(self, items: Tensor) -> Tensor:
         return self.in_chunks(lambda chunk: self.atlas.kinds_of(x := self.prepare(chunk), self.encoder(x).pose), items)
+
+    def sureness(self, items: Items) -> Tensor:
+        """Return the chance (N,) that each item gets the right template. After it, even a doubtful one looks typical."""
+        return self.in_chunks(lambda chunk: self.atlas.sureness(x := self.prepare(chunk), self.encoder(x).pose), items)
 
     def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Encoded, batch: Batch) -> Tensor:
         count, flat = self.space.deformations, pose.flatten(0, 1)

@@ -138,7 +138,9 @@ def _features(config: FeatureSettings, setup: dict[str, Any] | None) -> str:
         return f"The features were {source}, taken at {config.backbone_size} pixels."
     network = setup["network"] if setup else shown(config.backbone)
     network = f"DINOv2 (Oquab et al., 2024; {network})" if "dinov2" in network else f"the network {network}"
-    source = f"{network}, run in timm (Wightman, 2019; weights {shown(config.backbone)}; SHA-256 {config.backbone_sha256})"
+    source = (
+        f"{network}, run in timm (Wightman, 2019; weights {shown(config.backbone)}; SHA-256 {config.backbone_sha256})"
+    )
     if setup is None:
         return f"The features were those of {source}, with --backbone-size {config.backbone_size}."
     height, width = setup["size"]
@@ -254,7 +256,9 @@ def _contrast(made: Contrast) -> Iterator[str]:
         else "Each was taken as independent."
     )
     yield f"Groups were compared within each {thing(made.unit or '')}." * made.is_paired
-    yield "We tested the kinds' shares, and also compared the latents within kinds." * bool(made.within and not made.only)
+    yield "We tested the kinds' shares, and also compared the latents within kinds." * bool(
+        made.within and not made.only
+    )
     yield "Latents were also compared within kinds." * bool(made.within and made.only)
     yield f"The values of {made.by} were tested as groups, and trends were then fitted to those." * bool(made.trends)
     yield made.unmeasured

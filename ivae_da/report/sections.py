@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ivae_da.analysis import column, columns_of
 from ivae_da.analysis.contrast import MOST_PANELS, Contrast
-from ivae_da.analysis.kinds import Kinds, Sorting, kept_kinds
+from ivae_da.analysis.kinds import Kinds, Sorting, kept_kinds, kinds_following, left_out
 from ivae_da.analysis.maps import Map, kept_map, map_of
 from ivae_da.analysis.outliers import Outliers, kept_outliers, outliers_of
 from ivae_da.analysis.traits import kept_traits
@@ -60,7 +60,7 @@ def survey_of(run: BaseRun, data: Dataset | None) -> Survey | None:
 def result_sections(run: BaseRun, contrast: Contrast | None, survey: Survey | None, show: list[str]) -> dict[str, Any]:
     """None for a result that is not there."""
     sections: dict[str, Any] = dict.fromkeys(("contrast", "kinds", "outliers", "map"))
-    kinds, sorting = kept_kinds(run), None
+    kinds, sorting, followed = kept_kinds(run), None, ""
     if contrast:
         figures = contrast.figures()
         if "units" in figures and len(figures["units"].axes) <= MOST_PANELS:  # the composed figure has them all
@@ -76,8 +76,9 @@ def result_sections(run: BaseRun, contrast: Contrast | None, survey: Survey | No
             gone = set(kinds.excluded if is_own else ())
             counts = [data.item_name(row) not in gone for row in data.rows().tolist()]
             sorting = Sorting(run.model, kinds, replace(shown, kept=data.rows()[counts]), survey.z[counts])
+            followed = kinds_following(kinds, sorting.kind, data, sorting.rows)
     if kinds:
-        sections["kinds"] = _kinds(run, kinds, sorting, contrast)
+        sections["kinds"] = _kinds(run, kinds, sorting, contrast, followed)
     return sections
 
 
@@ -85,7 +86,9 @@ def _charts(figures: dict[str, Any]) -> list[dict[str, Any]]:
     return [chart(figure, name, ABOUT[name.partition("-")[0]]) for name, figure in figures.items()]
 
 
-def _kinds(run: BaseRun, kinds: Kinds, sorting: Sorting | None, contrast: Contrast | None) -> dict[str, Any]:
+def _kinds(
+    run: BaseRun, kinds: Kinds, sorting: Sorting | None, contrast: Contrast | None, followed: str
+) -> dict[str, Any]:
     """Without the data, the decoder draws each kind."""
     figures, traits, pictured = {}, kept_traits(run), ""
     rows: list[Tensor] = []
@@ -102,7 +105,7 @@ def _kinds(run: BaseRun, kinds: Kinds, sorting: Sorting | None, contrast: Contra
     listed = range(min(kinds.found.count, LISTED_KINDS) if kinds.found.count > 1 else 0)
     return {
         "brief": kinds.in_brief(overall),
-        "evidence": kinds.evidence,
+        "evidence": " ".join(filter(None, [kinds.evidence, followed, left_out(run.model)])),
         "charts": _charts(figures),
         "pictured": pictured,
         "by": by,

@@ -29,6 +29,7 @@ from ivae_da.trust.findings import Check, Latent
 from ivae_da.trust.health import check_reconstruction, check_training
 from ivae_da.trust.modes import check_modes
 from ivae_da.trust.pairs import check_information, check_pinning, check_separation
+from ivae_da.trust.statuses import what_follows_columns, with_statuses
 from ivae_da.trust.subject import MAX_LISTED, Inquiry, Subject
 from ivae_da.trust.verdicts import decide, keep_earlier, summarise
 
@@ -76,6 +77,7 @@ def check_run(
     if earlier:
         keep_earlier(check, earlier)
     decide(check, inquiry.evidence)
+    check.following = what_follows_columns(run, with_statuses(run.unchecked_latents, check), data)
     show_names([check], run)
     Adviser(run, data.location, data.options, data.fingerprint == run.record.fingerprint).advise(check)
     return check

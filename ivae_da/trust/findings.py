@@ -128,6 +128,7 @@ class Check:
         left_out: How many of its held-out items were not scored, because the run was trained on them.
         summary: The three answers, if the check has them.
         disjoint: Whether the latents' `reproduces` comes from runs that share no training rows.
+        following: The kinds and the reliable latents that only follow a column of the data, in words.
     """
 
     conclusion: str = ""
@@ -142,6 +143,7 @@ class Check:
     disjoint: bool = False
     left_out: int = 0
     theorem: list[Condition] = field(default_factory=list)
+    following: str = ""
 
     def __getitem__(self, key: str) -> Line:
         return {line.key: line for line in self.lines}[key]

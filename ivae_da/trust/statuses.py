@@ -2,6 +2,9 @@
 
 import pandas as pd
 
+from ivae_da.analysis import columns_of, following
+from ivae_da.analysis.kinds import kept_kinds, kinds_following
+from ivae_da.data.dataset import Dataset
 from ivae_da.errors import in_prose
 from ivae_da.models.latents import (
     FAILS,
@@ -12,7 +15,9 @@ from ivae_da.models.latents import (
     ON_AVERAGE,
     REPRODUCES,
     UNTESTED,
+    places,
 )
+from ivae_da.store import BaseRun
 from ivae_da.trust.findings import Check, ranges
 
 MEANINGS = {
@@ -26,7 +31,7 @@ MEANINGS = {
     INACTIVE: "To be ignored: little more than noise.",
 }
 USABLE = IDENTIFIED, REPRODUCES, MEASURED, ON_AVERAGE
-NAMED = 5
+NAMED, FOLLOWED = 5, 2000  # latents in a list; and items that show what follows a column
 
 
 def with_statuses(table: pd.DataFrame, check: Check | None) -> pd.DataFrame:
@@ -37,6 +42,17 @@ def with_statuses(table: pd.DataFrame, check: Check | None) -> pd.DataFrame:
         return table.assign(status=INACTIVE)
     checked = {latent.index: latent.status for latent in check.latents}
     return table.assign(status=[checked.get(i, status) for i, status in enumerate(table.status)])
+
+
+def what_follows_columns(run: BaseRun, table: pd.DataFrame, data: Dataset) -> str:
+    """Say which kinds, and which learned latents that may be reported, only follow a column of this data."""
+    if not columns_of(data):
+        return ""
+    rows, kinds = data.pick("all", FOLLOWED), kept_kinds(run)
+    z, reliable = run.model.embed(data.subset(rows)), places(table.status.isin((IDENTIFIED, REPRODUCES, ON_AVERAGE)))
+    followed = following.followed_columns(z[:, reliable].double().numpy(), data, rows.numpy())
+    of_latents = following.in_words(followed, [f"latent {latent + 1}" for latent in reliable])
+    return f"{kinds_following(kinds, kinds.assign(z)[0], data, rows) if kinds else ''} {of_latents}".strip()
 
 
 def by_status(table: pd.DataFrame) -> dict[str, str]:

@@ -60,7 +60,7 @@ def caveats(check: Check) -> list[str]:
         words.append("The runs compared so far may share training rows with this one, and so do not count.")
     if any(line.too_few for line in check.lines):
         words.append("Too few items were kept from training for some of the tests.")
-    return words
+    return [*words, check.following] if check.following else words
 
 
 def keep_earlier(check: Check, earlier: Check) -> None:

@@ -126,7 +126,9 @@ class Contrast(Compared):
         rows = []
         for each in self.findings:
             of = "; ".join(words.names_of(self, each.latents)) if each.kind is None else self.kind_names[each.kind]
-            measured_on = "image" if each.of_image else "object" if each.does and each.about not in (DIRECTION, MANY) else ""
+            measured_on = (
+                "image" if each.of_image else "object" if each.does and each.about not in (DIRECTION, MANY) else ""
+            )
             rows.append([*(getattr(each, name) for name in TOLD), of, measured_on, *(each.within_kinds or [None] * 3)])
         return pd.DataFrame(rows, columns=[*TOLD, "of", "measured_on", *WITHIN_KINDS])
 

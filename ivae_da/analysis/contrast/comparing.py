@@ -62,7 +62,9 @@ def compare(
     members = 1.0 * (kind[:, None] == np.arange(len(kind_names)))
     table, latents, measures = in_plain_units(run.model, counted, z, data, rows, experiment.item_groups)
     tested = np.append(table.is_tested, [KINDS in only or not only] * len(kind_names)).astype(bool)
-    search_in = partial(Search, latents, members, measures=measures, tested=tested, has_gaps=bool(kinds and kinds.has_gaps))
+    search_in = partial(
+        Search, latents, members, measures=measures, tested=tested, has_gaps=bool(kinds and kinds.has_gaps)
+    )
     search = search_in(experiment.plan)
     findings = search.findings(experiment.compared, p := search.overall_p())
     if dose is None and experiment.numbers is not None and not findings:

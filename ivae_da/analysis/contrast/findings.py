@@ -8,6 +8,7 @@ import scipy
 from ivae_da.analysis.contrast.design import Design, group_means, numbered, within
 from ivae_da.analysis.contrast.measures import (
     BRIGHTNESS,
+    CONTRAST,
     DEVIATIONS,
     ENTAILED,
     PER_CENT,
@@ -23,6 +24,7 @@ KINDS, DIRECTION, MANY = "kinds", "direction", "many"
 LEFT = 0.3  # of an effect, which may remain of one that is wholly explained, since what explains it is read with noise
 ENTANGLED = 0.7  # of a group's variance, beyond which what explains it cannot be held still
 DWARFS = 2.0  # an effect of this many times another, in standard deviations, is never assumed to follow from it
+DIVIDING = 1.5  # standard deviations, from which a plain difference alone can divide the items in two kinds
 SLIGHT = 1.0  # per cent; a smaller overall amount goes untold where the kinds' shares account for it
 DIFFUSE = 0.01  # the overall p for a finding that no single test gives
 POWER, TRIM = 0.8, 0.02
@@ -124,7 +126,10 @@ class Search:
         both = LinearFit(np.column_stack([latents, self.in_kinds, members]), plan, kinds).effects()
         in_kinds = np.tile(np.arange(self.count + kinds) + self.count, (len(rows), 1))
         overall = np.where(in_kinds < 2 * self.count, in_kinds - self.count, in_kinds)
-        self.overall, self.effects = both.picked(overall), both.picked(np.where(np.c_[self.is_within], in_kinds, overall))
+        self.overall, self.effects = (
+            both.picked(overall),
+            both.picked(np.where(np.c_[self.is_within], in_kinds, overall)),
+        )
         self.effects.p[:, ~tested] = self.overall.p[:, ~tested] = np.nan
         family = np.array([int(each is None) for each in measures] + [2] * kinds, int)
         tests = np.bincount(np.tile(family, (len(rows), 1))[np.isfinite(self.effects.p)], minlength=3)
@@ -180,10 +185,11 @@ class Search:
             overall = self._overall(row, shares[0])
         causes, left, rest = self._plain_causes(row, left, tells_split=bool(shares))
         if shares and not self.is_within[row]:
-            if mover := next((cause for cause in causes if self._moves_shares(row, cause, shares)), None):
-                mover[0].moves_shares, shares = True, []
-            else:
-                shares[0].along, left = left, []
+            if mover := next((cause[0] for cause in causes if self._moves_shares(row, cause, shares)), None):
+                mover.moves_shares, shares = True, []
+            if self.has_gaps or not mover:  # what else tells the kinds apart goes with them
+                (mover or shares[0]).along += left
+                left = []
         causes += [overall + shares] if shares else []
         if left:
             column, amounts = self._direction(row, rest[:, left], self.effects.effect[row, left])
@@ -249,17 +255,19 @@ class Search:
         `hide` whether a learned latent differs beyond them. Neither holds for an effect that dwarfs theirs.
         """
         if measure := self.measures[latent]:
-            entailing = ((i, each) for i in leads if (each := self.measures[i]) and each.channel in ("", measure.channel))
+            entailing = (
+                (i, each) for i in leads if (each := self.measures[i]) and each.channel in ("", measure.channel)
+            )
             leads = [i for i, each in entailing if measure.quality in ENTAILED.get(each.quality, ())]
         deviations = self._deviations(row)
         return bool((measure or hides) and deviations[latent] <= DWARFS * max(deviations[leads], default=0))
 
     def _moves_shares(self, row: int, cause: list[Finding], shares: list[Finding]) -> bool:
         """Whether a plain difference accounts for the shares: the kinds are its slices, or its two classes."""
-        leads = self.latents[:, [i for each in cause for i in each.latents]]
-        if self.has_gaps:
-            is_plain = cause[0].about in (SIZE, BRIGHTNESS) and abs(cause[0].effect or 0) >= SLIGHT
-            return is_plain and is_entangled(leads, self.plan, row)
+        leads = self.latents[:, places := [i for each in cause for i in each.latents]]
+        if self.has_gaps:  # and so the kinds are all but the groups
+            is_plain = cause[0].about in (SIZE, BRIGHTNESS, CONTRAST) and abs(cause[0].effect or 0) >= SLIGHT
+            return bool(is_plain and self._deviations(row)[places].max() >= DIVIDING)
         members = self.members[:, [max(shares, key=lambda each: abs(each.effect or 0)).kind or 0]]
         rest = held_still(members, bending(leads), self.plan)
         before, after = (self._fitted(each[:, 0]).effect[row, 0] for each in (members, rest))

@@ -128,7 +128,12 @@ def find_heading(rows: list[Row], known: Collection[str], numbers: Numbers) -> H
     if start + 1 < len(rows) and numbers is not Numbers.ITEM and _is_header(rows, start, known, numbers):
         return Heading(rows[start].cells, rows[start + 1 :], _titles(rows[:start]))
     width, top = usual_width(rows[start:]), start
-    if start and start + 1 < len(rows) and numbers is not Numbers.ITEM and _repeats_in_groups(*rows[start - 1 : start + 1]):
+    if (
+        start
+        and start + 1 < len(rows)
+        and numbers is not Numbers.ITEM
+        and _repeats_in_groups(*rows[start - 1 : start + 1])
+    ):
         names = _under_groups(rows[start - 1], rows[start], width)
         return Heading(names, rows[start + 1 :], [*_titles(rows[: start - 1]), TWO_ROWS])
     while top and rows[top - 1].length >= width and _is_faulty_data(rows[top - 1].cells):

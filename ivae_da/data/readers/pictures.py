@@ -176,7 +176,9 @@ def _pictures(series: Any) -> list[Picture]:
     is_doubtful = has_alpha and page.extrasamples[0] == ALPHA and bool((array[:, -1] != opaque).any())
     is_recoloured, is_lossy = page.photometric in (WHITE_IS_ZERO, PALETTE), page.compression in JPEG
     shared = Picture(array[0], has_alpha, white=white, is_alpha_doubtful=is_doubtful, is_lossy=is_lossy)
-    return [shared._replace(pixels=shown, stored=own[:1] if is_recoloured else None) for shown, own in zip(array, values)]
+    return [
+        shared._replace(pixels=shown, stored=own[:1] if is_recoloured else None) for shown, own in zip(array, values)
+    ]
 
 
 def _intensities(array: np.ndarray, page: Any) -> tuple[np.ndarray, int | None]:

@@ -1,0 +1,39 @@
+"""Kinds and latents that only follow a column of the data, such as the plate, and so may show nothing else."""
+
+import numpy as np
+import pandas as pd
+
+from ivae_da.analysis import columns_of
+from ivae_da.data.dataset import Dataset
+from ivae_da.data.labels import one_spelling
+from ivae_da.errors import in_prose
+
+FOLLOWS = 0.7  # of a variance, which the column explains
+AS_GOOD = 0.05  # a column with fewer values is named in place of one that explains so little more: a plate, not a well
+
+
+def followed_columns(values: np.ndarray, data: Dataset, rows: np.ndarray) -> dict[str, list[int]]:
+    """Return the data's columns that explain most of any of these values (rows, n), each with their places."""
+    shares: dict[str, np.ndarray] = {}
+    columns = {name: one_spelling(cells[rows]) for name, cells in columns_of(data).items()}
+    for name in sorted(columns, key=lambda name: len(set(columns[name]))):
+        known = pd.DataFrame(values[is_known := columns[name] != ""])
+        groups = known.groupby(columns[name][is_known])
+        if 2 <= groups.ngroups <= len(known) / 2:
+            left = (known - groups.transform("mean")).pow(2).sum() / (len(known) - groups.ngroups)
+            shares[name] = (1 - left / known.var()).fillna(0).to_numpy()
+    found: dict[str, list[int]] = {}
+    for place, best in enumerate(np.max(list(shares.values()), 0) if shares else []):
+        if best >= FOLLOWS:
+            name = next(name for name, share in shares.items() if share[place] >= best - AS_GOOD)
+            found.setdefault(name, []).append(place)
+    return found
+
+
+def in_words(followed: dict[str, list[int]], names: list[str]) -> str:
+    """Say which of the things with these names follow which column."""
+    sentences = []
+    for column, places in followed.items():
+        which, follow = in_prose([names[place] for place in places]), "follow" if len(places) > 1 else "follows"
+        sentences.append(f"Note that {which} mostly {follow} the column {column}, and may show no more than it does.")
+    return " ".join(sentences)
