@@ -23,7 +23,7 @@ SHUFFLES = 5  # random assignments of the wells in each experiment, in which any
 
 @cache
 def _images(path: Path) -> np.ndarray:
-    return np.load(path)["x"].transpose(0, 3, 1, 2) / 255
+    return np.ascontiguousarray(np.load(path)["x"].transpose(0, 3, 1, 2)) / 255
 
 
 @dataclass

@@ -24,6 +24,7 @@ from bs4 import UnicodeDammit
 
 from ivae_da.errors import UserError
 
+BLOCK = 1 << 20
 WRITTEN = ".written.json"  # the checksum of each file, as it was written
 PICTURE = r"\.(png|pdf|svg)"
 
@@ -101,10 +102,11 @@ UNPACKERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
-def read_unpacked(path: Path, most: int = -1) -> bytes:
-    """Read at most `most` bytes of a file, which is unpacked if its ending says that it is compressed."""
+def read_unpacked(path: Path, most: int | None = None) -> bytes:
+    """Read a file, and unpack it if its ending says that it is compressed. It stops soon after `most` bytes."""
     with UNPACKERS.get(path.suffix.lower(), lambda plain: plain.open("rb"))(path) as file:
-        return file.read(most)
+        blocks = iter(lambda: file.read(BLOCK), b"")
+        return b"".join(itertools.islice(blocks, most and most // BLOCK + 1))
 
 
 def read_lines(path: Path) -> list[str]:

@@ -51,6 +51,22 @@ def specimens(count, side=16, seed=0):
     return {"x": np.rint(255 * images.clip(0, 1)).astype(np.uint8), "y": labels}
 
 
+def disc(random, radius, centre=None, side=32):
+    """In 0..1. Its radius and its centre are shares of half the side."""
+    steps = (np.arange(side) + 0.5) * 2 / side - 1
+    y, x = random.normal(0, 0.03, 2) if centre is None else centre
+    return 1 / (1 + np.exp(40 * (np.hypot(steps[:, None] - y, steps - x) - radius)))
+
+
+def about(random, value, spread):
+    return value * random.lognormal(0, spread)
+
+
+def shot(random, image, background=0.05, noise=0.01):
+    """As an 8-bit camera gives it."""
+    return np.rint(255 * (image + random.normal(background, noise, image.shape)).clip(0, 1)).astype(np.uint8)
+
+
 class Counting(torch.nn.Module):
     """A backbone that counts the images which it and its copies are given."""
 

@@ -1,12 +1,13 @@
 """Kinds and latents that only follow a column of the data, such as the plate, and so may show nothing else."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
 from ivae_da.analysis import columns_of
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import one_spelling
-from ivae_da.errors import in_prose
 
 FOLLOWS = 0.7  # of a variance, which the column explains
 AS_GOOD = 0.05  # a column with fewer values is named in place of one that explains so little more: a plate, not a well
@@ -30,10 +31,10 @@ def followed_columns(values: np.ndarray, data: Dataset, rows: np.ndarray) -> dic
     return found
 
 
-def in_words(followed: dict[str, list[int]], names: list[str]) -> str:
-    """Say which of the things with these names follow which column."""
+def what_follows(values: np.ndarray, data: Dataset, rows: np.ndarray, named: Callable[[list[int]], str]) -> str:
+    """Say which of these values (rows, n) follow which column. `named` gives the words for some of their places."""
     sentences = []
-    for column, places in followed.items():
-        which, follow = in_prose([names[place] for place in places]), "follow" if len(places) > 1 else "follows"
-        sentences.append(f"Note that {which} mostly {follow} the column {column}, and may show no more than it does.")
+    for column, places in followed_columns(values, data, rows).items():
+        follow = "follow" if len(places) > 1 else "follows"
+        sentences.append(f"Note that {named(places)} mostly {follow} the column {column}, and may show nothing else.")
     return " ".join(sentences)

@@ -18,7 +18,8 @@ from scipy.cluster import hierarchy
 from torch import Tensor
 from torch.nn import functional
 
-from ivae_da.analysis import Basis, as_typical, following, mean_picture, scope_words, sharpest
+from ivae_da.analysis import Basis, as_typical, mean_picture, scope_words, sharpest
+from ivae_da.analysis.following import what_follows
 from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.data.copies import without_copies
 from ivae_da.data.dataset import Dataset
@@ -201,8 +202,9 @@ def fit_kinds(model: Model, data: Dataset, count: int | None, size: bool = False
     lengths = None
     if isinstance(model, Features):
         lengths = model.in_chunks(model.content_lengths, data.subset(rows[distinct])).numpy()
-    found = find_kinds((z @ matrix).numpy()[distinct], count, lengths)
-    kinds = found.assign((z @ matrix).numpy())[0]
+    points = (z @ matrix).numpy()
+    found = find_kinds(points[distinct], count, lengths).largest_first(points)
+    kinds = found.assign(points)[0]
     groups = [z[kinds == kind] if (kinds == kind).any() else z for kind in range(found.count)]
     return Kinds(
         found=found,
@@ -221,8 +223,9 @@ def _distinct(model: Model, data: Dataset, rows: Tensor, count: int | None) -> n
 
     A model that is trained may be meant to tell shifted images apart, so there only exact copies count.
     """
-    distinct = without_copies(data.subset(rows), near=isinstance(model, Features)) if data.is_images else []
-    return np.asarray(distinct) if len(distinct) >= (count or 1) else np.arange(len(rows))
+    every = np.arange(len(rows))
+    distinct = without_copies(data.subset(rows), near=isinstance(model, Features)) if data.is_images else every
+    return distinct if len(distinct) >= (count or 1) else every
 
 
 def _points_matrix(model: Model, z: Tensor, terms: tuple[str, ...]) -> Tensor:
@@ -264,8 +267,11 @@ def _points_matrix(model: Model, z: Tensor, terms: tuple[str, ...]) -> Tensor:
 
 def kinds_following(kinds: Kinds, kind: np.ndarray, data: Dataset, rows: Tensor) -> str:
     """Say which kinds only follow a column of the data. `kind` is that of each of the `rows`."""
-    members = np.eye(kinds.found.count)[kind]
-    return following.in_words(following.followed_columns(members, data, rows.numpy()), kinds.names)
+
+    def named(places: list[int]) -> str:
+        return "the kinds" if len(places) == kinds.found.count else in_prose([kinds.names[place] for place in places])
+
+    return what_follows(np.eye(kinds.found.count)[kind], data, rows.numpy(), named)
 
 
 def left_out(model: Model) -> str:

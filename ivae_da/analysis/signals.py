@@ -17,7 +17,7 @@ from ivae_da.data.preprocessing import border_level
 
 TAIL = 0.1  # a signal's unit on each side reaches from the median to this quantile, which bad items barely move
 FLAGGED = 4.5
-PATCHES = 6  # along a side. The smoothest gives an image's noise, since even a large object leaves a corner free
+PATCHES = 8  # along a side. The smoothest gives an image's noise, since even a large object leaves a corner free
 
 Signals = Mapping[str, np.ndarray]
 

@@ -113,7 +113,8 @@ def _layout(
     sides, scale = sides[::-1] if transposed else sides, stored.scale if stored.mixed_sizes else None
     if options.size and options.size != sides and not options.stretch:
         records.reading.scale = scale or pixels.common_scale(np.array([sides]), options.size)
-    return pixels.Layout(channels_first=is_first, has_alpha=has_alpha, transposed=transposed, scale=scale)
+    sharp = stored.rules.keeps_crops_sharp
+    return pixels.Layout(channels_first=is_first, has_alpha=has_alpha, transposed=transposed, scale=scale, sharp=sharp)
 
 
 def _channel_ranges(

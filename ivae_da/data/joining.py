@@ -263,7 +263,7 @@ def _own_column(items: Described, name: str) -> np.ndarray | None:
 
 
 def _alike(items: Described, cells: np.ndarray) -> np.ndarray | None:
-    """Return the data's one column of another name that holds these identifiers, as Metadata_Well does well_position's."""
+    """Return the data's one column that holds these identifiers under another name, such as Metadata_Well."""
     if not items.metadata or holds_numbers(cells) or len(known := set(map(words, set(cells))) - {()}) < FEWEST_ALIKE:
         return None
     shares = ((own, np.mean([words(cell) in known for cell in set(own)])) for own in items.metadata.values())

@@ -1,5 +1,6 @@
 """Stored values, in any common layout and range, become (N, C, H, W) images or (N, D) vectors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,7 @@ class Layout:
     has_alpha: bool
     transposed: bool
     scale: float | None  # by which they are resized, if not so that they just fit
+    sharp: bool  # as `framed` takes it
     clips: bool = True  # to the range from 0 to 1
 
 
@@ -116,7 +118,10 @@ def to_images(
             chunk = np.stack([flatten_alpha(image, options.background, backgrounds) for image in chunk])
         if size != (height, width):
             chunk = np.stack(
-                [resize(image, size) if options.stretch else framed(image, size, layout.scale) for image in chunk]
+                [
+                    resize(image, size) if options.stretch else framed(image, size, layout.scale, layout.sharp)
+                    for image in chunk
+                ]
             )
         images[start : start + step] = np.rint(chunk * 255) if as_bytes else chunk
     return torch.from_numpy(images)
@@ -172,13 +177,19 @@ def _background_level(plane: np.ndarray) -> float:
     return float(border[starts[len(starts) // 2] + quarter // 2])
 
 
-def framed(image: np.ndarray, frame: Sequence[int], scale: float | None = None) -> np.ndarray:
-    """The image at this scale, or as large as fits, in the middle of a frame that has the level of its border."""
+def framed(image: np.ndarray, frame: Sequence[int], scale: float | None, sharp: bool) -> np.ndarray:
+    """Lay the image at this scale, or as large as fits, in the middle of a frame that has the level of its border.
+
+    If `sharp`, an image that keeps its size keeps its very pixels, and may lie half a pixel off the middle.
+    """
     own, sides = np.array(image.shape[1:]), np.array(frame)
     scale = scale or common_scale(own[None], frame)
     if np.allclose(own * scale, sides):
         return resize(image, frame)
     levels = list(map(_background_level, image))
+    if sharp and math.isclose(scale, 1) and (own <= sides).all():
+        widths = [(spare // 2, spare - spare // 2) for spare in sides - own]
+        return np.stack([np.pad(plane, widths, constant_values=level) for plane, level in zip(image, levels)])
 
     def padded(array: np.ndarray, margins: np.ndarray) -> np.ndarray:
         widths = [(margin, margin) for margin in margins.astype(int)]
@@ -197,9 +208,14 @@ def unpadded(image: Tensor) -> Tensor:
     differs = (image != image[:, :1, :1]).any(0)
     if not differs.any():
         return image
-    used = (lines | lines.flip(0) for lines in (differs.any(1), differs.any(0)))
-    top, left = (min(int(lines.byte().argmax()), (len(lines) - MIN_SIDE) // 2) for lines in used)
-    return image[:, top : len(differs) - top, left : differs.shape[1] - left]
+    return image[:, _without_margins(differs.any(1)), _without_margins(differs.any(0))]
+
+
+def _without_margins(is_used: Tensor) -> slice:
+    """Return the lines between two margins. Those of `framed` are equally wide, but for one line more at the end."""
+    start, end = (int(lines.byte().argmax()) for lines in (is_used, is_used.flip(0)))
+    start = min(start, end, (len(is_used) - MIN_SIDE) // 2)
+    return slice(start, len(is_used) - min(end, start + 1))
 
 
 def grey(images: Tensor) -> Tensor:

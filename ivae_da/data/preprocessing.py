@@ -29,6 +29,7 @@ class Rules:
     keeps_copies_together: bool = True  # in the default split
     reads_lazily: bool = True  # a large folder, whose range then comes from a sample
     digests_files: bool = True  # so that even a large folder is known by all its images
+    keeps_crops_sharp: bool = True  # by padding them with whole pixels
     knows_instruments: bool = True  # masks by their stored values, thumbnails, .jfif, and the names of classes
 
 
@@ -97,9 +98,7 @@ class Preprocessing:
         if stored is not None and (is_measured or not any(_on_another_scale(array, stored) for array in arrays)):
             if not holds(stored, arrays):
                 limits = f"{stored[0]:g} to {stored[1]:g}"
-                _warn(
-                    f"{origin} has pixels outside the run's range of {limits}, which are clipped for the learned latents"
-                )
+                _warn(f"{origin} has pixels outside the run's range of {limits}, which the model sees as clipped")
             return stored
         inferred = usual_range(arrays)
         if stored is not None or inferred != USUAL_RANGES[kind]:

@@ -106,6 +106,14 @@ class Mixture:
     def trial(self) -> Trial | None:
         return next((trial for trial in self.trials if trial.kinds == self.count), None)
 
+    def largest_first(self, points: np.ndarray) -> "Mixture":
+        """Return the same kinds, numbered by how many of these points they hold."""
+        order = torch.from_numpy(np.argsort(-np.bincount(self.assign(points)[0], minlength=self.count), kind="stable"))
+        calibration = (
+            None if self.calibration is None else torch.cat([self.calibration[:1], self.calibration[1:][order]])
+        )
+        return replace(self, owners=order.argsort()[self.owners], calibration=calibration)
+
     def assign(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's likeliest kind, and the confidence: the chance that a fit on other items gives it that kind."""
         offsets = self.shares.log() + self.whiteners.diagonal(0, 1, 2).log().sum(1)
@@ -145,9 +153,8 @@ def find_kinds(points: np.ndarray, count: int | None = None, lengths: np.ndarray
     chosen = count or max((trial.kinds for trial in trials if trial.passes), default=1)
     if chosen == 1:
         return replace(Mixture.of(points, np.zeros(len(points), int)), trials=trials, was_given=bool(count))
-    found = Graph(points, CELLS_A_KIND * chosen).best(chosen, tries=10)
-    order = np.argsort(-np.bincount(found.assign(points)[0], minlength=found.count), kind="stable")
-    found = replace(found, owners=torch.from_numpy(order.argsort())[found.owners], trials=trials, was_given=bool(count))
+    found = Graph(points, CELLS_A_KIND * chosen).best(chosen, tries=10).largest_first(points)
+    found = replace(found, trials=trials, was_given=bool(count))
     return replace(found, calibration=halves.calibration(found) if halves and found.count > 1 else None)
 
 

@@ -14,7 +14,7 @@ from ivae_da.augment.warp import resample, source_places
 from ivae_da.identify.geometry import blurred
 from ivae_da.machine import seeded
 from ivae_da.models.networks import Resize, coarse_shape
-from ivae_da.models.sorter import SMOOTHING, new_sorter
+from ivae_da.models.sorter import SHARPENING, new_sorter
 
 STEPS, DAMPING, ROUNDS = 5, 0.7, 3
 BLUR = 0.5 / 28
@@ -117,11 +117,10 @@ class Atlas(Fitted):
         return resample(self.shrink(images), Pose.undoing_steps(self.space, place), self.space.padding)
 
     def sureness(self, images: Tensor, read: Tensor) -> Tensor:
-        """Return the sorter's chance for the kind that it gives each image, without the smoothing it was taught with."""
+        """Return the chance (B,) that another fit's sorter would give each image the kind that this one does."""
         if self.sorter is None:
             return torch.ones(len(images))
-        chances = self.sorter(self.centred(images, read)).softmax(1)
-        return ((chances.amax(1) - SMOOTHING / chances.shape[1]) / (1 - SMOOTHING)).clamp(max=1)
+        return (SHARPENING * self.sorter(self.centred(images, read))).softmax(1).amax(1)
 
     def kinds_of(self, images: Tensor, read: Tensor) -> Tensor:
         return (0 * read[:, 0]).long() if self.sorter is None else self.sorter(self.centred(images, read)).argmax(1)
@@ -185,7 +184,7 @@ class Curve(Fitted):
         return _along_pieces(latents, self(self.edges.T).T, 1 / self.gains) if self.is_fitted else latents
 
     def fit(self, before: Tensor, after: Tensor, due: Tensor, is_bent: Tensor) -> None:
-        """Give each piece the gain at which the latents that pass through it change by what is `due`. All are (B, n)."""
+        """Give each piece the gain at which the latents (B, n) that pass through it change by what is `due`."""
         middles = (before + after) / 2
         inner = middles.quantile(torch.linspace(0, 1, PIECES + 1)[1:-1], 0).T
         in_piece = functional.one_hot((middles[..., None] > inner).sum(2), PIECES)

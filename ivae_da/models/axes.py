@@ -120,7 +120,7 @@ def _fit_basis(model: Model, prior: RefittedPrior, pairs: Pairs, steps: int) -> 
 
 
 def _live_and_dead(model: Model, z: Tensor, items: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """Return first axes (n, n), and their columns in groups: those that carry the items, and any that the VAE left unused.
+    """Return first axes (n, n), and their columns in groups: those in use, and any that the VAE left unused.
 
     An unused direction is all noise. Mixed into the others, it would drown them all.
     """

@@ -151,7 +151,11 @@ class Features(Model):
             "backbone": backbone,
             "backbone_size": sizes.get(backbone, USUAL_SIZE),
             "colours": colours,
-            "outline": NONE if data.has_lost_sizes else MASK if is_masked else outline_for(images[:OUTLINED]),
+            "outline": NONE
+            if data.has_lost_sizes
+            else MASK
+            if is_masked
+            else outline_for(data, data.pick("train", OUTLINED)),
             "policy": policy if data.things is None else NONE,
             "latents": LATENTS if data.things is None else THING_LATENTS,
             "within": 0 if data.things is None else WITHIN_LATENTS,

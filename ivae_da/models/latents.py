@@ -55,7 +55,7 @@ class Verdict(NamedTuple):
     """What a closed-form fit knows at once of a learned latent.
 
     Attributes:
-        is_apart: Whether its eigenvalue stands apart from the others. That fixes its axis, which may still blend causes.
+        is_apart: Whether its eigenvalue stands apart from the others. That fixes an axis, which may blend causes.
         repeats: Its correlation between fits on disjoint halves, on held-out items; None if those are too few.
         partners: The latents together with which it repeats, if it does not alone.
         measured: The share of its variance that the measurements explain.

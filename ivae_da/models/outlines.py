@@ -7,6 +7,8 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from ivae_da.data.dataset import Dataset
+from ivae_da.data.pixels import unpadded
 from ivae_da.settings import NONE
 
 MASK, BACKGROUND, CENTRAL, OTSU = "mask", "background", "central", "otsu"
@@ -14,7 +16,8 @@ NEAR, PLAIN = 0.05, 0.7  # a plain background has this share of the border so ne
 SMOOTHING = 0.6  # pixels
 THRESHOLDS = 2 ** (np.arange(-10, 0) / 2)  # of the strongest ink, from the faintest up
 STEADY = 1.4  # the most by which the area may grow when the threshold is halved
-BODY = 1 / 3  # the quantile of an object's ink that stands for its body, however bright its nucleus is
+BODY = 0.2  # the quantile of an object's ink that stands for its body, however bright its nucleus is
+ROUNDS, SETTLED = 8, 0.02
 CUT_OFF = 0.3  # of the frame's border, beyond which the object has no outline of its own
 NECK = 0.85  # of a part's half width; a narrower waist divides two objects that touch
 DEBRIS = 0.15  # of the object's area, under which another one is no neighbour
@@ -29,11 +32,12 @@ class Outline(NamedTuple):
     is_clear: bool
 
 
-def outline_for(*groups: Tensor) -> str:
-    """Choose the way of outlining that suits each of these groups of images (N, C, H, W), or else none."""
+def outline_for(data: Dataset, *groups: Tensor) -> str:
+    """Choose the way of outlining that suits each of these groups of rows, or else none."""
     shares = []
-    for images in groups:
-        if not _has_plain_background(images):
+    for images in map(data.items, groups):
+        crops = map(unpadded, images) if data.is_padded else images  # padding is always plain
+        if np.median(list(map(_plain_share, crops))) < PLAIN:
             return NONE
         inks = ink_above_background(images)
         shares.append(np.mean([(outline_of(ink, CENTRAL).is_clear, _has_neighbour(ink)) for ink in inks], 0))
@@ -95,10 +99,19 @@ def _outermost_edge(strength: np.ndarray) -> float | None:
 
 
 def _at_half_height(strength: np.ndarray, threshold: float) -> np.ndarray:
-    """Move the threshold to half the level of the central object's body, where a blurred edge truly lies."""
-    for _ in range(6):
-        body = strength[_heaviest(ndimage.label(strength > threshold)[0], _centrality(strength))]
-        threshold = np.quantile(body, BODY) / 2 if len(body) else threshold
+    """Move the threshold to half the level of the central object's body, where a blurred edge truly lies.
+
+    That level is a low quantile of the object's ink. In a small object those pixels are all edge, so it is at least
+    that of the rim, one pixel further in.
+    """
+    for _ in range(ROUNDS):
+        inside = _heaviest(ndimage.label(strength > threshold)[0], _centrality(strength))
+        core = ndimage.binary_erosion(inside)
+        rim = strength[core & ~ndimage.binary_erosion(core)] if core.any() else 0
+        halfway = max(np.quantile(strength[inside], BODY), np.quantile(rim, BODY)) / 2
+        if abs(halfway / threshold - 1) < SETTLED:
+            break
+        threshold = halfway
     return _filled(strength > threshold)
 
 
@@ -148,7 +161,7 @@ def _borders(images: Tensor) -> Tensor:
     return torch.cat([images[:, :, 0], images[:, :, -1], images[..., 0], images[..., -1]], 2)
 
 
-def _has_plain_background(images: Tensor) -> bool:
-    borders = _borders(images)
-    is_near = (borders - borders.median(2, keepdim=True).values).abs().amax(1) < NEAR
-    return bool(is_near.float().mean(1).median() >= PLAIN)
+def _plain_share(image: Tensor) -> float:
+    """Return the share of an image's border that lies near one level."""
+    (border,) = _borders(image[None])
+    return float(((border - border.median(1, keepdim=True).values).abs().amax(0) < NEAR).float().mean())

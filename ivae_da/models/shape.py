@@ -142,7 +142,7 @@ class ShapeVAE(EquivariantVAE):
         return self.in_chunks(lambda chunk: self.atlas.kinds_of(x := self.prepare(chunk), self.encoder(x).pose), items)
 
     def sureness(self, items: Items) -> Tensor:
-        """Return the chance (N,) that each item gets the right template. After it, even a doubtful one looks typical."""
+        """Return the chance (N,) that each item gets the right template. After it, a doubtful one looks typical."""
         return self.in_chunks(lambda chunk: self.atlas.sureness(x := self.prepare(chunk), self.encoder(x).pose), items)
 
     def posed(self, pictures: Tensor, pose: Tensor, due: Tensor, clean: Encoded, batch: Batch) -> Tensor:

@@ -12,6 +12,7 @@ from ivae_da.machine import seeded
 
 VIEWS = "translate=0.06,stretch=0.2,shear_x=15,elastic=0.08|translate=0.06,stretch=0.1"
 BATCH, RATE, SMOOTHING = 64, 5e-3, 0.1
+SHARPENING = 2.5  # of its logits, which that smoothing makes too unsure; fitted to how often runs on halves agree
 DOUBTFUL = 0.1  # of each kind's members, which teach nothing
 
 

@@ -101,7 +101,7 @@ def _from_format_7(content: Content) -> Content:
 def _from_format_8(content: Content) -> Content:
     """Format 8 trained only with AdamW. Its preset `paper` was another model, whose settings now count as chosen.
 
-    It cut outlines at Otsu's threshold, and had two rules of reading fewer.
+    It cut outlines at Otsu's threshold, and had three rules of reading fewer.
     """
     config, chosen = content["config"], content["chosen"]
     if config["model"] != "features":
@@ -112,7 +112,8 @@ def _from_format_8(content: Content) -> Content:
     if config.get("outline") == "background":
         config = config | {"outline": "otsu"}
     reading = content["preprocessing"]["reading"]
-    reading = reading | {"rules": reading["rules"] | {"digests_files": False, "knows_instruments": False}}
+    later = dict.fromkeys(("digests_files", "keeps_crops_sharp", "knows_instruments"), False)
+    reading = reading | {"rules": reading["rules"] | later}
     preprocessing = {**content["preprocessing"], "reading": reading}
     return {**content, "format": 9, "config": config, "chosen": chosen, "preprocessing": preprocessing}
 

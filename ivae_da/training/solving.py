@@ -30,6 +30,7 @@ from ivae_da.identify.invariants import (
 )
 from ivae_da.identify.pca import PCA
 from ivae_da.machine import progress, seeded
+from ivae_da.models import MIN_TRAINED
 from ivae_da.models.features import LATENTS, Features, Head
 from ivae_da.models.latents import HIGH, MEASURED, Outcome, Verdict, places
 from ivae_da.models.summary import summarise
@@ -93,10 +94,11 @@ class Solver:
         self.viewed = self.train.repeat(VIEWS_EACH)[:count], self.test.repeat(VIEWS_EACH)[: HELD_OUT_PAIRS * has_views]
 
     def _distinct(self, rows: Tensor) -> Tensor:
-        """A copy is no fresh evidence, and would make halves agree. But the items of one thing are meant to be alike."""
-        if self.data.things is not None or len(rows) < FEWEST_SCORED:
+        """Drop the copies, which would make halves agree. The items of one thing are meant to be alike, and stay."""
+        if self.data.things is not None or len(rows) <= MIN_TRAINED:
             return rows
-        return rows[without_copies(self.data.subset(rows), near=True)]
+        distinct = rows[without_copies(self.data.subset(rows), near=True)]
+        return distinct if len(distinct) >= MIN_TRAINED else rows
 
     def _views(self, owners: Tensor) -> Iterator[Images]:
         """Each batch has a seed of its own, so that any process can make it, and the cache knows it again."""

@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from ivae_da.analysis import columns_of, following
+from ivae_da.analysis import columns_of
+from ivae_da.analysis.following import what_follows
 from ivae_da.analysis.kinds import kept_kinds, kinds_following
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import in_prose
@@ -50,8 +51,11 @@ def what_follows_columns(run: BaseRun, table: pd.DataFrame, data: Dataset) -> st
         return ""
     rows, kinds = data.pick("all", FOLLOWED), kept_kinds(run)
     z, reliable = run.model.embed(data.subset(rows)), places(table.status.isin((IDENTIFIED, REPRODUCES, ON_AVERAGE)))
-    followed = following.followed_columns(z[:, reliable].double().numpy(), data, rows.numpy())
-    of_latents = following.in_words(followed, [f"latent {latent + 1}" for latent in reliable])
+
+    def named(found: list[int]) -> str:
+        return f"{'latents' if len(found) > 1 else 'latent'} {ranges([reliable[place] for place in found])}"
+
+    of_latents = what_follows(z[:, reliable].double().numpy(), data, rows.numpy(), named)
     return f"{kinds_following(kinds, kinds.assign(z)[0], data, rows) if kinds else ''} {of_latents}".strip()
 
 

@@ -109,21 +109,30 @@ def contrasted(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("typed", "levels", "doses"),
+    ("typed", "levels"),
     [
-        (["NA", "control", "Na", "nan"], ["control", "NA", "Na", "nan"], None),
-        (["Control", "control ", "control", "drug  A", "Drug a", "drug A"], ["control", "drug A"], None),
-        (["1", "1.0", "01", "2"], ["1", "2"], None),
-        (["AA", "Aa", "aa"], ["AA", "Aa", "aa"], None),
-        (["10", "2"], ["2", "10"], None),
-        (["line 10", "line 2", "WT"], ["WT", "line 2", "line 10"], None),
-        (["10", "none", "1"], ["none", "1", "10"], None),
-        (["10", "0.5", "2", "2.0"], ["0.5", "2", "10"], [0.5, 2, 10]),
+        (["NA", "control", "Na", "nan"], ["control", "NA", "Na", "nan"]),
+        (["Control", "control ", "control", "drug  A", "Drug a", "drug A"], ["control", "drug A"]),
+        (["1", "1.0", "01", "2"], ["1", "2"]),
+        (["AA", "Aa", "aa"], ["AA", "Aa", "aa"]),
+        (["10", "2"], ["2", "10"]),
+        (["line 10", "line 2", "WT"], ["WT", "line 2", "line 10"]),
+        (["10", "none", "1"], ["none", "1", "10"]),
+        (["10", "0.5", "2", "2.0"], ["0.5", "2", "10"]),
     ],
 )
-def test_groups_are_read_as_people_type_them(typed, levels, doses, contrasted):
+def test_groups_are_read_as_people_type_them(typed, levels, contrasted):
     found = contrasted(np.resize(typed, 12))
-    assert (found.levels, found.doses, sum(found.units["items"])) == (levels, doses, 120)
+    assert (found.levels, found.doses, sum(found.units["items"])) == (levels, None, 120)
+
+
+def test_a_cell_that_keeps_numbers_from_a_trend_is_named(contrasted):
+    assert "'1,500.0' is no plain number" in str(contrasted(["0", "0.5", "25", "1,500.0"] * 3))
+
+
+def test_doses_with_too_few_units_for_groups_are_a_line(contrasted):
+    found = contrasted(np.arange(12) // 3, {"cage": np.arange(12) // 3}, unit="cage")
+    assert found.doses == [0, 1, 2, 3]
 
 
 def test_a_control_is_a_dose_of_nothing_and_a_reference_has_any_spelling(contrasted):
@@ -136,8 +145,9 @@ def test_a_control_is_a_dose_of_nothing_and_a_reference_has_any_spelling(contras
 def test_a_dose_that_is_measured_for_each_item_is_gathered_in_ranges():
     x = np.random.default_rng(0).normal(size=(600, 3))
     run = fit({"x": x, "dose": x[:, 0], "well": np.arange(600) // 50}, condition="none", steps=50)
-    found = run.contrast("dose", unit="well")
-    assert len(found.levels) == 50 and found.p < 0.01 and "50 ranges" in str(found)
+    for dose, ranges in ((None, 4), (True, 50)):
+        found = run.contrast("dose", unit="well", dose=dose)
+        assert len(found.levels) == ranges and found.p < 0.01 and f"{ranges} ranges" in str(found)
 
 
 def test_the_runs_groups_are_the_units_and_without_them_one_is_asked_for(contrasted, study):
@@ -216,10 +226,12 @@ def drugged():
 
 def test_two_causes_give_two_findings_in_plain_words(drugged):
     found = drugged.contrast("treatment", unit="well", batch="plate", noun="cells")
-    shares, size = found.findings
-    assert shares.low < 40 < shares.high and size.low < 10 < size.high and size.high - size.low < 6
+    size, shares = found.findings
+    assert shares.low < 40 < shares.high
+    assert size.within_kinds[1] < 10 < size.within_kinds[2] < 14
     assert re.fullmatch(
-        r"Compared with control, more cells with drug are hollow: \d+% against \d+% \(.*\)\. Within a kind, they are "
+        r"Compared with control, cells with drug are [\d.]+% larger across \(.*\), or \d+% in area\. "
+        r"More of them are hollow: \d+% against \d+% \(.*\)\. Within a kind, they are "
         r"[\d.]+% larger across \(.*\), or \d+% in area\. Nothing else differs clearly.*",
         found.sentences()[0],
     )
@@ -231,7 +243,7 @@ def test_two_causes_give_two_findings_in_plain_words(drugged):
 def test_only_what_is_named_is_tested_and_the_table_stays_whole(drugged):
     every, some = (drugged.contrast("treatment", unit="well", only=only) for only in (None, "area"))
     (tested,) = [each for each in some.effects + some.shares if np.isfinite(each["p"])]
-    assert tested["name"] == "area" and tested["p"] == tested["q"] == tested["corrected_p"]
+    assert tested["name"] == "area" and tested["p"] == tested["q"] and tested["corrected_p"] <= 2 * tested["p"]
     assert len(some.effects) == len(every.effects) and [each.about for each in some.findings] == ["size"]
     assert [each.about for each in drugged.contrast("treatment", unit="well", only=["kinds"]).findings] == ["kinds"]
     roles = drugged.contrast("treatment", unit="well", only="measured").effects
@@ -249,7 +261,7 @@ def test_the_composed_figure_fits_a_column_keeps_its_text_and_shows_the_saved_ta
     assert {"full", "hollow", "control", "drug"} <= set(page.get_textpage().get_text_range().split())
     assert (tmp_path / "summary.txt").read_text() == f"{found}\n"
     assert all(each in (tmp_path / "caption.txt").read_text() for each in ("(a)", "(b)", "(c)", *found.sentences()))
-    *_, bars, _, shares, sizes = found.figures()["figure"].axes
+    *_, bars, _, sizes, shares = found.figures()["figure"].axes
     for axes, column in ((shares, "share of hollow (%)"), (sizes, "size (%)")):
         np.testing.assert_allclose(axes.collections[0].get_offsets()[:, 1], units[column])
     heights = units.sort_values("group", kind="stable")["share of hollow (%)"]

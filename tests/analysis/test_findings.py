@@ -7,7 +7,8 @@ from statsmodels.regression.linear_model import OLS
 from ivae_da.analysis.contrast.design import Design
 from ivae_da.analysis.contrast.findings import Search, held_still
 from ivae_da.analysis.contrast.measures import PER_CENT, Measure
-from ivae_da.analysis.contrast.words import amount, counted
+from ivae_da.analysis.contrast.nouns import counted
+from ivae_da.analysis.contrast.words import amount
 
 WELL = np.arange(16 * 40) // 40
 TREATED = WELL % 2
@@ -31,16 +32,25 @@ def search(random, larger=0.0, more=0.0, other=0.0, tested=True):
         ({}, []),
         ({"more": 0.3}, ["kinds"]),
         ({"larger": 0.1}, ["size"]),
-        ({"larger": 0.1, "more": 0.3}, ["kinds", "size"]),
-        ({"larger": 0.1, "more": 0.3, "other": 1}, ["kinds", "size", "direction"]),
+        ({"larger": 0.1, "more": 0.3}, ["size", "kinds"]),
+        ({"larger": 0.1, "more": 0.3, "other": 1}, ["size", "kinds", "direction"]),
     ],
 )
 def test_each_cause_gives_one_finding_whose_interval_covers_it(planted, causes):
     random, truth = np.random.default_rng(0), {"kinds": 30, "size": 10, "direction": 1}
     drawn = [search(random, **planted).findings(["drug"], 1.0) for _ in range(60)]
-    assert np.mean([[each.about for each in found] == causes for found in drawn]) >= 0.9
+    told = [{each.number: each for each in found}.values() for found in drawn]
+    assert np.mean([[each.about for each in found] == causes for found in told]) >= 0.9
     for cause in causes:
-        assert np.mean([e.low < truth[cause] < e.high for found in drawn for e in found if e.about == cause]) >= 0.88
+        amounts = [e.within_kinds or (e.effect, e.low, e.high) for found in told for e in found if e.about == cause]
+        assert np.mean([low < truth[cause] < high for _, low, high in amounts]) >= 0.88
+
+
+def test_an_overall_size_that_the_shares_account_for_is_told_first_and_as_one_finding_with_them():
+    size, shares = search(np.random.default_rng(0), more=0.5).findings(["drug"], 1.0)
+    assert (size.about, shares.about, size.number, shares.number) == ("size", "kinds", 1, 1)
+    assert size.low < 100 * (np.sqrt(1.21 / 1.06) - 1) < size.high
+    assert size.within_kinds[1] < 0 < size.within_kinds[2]
 
 
 def test_what_follows_the_size_is_told_with_it():
@@ -56,11 +66,12 @@ def test_a_difference_of_the_size_that_could_be_missed_is_found_four_times_in_fi
 
 def test_groups_that_share_no_kind_are_compared_over_all_kinds():
     random = np.random.default_rng(0)
-    values = 100 * np.exp(0.4 * TREATED[:, None] + random.normal(0, 0.1, (len(WELL), 10)))
-    found = Search(values, np.eye(2)[TREATED], PLAN, MEASURES, np.ones(12, bool))
-    shares, size = found.findings(["drug"], 1.0)
-    assert found.is_within == [False] and shares.high == 100 and shares.along == list(range(2, 10))
-    assert size.low < 100 * np.expm1(0.2) < size.high
+    for spread, causes in ((0.1, ["size"]), (0.4, ["size", "kinds"])):  # only the first size divides the kinds
+        values = 100 * np.exp(0.4 * TREATED[:, None] + random.normal(0, spread, (len(WELL), 10)))
+        found = Search(values, np.eye(2)[TREATED], PLAN, [MEASURES[0], *[None] * 9], np.ones(12, bool))
+        size, *_ = findings = found.findings(["drug"], 1.0)
+        assert found.is_within == [False] and [each.about for each in findings] == causes
+        assert size.low < 100 * np.expm1(0.2) < size.high and size.moves_shares == (spread == 0.1)
 
 
 def test_slight_changes_in_many_latents_are_one_finding_without_an_amount():

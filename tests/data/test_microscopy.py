@@ -31,7 +31,7 @@ def test_framing_keeps_area_aspect_centre_and_background(seed):
     scale, level = random.uniform(0.6, 1) * (frame / sides).min(), random.random()
     y, x = np.meshgrid(*((np.arange(side) + 0.5) / side - 0.5 for side in sides), indexing="ij")
     ink = np.exp(-(x**2 + y**2) / 0.03)
-    found = framed((level + ink[None]).astype(np.float32), frame.tolist(), scale)[0] - level
+    found = framed((level + ink[None]).astype(np.float32), frame.tolist(), scale, sharp=True)[0] - level
     assert found.shape == tuple(frame) and abs(found[0, 0]) < 1e-3
     assert found.sum() == pytest.approx(ink.sum() * scale**2, rel=0.02)
     blur = max(1, scale) / 6**0.5  # of a triangular filter
@@ -45,7 +45,7 @@ def test_framing_keeps_area_aspect_centre_and_background(seed):
 def test_ink_along_most_of_a_tight_crops_border_is_not_its_background():
     image = np.ones((1, 20, 8), np.float32)
     image[:, :, 0], image[:, :12, -1], image[:, 0] = np.linspace(0, 0.5, 20), np.linspace(0.1, 0.6, 12), 0.2
-    assert framed(image, (32, 32), 1)[0, 0, 0] == 1
+    assert framed(image, (32, 32), 1, sharp=True)[0, 0, 0] == 1
 
 
 SIDES = np.array([20, 30, 24, 36] * 6)

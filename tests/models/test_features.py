@@ -12,8 +12,10 @@ from ivae_da import UserError
 from ivae_da.identify import accuracy
 from ivae_da.identify.agreement import explained
 from ivae_da.models import backbones
+from ivae_da.models.choosing import choose_model
 from ivae_da.models.features import Features
 from ivae_da.models.measurements import measure
+from ivae_da.models.own import Own
 from ivae_da.settings import DEFAULT_BACKBONE
 from tests.helpers import TINY, Counting, specimens, strokes, vectors
 
@@ -52,7 +54,7 @@ def test_every_command_without_a_decoder_works(folder, cli, refused, tmp_path):
     assert (folder / "tensorboard" / "projector_config.pbtxt").exists()
     cli("encode", folder, "--kinds", "--uncertainty", "--out", tmp_path / "z.csv")
     assert {"z4", "red total", "blue spread", "kind_confidence"} <= set(pd.read_csv(tmp_path / "z.csv"))
-    assert "more images with label 1 are of kind" in cli(
+    assert "images with label 1 are 10% darker" in cli(
         "contrast", folder, "--by", "label", "--unit", "none", "--out", tmp_path / "c"
     )
     cli("outliers", folder, "--out", tmp_path / "bad.csv")
@@ -72,7 +74,7 @@ def test_every_command_without_a_decoder_works(folder, cli, refused, tmp_path):
 def test_the_statuses_come_with_the_fit_and_the_check_agrees():
     run = fit(specimens(400), latents=4)
     statuses = run.latents.status.tolist()
-    assert statuses[0] == "identified" and set(statuses[4:]) == {"measured"} and "untested" not in statuses
+    assert statuses[0] == "reproduces" and set(statuses[4:]) == {"measured"} and "untested" not in statuses
     assert [each.status for each in run.check().latents] == statuses
 
 
@@ -253,7 +255,7 @@ def test_a_contrast_says_what_ignore_has_erased():
         ({"same": "row"}, "items that share one"),
         ({"same": "well"}, "no column"),
         ({"policy": "none"}, "needs pairs"),
-        ({"steps": 5}, "no setting"),
+        ({"model": "features", "steps": 5}, "no setting"),
         ({"backbone": "no_such_model"}, "no pretrained model"),
     ],
 )
@@ -270,7 +272,7 @@ def test_bad_settings_are_refused_before_a_folder_is_made(settings, message, tmp
         (255 * (strokes(40)["x"] > 99).astype(np.uint8), {"steps": 1, "family": "laplace"}, "vae", "no --family"),
         (255 * (strokes(40)["x"] > 99).astype(np.uint8), {"steps": 1, "policy": "none"}, "vae", "cannot take"),
         (specimens(40), {"backbone": "pixels"}, "features", "microscopy"),
-        (specimens(40), {"steps": 1}, "vae", "no --steps"),
+        (specimens(40), {"steps": 1, "width": 8}, "vae", "no --width"),
         (specimens(40), {"steps": 1, "pull": 2.0}, "shape", "no --pull"),
         (vectors(40), {"steps": 1}, "vae", "vectors"),
     ],
@@ -278,6 +280,14 @@ def test_bad_settings_are_refused_before_a_folder_is_made(settings, message, tmp
 def test_the_default_model_follows_the_data_and_says_why(data, settings, model, reason, capsys):
     assert ivae_da.fit(data, **settings).settings["model"] == model
     assert reason in next(line for line in capsys.readouterr().err.splitlines() if f"model: {model}, since" in line)
+
+
+@pytest.mark.parametrize("budget", [{"steps": 2}, {"minutes": 0.1}, {"batch_size": 16}])
+def test_a_budget_never_changes_the_model(budget):
+    masks = 255 * (strokes(40, 40, 40)["x"] > 99).astype(np.uint8)
+    for images in (specimens(40), masks):
+        assert choose_model(budget, ivae_da.load_data(images), Own()).model == "features"
+    assert fit(specimens(40), **budget).encode().tolist() == fit(specimens(40)).encode().tolist()
 
 
 def test_the_estimator_and_compare_take_it(tmp_path, cli, no_figures):

@@ -1,6 +1,7 @@
 """What differs between groups of items, or along a dose: the result, as sentences, tables and figures."""
 
 import json
+import math
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -129,7 +130,8 @@ class Contrast(Compared):
             measured_on = (
                 "image" if each.of_image else "object" if each.does and each.about not in (DIRECTION, MANY) else ""
             )
-            rows.append([*(getattr(each, name) for name in TOLD), of, measured_on, *(each.within_kinds or [None] * 3)])
+            within_kinds = each.within_kinds or [math.nan] * 3
+            rows.append([*(getattr(each, name) for name in TOLD), of, measured_on, *within_kinds])
         return pd.DataFrame(rows, columns=[*TOLD, "of", "measured_on", *WITHIN_KINDS])
 
     def files(self) -> dict[str, bytes]:

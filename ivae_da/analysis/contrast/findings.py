@@ -106,7 +106,7 @@ class Search:
         effects: Of the latents in their own units, within kinds where they are compared so, and then of the shares.
         overall: The same, over all kinds.
         corrected: Each p by Bonferroni's rule. The shares, the plain latents and the others get equal parts of `alpha`.
-        item_values: The items' values for the findings so far, by their column; and `scores` the units', in plain units.
+        item_values: The items' values for the findings so far, by their column; and `scores` the units'.
     """
 
     def __init__(
@@ -175,7 +175,7 @@ class Search:
         return [finding for _, cause in causes for finding in cause]
 
     def _causes(self, row: int) -> list[list[Finding]]:
-        """Return the overall amounts first. Each cause takes the latents that it explains out of those that are left."""
+        """Return the overall amounts first. Each cause takes the latents that it explains from those that are left."""
         sure = np.flatnonzero(self.corrected[row] < ALPHA)
         left, shares = sure[sure < self.count].tolist(), self._shares(row, sure[sure >= self.count] - self.count)
         overall: list[Finding] = []
@@ -222,9 +222,10 @@ class Search:
         for name in QUALITIES:
             if not (leads := [i for i in left if (each := self.measures[i]) and each.quality == name]):
                 continue
-            held, others = held + leads, [i for i in left if i not in leads]
+            others = [i for i in left if i not in leads]
+            held += leads + [i for i in others if self._follows(row, i, leads, hides=False)]
             rest = held_still(values, bending(values[:, held]), self.plan, TRIM)
-            is_explained, hides = self._is_explained(row, rest), is_entangled(values[:, held], self.plan, row)
+            is_explained, hides = self._is_explained(row, rest, leads), is_entangled(values[:, held], self.plan, row)
             left = [i for i in others if not is_explained[i] and not self._follows(row, i, leads, hides)]
             causes.append(self._plain(row, leads, tells_split))
             causes[-1][0].along = [i for i in others if i not in left]
@@ -241,12 +242,16 @@ class Search:
         largest = max(self._deviations(row)[causes], default=0)
         return [i for i in slight if self._deviations(row)[i] < largest]
 
-    def _is_explained(self, row: int, rest: np.ndarray) -> np.ndarray:
-        """For each latent, whether little or nothing of its difference is in what is left of it."""
-        after, columns = LinearFit(rest, self.plan).effects(), slice(self.count)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            is_little = after.effect[row] / self.effects.effect[row, columns] < LEFT
-        return is_little | ~(after.p[row] * self.factors[columns] < ALPHA)
+    def _is_explained(self, row: int, rest: np.ndarray, leads: list[int]) -> np.ndarray:
+        """For each latent, whether little or nothing of its difference is in what is left of it.
+
+        A learned latent or a contrast follows the leads only roughly, so there little is also judged by their effect.
+        """
+        after, effects = LinearFit(rest, self.plan).effects(), self.effects.effect[row, : self.count]
+        of_leads = self._deviations(row)[leads].max() * item_spread(self.values(row), self.plan)
+        scale = np.maximum(np.abs(effects), of_leads * [not each or each.quality == CONTRAST for each in self.measures])
+        is_little = after.effect[row] * np.sign(effects) < LEFT * scale
+        return is_little | ~(after.p[row] * self.factors[: self.count] < ALPHA)
 
     def _follows(self, row: int, latent: int, leads: list[int], hides: bool) -> bool:
         """Whether a latent is taken to move with the leads, though holding those still does not show it.

@@ -22,7 +22,10 @@ PER_CENT, POINTS, DEVIATIONS, LEVELS = "per cent", "points", "standard deviation
 SIZE, BRIGHTNESS, CONTRAST, TOTAL = "size", "brightness", "contrast", "total signal"
 VIEWED = 500
 FEWEST_OUTLINED = 40  # images of each group, however many groups there are
-EDGE_SHIFT = 0.3  # pixels, by which a change of brightness or of the neighbours can move an outline
+EDGE_SHIFT, EDGE_SHARE = (
+    0.5,
+    0.03,
+)  # by which other brightness or neighbours can move an outline: pixels, and of its radius
 
 
 class Wording(NamedTuple):
@@ -146,7 +149,7 @@ def _measured_again(
     if outline not in (NONE, MASK):
         members = (rows[torch.from_numpy(group == each)] for each in np.unique(group))
         most = max(FEWEST_OUTLINED, OUTLINED // (group.max() + 1))
-        outline = outline_for(*(data.items(each[:: 1 + len(each) // (most + 1)]) for each in members))
+        outline = outline_for(data, *(each[:: 1 + len(each) // (most + 1)] for each in members))
     found = _in_files_levels(model, data, rows, outline)
     table = table[(table.role != MEASURED) | table.does.isin(found.columns)]
     radius = math.sqrt(found["area"].mean() / math.pi) * (data.reading.scale or 1) if "area" in found else 1
@@ -154,7 +157,7 @@ def _measured_again(
     for column, latent in enumerate(table.itertuples()):
         if latent.role == MEASURED:
             values[:, column] = found[latent.does]
-        least = 100 * EDGE_SHIFT / max(radius, 1) if latent.does in OF_OUTLINE else 0
+        least = 100 * max(EDGE_SHIFT / max(radius, 1), EDGE_SHARE) if latent.does in OF_OUTLINE else 0
         measures.append(_unit_of(latent.does, values[:, column], outline, least) if latent.role == MEASURED else None)
     return Measured(table, values, measures)
 

@@ -75,7 +75,8 @@ def read_node(node: Any, options: DataOptions) -> Records:
     if not node:
         raise UserError("the HDF5 file has been closed; give its path")
     datasets = _without_aliases(datasets_of(node), options) if isinstance(node, Mapping) else {"x": node}
-    is_frame = any("pandas_type" in dataset.parent.attrs for dataset in datasets.values())
+    blocks = (each for key, each in datasets.items() if key.rpartition("/")[2] in ("block0_values", "table"))
+    is_frame = any("pandas_type" in each.parent.attrs for each in blocks)
     if is_frame and "x" not in options.chosen_keys and rules_of(options).knows_instruments:
         raise UserError(
             "it holds a DataFrame, which pandas saves in HDF5 with pickles that are never loaded; save it with "

@@ -196,12 +196,13 @@ def _names_groups(row: Row, width: int) -> bool:
 
 
 def _names_every_column(row: Row, width: int) -> bool:
-    return len(set(row.cells)) == width and all(row.cells[1:])
+    return len(set(row.cells)) == width and all(row.cells)
 
 
 def _groups(row: Row, width: int) -> list[str]:
     """Return each column's group. A gap continues the group on its left, as a merged cell does."""
-    return list(itertools.accumulate(row.padded(width), lambda left, cell: cell or left))
+    cells = row.padded(width)
+    return [next(filter(None, cells[place::-1]), "") for place in range(len(cells))]
 
 
 def _under_groups(upper: Row, lower: Row, width: int) -> list[str]:

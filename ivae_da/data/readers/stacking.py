@@ -275,7 +275,8 @@ def _converted(
         values *= white if is_bytes else full
     if not is_as_wanted:
         values = values if is_bytes or is_float or not rules_of(options).measures_depth else without_spikes(values)
-        values = resize(values, size) if options.stretch else framed(values, size, scale)
+        sharp = rules_of(options).keeps_crops_sharp
+        values = resize(values, size) if options.stretch else framed(values, size, scale, sharp)
     return values if is_float else np.rint(values).astype(np.uint8 if is_bytes and white == BYTE_WHITE else np.int32)
 
 

@@ -115,7 +115,7 @@ def _is_identifier(name: str, values: np.ndarray, is_first: bool) -> bool:
 
 def table_content(path: Path) -> bytes:
     """A CSV file in UTF-8, which takes a quarter of the memory of Python's own streams of text."""
-    if path.stat().st_size > MAX_FILE_BYTES or len(content := read_unpacked(path, MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+    if path.stat().st_size > MAX_FILE_BYTES or len(content := read_unpacked(path, MAX_FILE_BYTES)) > MAX_FILE_BYTES:
         raise UserError(f"it is over the limit of {MAX_FILE_BYTES / GIB:g} GiB for CSV; save it as .npy")
     return decoded(content).encode()
 
