@@ -185,11 +185,11 @@ def test_the_contrast_of_format_7_is_told_as_it_was_made_and_its_outliers_are_sc
     assert "fewer items with label 1 are of kind 0: 0% against 100%" in page and "of 60 images is damaged" in page
 
 
-def test_a_pinned_latent_that_an_older_check_passed_for_repeating_has_its_own_tests_status():
-    run = ivae_da.load(folder := ROOT / "checkpoints" / "emnist-shape")
-    assert (
-        json.loads((folder / "check.json").read_text())["latents"][run.names.index("stretch_x")]["status"]
-        == "reproduces"
-    )
+def test_a_pinned_latent_that_an_older_check_passed_for_repeating_has_its_own_tests_status(tmp_path):
+    folder = shutil.copytree(ROOT / "checkpoints" / "emnist-shape", tmp_path / "run")
+    check = json.loads((folder / "check.json").read_text())
+    check["latents"][ivae_da.load(folder).names.index("stretch_x")]["status"] = "reproduces"
+    (folder / "check.json").write_text(json.dumps(check))
+    run = ivae_da.load(folder)
     assert run.latents.set_index("name").status["stretch_x"] == "on average"
     assert "(stretch_x): on average" in run.last_check.summary.trust

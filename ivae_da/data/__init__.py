@@ -188,6 +188,8 @@ def _assemble(
     elif seeks_copies and not records.test_rows and records.reading.rules.keeps_copies_together:
         is_sampled = not isinstance(x, Tensor) and records.digests is None
         held_out = None if is_sampled else splits.held_out_with_copies(x, options)
+        if held_out is None and records.digests is not None and len(set(records.digests.tolist())) > 2:
+            held_out = splits.held_out_mask(count, 0, records.digests, options)  # at least the exact copies
     is_held_out = torch.from_numpy(
         splits.held_out_mask(count, records.test_rows, groups, options) if held_out is None else held_out
     )
@@ -213,6 +215,7 @@ def _assemble(
         other_names=records.other_names,
         digests=records.digests,
         unclipped=unclipped,
+        whole_frame=records.whole_frame,
         columns=records.columns if x.ndim == 2 else None,
         origin=origin,
         notes=records.notes,

@@ -113,7 +113,9 @@ def _layout(
     sides, scale = sides[::-1] if transposed else sides, stored.scale if stored.mixed_sizes else None
     if options.size and options.size != sides and not options.stretch:
         records.reading.scale = scale or pixels.common_scale(np.array([sides]), options.size)
-    sharp = stored.rules.keeps_crops_sharp
+    elif options.size and options.size != sides and stored.rules.keeps_pixels:
+        records.reading.scale = pixels.stretched_scale(sides, options.size)
+    sharp = stored.rules.keeps_pixels
     return pixels.Layout(channels_first=is_first, has_alpha=has_alpha, transposed=transposed, scale=scale, sharp=sharp)
 
 

@@ -64,7 +64,8 @@ class Dataset:
     reading: Reading = field(default_factory=Reading)
     keeps_copies_together: bool = False  # on one side of the split
     kept: Tensor | None = None  # all the rows that are not excluded, if any are
-    unclipped: Items | None = None  # the same items, if a run's range of pixels has clipped `x`
+    unclipped: Items | None = None  # the same items, if a run's range of pixels or its frame has cut those of `x`
+    whole_frame: tuple[int, ...] | None = None  # that would hold every image, if some were cut
     left_out: int = 0  # of the held-out rows, because a run was trained on them
 
     def __len__(self) -> int:
@@ -186,8 +187,8 @@ class Dataset:
         return as_float(self.x[rows])
 
     def unclipped_items(self, rows: Tensor) -> Tensor:
-        """As `items`, but levels beyond a run's range of pixels lie below 0 or above 1."""
-        return self.items(rows) if self.unclipped is None else self.unclipped[rows]
+        """As `items`, but whole: levels may lie below 0 or above 1, and the frame may be larger than the run's."""
+        return self.items(rows) if self.unclipped is None else as_float(self.unclipped[rows])
 
     def rows(self, split: str = "all") -> Tensor:
         require_choice("split", split, ("all", "train", "test"))

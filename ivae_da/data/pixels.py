@@ -150,6 +150,11 @@ def common_scale(sizes: np.ndarray, frame: Sequence[int]) -> float:
     return 1 / float(shares[shares <= OVERSIZED * np.quantile(shares, 0.99, method="lower")].max())
 
 
+def stretched_scale(sides: Sequence[int], frame: Sequence[int]) -> float:
+    """Return the one scale that would change an area as stretching to the frame does."""
+    return math.sqrt(math.prod(frame) / math.prod(sides))
+
+
 def fitted_into(sides: Sequence[float], longer: float) -> str:
     """A value of --image-size with this aspect."""
     return "x".join(str(max(MIN_SIDE, round(side * longer / max(sides)))) for side in sides)

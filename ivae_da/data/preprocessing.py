@@ -29,7 +29,7 @@ class Rules:
     keeps_copies_together: bool = True  # in the default split
     reads_lazily: bool = True  # a large folder, whose range then comes from a sample
     digests_files: bool = True  # so that even a large folder is known by all its images
-    keeps_crops_sharp: bool = True  # by padding them with whole pixels
+    keeps_pixels: bool = True  # of a crop that is only padded; and the scale of stretched images of one size
     knows_instruments: bool = True  # masks by their stored values, thumbnails, .jfif, and the names of classes
 
 
@@ -38,7 +38,7 @@ class Reading:
     """What the readers decided.
 
     Attributes:
-        scale: By which the images were resized, unless they were stretched.
+        scale: By which the images were resized, unless they were stretched from several sizes.
         mixed_sizes: Whether the images differed in size, so that the scale is all that keeps their sizes apart.
         channels: Their names, if each had a file of its own.
         channel_ranges: Black and white for each channel, if they differ.

@@ -66,6 +66,7 @@ class Records:
     heeded: set[str] = field(default_factory=set)  # of the options that only some sources take
     notes: list[str] = field(default_factory=list)
     sizing: dict[str, Any] = field(default_factory=dict)  # the options that the reader chose for large or mixed sizes
+    whole_frame: tuple[int, ...] | None = None  # that would hold every image, if some were cut
     reading: Reading = field(default_factory=Reading)
 
     def __len__(self) -> int:

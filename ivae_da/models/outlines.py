@@ -17,7 +17,7 @@ SMOOTHING = 0.6  # pixels
 THRESHOLDS = 2 ** (np.arange(-10, 0) / 2)  # of the strongest ink, from the faintest up
 STEADY = 1.4  # the most by which the area may grow when the threshold is halved
 BODY = 0.2  # the quantile of an object's ink that stands for its body, however bright its nucleus is
-ROUNDS, SETTLED = 8, 0.02
+ROUNDS, SETTLED, LAST_STEP = 8, 0.02, 1.4  # in moving a threshold: at most; the change that ends it; a factor
 CUT_OFF = 0.3  # of the frame's border, beyond which the object has no outline of its own
 NECK = 0.85  # of a part's half width; a narrower waist divides two objects that touch
 DEBRIS = 0.15  # of the object's area, under which another one is no neighbour
@@ -35,7 +35,7 @@ class Outline(NamedTuple):
 def outline_for(data: Dataset, *groups: Tensor) -> str:
     """Choose the way of outlining that suits each of these groups of rows, or else none."""
     shares = []
-    for images in map(data.items, groups):
+    for images in map(data.unclipped_items, groups):
         crops = map(unpadded, images) if data.is_padded else images  # padding is always plain
         if np.median(list(map(_plain_share, crops))) < PLAIN:
             return NONE
@@ -101,18 +101,21 @@ def _outermost_edge(strength: np.ndarray) -> float | None:
 def _at_half_height(strength: np.ndarray, threshold: float) -> np.ndarray:
     """Move the threshold to half the level of the central object's body, where a blurred edge truly lies.
 
-    That level is a low quantile of the object's ink. In a small object those pixels are all edge, so it is at least
-    that of the rim, one pixel further in.
+    That level is a low quantile of the object's ink, so that a nucleus has no say. In a small object such pixels are
+    all edge, so the rim counts too; and a last, short step goes by the pixels inside the rim.
     """
     for _ in range(ROUNDS):
         inside = _heaviest(ndimage.label(strength > threshold)[0], _centrality(strength))
         core = ndimage.binary_erosion(inside)
-        rim = strength[core & ~ndimage.binary_erosion(core)] if core.any() else 0
-        halfway = max(np.quantile(strength[inside], BODY), np.quantile(rim, BODY)) / 2
-        if abs(halfway / threshold - 1) < SETTLED:
+        inner = ndimage.binary_erosion(core)
+        before, threshold = threshold, max(_body_level(strength[inside]), _body_level(strength[core & ~inner])) / 2
+        if abs(threshold / before - 1) < SETTLED:
             break
-        threshold = halfway
-    return _filled(strength > threshold)
+    return _filled(strength > np.clip(_body_level(strength[inner]) / 2, threshold, LAST_STEP * threshold))
+
+
+def _body_level(ink: np.ndarray) -> float:
+    return float(np.quantile(ink, BODY)) if len(ink) else 0.0
 
 
 def _divided(objects: np.ndarray) -> np.ndarray:

@@ -112,7 +112,7 @@ def _from_format_8(content: Content) -> Content:
     if config.get("outline") == "background":
         config = config | {"outline": "otsu"}
     reading = content["preprocessing"]["reading"]
-    later = dict.fromkeys(("digests_files", "keeps_crops_sharp", "knows_instruments"), False)
+    later = dict.fromkeys(("digests_files", "keeps_pixels", "knows_instruments"), False)
     reading = reading | {"rules": reading["rules"] | later}
     preprocessing = {**content["preprocessing"], "reading": reading}
     return {**content, "format": 9, "config": config, "chosen": chosen, "preprocessing": preprocessing}

@@ -70,6 +70,11 @@ def read_as_run(record: RunRecord, source: Source | None = None, own: bool = Fal
             data = read(replace(whole, keys=None), given=given)
         else:
             raise
+    if data.whole_frame and not is_own:
+        with suppress(UserError), warnings.catch_warnings(action="ignore"):  # that frame may be over the limit
+            larger = replace(whole, image_size="x".join(map(str, data.whole_frame)), groups=None)
+            uncut = load_data(source, larger, replace(fitted, reading=data.reading), seeks_copies=False)
+            data.unclipped = uncut.x if uncut.unclipped is None else uncut.unclipped
     data = conform(data, fitted)
     if is_own:
         return _as_trained(record, data, options.exclude, is_split_alike)

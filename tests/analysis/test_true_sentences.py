@@ -98,7 +98,20 @@ def test_an_area_is_in_the_pixels_of_later_files_too():
     cells = np.stack([shot(random, 0.7 * disc(random, 0.4, side=64)) for _ in range(40)])
     run = fitted(cells, image_size=32)
     for images in (cells, cells[:, 8:56, 8:56]):
-        assert run.encode(images)[:, run.names.index("area")].mean() == pytest.approx(np.pi * 12.8**2, rel=0.1)
+        assert run.encode(images)[:, run.names.index("area")].mean() == pytest.approx(np.pi * 12.8**2, rel=0.05)
+
+
+def test_an_area_undoes_a_stretch_and_a_frame_that_is_too_small_for_later_crops(tmp_path):
+    def crops(name, sides):
+        return write_pictures(tmp_path / name, [shot(random, 0.7 * disc(random, 0.8, side=side)) for side in sides])
+
+    random = np.random.default_rng(0)
+    run = fitted(crops("small", [30, 32] * 20))
+    with pytest.warns(UserWarning, match="too large"):
+        areas = run.encode(crops("large", [48, 32] * 4))[::2, run.names.index("area")]
+    assert areas == pytest.approx(np.pi * 19.2**2, rel=0.1)
+    run = fitted(crops("square", [64] * 40), image_size=32, stretch=True)
+    assert run.encode()[:, run.names.index("area")] == pytest.approx(np.pi * 25.6**2, rel=0.1)
 
 
 def test_slices_of_a_continuum_do_not_split_a_change_of_size():

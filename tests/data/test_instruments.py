@@ -195,6 +195,11 @@ def test_labels_are_spelled_as_groups_are_but_an_alphabet_keeps_its_cases():
     assert len(load_data({"x": np.eye(24), "y": letters}).classes) == 24
 
 
+def test_the_estimator_takes_a_series_of_paths(tmp_path):
+    paths = pd.Series(sorted(map(str, write(tmp_path, [f"{i}.png" for i in range(20)]).iterdir())))
+    assert ivae_da.Estimator(backbone="pixels", latents=4).fit_transform(paths).shape == (20, 4)
+
+
 @pytest.fixture
 def large(tmp_path, monkeypatch):
     """A folder that is read in place, in which each image is there twice."""

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import ivae_da
+from ivae_da import identify
 from ivae_da.analysis.kinds import Sorting, kept_kinds
+from ivae_da.comparison import Table, _with_stability
 from ivae_da.identify.clustering import find_kinds
 from ivae_da.trust.findings import Line
 from tests.helpers import about, disc, shot, specimens, write_pictures
@@ -73,3 +75,17 @@ def test_rare_large_cells_are_not_damaged_and_a_noisy_one_is(tmp_path):
     found = fitted(write_pictures(tmp_path, cells, "{i:03}.png"), backbone_size=8).outliers()
     assert found.row[found.flagged].tolist() == [199]
     assert found.reason[found.row.tolist().index(199)] == "noisy"
+
+
+def test_two_seeds_are_one_pair_and_have_no_spread():
+    entries = [{"scores": {}, "latents": np.random.default_rng(seed).normal(size=(50, 3))} for seed in range(3)]
+    tables = [Table({"vae": _with_stability(entries[:seeds])}).markdown() for seeds in (2, 3)]
+    assert ["±" in table for table in tables] == [False, True]
+
+
+def test_equal_items_get_no_map_and_words_no_score():
+    images = specimens(40)["x"]
+    with pytest.raises(ivae_da.UserError, match="all alike"):
+        fitted(images).map(images[:1].repeat(20, 0))
+    with pytest.raises(ivae_da.UserError, match="give numbers"):
+        identify.mig(np.eye(30), np.array(["heart", "square"] * 15))

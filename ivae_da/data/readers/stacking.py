@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from ivae_da.data import limits
 from ivae_da.data.limits import MAX_CHANNELS, MAX_FILE_PIXELS, check_bytes, check_sides
-from ivae_da.data.pixels import common_scale, flatten_alpha, framed, resize, sizing_for, without_spikes
+from ivae_da.data.pixels import common_scale, flatten_alpha, framed, resize, sizing_for, stretched_scale, without_spikes
 from ivae_da.data.preprocessing import Rules
 from ivae_da.data.readers.pictures import PAGE, Picture, Siblings, pictures_in
 from ivae_da.data.records import Records, RunOptions, reading_of, rules_of
@@ -208,10 +208,15 @@ def _scale_notes(records: Records, reader: Reader, sizes: np.ndarray) -> set[str
     """Also give the records their scale."""
     frame, is_mixed = reader.options.size, records.reading.mixed_sizes
     if not frame or reader.options.stretch:
+        if frame and not is_mixed and rules_of(reader.options).keeps_pixels:
+            records.reading.scale = stretched_scale(sizes[0].tolist(), frame)
         return {"each image is stretched to fill the frame, so its size is lost"} if is_mixed else set()
     records.reading.scale = scale = reader.scale or common_scale(sizes, frame)
     if cut := int((sizes * scale > np.array(frame) + 0.5).any(1).sum()):
-        warnings.warn(f"{cut:,} images are too large for the set's scale, so only their middles are read", stacklevel=2)
+        warnings.warn(
+            f"{cut:,} images are too large for the set's scale, so the model sees their middles", stacklevel=2
+        )
+        records.whole_frame = tuple(np.maximum(np.ceil(sizes.max(0) * scale), frame).astype(int).tolist())
     note = f"the images differ in size, so all are scaled by {scale:.3g} and padded with their background"
     return {note} if is_mixed else set()
 
@@ -275,7 +280,7 @@ def _converted(
         values *= white if is_bytes else full
     if not is_as_wanted:
         values = values if is_bytes or is_float or not rules_of(options).measures_depth else without_spikes(values)
-        sharp = rules_of(options).keeps_crops_sharp
+        sharp = rules_of(options).keeps_pixels
         values = resize(values, size) if options.stretch else framed(values, size, scale, sharp)
     return values if is_float else np.rint(values).astype(np.uint8 if is_bytes and white == BYTE_WHITE else np.int32)
 

@@ -1,0 +1,70 @@
+"""Defaults that follow the data, and units that hold on other data."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+import ivae_da
+from examples.make_cells import cell
+from ivae_da.analysis.kinds import Sorting, kept_kinds
+from ivae_da.identify.agreement import explained
+from ivae_da.models import new_model
+from ivae_da.models.atlas import Curve
+from tests.helpers import strokes
+
+SHIPPED = Path(__file__).parents[2] / "checkpoints" / "emnist-shape"
+
+
+def test_objects_at_any_angle_get_a_policy_that_turns_them_and_upright_ones_do_not():
+    random = np.random.default_rng(0)
+    turned = np.stack([cell(random, 0.5, 3 * (row % 2)) for row in range(400)])
+    digits = ivae_da.load_data("sample").x[::12]
+    for images, is_turned in ((turned, True), (digits, False), (strokes(400)["x"], False)):
+        settings = new_model({"model": "shape"}, ivae_da.load_data(images)).settings
+        assert (settings.compass, "rotate=180" in settings.policy) == (is_turned, is_turned)
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    """With digits that it has not seen."""
+    return ivae_da.load(SHIPPED), ivae_da.load_data("sample").items(slice(3, None, 12)).numpy()
+
+
+@pytest.mark.parametrize("factor", [1.15, 1 / 1.15])
+def test_the_shipped_model_reads_a_stretch_at_its_true_size(factor, shipped):
+    run, digits = shipped
+    stretched = ndimage.affine_transform(digits, [1, 1, 1, 1 / factor], [0, 0, 0, 13.5 * (1 - 1 / factor)], order=1)
+    before, after = (run.encode(each, pose=True)[:, run.pinned.index("stretch_x")] for each in (digits, stretched))
+    slopes = np.log(after / before) / np.log(factor)
+    assert 0.9 < slopes.mean() < 1.1
+    assert 0.9 < np.median(slopes) < 1.1
+
+
+def test_under_templates_a_blend_of_two_kinds_is_doubtful(shipped):
+    run, digits = shipped
+    blends = (digits + np.roll(digits, len(digits) // 2, 0)) / 2
+    whole, blended = (Sorting(run.model, kept_kinds(run), run.read(each)).confidence for each in (digits, blends))
+    assert np.mean(whole < 0.9) < 0.1
+    assert np.mean(blended < 0.9) > 0.25
+
+
+def test_a_curve_straightens_a_bent_reading_and_can_be_undone():
+    truth, due = torch.rand(4000, 1) * 2 - 1, torch.rand(4000, 1) * 0.2 - 0.1
+    before, after = (each + 0.1 * each**2 for each in (truth, truth + due))
+    curve = Curve(None)
+    curve.fit(before, after, due, torch.tensor([True]))
+    torch.testing.assert_close(curve(before), truth, atol=0.01, rtol=0)
+    torch.testing.assert_close(curve.undo(curve(3 * before)), 3 * before)
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.3])
+def test_noisy_vectors_keep_their_factors(noise):
+    random = np.random.default_rng(0)
+    factors = random.normal(size=(1000, 4))
+    vectors = factors @ random.normal(size=(4, 10)) + random.normal(0, 0.05, (1000, 10))
+    run = ivae_da.fit(vectors, policy=f"noise={noise}", quiet=True)
+    assert run.informative.sum() == 4
+    assert explained(factors, run.encode()[:, run.informative]).min() > 0.98
