@@ -253,7 +253,11 @@ class Settings(BaseSettings):
     depth: int = setting("hidden layers in a network", least=1)
     likelihood: str = setting("the noise on top of the decoded item", choices=("gaussian", "laplace"))
     noise: float | None = setting("the likelihood's scale; in a flow, that of the added noise", None, least=1e-6)
-    scaling: str | None = setting("how vectors are normalised", None, ("whiten", "standardise", "none"))
+    scaling: str | None = setting(
+        "how vectors are normalised; damped is whiten, but for directions that are faint, or mostly noise in the views",
+        None,
+        ("damped", "whiten", "standardise", "none"),
+    )
     axes_blur: float = setting("blur of the pictures that fix the axes, as a share of the side", AXES_BLUR, least=0)
 
     def __post_init__(self) -> None:

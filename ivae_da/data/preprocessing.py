@@ -13,6 +13,7 @@ from ivae_da.data.pixels import USUAL_RANGES, Range, holds, number_type, usual_r
 
 DARK = 0.05
 DROWNED = 9  # times the variance of the views' noise, under which a direction of vectors is not scaled up
+FAINT = 0.01  # of the widest direction's variance, under which a direction is not scaled up either
 APPEARANCE_ITEMS = 4096
 
 
@@ -183,15 +184,17 @@ class Scaling(nn.Module):
         std = vectors.std(0, correction=0)
         std = torch.where(std > 1e-6 * vectors.abs().amax(0), std, 1.0)
         matrix = torch.diag(1 / std)
-        if method == "whiten":
+        if method in ("whiten", "damped"):
             values, directions = torch.linalg.eigh(torch.atleast_2d((vectors / std).T.cov(correction=0)))
             values, directions = values.flip(0), directions.flip(1)
             # Whitening would blow up directions beyond the latents, and those in which the views are mostly noise.
             noise = (view_noise.double() / std @ directions).square().mean(0)
             drowned = noise[values < DROWNED * noise]
             least = values[:latents][-1].clamp_min(1e-6)
-            if 0 < len(drowned) < len(values):
+            if method == "damped" and 0 < len(drowned) < len(values):
                 least = least.clamp_min(DROWNED * drowned.max())
+            if method == "damped" and noise.any():  # on equal terms with the widest, faint ones can crowd those out
+                least = least.clamp_min(FAINT * values[0])
             matrix = matrix @ directions / values.clamp_min(least).sqrt()
         self.mean.copy_(vectors.mean(0))
         self.matrix.copy_(matrix)

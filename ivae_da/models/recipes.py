@@ -118,7 +118,7 @@ def data_defaults(data: Dataset, chosen: Choices, posed: bool = False) -> dict[s
     values = {key: value for key, value in vars(recipe).items() if key != "posed"}
     values |= {"recipe": name, "steps": recipe.steps(data)}
     if not data.is_images:
-        return values | {"latents": min(_size(data), 10), "policy": "none", "scaling": "whiten"}
+        return values | {"latents": min(_size(data), 10), "policy": "none", "scaling": "damped"}
     architecture = chosen.get("architecture", recipe.architecture)
     is_light = bool(border_level(data.examples()).median() > 0.5)
     values |= {"latents": 24, "policy": "paper"}

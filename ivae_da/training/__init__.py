@@ -253,6 +253,7 @@ def _recipe(record: RunRecord, config: Settings, data: Dataset) -> list[str]:
     if "recipe" in record.chosen or config.recipe != suggestion.recipe:
         reason = "you chose it" if "recipe" in record.chosen else "the run that it starts from has it"
     lines = [f"recipe: {config.recipe}, since {reason}"] if config.recipe else []
+    lines += [f"policy: {config.policy}"] if data.is_images and "policy" not in record.chosen else []
     return lines + (["the networks read the negative, and draw dark on light"] if config.invert else [])
 
 

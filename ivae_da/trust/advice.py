@@ -108,7 +108,8 @@ class Adviser:
     def train(self, changes: dict[str, Any], on_checked: bool = False) -> str:
         """With what the user chose, and these changes. None goes back to the default."""
         record = self.run.record
-        chosen = {name: getattr(record.config, name) for name in record.chosen} | {"init": record.init} | changes
+        kept = record.chosen if on_checked else [*record.chosen, "model"]  # without some setting, another may be chosen
+        chosen = {name: getattr(record.config, name) for name in kept} | {"init": record.init} | changes
         settings = {name: value for name, value in chosen.items() if value is not None}
         data, options = (self.data, self.options) if on_checked else (reachable_data(record), record.options)
         if data is None or record.own:

@@ -104,7 +104,7 @@ def test_a_run_in_memory_is_advised_in_python(tmp_path, monkeypatch, no_figures)
 def test_the_advice_mends_vectors_that_their_noise_has_drowned(no_figures):
     random = np.random.default_rng(0)
     x = random.normal(size=(1200, 3)) @ random.normal(size=(3, 8)) + random.normal(0, 0.1, (1200, 8))
-    run = ivae_da.fit(x, policy="noise=0.1", quiet=True)
+    run = ivae_da.fit(x, policy="noise=0.1", scaling="whiten", quiet=True)
     assert (summary := run.check().summary).trained != "yes"
     assert eval(summary.advice[0], {"run": run, "ivae_da": ivae_da}).check().summary.trained == "yes"
 

@@ -8,6 +8,7 @@ import timm
 import torch
 
 import ivae_da
+from experiments.cells import cells
 from ivae_da import UserError
 from ivae_da.identify import accuracy
 from ivae_da.identify.agreement import explained
@@ -284,8 +285,7 @@ def test_the_default_model_follows_the_data_and_says_why(data, settings, model, 
 
 @pytest.mark.parametrize("budget", [{"steps": 2}, {"minutes": 0.1}, {"batch_size": 16}])
 def test_a_budget_never_changes_the_model(budget):
-    masks = 255 * (strokes(40, 40, 40)["x"] > 99).astype(np.uint8)
-    for images in (specimens(40), masks):
+    for images in (specimens(40), cells(40, side=64)[0]):
         assert choose_model(budget, ivae_da.load_data(images), Own()).model == "features"
     assert fit(specimens(40), **budget).encode().tolist() == fit(specimens(40)).encode().tolist()
 
