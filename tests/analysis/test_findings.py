@@ -5,7 +5,8 @@ import pytest
 from statsmodels.regression.linear_model import OLS
 
 from ivae_da.analysis.contrast.design import Design
-from ivae_da.analysis.contrast.findings import Search, held_still
+from ivae_da.analysis.contrast.findings import Search
+from ivae_da.analysis.contrast.holding import held_still
 from ivae_da.analysis.contrast.measures import PER_CENT, Measure
 from ivae_da.analysis.contrast.nouns import counted
 from ivae_da.analysis.contrast.words import amount

@@ -132,7 +132,8 @@ def test_train_says_when_the_latents_are_the_limit(strokes_file, tmp_path, cli, 
 
 
 @pytest.mark.parametrize(
-    ("count", "chosen", "model"), [(200, {"kinds": 2}, "features"), (200, {"latents": 50}, "shape"), (1000, {}, "shape")]
+    ("count", "chosen", "model"),
+    [(200, {"kinds": 2}, "features"), (200, {"latents": 50}, "shape"), (1000, {}, "shape")],
 )
 def test_few_outlines_get_the_features_model_unless_a_setting_of_training_is_given(count, chosen, model):
     assert choose_model(chosen, ivae_da.load_data(cells(count, side=64)[0]), Own()).model == model

@@ -220,7 +220,7 @@ def _records(
     groups: list[str],
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """Of the latents, in standard deviations, and of the shares."""
-    found, q, spreads, effects, shares = search.effects, search.effects.q, search.spreads(), [], []
+    found, q, spreads, effects, shares = search.effects, search.effects.q, search.spreads, [], []
     told: dict[tuple[str, int], int] = {
         (each.group, column): each.number
         for each in findings

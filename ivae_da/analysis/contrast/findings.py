@@ -1,11 +1,13 @@
 """From many tests to a few findings, one for each cause: plain amounts, then the kinds' shares, then a direction."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import scipy
 
-from ivae_da.analysis.contrast.design import Design, group_means, numbered, within
+from ivae_da.analysis.contrast.design import Design, group_means
+from ivae_da.analysis.contrast.holding import bending, held_still, is_entangled
 from ivae_da.analysis.contrast.measures import (
     BRIGHTNESS,
     CONTRAST,
@@ -22,7 +24,6 @@ from ivae_da.analysis.contrast.testing import ALPHA, Effects, LinearFit, item_sp
 
 KINDS, DIRECTION, MANY = "kinds", "direction", "many"
 LEFT = 0.3  # of an effect, which may remain of one that is wholly explained, since what explains it is read with noise
-ENTANGLED = 0.7  # of a group's variance, beyond which what explains it cannot be held still
 DWARFS = 2.0  # an effect of this many times another, in standard deviations, is never assumed to follow from it
 DIVIDING = 1.5  # standard deviations, from which a plain difference alone can divide the items in two kinds
 SLIGHT = 1.0  # per cent; a smaller overall amount goes untold where the kinds' shares account for it
@@ -63,35 +64,6 @@ class Finding:
     within_kinds: list[float] | None = None
     of_image: bool = False
     moves_shares: bool = False
-
-
-def held_still(values: np.ndarray, covariates: np.ndarray, plan: Design, trim: float = 0.0) -> np.ndarray:
-    """As if all items had the same covariates. The slopes come from within units, where the treatment cannot act.
-
-    The share `trim` of the items at each end of a covariate has no say in them, since those may be damaged.
-    """
-    has_units = len(plan.part) >= 2 * len(plan.unit)
-    cells = plan.part if has_units else numbered(plan.group, plan.batch)[plan.part]
-    low, high = np.quantile(centred := within(covariates, cells), [trim, 1 - trim], 0)
-    rows = ((low <= centred) & (centred <= high)).all(1)
-    x, y = (within(each[rows], cells[rows]) for each in (covariates, values))
-    slopes = np.linalg.lstsq(x, y, rcond=1e-9)[0]
-    return values - (covariates - covariates.mean(0)) @ slopes
-
-
-def bending(covariates: np.ndarray) -> np.ndarray:
-    """Add a hinge at each quintile of each covariate, since a latent seldom follows size in a straight line."""
-    knots = np.quantile(covariates, [0.2, 0.4, 0.6, 0.8], 0)
-    return np.column_stack([covariates, *((covariates - knot).clip(0) for knot in knots)])
-
-
-def is_entangled(covariates: np.ndarray, plan: Design, row: int) -> bool:
-    """Whether they nearly tell this comparison's group from the reference."""
-    group = plan.group[plan.part]
-    chosen = np.isin(group, (0, row + 1)) | (plan.doses is not None)
-    both = within(np.column_stack([plan.coding[group, row], covariates])[chosen], plan.batch[plan.part][chosen])
-    left = both[:, 0] - both[:, 1:] @ np.linalg.lstsq(both[:, 1:], both[:, 0], rcond=1e-9)[0]
-    return bool(left @ left < (1 - ENTANGLED) * both[:, 0] @ both[:, 0])
 
 
 class Search:
@@ -149,10 +121,16 @@ class Search:
     def values(self, row: int) -> np.ndarray:
         return self.in_kinds if self.is_within[row] else self.latents
 
+    @cached_property
     def spreads(self) -> np.ndarray:
         """For each comparison and latent, the standard deviation of the items as they were compared."""
         raw, in_kinds = (item_spread(each, self.plan) for each in (self.latents, self.in_kinds))
         return np.where(np.c_[self.is_within], in_kinds, raw)
+
+    @cached_property
+    def deviations(self) -> np.ndarray:
+        """For each comparison and latent, the size of the effect in those standard deviations."""
+        return np.abs(self.effects.effect[:, : self.count]) / self.spreads
 
     def overall_p(self) -> float:
         if not np.isfinite(self.effects.p).any():
@@ -239,17 +217,21 @@ class Search:
         amounts = {i: self._amount(row, each, self.values(row)[:, i])[0] for i, each in plain.items() if each.least}
         slight = [i for i, amount in amounts.items() if abs(amount) < plain[i].least]
         causes = [i for i, each in plain.items() if not each.least and each.quality not in ENTAILED[SIZE]]
-        largest = max(self._deviations(row)[causes], default=0)
-        return [i for i in slight if self._deviations(row)[i] < largest]
+        largest = max(self.deviations[row, causes], default=0)
+        return [i for i in slight if self.deviations[row, i] < largest]
 
     def _is_explained(self, row: int, rest: np.ndarray, leads: list[int]) -> np.ndarray:
         """For each latent, whether little or nothing of its difference is in what is left of it.
 
-        A learned latent or a contrast follows the leads only roughly, so there little is also judged by their effect.
+        A learned latent, or the contrast in their own channel, follows the leads only roughly. There little is also
+        judged by the leads' effect.
         """
         after, effects = LinearFit(rest, self.plan).effects(), self.effects.effect[row, : self.count]
-        of_leads = self._deviations(row)[leads].max() * item_spread(self.values(row), self.plan)
-        scale = np.maximum(np.abs(effects), of_leads * [not each or each.quality == CONTRAST for each in self.measures])
+        channels = {each.channel for i in leads if (each := self.measures[i])}
+        is_rough = [
+            not each or (each.quality == CONTRAST and bool(channels & {"", each.channel})) for each in self.measures
+        ]
+        scale = np.maximum(np.abs(effects), self.deviations[row, leads].max() * self.spreads[row] * is_rough)
         is_little = after.effect[row] * np.sign(effects) < LEFT * scale
         return is_little | ~(after.p[row] * self.factors[: self.count] < ALPHA)
 
@@ -264,7 +246,7 @@ class Search:
                 (i, each) for i in leads if (each := self.measures[i]) and each.channel in ("", measure.channel)
             )
             leads = [i for i, each in entailing if measure.quality in ENTAILED.get(each.quality, ())]
-        deviations = self._deviations(row)
+        deviations = self.deviations[row]
         return bool((measure or hides) and deviations[latent] <= DWARFS * max(deviations[leads], default=0))
 
     def _moves_shares(self, row: int, cause: list[Finding], shares: list[Finding]) -> bool:
@@ -272,14 +254,11 @@ class Search:
         leads = self.latents[:, places := [i for each in cause for i in each.latents]]
         if self.has_gaps:  # and so the kinds are all but the groups
             is_plain = cause[0].about in (SIZE, BRIGHTNESS, CONTRAST) and abs(cause[0].effect or 0) >= SLIGHT
-            return bool(is_plain and self._deviations(row)[places].max() >= DIVIDING)
+            return bool(is_plain and self.deviations[row, places].max() >= DIVIDING)
         members = self.members[:, [max(shares, key=lambda each: abs(each.effect or 0)).kind or 0]]
         rest = held_still(members, bending(leads), self.plan)
         before, after = (self._fitted(each[:, 0]).effect[row, 0] for each in (members, rest))
         return bool(after / before < 1 / 2 or is_entangled(leads, self.plan, row))
-
-    def _deviations(self, row: int) -> np.ndarray:
-        return np.abs(self.effects.effect[row, : self.count]) / item_spread(self.values(row), self.plan)
 
     def _shares(self, row: int, kinds: np.ndarray) -> list[Finding]:
         """The kinds that gain come first. Of two kinds, the other goes without saying."""
@@ -363,7 +342,7 @@ class Search:
         missed = [plain[name] for name in QUALITIES if name in plain][:2]
         if np.isfinite(shares := least[self.count :]).any():
             missed.append(("the share of a kind", min(100.0, 100 * float(np.nanmax(shares))), POINTS))
-        others = (least[: self.count] / self.spreads()[row])[[each is None for each in self.measures]]
+        others = (least[: self.count] / self.spreads[row])[[each is None for each in self.measures]]
         if np.isfinite(others).any():
             missed.append(("a typical latent", float(np.nanmedian(others)), DEVIATIONS))
         return missed
