@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 NAMES = (
-    "paper paper_speed features shape planted analysis findings designs scores suite knee synthetic "
+    "paper paper_speed features shape units planted analysis findings designs scores suite knee synthetic "
     "calibration ivae_benchmark few_latents regression_tables lenet moments_speed speed commands"
 )
 

@@ -1,6 +1,6 @@
-"""Whether a contrast's sentences give the planted causes, and no other, in the tutorial's experiment.
+"""Whether a contrast's sentences give the planted causes, and no other, on made-up and on real cells.
 
-Each experiment is drawn anew, gets a model of its own, and goes through the tutorial's steps. With `--real`, the
+Each experiment is drawn anew like the tutorial's, gets a model of its own, and goes through its steps. With `--real`, the
 experiments are those of `causes.py`, on real cells.
 """
 

@@ -29,11 +29,11 @@ from ivae_da.figures import canvas
 from ivae_da.figures.examples import rows_figure, tree_figure
 from ivae_da.figures.plots import evidence_chart
 from ivae_da.files import PICTURE, csv_bytes, write_result
-from ivae_da.identify.clustering import REPEATS, VALLEY, Mixture, Trial, find_kinds
+from ivae_da.identify.clustering import REPEATS, VALLEY, Mixture, Origin, Trial, find_kinds
 from ivae_da.models.base import Model
 from ivae_da.models.choosing import FEW_OUTLINES
 from ivae_da.models.features import Features
-from ivae_da.models.latents import CONTENT, SHAPE, places, renamed
+from ivae_da.models.latents import CONTENT, MEASURED, SHAPE, places, renamed
 from ivae_da.models.shape import ShapeVAE
 from ivae_da.store import BaseRun
 
@@ -199,11 +199,12 @@ def fit_kinds(model: Model, data: Dataset, count: int | None, size: bool = False
     z = model.embed(data.subset(rows))
     matrix = _points_matrix(model, z, (SIZE if size else ()) + (PLACE if pose else ()))
     distinct = _distinct(model, data, rows, count)
-    lengths = None
+    points, origin = (z @ matrix).numpy(), None
     if isinstance(model, Features):
-        lengths = model.in_chunks(model.content_lengths, data.subset(rows[distinct])).numpy()
-    points = (z @ matrix).numpy()
-    found = find_kinds(points[distinct], count, lengths).largest_first(points)
+        lengths = model.in_chunks(model.content_lengths, data.subset(rows)).numpy()
+        measurements = z[:, model.raw_columns(MEASURED)].abs().clamp_min(1e-6).log().numpy()
+        origin = Origin((points * lengths[:, None])[distinct], measurements[distinct])
+    found = find_kinds(points[distinct], count, origin).largest_first(points)
     kinds = found.assign(points)[0]
     groups = [z[kinds == kind] if (kinds == kind).any() else z for kind in range(found.count)]
     return Kinds(

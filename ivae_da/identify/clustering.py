@@ -23,8 +23,8 @@ NEIGHBOURS = 10
 MOST_CELLS, CELL_SIZE, CELLS_A_KIND = 300, 10, 3
 MOST_CHOSEN, SMALLEST = 30, 10  # kinds that are chosen without a count, and the members of each in a half
 REPEATS, VALLEY = 0.85, 0.6
-RIDGE, STRAIGHT = 0.1, 1000.0  # of the line along which a valley is sought; with the second it joins the two centres
-LEEWAY = 0.1  # by which a valley may be shallower along that one
+LEEWAY = 0.15  # by which a valley may be shallower before the points were brought to one length
+SLICED = 1 / 3  # of the distance between two kinds, from which a measurement's slope within them makes them its slices
 REFITS = 2  # of the Gaussians; more draw the kinds away from the gaps between them
 CLEANER = 0.45  # of the links that k-means cuts, which is the most that the graph's clusters may cut in its place
 FEW_LINKS = 0.02
@@ -135,20 +135,27 @@ def _log_odds(chances: np.ndarray) -> np.ndarray:
     return special.logit(chances.clip(0, 1)).clip(-SUREST, SUREST)
 
 
-def find_kinds(points: np.ndarray, count: int | None = None, lengths: np.ndarray | None = None) -> Mixture:
+class Origin(NamedTuple):
+    """What points were before they were brought to one length (N, D), and plain measurements (N, M) of their items.
+
+    That step opens a gap in the middle of one bell curve, and a network may stretch a range of sizes into one.
+    """
+
+    unscaled: np.ndarray
+    measurements: np.ndarray
+
+
+def find_kinds(points: np.ndarray, count: int | None = None, origin: Origin | None = None) -> Mixture:
     """Cluster points (N, D). Without a count: the most kinds that pass, or else one. Their order changes nothing.
 
-    Arguments:
-        lengths: If the points were brought to one length, what each had before. That step opens a gap in the middle of
-            one bell curve, so a gap must then show without it too.
+    With an `origin`, a gap must show there too.
     """
     points = np.ascontiguousarray(points, np.float32)
     shuffled = np.lexsort(points.T)[np.random.default_rng(0).permutation(len(points))]
-    points = points[shuffled]
-    unscaled = None if lengths is None else (points * lengths[shuffled, None])[:TRIED]
+    points, origin = points[shuffled], origin and Origin(*(each[shuffled][:TRIED] for each in origin))
     most = min(MOST_CHOSEN, len(points) // (2 * SMALLEST))
     counts = range(2, most + 1) if count is None else [count] if 2 <= count <= len(points) // 8 else []
-    halves = Halves(points[:TRIED], CELLS_A_KIND * max(counts), unscaled) if counts and points.std(0).any() else None
+    halves = Halves(points[:TRIED], CELLS_A_KIND * max(counts), origin) if counts and points.std(0).any() else None
     trials = list(halves.trials(counts)) if halves else []
     chosen = count or max((trial.kinds for trial in trials if trial.passes), default=1)
     if chosen == 1:
@@ -161,9 +168,9 @@ def find_kinds(points: np.ndarray, count: int | None = None, lengths: np.ndarray
 class Halves:
     """The points, split in two in a few ways. Each half is clustered alone."""
 
-    def __init__(self, points: np.ndarray, least_cells: int, unscaled: np.ndarray | None = None) -> None:
+    def __init__(self, points: np.ndarray, least_cells: int, origin: Origin | None = None) -> None:
         self.points, self.least_cells, self.whole = points, least_cells, Graph(points, least_cells)
-        self.unscaled = unscaled
+        self.origin = origin
         self.sides = [np.arange(len(points)) >> split & 1 for split in range(SPLITS)]
         self.graph, self.kinds = cache(self._graph), cache(self._kinds)
 
@@ -186,12 +193,13 @@ class Halves:
         kinds = self.whole.best(count).assign(points)[0] if repeats >= REPEATS else self.kinds(0, 0, count)
         halves = [sides == side for sides in self.sides for side in (0, 1)]
 
-        def valley(space: np.ndarray, ridge: float) -> float:
-            valleys = [_shallowest_valley(space[i], kinds[i], space[~i], kinds[~i], count, ridge) for i in halves]
+        def valley(space: np.ndarray) -> float:
+            valleys = [_shallowest_valley(space[i], kinds[i], space[~i], kinds[~i], count) for i in halves]
             return float(np.median(valleys))
 
-        # A continuum is curved in a network's features, and only a straight line is sure not to stretch its middle.
-        return max(valley(points, RIDGE), 0 if self.unscaled is None else valley(self.unscaled, STRAIGHT) - LEEWAY)
+        if self.origin is None:
+            return valley(points)
+        return max(valley(points), valley(self.origin.unscaled) - LEEWAY, _valley_in_measurements(self.origin, kinds))
 
     def trials(self, counts: Sequence[int]) -> Iterator[Trial]:
         failures = 0
@@ -223,12 +231,7 @@ class Halves:
 
 
 def _shallowest_valley(
-    fitted: np.ndarray,
-    kinds: np.ndarray,
-    tested: np.ndarray,
-    tested_kinds: np.ndarray,
-    count: int,
-    ridge: float = RIDGE,
+    fitted: np.ndarray, kinds: np.ndarray, tested: np.ndarray, tested_kinds: np.ndarray, count: int
 ) -> float:
     """For each kind and its nearest, along the line that tells them apart best; from 0 for a gap to 1 for none."""
     if not all(np.bincount(each, minlength=count).all() for each in (kinds, tested_kinds)):
@@ -241,7 +244,7 @@ def _shallowest_valley(
     for one, two in {tuple(sorted((kind, other))) for kind in range(count) for other in closest[kind]}:
         scatter = scatters[one] + scatters[two]
         line = np.linalg.solve(
-            scatter + (ridge * scatter.trace() / len(scatter) + 1e-20) * np.eye(len(scatter)), means[two] - means[one]
+            scatter + (0.1 * scatter.trace() / len(scatter) + 1e-20) * np.eye(len(scatter)), means[two] - means[one]
         )
         places = (
             (tested[np.isin(tested_kinds, (one, two))] - means[one])
@@ -252,6 +255,26 @@ def _shallowest_valley(
         low, high = counts[2:-2].min(0), np.minimum(counts[:2].max(0), counts[-2:].max(0))
         valleys.append(((low + 2 * (low + 1) ** 0.5) / high.clip(1)).min())
     return min(1.0, float(max(valleys)))
+
+
+def _valley_in_measurements(origin: Origin, kinds: np.ndarray) -> float:
+    """Return the shallowest valley in a measurement between two kinds that are its slices, or 0 if no two are.
+
+    They are if the points move along the line between them with that measurement, even within each kind.
+    """
+    valleys = [0.0]
+    for pair in itertools.combinations(np.unique(kinds), 2):
+        is_second = (kinds[rows := np.isin(kinds, pair)] == pair[1]).astype(int)
+        points, measured = origin.unscaled[rows], origin.measurements[rows]
+        line = points[is_second == 1].mean(0) - points[is_second == 0].mean(0)
+        values = np.column_stack([points @ line, measured])
+        means = np.stack([values[is_second == side].mean(0) for side in (0, 1)])
+        within, apart = values - means[is_second], means[1] - means[0]
+        slopes = within[:, 0] @ within[:, 1:] / np.square(within[:, 1:]).sum(0).clip(1e-20)
+        if (explained := slopes * apart[1:]).max() >= SLICED * apart[0]:
+            along = measured[:, [explained.argmax()]]
+            valleys.append(_shallowest_valley(along, is_second, along, is_second, 2))
+    return max(valleys)
 
 
 class Graph:

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from scipy import ndimage
 
 import ivae_da
 from examples.make_cells import cell
+from experiments.units import stretch_slopes
 from ivae_da.analysis.kinds import Sorting, kept_kinds
 from ivae_da.identify.agreement import explained
 from ivae_da.models import new_model
@@ -35,10 +35,7 @@ def shipped():
 
 @pytest.mark.parametrize("factor", [1.15, 1 / 1.15])
 def test_the_shipped_model_reads_a_stretch_at_its_true_size(factor, shipped):
-    run, digits = shipped
-    stretched = ndimage.affine_transform(digits, [1, 1, 1, 1 / factor], [0, 0, 0, 13.5 * (1 - 1 / factor)], order=1)
-    before, after = (run.encode(each, pose=True)[:, run.pinned.index("stretch_x")] for each in (digits, stretched))
-    slopes = np.log(after / before) / np.log(factor)
+    slopes = stretch_slopes(*shipped, factor)
     assert 0.9 < slopes.mean() < 1.1
     assert 0.9 < np.median(slopes) < 1.1
 

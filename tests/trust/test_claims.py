@@ -7,7 +7,7 @@ import ivae_da
 from ivae_da import identify
 from ivae_da.analysis.kinds import Sorting, kept_kinds
 from ivae_da.comparison import Table, _with_stability
-from ivae_da.identify.clustering import find_kinds
+from ivae_da.identify.clustering import Origin, find_kinds
 from ivae_da.trust.findings import Line
 from tests.helpers import about, disc, shot, specimens, write_pictures
 
@@ -16,15 +16,24 @@ def fitted(data, **settings):
     return ivae_da.fit(data, backbone="pixels", quiet=True, **settings)
 
 
+def count_of_kinds(unscaled, measurement=None):
+    points = unscaled / np.linalg.norm(unscaled, axis=1, keepdims=True)
+    return find_kinds(points, origin=None if measurement is None else Origin(unscaled, measurement[:, None])).count
+
+
 def test_bringing_one_bell_curve_to_unit_length_makes_no_kinds():
     random = np.random.default_rng(0)
-    points = random.normal(size=(800, 3)) * [8, 1, 1]
-    lengths = np.linalg.norm(points, axis=1)
-    assert find_kinds(points / lengths[:, None]).count == 2
-    assert find_kinds(points / lengths[:, None], lengths=lengths).count == 1
+    points, unrelated = random.normal(size=(800, 3)) * [8, 1, 1], random.normal(size=800)
+    assert (count_of_kinds(points), count_of_kinds(points, unrelated)) == (2, 1)
     points[:, 0] = random.normal(np.resize([-8, 8], 800))
-    lengths = np.linalg.norm(points, axis=1)
-    assert find_kinds(points / lengths[:, None], lengths=lengths).count == 2
+    assert count_of_kinds(points, unrelated) == 2
+
+
+def test_a_network_that_stretches_one_range_of_sizes_makes_no_kinds():
+    random = np.random.default_rng(0)
+    size, points = random.normal(size=800), random.normal(size=(800, 3))
+    points[:, 0] += 4 * size + 6 * np.tanh(5 * size)
+    assert (count_of_kinds(points, random.normal(size=800)), count_of_kinds(points, size)) == (2, 1)
 
 
 @pytest.mark.parametrize("noise", [0, 2])

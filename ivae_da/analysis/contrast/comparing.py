@@ -61,6 +61,8 @@ def compare(
     kind = sorting.kind if sorting else np.zeros(len(z), int)
     members = 1.0 * (kind[:, None] == np.arange(len(kind_names)))
     table, latents, measures = in_plain_units(run.model, counted, z, data, rows, experiment.item_groups)
+    if lost := sorted(set(only) & set(counted.name) - set(table.name)):
+        raise UserError(f"{lost[0]} cannot be measured, since some group has no clear outlines; give --masks")
     tested = np.append(table.is_tested, [KINDS in only or not only] * len(kind_names)).astype(bool)
     search_in = partial(
         Search, latents, members, measures=measures, tested=tested, has_gaps=bool(kinds and kinds.has_gaps)

@@ -24,6 +24,7 @@ from ivae_da.analysis.contrast.testing import ALPHA, Effects, LinearFit, item_sp
 
 KINDS, DIRECTION, MANY = "kinds", "direction", "many"
 LEFT = 0.3  # of an effect, which may remain of one that is wholly explained, since what explains it is read with noise
+SIDE_EFFECT = 0.5  # of a plain effect, in standard deviations, which it may leave in a latent that follows it roughly
 DWARFS = 2.0  # an effect of this many times another, in standard deviations, is never assumed to follow from it
 DIVIDING = 1.5  # standard deviations, from which a plain difference alone can divide the items in two kinds
 SLIGHT = 1.0  # per cent; a smaller overall amount goes untold where the kinds' shares account for it
@@ -231,8 +232,8 @@ class Search:
         is_rough = [
             not each or (each.quality == CONTRAST and bool(channels & {"", each.channel})) for each in self.measures
         ]
-        scale = np.maximum(np.abs(effects), self.deviations[row, leads].max() * self.spreads[row] * is_rough)
-        is_little = after.effect[row] * np.sign(effects) < LEFT * scale
+        by_leads = SIDE_EFFECT * self.deviations[row, leads].max() * self.spreads[row] * is_rough
+        is_little = after.effect[row] * np.sign(effects) < np.maximum(LEFT * np.abs(effects), by_leads)
         return is_little | ~(after.p[row] * self.factors[: self.count] < ALPHA)
 
     def _follows(self, row: int, latent: int, leads: list[int], hides: bool) -> bool:

@@ -172,7 +172,7 @@ def _the_rest(made: Compared, group: str, findings: list[Finding]) -> str:
         return f"So do {len(along)} more latents, which may have the same cause."
     which = in_prose(names_of(made, along)) if len(along) <= 2 else f"{len(along)} latents"
     what = "these" if findings[-1].number > findings[0].number else "this"
-    return f"{start} differs clearly, except {which}, which move{'s' * (len(along) == 1)} with {what}.{hint}"
+    return f"{start} differs clearly, except {which}, which {what} may account for.{hint}"
 
 
 def _without_findings(made: Compared) -> str:
