@@ -1,7 +1,7 @@
 """Whether a contrast's sentences give the planted causes, and no other, on made-up and on real cells.
 
-Each experiment is drawn anew like the tutorial's, gets a model of its own, and goes through its steps. With `--real`, the
-experiments are those of `causes.py`, on real cells.
+Each experiment is drawn anew like the tutorial's, gets a model of its own, and goes through its steps. With `--real`,
+the experiments are those of `causes.py`, on real cells.
 """
 
 from pathlib import Path

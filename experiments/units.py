@@ -1,4 +1,4 @@
-"""Whether a shape model reads a stretch at its true size on other images, and whether its kinds' confidence is right."""
+"""Whether a shape model reads a stretch of other images at its true size, and gives its kinds a true confidence."""
 
 import argparse
 from dataclasses import replace

@@ -287,7 +287,9 @@ class Features(Model):
 
     def latents_of(self, data: Dataset, split: str = "all", raw: bool = False) -> Tensor:
         z = super().latents_of(data, split, raw)
-        if data.unclipped is not None or data.reading.scale != self.preprocessing.reading.scale:
+        reading = self.preprocessing.reading
+        has_lost_sizes = data.options.stretch and reading.mixed_sizes  # so the run measures in its frame's pixels
+        if data.unclipped is not None or (data.reading.scale != reading.scale and not has_lost_sizes):
             z[:, self.raw_columns(MEASURED)] = self.measured(data, data.rows(split), self.settings.outline)
         return z
 
