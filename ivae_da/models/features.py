@@ -327,7 +327,7 @@ class Features(Model):
 
 
 def _measuring(outline: str, scale: float | None) -> Cached:
-    return Cached(partial(measure, outline=outline, scale=scale or 1.0), f"measurements 2 {outline} {scale or 1.0}")
+    return Cached(partial(measure, outline=outline, scale=scale or 1.0), f"measurements 3 {outline} {scale or 1.0}")
 
 
 def _is_upright(images: Tensor, colours: bool) -> bool:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
 from scipy import ndimage
 from torch import Tensor
@@ -17,7 +18,10 @@ SMOOTHING = 0.6  # pixels
 THRESHOLDS = 2 ** (np.arange(-10, 0) / 2)  # of the strongest ink, from the faintest up
 STEADY = 1.4  # the most by which the area may grow when the threshold is halved
 BODY = 0.2  # the quantile of an object's ink that stands for its body, however bright its nucleus is
-ROUNDS, SETTLED, LAST_STEP = 8, 0.02, 1.4  # in moving a threshold: at most; the change that ends it; a factor
+SEARCHED = np.exp(np.arange(-0.6, 4.5, 0.05))  # the multiples of a threshold among which the foot of its edge is sought
+BAND = 0.35  # the spread in log level of the pixels that give the slope at one level
+FOOT_TO_HALF = 1.5  # the level halfway up an edge, over that of its foot
+LAST_STEP = 1.2  # the factor by which an object's inner pixels may raise its threshold
 CUT_OFF = 0.3  # of the frame's border, beyond which the object has no outline of its own
 NECK = 0.85  # of a part's half width; a narrower waist divides two objects that touch
 DEBRIS = 0.15  # of the object's area, under which another one is no neighbour
@@ -99,23 +103,33 @@ def _outermost_edge(strength: np.ndarray) -> float | None:
 
 
 def _at_half_height(strength: np.ndarray, threshold: float) -> np.ndarray:
-    """Move the threshold to half the level of the central object's body, where a blurred edge truly lies.
+    """Move the threshold halfway up the central object's outermost edge, where a blurred edge truly lies.
 
-    That level is a low quantile of the object's ink, so that a nucleus has no say. In a small object such pixels are
-    all edge, so the rim counts too; and a last, short step goes by the pixels inside the rim.
+    A sharp edge has too few pixels to show its foot, so the threshold is at least half the level inside that edge.
+    The pixels further in give the level best, but may be a nucleus, so they only allow a last, short step.
     """
-    for _ in range(ROUNDS):
-        inside = _heaviest(ndimage.label(strength > threshold)[0], _centrality(strength))
-        core = ndimage.binary_erosion(inside)
-        inner = ndimage.binary_erosion(core)
-        before, threshold = threshold, max(_body_level(strength[inside]), _body_level(strength[core & ~inner])) / 2
-        if abs(threshold / before - 1) < SETTLED:
-            break
-    return _filled(strength > np.clip(_body_level(strength[inner]) / 2, threshold, LAST_STEP * threshold))
+    threshold = FOOT_TO_HALF * _foot_of_edge(strength, threshold)
+    core = ndimage.binary_erosion(_central(strength > threshold, BACKGROUND))
+    threshold = max(threshold, _body_level(strength[core]) / 2)
+    inner = _body_level(strength[ndimage.binary_erosion(core)]) / 2
+    return _filled(strength > np.clip(inner, threshold, LAST_STEP * threshold))
 
 
 def _body_level(ink: np.ndarray) -> float:
     return float(np.quantile(ink, BODY)) if len(ink) else 0.0
+
+
+def _foot_of_edge(strength: np.ndarray, threshold: float) -> float:
+    """Return the lowest level near or above the threshold at which the square root of the ink is steepest.
+
+    That lies about a third of the way up an edge of any width, and so is found before a bright nucleus has a say.
+    """
+    near = ndimage.binary_dilation(_central(strength > threshold, BACKGROUND), iterations=2)
+    inks, levels = strength[near] + 1e-9, threshold * SEARCHED
+    slopes = np.hypot(*np.gradient(strength))[near] / np.sqrt(inks)
+    weights = np.exp(-((np.log(inks / levels[:, None]) / BAND) ** 2) / 2) + 1e-12
+    (peaks,) = scipy.signal.argrelmax(weights @ slopes / weights.sum(1), order=4)
+    return float(levels[peaks[0]]) if len(peaks) else threshold
 
 
 def _divided(objects: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import ndimage
 
 import ivae_da
 from ivae_da import UserError
@@ -62,6 +63,16 @@ def test_a_brighter_nucleus_changes_no_size():
 
     for outline in (None, "otsu"):
         assert causes(asked(wells(draw), outline=outline)).keys() == {"brightness", "contrast"}
+
+
+@pytest.mark.parametrize(("radius", "blur"), [(0.5, 0), (0.5, 2), (0.2, 2), (0.1, 3)])
+def test_a_size_is_true_however_soft_the_edge_is(radius, blur):
+    def draw(random, group):
+        size = about(random, 1.2**group, 0.06)
+        cell = ndimage.gaussian_filter(disc(random, radius * size), blur * size)
+        return shot(random, 0.6 * cell / cell.max())
+
+    assert causes(asked(wells(draw)))["size"] == pytest.approx(20, abs=4)
 
 
 def crowd(radius, neighbours):
