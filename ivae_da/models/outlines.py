@@ -1,9 +1,9 @@
 """The outline of the object in an image with a plain background, and whether a set of images has such outlines."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 import torch
 from scipy import ndimage
 from torch import Tensor
@@ -18,7 +18,10 @@ SMOOTHING = 0.6  # pixels
 THRESHOLDS = 2 ** (np.arange(-10, 0) / 2)  # of the strongest ink, from the faintest up
 STEADY = 1.4  # the most by which the area may grow when the threshold is halved
 BODY = 0.2  # the quantile of an object's ink that stands for its body, however bright its nucleus is
-SEARCHED = np.exp(np.arange(-0.6, 4.5, 0.05))  # the multiples of a threshold among which the foot of its edge is sought
+STEP = 0.05  # in log level
+LEVELS = np.exp(STEP * np.arange(-90, 91))  # the multiples of a threshold at which the slope of an edge is taken
+LOWEST_FOOT = 0.55  # of that threshold; steep slopes under it are those of noise
+PEAK_LEVELS = 9  # neighbouring levels, among which a peak of the slope is the highest
 BAND = 0.35  # the spread in log level of the pixels that give the slope at one level
 FOOT_TO_HALF = 1.5  # the level halfway up an edge, over that of its foot
 LAST_STEP = 1.2  # the factor by which an object's inner pixels may raise its threshold
@@ -26,6 +29,7 @@ CUT_OFF = 0.3  # of the frame's border, beyond which the object has no outline o
 NECK = 0.85  # of a part's half width; a narrower waist divides two objects that touch
 DEBRIS = 0.15  # of the object's area, under which another one is no neighbour
 MOSTLY_CLEAR, CROWDED = 0.9, 0.1  # shares of a set's images
+CROSS = ndimage.generate_binary_structure(2, 1)  # SciPy's default, which it would else build at every call
 
 
 class Outline(NamedTuple):
@@ -77,7 +81,9 @@ def outline_of(ink: np.ndarray, method: str) -> Outline:
 
 
 def _central(objects: np.ndarray, method: str) -> np.ndarray:
-    return _heaviest(_divided(objects) if method == CENTRAL else ndimage.label(objects)[0], _centrality(objects))
+    return _heaviest(
+        _divided(objects) if method == CENTRAL else ndimage.label(objects, CROSS)[0], _centrality(objects.shape)
+    )
 
 
 def _objects(ink: np.ndarray) -> np.ndarray:
@@ -109,14 +115,14 @@ def _at_half_height(strength: np.ndarray, threshold: float) -> np.ndarray:
     The pixels further in give the level best, but may be a nucleus, so they only allow a last, short step.
     """
     threshold = FOOT_TO_HALF * _foot_of_edge(strength, threshold)
-    core = ndimage.binary_erosion(_central(strength > threshold, BACKGROUND))
+    core = ndimage.binary_erosion(_central(strength > threshold, BACKGROUND), CROSS)
     threshold = max(threshold, _body_level(strength[core]) / 2)
-    inner = _body_level(strength[ndimage.binary_erosion(core)]) / 2
+    inner = _body_level(strength[ndimage.binary_erosion(core, CROSS)]) / 2
     return _filled(strength > np.clip(inner, threshold, LAST_STEP * threshold))
 
 
 def _body_level(ink: np.ndarray) -> float:
-    return float(np.quantile(ink, BODY)) if len(ink) else 0.0
+    return float(np.sort(ink)[int(BODY * len(ink))]) if len(ink) else 0.0
 
 
 def _foot_of_edge(strength: np.ndarray, threshold: float) -> float:
@@ -124,12 +130,16 @@ def _foot_of_edge(strength: np.ndarray, threshold: float) -> float:
 
     That lies about a third of the way up an edge of any width, and so is found before a bright nucleus has a say.
     """
-    near = ndimage.binary_dilation(_central(strength > threshold, BACKGROUND), iterations=2)
-    inks, levels = strength[near] + 1e-9, threshold * SEARCHED
+    near = ndimage.binary_dilation(_central(strength > threshold, BACKGROUND), CROSS, iterations=2)
+    inks = strength[near] + 1e-9
     slopes = np.hypot(*np.gradient(strength))[near] / np.sqrt(inks)
-    weights = np.exp(-((np.log(inks / levels[:, None]) / BAND) ** 2) / 2) + 1e-12
-    (peaks,) = scipy.signal.argrelmax(weights @ slopes / weights.sum(1), order=4)
-    return float(levels[peaks[0]]) if len(peaks) else threshold
+    bins = np.searchsorted(levels := threshold * LEVELS, inks * np.exp(-STEP / 2)).clip(max=len(LEVELS) - 1)
+    sums = np.array([np.bincount(bins, weights, len(LEVELS)) for weights in (slopes, None)], float)
+    total, count = ndimage.gaussian_filter1d(sums, BAND / STEP, mode="constant", truncate=8)
+    mean_slopes = total / (count + 1e-12)
+    is_peak = (mean_slopes == ndimage.maximum_filter1d(mean_slopes, PEAK_LEVELS)) & (total > 0)
+    feet = levels[is_peak & (LEVELS > LOWEST_FOOT)]
+    return float(feet[0]) if len(feet) else threshold
 
 
 def _divided(objects: np.ndarray) -> np.ndarray:
@@ -157,14 +167,15 @@ def _heaviest(parts: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return parts == 1 + np.bincount(parts.ravel(), weights.ravel(), 2)[1:].argmax()
 
 
-def _centrality(like: np.ndarray) -> np.ndarray:
+@cache
+def _centrality(shape: tuple[int, ...]) -> np.ndarray:
     """Return a weight for each pixel, which falls from the middle of the frame."""
-    return np.outer(*(np.exp(-((3 * np.linspace(-1, 1, side)) ** 2)) for side in like.shape))
+    return np.outer(*(np.exp(-((3 * np.linspace(-1, 1, side)) ** 2)) for side in shape))
 
 
 def _filled(inside: np.ndarray) -> np.ndarray:
     """Fill the holes. SciPy's own function for that takes several times as long."""
-    outside, count = ndimage.label(~inside)
+    outside, count = ndimage.label(~inside, CROSS)
     is_hole = np.ones(count + 1, bool)
     is_hole[_border(outside)] = False
     return inside | is_hole[outside]
