@@ -59,6 +59,18 @@ def test_what_follows_the_size_is_told_with_it():
     assert (size.latents, size.along) == ([0], [1, 2, 3, 4, 5])
 
 
+@pytest.mark.parametrize(("other", "causes"), [(0, ["size"]), (1.5, ["size", "direction"])])
+def test_a_latent_that_follows_the_length_of_larger_objects_is_no_second_cause(other, causes):
+    random = np.random.default_rng(0)
+    length = 0.2 * TREATED + random.normal(0, 0.08, len(WELL))
+    elongation = random.normal(0.5, 0.25, len(WELL))
+    learned = 10 * length + other * TREATED + random.normal(0, 0.3, len(WELL))
+    values = np.column_stack([100 * np.exp(2 * length - elongation), np.exp(elongation), learned])
+    measures = [Measure("area", PER_CENT, least=3), Measure("elongation", PER_CENT, least=3), None]
+    found = Search(values, np.empty((len(WELL), 0)), PLAN, measures, np.ones(3, bool))
+    assert [each.about for each in found.findings(["drug"], 1.0)] == causes
+
+
 def test_a_difference_of_the_size_that_could_be_missed_is_found_four_times_in_five():
     random, area = np.random.default_rng(0), np.arange(12) == 0
     least = np.median([search(random, tested=area).could_miss(0)[0][1] for _ in range(20)]) / 100

@@ -198,12 +198,14 @@ class Search:
         causes, held, values = list[list[Finding]](), list[int](), self.values(row)
         unresolved, rest = self._unresolved(row, left), values
         left = [i for i in left if i not in unresolved]
+        # A long object reaches further than a round one of its area. So the shape is held still too, where it is alike.
+        alike = [i for i, each in enumerate(self.measures) if each and each.least and self.corrected[row, i] >= ALPHA]
         for name in QUALITIES:
             if not (leads := [i for i in left if (each := self.measures[i]) and each.quality == name]):
                 continue
             others = [i for i in left if i not in leads]
             held += leads + [i for i in others if self._follows(row, i, leads, hides=False)]
-            rest = held_still(values, bending(values[:, held]), self.plan, TRIM)
+            rest = held_still(values, np.column_stack([bending(values[:, held]), values[:, alike]]), self.plan, TRIM)
             is_explained, hides = self._is_explained(row, rest, leads), is_entangled(values[:, held], self.plan, row)
             left = [i for i in others if not is_explained[i] and not self._follows(row, i, leads, hides)]
             causes.append(self._plain(row, leads, tells_split))
