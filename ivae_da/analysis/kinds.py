@@ -201,9 +201,9 @@ def fit_kinds(model: Model, data: Dataset, count: int | None, size: bool = False
     distinct = _distinct(model, data, rows, count)
     points, origin = (z @ matrix).numpy(), None
     if isinstance(model, Features):
-        lengths = model.in_chunks(model.content_lengths, data.subset(rows)).numpy()
+        lengths = model.in_chunks(model.content_lengths, data.subset(rows[distinct])).numpy()
         measurements = z[:, model.raw_columns(MEASURED)].abs().clamp_min(1e-6).log().numpy()
-        origin = Origin((points * lengths[:, None])[distinct], measurements[distinct])
+        origin = Origin(points[distinct] * lengths[:, None], measurements[distinct])
     found = find_kinds(points[distinct], count, origin).largest_first(points)
     kinds = found.assign(points)[0]
     groups = [z[kinds == kind] if (kinds == kind).any() else z for kind in range(found.count)]
