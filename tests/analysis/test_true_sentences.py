@@ -177,6 +177,11 @@ def test_neither_the_things_of_same_nor_groups_inside_a_well_are_units(tracked):
     assert counted(2, "well,plate") == "2 wells"
 
 
+def test_a_row_of_wells_that_were_treated_alike_is_no_larger_unit(tracked):
+    run = fitted(tracked | {"well_row": tracked["well"] % 4}, groups="well")
+    assert "6 wells against 6" in str(run.contrast("treatment"))
+
+
 def test_the_table_of_findings_is_written_without_a_finding(tracked, tmp_path):
     fitted(tracked).contrast("treatment", unit="well").save(tmp_path)
     table = pd.read_csv(tmp_path / "findings.csv")

@@ -246,7 +246,8 @@ def _groups_as_units(data: Dataset, run_groups: str | None) -> tuple[str, np.nda
 def _require_no_larger_unit(data: Dataset, known: np.ndarray, plan: Design, unit: str) -> None:
     """Refuse groups that lie inside wells or animals which each had one treatment, as fields and tracks do."""
     for name, cells in columns_of(data).items():
-        if thing(name) in TREATED and not re.search("(?i)row|col", name):
+        is_coordinate = re.search("(?i)row|col", name)  # `well_row` is a plate's row of wells, and no well
+        if thing(name) in TREATED and not is_coordinate:
             values = numbered(cells[data.rows().numpy()][known])
             holds_units = values.max() < numbered(values, plan.unit[plan.part]).max() == plan.unit.max()
             if holds_units and plan.group.max() < numbered(values, plan.group[plan.part]).max() == values.max():
