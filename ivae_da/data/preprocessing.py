@@ -193,7 +193,7 @@ class Scaling(nn.Module):
             least = values[:latents][-1].clamp_min(1e-6)
             if method == "damped" and 0 < len(drowned) < len(values):
                 least = least.clamp_min(DROWNED * drowned.max())
-            if method == "damped" and noise.any():  # on equal terms with the widest, faint ones can crowd those out
+            if method == "damped" and noise.any():  # a faint direction, once scaled up, can take a wide one's latent
                 least = least.clamp_min(FAINT * values[0])
             matrix = matrix @ directions / values.clamp_min(least).sqrt()
         self.mean.copy_(vectors.mean(0))

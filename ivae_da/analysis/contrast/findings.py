@@ -24,7 +24,7 @@ from ivae_da.analysis.contrast.testing import ALPHA, Effects, LinearFit, item_sp
 
 KINDS, DIRECTION, MANY = "kinds", "direction", "many"
 LEFT = 0.3  # of an effect, which may remain of one that is wholly explained, since what explains it is read with noise
-SIDE_EFFECT = 0.5  # of a plain effect, in standard deviations, which it may leave in a latent that follows it roughly
+SIDE_EFFECT = 0.5  # a latent that roughly follows a plain effect may keep this share of it, in standard deviations
 DWARFS = 2.0  # an effect of this many times another, in standard deviations, is never assumed to follow from it
 DIVIDING = 1.5  # standard deviations, from which a plain difference alone can divide the items in two kinds
 SLIGHT = 1.0  # per cent; a smaller overall amount goes untold where the kinds' shares account for it
@@ -199,7 +199,8 @@ class Search:
         unresolved, rest = self._unresolved(row, left), values
         left = [i for i in left if i not in unresolved]
         # A long object reaches further than a round one of its area. So the shape is held still too, where it is alike.
-        alike = [i for i, each in enumerate(self.measures) if each and each.least and self.corrected[row, i] >= ALPHA]
+        of_outline = [i for i, each in enumerate(self.measures) if each and each.least]
+        alike = [i for i in of_outline if self.corrected[row, i] >= ALPHA]
         for name in QUALITIES:
             if not (leads := [i for i in left if (each := self.measures[i]) and each.quality == name]):
                 continue
