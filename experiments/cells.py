@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ivae_da.augment import Policy
 from ivae_da.data.preprocessing import border_level
-from ivae_da.identify.geometry import blurred
+from ivae_da.images import blurred
 
 FAULTS = ("blank", "saturated", "blurred", "noise", "cut off", "two objects", "another set")
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 import ivae_da
 from experiments.common import arguments, cached, median_and_range, print_table
-from ivae_da.analysis import columns_of
+from ivae_da.data.columns import columns_of
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify.agreement import accuracy, mcc
 from ivae_da.identify.clustering import find_kinds
@@ -76,8 +76,8 @@ def score_kinds(path: str, seed: int, ignore: str | None, columns: list[str]) ->
 def score_new_things(path: str, seed: int, same: str) -> Scores:
     """Ten people are kept from the fit. Each side-lit picture of them goes to the nearest of their frontal ones."""
     data = ivae_da.load_data(path, same=same)
-    assert data.things is not None and data.z is not None
-    things, (azimuth, elevation) = data.things.numpy(), np.radians(data.z[:, 0].numpy()).T
+    assert data.identities is not None and data.z is not None
+    things, (azimuth, elevation) = data.identities.numpy(), np.radians(data.z[:, 0].numpy()).T
     is_new = np.isin(things, np.random.default_rng(seed).permutation(things.max() + 1)[:NEW_THINGS])
     train, test = (torch.from_numpy(np.flatnonzero(each)) for each in (~is_new, is_new))
     data = replace(data, train=train, test=test)

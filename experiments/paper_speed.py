@@ -18,8 +18,8 @@ from experiments.timing import STEPS, rates, stepping, trainer_for
 from ivae_da.comparison.scores import Coder, Scorer
 from ivae_da.data.dataset import Dataset
 from ivae_da.machine import choose_device, flushing_denormals
-from ivae_da.models.couplings import GIN_DENSE_COUPLINGS, GIN_STAGES, conv_subnet
-from ivae_da.models.networks import mlp, zero_last_layer
+from ivae_da.nn.couplings import GIN_DENSE_COUPLINGS, GIN_STAGES, conv_subnet
+from ivae_da.nn.networks import mlp, zero_last_layer
 
 GIN_BATCH, GIN_WIDTH, GIN_NOISE = 240, 392, 0.01
 FEWEST_STEPS, LONGER = 600, 1.5

@@ -16,8 +16,8 @@ from experiments.common import arguments, print_table
 from experiments.timing import STEPS, rates, stepping, trainer_for
 from ivae_da.data.dataset import Dataset
 from ivae_da.models.base import Batch
-from ivae_da.models.distributions import posterior_from
 from ivae_da.models.vae import VAE
+from ivae_da.nn.distributions import posterior_from
 from ivae_da.training.devices import choose_device
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from ivae_da.augment.pairs import Pairs
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.pairs import Pairs
 from ivae_da.machine import flushing_denormals
 from ivae_da.models import new_model
-from ivae_da.training.devices import ProcessGroup
+from ivae_da.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
 
 ROUNDS, ROUND_SECONDS = 9, 0.25

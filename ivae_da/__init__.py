@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ivae_da.api import fit, load, load_data
     from ivae_da.augment import Policy
     from ivae_da.estimator import Estimator
-    from ivae_da.models.priors import Family
+    from ivae_da.nn.priors import Family
     from ivae_da.run import Run
 
 __all__ = ["Estimator", "Family", "Policy", "Run", "TrainingStopped", "UserError", "fit", "load", "load_data"]
@@ -21,7 +21,7 @@ _HOMES = {
     "Run": "run",
     "Policy": "augment",
     "Estimator": "estimator",
-    "Family": "models.priors",
+    "Family": "nn.priors",
 }
 
 

@@ -7,19 +7,19 @@ from typing import Any
 from torch import nn
 
 from ivae_da.augment import Policy
-from ivae_da.augment.pairs import Augment
 from ivae_da.data import Source
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.pairs import Augment
 from ivae_da.errors import UserError
 from ivae_da.files import whole_path
-from ivae_da.models.own import Loss, Own, OwnPrior
+from ivae_da.models.custom import Custom, CustomPrior, Loss
+from ivae_da.processes import joined_group
 from ivae_da.run import Run
-from ivae_da.settings import PIXELS, Settings, split_choices, split_data_choices
+from ivae_da.settings import PIXELS, split_choices, split_data_choices
 from ivae_da.store.folder import RunFolder
 from ivae_da.store.reading import located, read_new
 from ivae_da.store.record import RunRecord
 from ivae_da.training import train
-from ivae_da.training.devices import joined_group
 from ivae_da.training.starting import begin, is_finished, resumed_data, resumed_record, update_finished
 
 
@@ -37,7 +37,7 @@ def fit(
     augment: Augment | None = None,
     encoder: nn.Module | None = None,
     decoder: nn.Module | None = None,
-    prior: str | OwnPrior | None = None,
+    prior: str | CustomPrior | None = None,
     loss: Loss | None = None,
     backbone: str | Path | nn.Module | None = None,
     quiet: bool = False,
@@ -70,7 +70,7 @@ def fit(
     if isinstance(policy := settings.get("policy"), Policy):
         settings["policy"] = policy.text
     chosen, options = split_choices(settings)
-    own, options = Own(augment, encoder, decoder, prior, loss, backbone), located(options)
+    own, options = Custom(augment, encoder, decoder, prior, loss, backbone), located(options)
     folder = None if out is None else RunFolder(out)
 
     with joined_group() as group:
@@ -102,7 +102,7 @@ def load(
     encoder: nn.Module | None = None,
     decoder: nn.Module | None = None,
     augment: Augment | None = None,
-    prior: OwnPrior | None = None,
+    prior: CustomPrior | None = None,
     loss: Loss | None = None,
     backbone: nn.Module | None = None,
 ) -> Run:
@@ -111,17 +111,17 @@ def load(
 
     Only `check` uses `augment`, and `loss` only to repeat. Without `augment`, clean items stand in for your views.
     """
-    return Run.open(RunFolder(run), Own(augment, encoder, decoder, prior, loss, backbone))
+    return Run.open(RunFolder(run), Custom(augment, encoder, decoder, prior, loss, backbone))
 
 
-def _opened(run: str | Path | Run | None, own: Own) -> Run | None:
+def _opened(run: str | Path | Run | None, own: Custom) -> Run | None:
     if isinstance(run, Run):
         run.record.require_own(encoder=own.encoder, decoder=own.decoder, prior=own.prior)
         return run
     return None if run is None else Run.open(RunFolder(run), own)
 
 
-def _finished(folder: RunFolder, record: RunRecord, data: Source | None, own: Own, quiet: bool) -> Run:
+def _finished(folder: RunFolder, record: RunRecord, data: Source | None, own: Custom, quiet: bool) -> Run:
     run = Run.open(folder, own)
     update_finished(run, folder, record, data)
     if not folder.has_figures:
@@ -129,6 +129,6 @@ def _finished(folder: RunFolder, record: RunRecord, data: Source | None, own: Ow
     if not quiet:
         collapsed = run.outcome and run.outcome.collapsed
         remedy = "it collapsed" if collapsed else "a larger --steps or --minutes goes on from there"
-        ended = f"ended at step {run.steps:,}, and {remedy}" if isinstance(record.config, Settings) else "is finished"
+        ended = f"ended at step {run.steps:,}, and {remedy}" if record.config.takes_steps else "is finished"
         print(f"Nothing left to do: {folder.path} {ended}", file=sys.stderr)
     return run

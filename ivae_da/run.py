@@ -19,6 +19,10 @@ from ivae_da.analysis.maps import Map, map_of
 from ivae_da.analysis.outliers import Outliers, outliers_of
 from ivae_da.analysis.pictures import charts_of, chosen_latents, examples_of, traversal_of, usual_traversal
 from ivae_da.analysis.traits import Traits, traits_of
+from ivae_da.checks import Measurements, check_run
+from ivae_da.checks.keeping import check_files, kept_checks, show_names
+from ivae_da.checks.record import Check
+from ivae_da.checks.statuses import with_statuses
 from ivae_da.data import Source
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.pixels import to_vectors
@@ -30,7 +34,6 @@ from ivae_da.figures.traversals import REACH, STEPS, Traversal
 from ivae_da.files import json_bytes, write_bytes, write_result
 from ivae_da.machine import require_memory
 from ivae_da.models.latents import TOP, Outcome, renamed, titles_of
-from ivae_da.models.priors import Prior
 from ivae_da.models.using import (
     encoder_of,
     export_encoder,
@@ -41,6 +44,7 @@ from ivae_da.models.using import (
     way_between,
     without_pose,
 )
+from ivae_da.nn.priors import Prior
 from ivae_da.report import report_page
 from ivae_da.report.methods import methods_text
 from ivae_da.report.sections import survey_of
@@ -50,9 +54,6 @@ from ivae_da.store.folder import RunFolder, intact
 from ivae_da.store.reading import data_at_hand, has_changed, read_as_run, read_examples
 from ivae_da.training import with_new_axes
 from ivae_da.training.halves import halves_of
-from ivae_da.trust import Measurements, check_files, check_run, kept_checks, show_names
-from ivae_da.trust.findings import Check
-from ivae_da.trust.statuses import with_statuses
 
 SORTED = 5000  # items, for the sheet of kinds that training draws
 

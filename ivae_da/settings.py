@@ -8,10 +8,10 @@ import math
 import re
 import typing
 import zlib
-from collections.abc import Collection, Mapping
-from dataclasses import MISSING, Field, dataclass, field, fields
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import MISSING, Field, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from ivae_da.errors import UserError, require_choice
 
@@ -36,10 +36,10 @@ AXES = {
 }
 
 ARCHITECTURES = {
-    "dense": "ivae_da.models.networks:DenseNetworks",
-    "conv": "ivae_da.models.networks:ConvolutionalNetworks",
-    "coarse": "ivae_da.models.networks:CoarseNetworks",
-    "pca": "ivae_da.models.networks:SubspaceNetworks",
+    "dense": "ivae_da.models.architectures:DenseNetworks",
+    "conv": "ivae_da.models.architectures:ConvolutionalNetworks",
+    "coarse": "ivae_da.models.architectures:CoarseNetworks",
+    "pca": "ivae_da.models.architectures:SubspaceNetworks",
 }
 RECIPE_NAMES = ("strokes", "masks", "photographs", "vectors")
 FAMILY_NAMES = ("gaussian", "gaussian-mean", "gaussian-variance", "laplace")
@@ -182,6 +182,8 @@ def parse_part(text: str) -> tuple[int, int]:
 class BaseSettings(Record):
     """What every model has. A run holds a subclass, with every value filled in."""
 
+    takes_steps: ClassVar[bool]  # whether the model is trained by gradient steps, and so has a budget
+
     model: str = setting(
         "features for photographs and microscopy, shape for line art and masks, vae for vectors (default: by the data)",
         choices=MODELS,
@@ -204,10 +206,16 @@ class BaseSettings(Record):
         """Each part starts from weights of its own, or runs on parts could agree for that reason alone."""
         return self.seed if self.part is None else zlib.crc32(f"{self.seed} {parse_part(self.part)}".encode())
 
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        """Return these settings with `change` applied to each one that may be a path."""
+        return self
+
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureSettings(BaseSettings):
     """The fit has a closed form, so there is no budget."""
+
+    takes_steps = False
 
     backbone: str = setting(f"a timm name, a file or folder of its weights, or {PIXELS} (default: DINOv2-small)")
     backbone_size: int = setting("the longer side at which the backbone sees the images", least=8)
@@ -222,10 +230,15 @@ class FeatureSettings(BaseSettings):
     within: int = setting("latents for what varies within a thing of --same", least=0)
     amp: bool | None = setting(AMP, None)
 
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        return replace(self, backbone=change(self.backbone))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(BaseSettings):
     """Of a model whose networks are trained. The budget is either `steps` or `minutes`."""
+
+    takes_steps = True
 
     steps: int | None = setting("train for this many steps", None, least=0)
     minutes: float | None = setting("take this long in all, in place of --steps", None, least=0)

@@ -49,7 +49,7 @@ def no_figures(monkeypatch):
     """For tests that look at none. Drawing takes longer than their training."""
     monkeypatch.setattr(ivae_da.Run, "draw_figures", lambda *_: [])
     monkeypatch.setattr("ivae_da.training.monitor.Monitor.show", lambda *_: None)
-    monkeypatch.setattr("ivae_da.trust.findings.Check.figures", lambda _: {})
+    monkeypatch.setattr("ivae_da.checks.record.Check.figures", lambda _: {})
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import ivae_da
-from ivae_da.augment.pairs import Pairs
 from ivae_da.data import load_data
+from ivae_da.data.pairs import Pairs
 from ivae_da.machine import seeded
 from ivae_da.models import new_model
 from ivae_da.models.base import Batch

@@ -9,13 +9,13 @@ import pytest
 import torch
 
 import ivae_da
-from ivae_da import Policy, UserError, moments, trust
+from ivae_da import Policy, UserError, checks, moments
 from ivae_da.augment import table
 from ivae_da.augment.term import Recolour
+from ivae_da.checks.record import Line
 from ivae_da.data import readers
 from ivae_da.data.records import Records
 from ivae_da.settings import AXES
-from ivae_da.trust.findings import Line
 from tests.helpers import fit, strokes, vectors
 
 ROOT = Path(__file__).parents[1]
@@ -42,7 +42,7 @@ def test_a_new_format_axes_method_and_check(tmp_path, monkeypatch):
     monkeypatch.setitem(readers.FILE_READERS, ".raw", read)
     monkeypatch.setitem(sys.modules, "doubled", SimpleNamespace(fit=lambda model, *_: model.axes.matrix.mul_(2)))
     monkeypatch.setitem(AXES, "doubled", "doubled:fit")
-    monkeypatch.setattr(trust, "CHECKS", [add])
+    monkeypatch.setattr(checks, "CHECKS", [add])
     (tmp_path / "x.raw").write_bytes(strokes(60)["x"].tobytes())
     run = fit(tmp_path / "x.raw", axes="doubled")
     np.testing.assert_allclose(np.sort(run.encode()), np.sort(2 * run.encode(raw=True)))

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -21,14 +20,16 @@ from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.augment.warp import resample
 from ivae_da.data import load_data
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.labels import as_cells, one_spelling
+from ivae_da.data.labels import as_cells as as_cells
+from ivae_da.data.labels import one_spelling as one_spelling
 from ivae_da.data.limits import DRAWN_SIDE, chunk_rows
-from ivae_da.data.metadata import column_named
+from ivae_da.data.metadata import column_named as column_named
 from ivae_da.data.preprocessing import Preprocessing
-from ivae_da.errors import UserError, in_prose, listed
+from ivae_da.errors import UserError, in_prose
+from ivae_da.errors import listed as listed
 from ivae_da.files import readable
 from ivae_da.models.base import Model
-from ivae_da.models.features import Features
+from ivae_da.models.features import Features as Features
 from ivae_da.models.latents import MEASURED, POSE, SHAPE
 from ivae_da.store import BaseRun
 
@@ -73,7 +74,7 @@ def counted_latents(run: BaseRun, data: Dataset, size: bool, pose: bool) -> pd.D
     code, measured = code[code.role != MEASURED], code[(code.role == MEASURED) & code.informative]
     if data.has_lost_sizes:
         measured = measured[~measured.does.str.endswith(" total")]
-    carrying = code[code.informative | (code.does != "") | isinstance(run.model, Features)]
+    carrying = code[code.informative | (code.does != "") | run.model.counts_all_latents]
     return pd.concat([(carrying if len(carrying) else code)[:MOST_LATENTS], measured])
 
 
@@ -88,9 +89,9 @@ def scope_words(model: Model, data: Dataset, size: bool, pose: bool) -> str:
     """The sentences that say what did not count, or could not be left out."""
     pinned, is_lost = model.pinned.keys(), data.has_lost_sizes
     words = ["Size was ignored, since each image was stretched to fill the frame."] * is_lost
-    if isinstance(model, Features) and (ignore := model.settings.ignore) and model.is_images:
+    if ignore := model.ignored:
         words.append(f"Differences between the values of {ignore} were dropped from the learned latents.")
-    if isinstance(model, Features) or not model.is_images:
+    if "measurements" in model.parts or not model.is_images:
         return " ".join(words)
     terms = {"position": PLACE[:2], "angle": PLACE[2:]} | ({} if is_lost else {"size": SIZE})
     is_out = {"position": not pose, "angle": not pose, "size": not size}
@@ -99,37 +100,6 @@ def scope_words(model: Model, data: Dataset, size: bool, pose: bool) -> str:
     if mixed := [word for word, each in terms.items() if not pinned & set(each)]:
         words.append(f"This model cannot tell {in_prose(mixed, 'or')} from the rest.")
     return " ".join(words)
-
-
-def columns_of(data: Dataset) -> dict[str, np.ndarray]:
-    """The metadata, the labels and a container's further arrays, as text."""
-    labels = data.label_names(torch.arange(len(data)))
-    extras = {name: as_cells(values) for name, values in data.extras.items() if values.shape == (len(data),)}
-    return extras | ({"label": np.array(labels, object)} if labels else {}) | data.metadata
-
-
-def column(data: Dataset, name: str, flag: str) -> np.ndarray:
-    """For the rows that are not excluded, with "" for an empty cell."""
-    columns = columns_of(data)
-    if (cells := column_named(columns, name)) is None:
-        known = f"choose from {listed(list(columns))}" if columns else "give a table with --metadata"
-        raise UserError(f"{flag} {name!r} is no column of {data.name}; {known}")
-    return cells[data.rows().numpy()]
-
-
-def ignored_columns(data: Dataset, ignore: str | None) -> dict[str, np.ndarray]:
-    """Each column of --ignore is a nuisance of its own. They have a cell for every row, excluded or not."""
-    if ignore is None:
-        return {}
-    names = [ignore] if column_named(columns_of(data), ignore) is not None else map(str.strip, ignore.split(","))
-    columns = {name: one_spelling(column(replace(data, kept=None), name, "--ignore"), False) for name in names}
-    for name, cells in columns.items():
-        if not 2 <= (count := len(set(cells))) <= len(cells) / 2:
-            raise UserError(
-                f"--ignore {name!r} has {count:,} values for {len(cells):,} items; it takes two or more, each with "
-                "several items"
-            )
-    return columns
 
 
 @torch.no_grad()

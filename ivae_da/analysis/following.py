@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from ivae_da.analysis import columns_of
+from ivae_da.data.columns import columns_of
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import one_spelling
 

@@ -32,9 +32,7 @@ from ivae_da.files import PICTURE, csv_bytes, write_result
 from ivae_da.identify.clustering import REPEATS, VALLEY, Mixture, Origin, Trial, find_kinds
 from ivae_da.models.base import Model
 from ivae_da.models.choosing import FEW_OUTLINES
-from ivae_da.models.features import Features
 from ivae_da.models.latents import CONTENT, MEASURED, SHAPE, places, renamed
-from ivae_da.models.shape import ShapeVAE
 from ivae_da.store import BaseRun
 
 FITTED = 12_000
@@ -200,10 +198,9 @@ def fit_kinds(model: Model, data: Dataset, count: int | None, size: bool = False
     matrix = _points_matrix(model, z, (SIZE if size else ()) + (PLACE if pose else ()))
     distinct = _distinct(model, data, rows, count)
     points, origin = (z @ matrix).numpy(), None
-    if isinstance(model, Features):
-        lengths = model.in_chunks(model.content_lengths, data.subset(rows[distinct])).numpy()
+    if (lengths := model.content_lengths(data.subset(rows[distinct]))) is not None:
         measurements = z[:, model.raw_columns(MEASURED)].abs().clamp_min(1e-6).log().numpy()
-        origin = Origin(points[distinct] * lengths[:, None], measurements[distinct])
+        origin = Origin(points[distinct] * lengths.numpy()[:, None], measurements[distinct])
     found = find_kinds(points[distinct], count, origin).largest_first(points)
     kinds = found.assign(points)[0]
     groups = [z[kinds == kind] if (kinds == kind).any() else z for kind in range(found.count)]
@@ -225,7 +222,7 @@ def _distinct(model: Model, data: Dataset, rows: Tensor, count: int | None) -> n
     A model that is trained may be meant to tell shifted images apart, so there only exact copies count.
     """
     every = np.arange(len(rows))
-    distinct = without_copies(data.subset(rows), near=isinstance(model, Features)) if data.is_images else every
+    distinct = without_copies(data.subset(rows), near=model.merges_near_copies) if data.is_images else every
     return distinct if len(distinct) >= (count or 1) else every
 
 
@@ -300,7 +297,7 @@ class Sorting:
     @cached_property
     def confidence(self) -> np.ndarray:
         """The chance that a fit on other items gives each the same kind. With templates, it must get the right one."""
-        if isinstance(self.model, ShapeVAE) and self.kinds.found.count > 1:
+        if self.kinds.found.count > 1:
             return self._chances * self.model.sureness(self.data.of_split()).numpy()
         return self._chances
 

@@ -11,8 +11,9 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ivae_da.analysis import MOST_LATENTS, Basis, columns_of, counted_latents, on_one_scale, scope_words
+from ivae_da.analysis import MOST_LATENTS, Basis, counted_latents, on_one_scale, scope_words
 from ivae_da.analysis.kinds import kept_kinds
+from ivae_da.data.columns import columns_of
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import one_spelling
 from ivae_da.data.metadata import column_named, typed

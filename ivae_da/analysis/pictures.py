@@ -27,7 +27,6 @@ from ivae_da.figures.traversals import REACH, STEPS, Traversal, evenly_spaced, s
 from ivae_da.models.backbones import shrunk
 from ivae_da.models.base import Model, needs
 from ivae_da.models.latents import CONTENT, MARGIN, MEASURED, SHAPE, TOP
-from ivae_da.models.motions import shape_fields
 from ivae_da.models.summary import MAX_CLASS_ROWS
 from ivae_da.models.using import item_errors, redrawn
 from ivae_da.store import BaseRun
@@ -79,7 +78,7 @@ def traversal_of(
         raise UserError(f"the range must be above 0 and at most {MAX_REACH} standard deviations, not {reach}")
     spread = spread or ("class" if record.classes else "data")
     require_choice("spread", spread, ("data", "class"))
-    fields = shape_fields(model)
+    fields = model.shape_fields()
     if not 0 < magnify <= MAX_REACH or (magnify != 1 and not fields):
         raise UserError(f"--magnify is for the latents of --model shape, from above 0 to {MAX_REACH}")
     is_items = "decoder" not in model.parts and real is not None and real.is_images

@@ -23,11 +23,11 @@ from ivae_da.figures import canvas
 from ivae_da.figures.examples import rows_figure
 from ivae_da.files import PICTURE, csv_bytes, write_result
 from ivae_da.identify.agreement import repeats_through_halves
-from ivae_da.identify.geometry import blurred
 from ivae_da.identify.pca import PCA
+from ivae_da.images import blurred
 from ivae_da.models.base import Model
 from ivae_da.models.latents import FOUND, HIGH
-from ivae_da.models.networks import Resize, coarse_shape
+from ivae_da.nn.networks import Resize, coarse_shape
 from ivae_da.store import BaseRun
 
 TRAITS_FILE, FILES = "traits.safetensors", rf"traits\.csv|traits(-\d+)?{PICTURE}"

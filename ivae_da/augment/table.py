@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ivae_da.augment.elastic import deform
 from ivae_da.augment.term import Places, Recolour, Term, Uniform, Warp
-from ivae_da.data.pixels import grey
+from ivae_da.images import grey
 
 
 def _horizontal(places: Places, on: Tensor) -> Places:

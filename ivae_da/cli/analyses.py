@@ -6,15 +6,17 @@ from argparse import Namespace
 from pathlib import Path
 
 from ivae_da import api
-from ivae_da.analysis import column
 from ivae_da.analysis.contrast import contrast_of, kept_contrast
 from ivae_da.analysis.kinds import Sorting, earlier_kinds, kept_kinds, kinds_of
 from ivae_da.analysis.maps import map_of
 from ivae_da.analysis.outliers import ENDINGS
 from ivae_da.analysis.pictures import charts_of, usual_traversal
+from ivae_da.checks.advice import Adviser
+from ivae_da.checks.record import Check, wrapped
 from ivae_da.cli import outputs
 from ivae_da.cli.parser import given
 from ivae_da.data import locate
+from ivae_da.data.columns import column
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.figures import canvas
@@ -22,8 +24,6 @@ from ivae_da.files import write_bytes, write_csv
 from ivae_da.run import Run
 from ivae_da.settings import data_fields
 from ivae_da.store.reading import has_own_data
-from ivae_da.trust.advice import Adviser
-from ivae_da.trust.findings import Check, wrapped
 
 
 def kinds(arguments: Namespace) -> None:

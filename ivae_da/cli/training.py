@@ -13,6 +13,8 @@ from typing import Any
 from ivae_da import api
 from ivae_da.analysis.kinds import kept_kinds, left_out
 from ivae_da.analysis.pictures import spectrum_chart
+from ivae_da.checks.record import ranges, wrapped
+from ivae_da.checks.statuses import in_words, what_follows_columns
 from ivae_da.cli import outputs
 from ivae_da.cli.parser import SHARED, given
 from ivae_da.comparison import Comparison
@@ -23,14 +25,11 @@ from ivae_da.errors import TrainingFailed, UserError
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import augmentation_figure
 from ivae_da.files import write_bytes
-from ivae_da.models.shape import ShapeVAE
 from ivae_da.run import Run
 from ivae_da.settings import DEFAULT_DATA, PRESETS, data_fields, model_fields, split_choices
 from ivae_da.store.commands import data_settings, read_settings
 from ivae_da.store.folder import RunFolder
 from ivae_da.store.reading import only_for_own_data
-from ivae_da.trust.findings import ranges, wrapped
-from ivae_da.trust.statuses import in_words, what_follows_columns
 
 NEARLY_ALL = 0.9
 NEW = 0.25
@@ -145,8 +144,8 @@ def _print_results(run: Run, out: str | Path) -> None:
         return
     if informative >= NEARLY_ALL * latents and latents < math.prod(run.read().shape):
         print(f"That is nearly all of --latents {latents}, so this setting is the limit, and not the data")
-    if isinstance(model := run.model, ShapeVAE) and not model.atlas.is_fitted:
-        print("Templates do not suit this data, or training was short, so the modes of shape are rougher")
+    for caveat in run.model.caveats():
+        print(caveat)
     print(run.outcome, flush=True)
 
 

@@ -13,6 +13,7 @@ import torch
 from ivae_da import api
 from ivae_da.analysis.kinds import Sorting, kept_kinds, kinds_of
 from ivae_da.analysis.pictures import spectrum_chart, usual_magnification
+from ivae_da.checks.record import ranges
 from ivae_da.cli import outputs
 from ivae_da.cli.parser import FORMATS, given
 from ivae_da.data.dataset import Dataset
@@ -23,7 +24,6 @@ from ivae_da.files import write_array, write_csv
 from ivae_da.models.latents import ASKED, places
 from ivae_da.run import Run
 from ivae_da.settings import data_fields
-from ivae_da.trust.findings import ranges
 
 MAX_DRAWN = 600  # Matplotlib's pictures end at 2^16 pixels
 

@@ -207,7 +207,7 @@ def _assemble(
         z_names=None if z is None else records.z_names,
         groups=None if groups is None else torch.from_numpy(groups),
         group_names=labels.as_cells(names).tolist(),
-        things=None if things is None else torch.from_numpy(np.unique(things, return_inverse=True)[1]),
+        identities=None if things is None else torch.from_numpy(np.unique(things, return_inverse=True)[1]),
         z_of_views=records.z is not None and records.z.ndim == 3,
         keeps_copies_together=held_out is not None,
         reading=records.reading,

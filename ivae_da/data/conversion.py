@@ -12,11 +12,12 @@ from torch import Tensor
 from ivae_da.data import limits, pixels
 from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.data.limits import chunk_rows
-from ivae_da.data.pixels import Range, channel_ranges, grey, holds, infer_range, number_type
+from ivae_da.data.pixels import Range, channel_ranges, holds, infer_range, number_type
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.data.records import Records, reading_of
 from ivae_da.data.stored import Items, OnDisk, StoredItems
 from ivae_da.errors import UserError
+from ivae_da.images import grey
 from ivae_da.settings import DataOptions
 
 Convert = Callable[[np.ndarray], Tensor]

@@ -46,7 +46,7 @@ class Dataset:
     z: Tensor | None = None
     z_names: list[str] | None = None
     z_of_views: bool = False
-    things: Tensor | None = None
+    identities: Tensor | None = None
     groups: Tensor | None = None
     group_names: list[str] = field(default_factory=list)
     file_names: list[str] | None = None
@@ -136,9 +136,9 @@ class Dataset:
     @cached_property
     def _by_thing(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The rows sorted by thing and side; and for each row, its group's start there, size, and its place in that."""
-        assert self.things is not None
+        assert self.identities is not None
         side = torch.zeros(len(self), dtype=torch.long).index_fill(0, self.train.cpu(), 1).index_fill(0, self.test, 2)
-        _, group, sizes = (3 * self.things + side).unique(return_inverse=True, return_counts=True)
+        _, group, sizes = (3 * self.identities + side).unique(return_inverse=True, return_counts=True)
         order, starts = group.argsort(stable=True), (sizes.cumsum(0) - sizes)[group]
         return order, starts, sizes[group], order.argsort() - starts
 
@@ -273,7 +273,7 @@ class Dataset:
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(tuple(self.x.shape)).encode())
         items = torch.from_numpy(self.digests) if self.is_on_disk and self.digests is not None else self._in_memory
-        for tensor in (items, self.y, self.a, self.test, self.kept, self.things):
+        for tensor in (items, self.y, self.a, self.test, self.kept, self.identities):
             if tensor is not None:
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()

@@ -16,7 +16,6 @@ from ivae_da.settings import DataOptions
 
 Range = tuple[float, float]
 
-LUMA = (0.299, 0.587, 0.114)
 FEW_CHANNELS = 4
 WHITE_INK = 0.95
 FRAME = 224  # the longer side to which large images are brought unasked
@@ -221,13 +220,6 @@ def _without_margins(is_used: Tensor) -> slice:
     start, end = (int(lines.byte().argmax()) for lines in (is_used, is_used.flip(0)))
     start = min(start, end, (len(is_used) - MIN_SIDE) // 2)
     return slice(start, len(is_used) - min(end, start + 1))
-
-
-def grey(images: Tensor) -> Tensor:
-    if images.shape[1] != 3:
-        return images if images.shape[1] == 1 else images.mean(1, keepdim=True)
-    red, green, blue = images.split(1, 1)
-    return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
 
 
 def number_type(array: np.ndarray) -> str:

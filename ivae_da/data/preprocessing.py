@@ -156,12 +156,6 @@ def _warn(problem: str) -> None:
     warnings.warn(f"{problem}; --pixel-range chooses black and white", stacklevel=3)
 
 
-def ink_of(images: Tensor, size: tuple[int, int]) -> Tensor:
-    """How far each part of each image lies from the level of its corners, on a coarser grid (B, H, W)."""
-    corners = images[..., :: images.shape[2] - 1, :: images.shape[3] - 1].mean((2, 3), keepdim=True)
-    return functional.interpolate((images - corners).abs().mean(1, keepdim=True), size, mode="bilinear")[:, 0]
-
-
 class Scaling(nn.Module):
     """An affine map that normalises vectors and is undone on decoding. It leaves images alone."""
 

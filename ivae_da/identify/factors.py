@@ -16,7 +16,7 @@ from ivae_da.data.preprocessing import DARK, border_level, border_pixels
 from ivae_da.data.readers.arrays import as_array
 from ivae_da.errors import UserError
 from ivae_da.identify.agreement import as_columns, correlations, standardised
-from ivae_da.identify.geometry import blurred
+from ivae_da.images import blurred
 
 STYLE = ("slant", "width", "height", "thickness")
 STRONG = 0.5

@@ -13,6 +13,7 @@ from ivae_da.data.dataset import as_float
 from ivae_da.data.readers.arrays import as_array
 from ivae_da.errors import UserError
 from ivae_da.identify.agreement import as_columns
+from ivae_da.images import blurred
 from ivae_da.settings import AXES_BLUR
 
 ROWS_A_POINT, FEWEST_POINTS = 10, 16
@@ -57,15 +58,6 @@ def measure_geometry(z: Tensor, columns: Tensor, decode: Callable[[Tensor], Tens
         mean = mean + transposed.sum(0).double() / len(points)
     # The ridge keeps the map invertible when the decoder ignores a latent.
     return Geometry(z[:, columns].double(), metric + (1e-6 * metric.trace() / size + 1e-20) * torch.eye(size), mean)
-
-
-def blurred(items: Tensor, share: float, adjoint: bool = False) -> Tensor:
-    """Images blurred by a share of the side, so that moving a stroke counts for more than roughening its edge."""
-    if items.ndim != 4 or not share:
-        return items
-    offsets = [torch.arange(side)[:, None] - torch.arange(side) for side in items.shape[2:]]
-    down, across = ((-0.5 * (each / (share * min(items.shape[2:]))) ** 2).softmax(1).to(items) for each in offsets)
-    return down.T @ items @ across if adjoint else down @ items @ across.T
 
 
 def principal_axes(latents: ArrayLike, decode: Callable[[Tensor], ArrayLike], blur: float = AXES_BLUR) -> np.ndarray:

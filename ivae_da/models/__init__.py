@@ -8,7 +8,7 @@ from ivae_da.errors import UserError, in_prose
 from ivae_da.models.backbones import module_checksum
 from ivae_da.models.base import Model
 from ivae_da.models.choosing import BUDGET, choose_model
-from ivae_da.models.own import Own
+from ivae_da.models.custom import Custom
 from ivae_da.models.recipes import most_steps
 from ivae_da.settings import MODELS, OWN_BACKBONE, Choices, settings_of, with_preset
 
@@ -19,7 +19,14 @@ def model_class(name: str) -> type[Model]:
     return resolve_name(MODELS[name].model)
 
 
-def new_model(chosen: Choices, data: Dataset, own: Own = Own()) -> Model:  # noqa: B008
+def image_size_for(chosen: Choices, data: Dataset, custom: Custom) -> str | None:
+    """Return the size to which the chosen model brings these images, or None if they can stay as they are."""
+    chosen = with_preset(chosen)
+    family = model_class(choose_model(chosen, data, custom).model)
+    return family.image_size(data.shape, chosen)
+
+
+def new_model(chosen: Choices, data: Dataset, own: Custom = Custom()) -> Model:  # noqa: B008
     """Checked, and not yet initialised. The model's defaults lie under the preset, and that under the choices."""
     if len(data.train) < MIN_TRAINED or len(data.test) < 2:
         raise UserError(
@@ -47,7 +54,7 @@ def new_model(chosen: Choices, data: Dataset, own: Own = Own()) -> Model:  # noq
     return _checked(name, chosen, data, own)
 
 
-def _checked(name: str, asked: Choices, data: Dataset, own: Own) -> Model:
+def _checked(name: str, asked: Choices, data: Dataset, own: Custom) -> Model:
     chosen, own_views = {**asked, "model": name}, own.augment is not None or data.a is not None
     if foreign := sorted(chosen.keys() - set(settings_of(name))):
         raise UserError(f"--model {name} has no setting {foreign[0]}; drop it, or choose another model")
@@ -60,7 +67,7 @@ def _checked(name: str, asked: Choices, data: Dataset, own: Own) -> Model:
     values = model_class(name).defaults(data, chosen)
     if own.prior is not None and values["axes"] == "likelihood":  # which would put a prior of ours in its place
         values["axes"] = "raw"
-    values |= ({} if data.things is None else {"policy": "none", "axes": "pairs"}) | chosen
+    values |= ({} if data.identities is None else {"policy": "none", "axes": "pairs"}) | chosen
     if "minutes" in chosen:
         values["steps"] = None
     elif "steps" not in chosen and "steps" in values:

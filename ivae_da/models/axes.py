@@ -12,17 +12,17 @@ import torch
 from scipy import linalg
 from torch import Tensor
 
-from ivae_da.augment.pairs import Pairs
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.pairs import Pairs
 from ivae_da.identify.geometry import Geometry, measure_geometry
 from ivae_da.identify.invariants import from_group_means
 from ivae_da.machine import seeded
 from ivae_da.models.base import ROWS, SUMMARISED, Model
 from ivae_da.models.latents import CONTENT, MARGIN, POSE, SHAPE
 from ivae_da.models.modes import shape_axes
-from ivae_da.models.priors import RefittedPrior
 from ivae_da.models.shape import ShapeVAE
 from ivae_da.models.vae import PyroModel
+from ivae_da.nn.priors import RefittedPrior
 from ivae_da.settings import AXES, Settings
 
 VARYING_WEIGHT = 0.25
@@ -66,10 +66,10 @@ def fit_common(model: Model, pairs: Pairs, settings: Settings) -> None:
 def fit_pairs(model: Model, pairs: Pairs, settings: Settings) -> None:
     """From what the items of one thing share most, to what varies most between them."""
     data, content = pairs.data, model.raw_columns(CONTENT)
-    assert data.things is not None
+    assert data.identities is not None
     rows = data.pick("train", ROWS)
     z = model.embed(data.subset(rows), raw=True)[:, content].double()
-    inside = from_group_means(z, data.things[rows])
+    inside = from_group_means(z, data.identities[rows])
     total = torch.atleast_2d(z.T.cov())
     ridge = (1e-3 * total.diagonal().mean() + 1e-20) * torch.eye(len(total))
     basis = linalg.eigh(total + ridge, inside.T @ inside / max(len(inside), 1) + 2 * ridge)[1]

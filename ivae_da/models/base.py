@@ -2,7 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import wraps
 from pkgutil import resolve_name
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
@@ -13,20 +15,26 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ivae_da.augment import Policy
-from ivae_da.augment.pairs import Pairs
 from ivae_da.augment.pose import Pose
 from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.data.limits import DRAWN_SIDE, MIN_SIDE, row_budget
+from ivae_da.data.pairs import Pairs
+from ivae_da.data.pixels import fitted_into
 from ivae_da.data.preprocessing import Preprocessing, Scaling
 from ivae_da.data.stored import Items
-from ivae_da.errors import UserError
+from ivae_da.errors import UserError, in_prose
+from ivae_da.identify.clustering import Mixture
 from ivae_da.identify.pca import ONE, squared_errors
+from ivae_da.identify.sources import Separation
 from ivae_da.machine import seeded
-from ivae_da.models.latents import POSE, RESIDUAL, SHAPE, Axes, RawLatent, Summary, latent_table
-from ivae_da.models.networks import Negative, Networks
-from ivae_da.models.own import Own
-from ivae_da.models.priors import Prior, RefittedPrior
-from ivae_da.models.recipes import data_defaults
+from ivae_da.models.architectures import Networks
+from ivae_da.models.custom import Custom
+from ivae_da.models.describing import AXES_WORDS, History, describe_views
+from ivae_da.models.job import FindKinds, Job
+from ivae_da.models.latents import ASKED, CONTENT, POSE, RESIDUAL, SHAPE, WITHIN, Axes, RawLatent, Summary, latent_table
+from ivae_da.models.recipes import data_defaults, suggest
+from ivae_da.nn.networks import Negative
+from ivae_da.nn.priors import Prior, RefittedPrior
 from ivae_da.settings import (
     ARCHITECTURES,
     AXES_BLUR,
@@ -39,6 +47,7 @@ from ivae_da.settings import (
 
 VALUES_AT_ONCE = 1 << 20
 ROWS, SUMMARISED, FLOOR_ROWS = 20_000, 5000, 2000
+DRAWN_UNASKED = 64  # the side of large images, for a model that draws them
 MAX_LATENTS, SCALING_ROWS = 1024, 50_000
 FITTED_PARTS = (
     "scaling.",
@@ -47,7 +56,12 @@ FITTED_PARTS = (
     "atlas.",
     "units.",
 )  # which are fitted, and not trained
-PARTS = {"decoder": "decode", "prior": "prior", "pose": "space"}  # with the attribute that a model defines for each
+PARTS = {
+    "decoder": "decode",
+    "prior": "prior",
+    "pose": "space",
+    "measurements": "measured",
+}  # with the attribute that a model defines for each
 WITHOUT = {
     "decoder": "this run's model has no decoder, so it cannot draw items; `traverse` shows real ones along each latent",
     "prior": "this run's model has no prior; train one with --model vae or flow",
@@ -88,6 +102,10 @@ class Model(nn.Module):
         invertible: Whether `decode` undoes `encode` exactly.
         encoder_outputs: How many values a user's own encoder may give for each latent.
         ending_steps: A command's axes, kinds and figures take about as long as this many steps.
+        always_finds_kinds: Whether training looks for kinds even in data with labels.
+        counts_all_latents: Whether the analyses take every latent, and not only the informative ones.
+        merges_near_copies: Whether a slightly shifted copy of an image is the same image to this model.
+        separated_modes: How many of the first latents of shape were unmixed, and so have a `mode_separation`.
     """
 
     about, method = "An encoder", "an encoder"
@@ -96,16 +114,20 @@ class Model(nn.Module):
     invertible = False
     encoder_outputs: tuple[int, ...] = (1,)
     ending_steps = 300
+    always_finds_kinds = False
+    counts_all_latents = False
+    merges_near_copies = False
+    separated_modes = 0
 
     settings: Settings
     decode: Callable[[Tensor], Tensor]
     prior: Prior
     space: Pose
 
-    def __init__(self, settings: Any, preprocessing: Preprocessing, classes: list[str], own: Own) -> None:
+    def __init__(self, settings: Any, preprocessing: Preprocessing, classes: list[str], own: Custom) -> None:
         """It has no networks until `initialise`, so that its settings can be checked first."""
         super().__init__()
-        self.settings, self.preprocessing, self.classes, self.own = settings, preprocessing, classes, own.networks
+        self.settings, self.preprocessing, self.classes, self.custom = settings, preprocessing, classes, own.networks
         self.shape, self.is_images = preprocessing.shape, preprocessing.is_images
         self.policy = Policy(settings.policy, preprocessing.padding)
 
@@ -136,9 +158,9 @@ class Model(nn.Module):
                 f"images are {self.shape[1]}x{self.shape[2]}, and the limits of --model {settings.model} are "
                 f"{MIN_SIDE} to {DRAWN_SIDE} pixels a side; resize them with --image-size, or use --model features"
             )
-        if data.things is not None and self.condition != "data":
+        if data.identities is not None and self.condition != "data":
             raise UserError("--same needs --model features, or a vae or flow with --condition data")
-        if settings.axes == "pairs" and data.things is None:
+        if settings.axes == "pairs" and data.identities is None:
             raise UserError("--axes pairs needs --same COLUMN, or --model features")
         if not self.is_images and settings.architecture != "dense":
             raise UserError(f"--architecture {settings.architecture} needs images")
@@ -148,7 +170,7 @@ class Model(nn.Module):
             raise UserError("--scaling is for vectors; images are always scaled to [0, 1]")
         if settings.invert and (not self.is_images or settings.architecture in ("pca", *FLOW_ARCHITECTURES)):
             raise UserError("--invert is for images, and the dense, coarse or conv networks; drop it")
-        if self.own.prior is not None and not isinstance(settings, ConditionalSettings):
+        if self.custom.prior is not None and not isinstance(settings, ConditionalSettings):
             raise UserError(f"--model {settings.model} has no place for a prior of your own; use vae or flow")
         self.check_architecture()
         self.check_axes()
@@ -161,7 +183,7 @@ class Model(nn.Module):
         self.policy.require_fits(self.shape)
         if self.settings.kinds and self.settings.kinds > len(data.train) // 2:
             raise UserError(f"--kinds {self.settings.kinds} is too many for {len(data.train):,} training items")
-        if data.things is not None and data.a is not None:
+        if data.identities is not None and data.a is not None:
             raise UserError("the views come from `a`, so --same has no use; drop one")
 
     def check_architecture(self) -> None:
@@ -246,6 +268,139 @@ class Model(nn.Module):
     def calibrate(self, pairs: Pairs) -> None:
         """Add to the summary what only views can show."""
 
+    @classmethod
+    def image_size(cls, shape: tuple[int, ...], chosen: Choices) -> str | None:
+        """Return the size to which images of this shape are brought unasked, or None if they can stay as they are."""
+        return fitted_into(shape[1:], DRAWN_UNASKED) if max(shape[1:]) > DRAWN_SIDE else None
+
+    def fit(self, job: Job) -> Mixture | None:
+        """Train the model, fit its axes and measure it. Return any kinds that it had to find on the way."""
+        from ivae_da.models.summary import measure_outcome
+
+        descent = job.descend()
+        kinds = self.settle(job.pairs, None if job.is_fine_tuning else descent.steps, job.find_kinds)
+        self.summary.outcome = replace(measure_outcome(self, job.pairs.data), **descent._asdict())
+        return kinds
+
+    def settle(self, pairs: Pairs, steps: int | None, find_kinds: FindKinds) -> Mixture | None:
+        from ivae_da.models.axes import fit_axes
+        from ivae_da.models.summary import summarise
+
+        fit_axes(self, pairs, self.settings)
+        summarise(self, pairs.data)
+        self.calibrate(pairs)
+        return None
+
+    def refit(self, trained: "Model", pairs: Pairs, steps: int | None, find_kinds: FindKinds) -> Mixture | None:
+        """Initialise this model with the weights of a trained one, and fit all that follows training again."""
+        self.initialise(pairs.data).start_from(trained)
+        return self.settle(pairs, steps, find_kinds)
+
+    def start_from(self, start: "Model") -> None:
+        """A prior starts afresh if it was for other classes, or shifted by the parameters of another policy."""
+        weights = start.weights()
+        is_shifted = getattr(start.settings, "prior", None) == "shifted"
+        if (start.condition == "label" and start.classes != self.classes) or (
+            is_shifted and start.policy.text != self.policy.text
+        ):
+            weights = {name: weight for name, weight in weights.items() if not name.startswith("prior.")}
+            weights |= self.prior.state_dict(prefix="prior.")
+        self.load_weights(weights)
+        self.scaling.load_state_dict(start.scaling.state_dict())
+
+    def announce(self, data: Dataset, chosen: Collection[str]) -> list[str]:
+        """Give the lines that tell the user, before training, what was decided beyond the `chosen` settings."""
+        settings, suggestion, lines = self.settings, suggest(data), []
+        if "recipe" in chosen:
+            lines.append(f"recipe: {settings.recipe}, since you chose it")
+        elif settings.recipe == suggestion.recipe:
+            lines.append(f"recipe: {settings.recipe}, since {suggestion.reason}")
+        elif settings.recipe:
+            lines.append(f"recipe: {settings.recipe}, since the run that it starts from has it")
+        if data.is_images and "policy" not in chosen:
+            lines.append(f"policy: {settings.policy}")
+        if settings.invert:
+            lines.append("the networks read the negative, and draw dark on light")
+        return lines
+
+    def as_encoder(self) -> nn.Module:
+        """Return a differentiable copy of the map from float items to the delivered latents."""
+        return Encoder(self)
+
+    def control(self, pairs: Pairs, steps: int) -> "Model":
+        """Return a model that has everything but the learning: first weights, in axes fitted as after `steps`."""
+        from ivae_da.models.axes import fit_axes
+
+        untrained = self.another(afresh=True).initialise(pairs.data)
+        fit_axes(untrained, pairs, replace(self.settings, steps=steps, minutes=None))
+        return untrained
+
+    def describe(self, history: History) -> Iterator[str]:
+        """Give the sentences about the model and its training for the methods of a paper. Some may be empty."""
+        settings, counts, asked = self.settings, Counter(self.latents.role), (self.latents.origin == ASKED).sum()
+        roles = in_prose([f"{counts[role]} of {role}" for role in (POSE, SHAPE, CONTENT, WITHIN) if counts[role]])
+        size = f"It had {settings.latents} latents" + (f" ({roles})" if len(counts) > 1 else "")
+        networks = f"{settings.architecture} networks of width {settings.width}"
+        likelihood = f"a {settings.likelihood.capitalize()} likelihood"
+        yield f"The model was {self.method}."
+        yield f"{size}, {networks} and {likelihood}." if "decoder" in self.parts else f"{size}."
+        if history.custom_parts:
+            yield f"We supplied our own {in_prose(history.custom_parts)}."
+        if history.is_fine_tuned:
+            yield "It started from the weights of an earlier run."
+        yield describe_views(self.policy)
+        muon = "Muon (Jordan et al., 2024) and " if settings.optimiser == "muon" else ""
+        yield (
+            f"We trained for {self._budget(history)} in batches of {settings.batch_size} with {muon}AdamW "
+            f"(Loshchilov and Hutter, 2019), at a peak learning rate of {settings.learning_rate:g}."
+        )
+        yield from self.describe_finishing()
+        axes = AXES_WORDS.get(settings.axes, f"those called {settings.axes}")
+        if asked:
+            yield f"We chose what {asked} of the latents measure. The axes of the others were {axes}."
+        else:
+            yield f"The axes were {axes}."
+
+    def describe_finishing(self) -> list[str]:
+        """Give the sentences about what was fitted between the last step and the axes."""
+        return []
+
+    def how_fitted(self, source: str, history: History) -> str:
+        """Complete the sentence "The model was ...", where `source` names the data."""
+        return f"trained on {source}, for {self._budget(history)}"
+
+    def _budget(self, history: History) -> str:
+        return f"{self.settings.minutes:g} minutes" if history.steps is None else f"{history.steps:,} steps"
+
+    def caveats(self) -> list[str]:
+        """Give the sentences that a user should read once the model is trained."""
+        return []
+
+    @property
+    def ignored(self) -> str | None:
+        """The columns, as `--ignore` names them, whose differences were dropped from the learned latents."""
+        return None
+
+    def content_lengths(self, items: Items) -> Tensor | None:
+        """Return the length (N,) that each item's content had, if the model brings all to one length."""
+        return None
+
+    def template_kinds(self, items: Tensor) -> Tensor:
+        """Return the kind (N,) of the template against which each item is read. Without templates all are 0."""
+        return torch.zeros(len(items), dtype=torch.long)
+
+    def sureness(self, items: Items) -> Tensor:
+        """Return the chance (N,) that each item is read against the right template. Without templates all are 1."""
+        return torch.ones(len(items))
+
+    def mode_separation(self, items: Tensor) -> tuple[Separation, Tensor]:
+        """Test on these items how well the `separated_modes` are told apart, and return their delivered places too."""
+        raise NotImplementedError
+
+    def shape_fields(self) -> dict[int, Tensor]:
+        """For each delivered latent of shape, give how far a unit moves each node (2, H, W), in shares of the sides."""
+        return {}
+
     # Its parts, and its weights.
 
     @property
@@ -271,12 +426,12 @@ class Model(nn.Module):
                 views = self.policy(data.items(few)) if data.a is None else data.a[few, 0]
             self.scaling.fit(items, settings.scaling, settings.latents, views - items[:FLOOR_ROWS])
         condition = torch.zeros(2).long() if self.condition == "label" else torch.zeros(2, *self.shape)
-        self.eval().own.require_shapes(self.shape, condition, self.network_latents, self.encoder_outputs)
+        self.eval().custom.require_shapes(self.shape, condition, self.network_latents, self.encoder_outputs)
         return self
 
     def another(self, settings: AnySettings | None = None, afresh: bool = False) -> Self:
         """One like it that is not initialised, with copies of the user's networks: as they are, or `afresh`."""
-        settings, own = settings or self.settings, copy.deepcopy(self.own)
+        settings, own = settings or self.settings, copy.deepcopy(self.custom)
         if afresh:
             own.reset(settings.weight_seed)
         return type(self)(settings, self.preprocessing, self.classes, own)
@@ -387,6 +542,24 @@ class Model(nn.Module):
         for start in range(0, len(rows), step):
             result[start : start + step] = function(rows[start : start + step]) if start else first
         return result
+
+
+class Encoder(nn.Module):
+    """From float images (N, C, H, W) in [0, 1], or vectors in their own units, to the delivered latents."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = copy.deepcopy(model)
+        del self.model.summary  # which describes the training items
+
+    def train(self, mode: bool = True) -> "Encoder":
+        """The model's own training mode stops some gradients, which only its own loss wants."""
+        super().train(mode)
+        self.model.eval()
+        return self
+
+    def forward(self, items: Tensor) -> Tensor:
+        return self.model.axes(self.model.encode(self.model.scaling(items)))
 
 
 def needs(part: str) -> Callable[[Callable[Concatenate[Any, P], T]], Callable[Concatenate[Any, P], T | None]]:

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ivae_da.data.dataset import Dataset
-from ivae_da.models.looks import is_shaded
-from ivae_da.models.own import Own
+from ivae_da.models.custom import Custom
+from ivae_da.models.heuristics import is_shaded
 from ivae_da.models.recipes import suggest
 from ivae_da.settings import MODELS, Choices, settings_of
 
@@ -29,7 +29,7 @@ def best_for(data: Dataset, is_open: bool) -> Choice:
     return Choice("shape", "the images are line art or masks")
 
 
-def choose_model(chosen: Choices, data: Dataset, own: Own) -> Choice:
+def choose_model(chosen: Choices, data: Dataset, own: Custom) -> Choice:
     """The best for the data, unless it lacks something that the user has asked for. Then the first that has it all."""
     if "model" in chosen:
         return Choice(chosen["model"], "you chose it")
@@ -44,11 +44,11 @@ def choose_model(chosen: Choices, data: Dataset, own: Own) -> Choice:
     return Choice(next(able, best.model), f"{best.reason}, but the {best.model} model takes no {lacking}")
 
 
-def _lacking(model: str, chosen: Choices, data: Dataset, own: Own) -> str | None:
+def _lacking(model: str, chosen: Choices, data: Dataset, own: Custom) -> str | None:
     if foreign := sorted(chosen.keys() - set(settings_of(model)) - BUDGET):
         return f"--{foreign[0].replace('_', '-')}"
     axes = {"features": ("pairs", "raw"), "vae": ("principal", "common", "likelihood", "pairs", "raw")}.get(model)
     if axes and chosen.get("axes", "raw") not in axes:
         return f"--axes {chosen['axes']}"
-    has_own_views = own.augment is not None or data.a is not None or data.things is not None
+    has_own_views = own.augment is not None or data.a is not None or data.identities is not None
     return "views but a policy's" if model in ("shape", "equivariant") and has_own_views else None

@@ -6,10 +6,11 @@ from torch import nn
 
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
+from ivae_da.models.architectures import Networks
 from ivae_da.models.base import Model
-from ivae_da.models.networks import Network, Networks
-from ivae_da.models.priors import FAMILIES, Family, LabelTable, NetworkPrior, RefittedPrior
 from ivae_da.models.recipes import data_defaults
+from ivae_da.nn.networks import Network
+from ivae_da.nn.priors import FAMILIES, Family, LabelTable, NetworkPrior, RefittedPrior
 from ivae_da.settings import Choices, ConditionalSettings
 
 
@@ -24,13 +25,13 @@ class Conditional(Model):
 
     def check(self, data: Dataset, own_views: bool) -> None:
         super().check(data, own_views)
-        if self.own.conditioner is not None and (self.condition == "none" or self.settings.prior != "network"):
+        if self.custom.conditioner is not None and (self.condition == "none" or self.settings.prior != "network"):
             raise UserError("your own lambda(x) needs --condition data or label, and takes the place of --prior")
-        if self.own.family is not None and self.settings.family != "gaussian":
+        if self.custom.family is not None and self.settings.family != "gaussian":
             raise UserError("your own family takes the place of --family; drop one")
         if self.condition == "label" and len(data.classes) < 2:
             raise UserError(f"--condition label needs two or more classes, and {data.origin} has {len(data.classes)}")
-        has_things = data.things is not None
+        has_things = data.identities is not None
         if not self.is_images and self.condition == "data" and not (own_views or self.policy.parameters or has_things):
             raise UserError(
                 "vectors need views: store them as `a` in an .npz, or pass --policy noise=STD, --same COLUMN, "
@@ -48,7 +49,7 @@ class Conditional(Model):
 
     @property
     def family(self) -> Family:
-        return self.own.family or FAMILIES[self.settings.family]
+        return self.custom.family or FAMILIES[self.settings.family]
 
     @property
     def conditioning(self) -> str:
@@ -57,7 +58,7 @@ class Conditional(Model):
         return "" if self.condition == "none" else f" with a prior conditioned on the {given} (Khemakhem et al., 2020)"
 
     def network_prior(self, networks: Networks, learn_basis: bool = False) -> NetworkPrior:
-        n, own = self.settings.latents, self.own.conditioner
+        n, own = self.settings.latents, self.custom.conditioner
         network = self._conditioner(networks, 2 * n) if own is None else Network(own, self.settings.amp)
         return NetworkPrior(self.family, n, network, learn_basis)
 

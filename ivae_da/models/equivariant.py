@@ -11,20 +11,22 @@ from torch import Tensor
 from torch.distributions import kl_divergence
 
 from ivae_da.augment import Policy
-from ivae_da.augment.pairs import Pairs
 from ivae_da.augment.pose import PLACE, SHIFTS, Pose
 from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import Warp
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import row_budget
+from ivae_da.data.pairs import Pairs
 from ivae_da.errors import UserError
 from ivae_da.identify.pca import SCORED
 from ivae_da.machine import seeded
 from ivae_da.models.base import Batch
-from ivae_da.models.distributions import Posterior, posterior_from
 from ivae_da.models.latents import CONTENT, POSE, RawLatent
-from ivae_da.models.networks import Network
-from ivae_da.models.posed import (
+from ivae_da.models.recipes import data_defaults
+from ivae_da.models.vae import CITED, PyroModel, view_plates
+from ivae_da.nn.distributions import Posterior, posterior_from
+from ivae_da.nn.networks import Network
+from ivae_da.nn.posed import (
     Compass,
     Encoded,
     PosedEncoder,
@@ -33,8 +35,6 @@ from ivae_da.models.posed import (
     direction_log_prob,
     pose_network,
 )
-from ivae_da.models.recipes import data_defaults
-from ivae_da.models.vae import CITED, PyroModel, view_plates
 from ivae_da.settings import Choices, EquivariantSettings
 
 CENTRING = 10.0

@@ -1,19 +1,23 @@
-"""The paper's model with a linear f, on the features of a frozen network. `training/solving.py` fits it."""
+"""The paper's model with a linear f, on the features of a frozen network. `solving.py` fits it."""
 
 import copy
 import math
+import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ivae_da.data.dataset import Dataset
+from ivae_da.data.dataset import Dataset, as_float
+from ivae_da.data.pairs import Pairs
 from ivae_da.data.preprocessing import Preprocessing
-from ivae_da.errors import UserError
+from ivae_da.data.stored import Items
+from ivae_da.errors import TrainingStopped, UserError
+from ivae_da.files import shown
 from ivae_da.identify.pca import PCA
 from ivae_da.machine import CPU, choose_device, has_quick_bfloat16
 from ivae_da.models.backbones import (
@@ -29,11 +33,13 @@ from ivae_da.models.backbones import (
 )
 from ivae_da.models.base import Model
 from ivae_da.models.cache import Cached
-from ivae_da.models.latents import CONTENT, MARGIN, MEASURED, WITHIN, RawLatent
-from ivae_da.models.looks import are_colours, has_top
+from ivae_da.models.custom import Custom
+from ivae_da.models.describing import History, describe_views
+from ivae_da.models.heuristics import are_colours, has_top
+from ivae_da.models.job import FindKinds, Job
+from ivae_da.models.latents import CONTENT, MARGIN, MEASURED, WITHIN, Outcome, RawLatent
 from ivae_da.models.measurements import measure, measured_latents
 from ivae_da.models.outlines import MASK, outline_for
-from ivae_da.models.own import Own
 from ivae_da.settings import DEFAULT_BACKBONE, NONE, OWN_BACKBONE, PIXELS, Choices, FeatureSettings
 
 LATENTS, WITHIN_LATENTS, MOST_LATENTS = 24, 8, 256
@@ -127,9 +133,14 @@ class Features(Model):
 
     about = "A features model"
     method = "a linear map of frozen features, under a prior that is conditioned on the clean image"
+    always_finds_kinds = True
+    counts_all_latents = True
+    merges_near_copies = True
     settings: FeatureSettings  # type: ignore[assignment]
 
-    def __init__(self, settings: FeatureSettings, preprocessing: Preprocessing, classes: list[str], own: Own) -> None:
+    def __init__(
+        self, settings: FeatureSettings, preprocessing: Preprocessing, classes: list[str], own: Custom
+    ) -> None:
         frozen = None if own.backbone is None else copy.deepcopy(own.backbone).eval().requires_grad_(False)
         if frozen is not None and module_checksum(frozen) != settings.backbone_sha256:
             raise UserError("this backbone has other weights than the one that the run was fitted on; pass that one")
@@ -156,9 +167,9 @@ class Features(Model):
             else MASK
             if is_masked
             else outline_for(data, data.pick("train", OUTLINED)),
-            "policy": policy if data.things is None else NONE,
-            "latents": LATENTS if data.things is None else THING_LATENTS,
-            "within": 0 if data.things is None else WITHIN_LATENTS,
+            "policy": policy if data.identities is None else NONE,
+            "latents": LATENTS if data.identities is None else THING_LATENTS,
+            "within": 0 if data.identities is None else WITHIN_LATENTS,
             "axes": "pairs",
         }
 
@@ -181,11 +192,11 @@ class Features(Model):
         settings = self.settings
         self.check_data(data)
         self.check_axes()
-        if parts := [name for name in self.own.given if name != "backbone"]:
+        if parts := [name for name in self.custom.given if name != "backbone"]:
             raise UserError(f"--model features trains no {parts[0]}; give a frozen module as its backbone")
-        if not own_views and data.things is None and not self.policy.parameters:
+        if not own_views and data.identities is None and not self.policy.parameters:
             raise UserError("--model features needs pairs; give a --policy other than none, or --same COLUMN")
-        if settings.within and data.things is None:
+        if settings.within and data.identities is None:
             raise UserError("--within needs --same COLUMN; drop it")
         if settings.colours and self.shape[0] != 3:
             raise UserError(f"--colours needs three channels, and the images have {self.shape[0]}; drop it")
@@ -220,8 +231,8 @@ class Features(Model):
     @property
     def backbone(self) -> nn.Module:
         settings = self.settings
-        if self.own.backbone is not None:
-            return self.own.backbone
+        if self.custom.backbone is not None:
+            return self.custom.backbone
         if settings.backbone == PIXELS:
             return Pixels(settings.backbone_size)
         return self._pretrained()
@@ -270,7 +281,7 @@ class Features(Model):
     @property
     def cached_backbone(self) -> Cached | None:
         """None for the pixels, which cost nothing."""
-        if self.own.backbone is not None:
+        if self.custom.backbone is not None:
             return Cached(self._through_backbone, self.instance, lasting=False)
         if not self.head.is_pretrained:
             return None
@@ -296,9 +307,11 @@ class Features(Model):
     def features(self, items: Tensor) -> Tensor:
         return self.head.features(items, self.cached_backbone or self.backbone)
 
-    def content_lengths(self, items: Tensor) -> Tensor:
-        """Return the length that each item's content had before all were brought to one."""
-        return ((self.features(self.prepare(items)) - self.head.mean) @ self.head.matrix).norm(dim=1)
+    def content_lengths(self, items: Items) -> Tensor:
+        def lengths(chunk: Tensor) -> Tensor:
+            return ((self.features(self.prepare(chunk)) - self.head.mean) @ self.head.matrix).norm(dim=1)
+
+        return self.in_chunks(lengths, items)
 
     def encode(self, items: Tensor) -> Tensor:
         return torch.cat([self.head(self.features(items)), self.measurements(items)], 1)
@@ -314,8 +327,69 @@ class Features(Model):
     def uncertainty(self, items: Tensor, matrix: Tensor) -> Tensor:
         return (self.head.noise @ matrix * matrix).sum(0).clamp_min(0).sqrt().expand(len(items), -1)
 
-    def without_pairs(self, data: Dataset) -> "Features":
+    @classmethod
+    def image_size(cls, shape: tuple[int, ...], chosen: Choices) -> None:
+        """It draws nothing, so it takes images of any size."""
+
+    def fit(self, job: Job) -> None:
+        """Solve the closed form. It has no checkpoint, since the cache keeps all that takes time."""
+        from ivae_da.models.solving import Solver
+
+        began, pairs, self.device = time.monotonic(), job.pairs, job.choose_device()
+        solver = Solver(self.initialise(pairs.data), pairs)
+        # A faulty part fails here, before a folder is made.
+        self.features(pairs.draw(pairs.data.train[:2], 1, as_float).condition)
+        job.begin(self.device, self.in_bfloat16)
+        try:
+            solver.share_pass(job.group, job.quiet)
+        except KeyboardInterrupt:
+            going_on = f"; go on with {job.resume_command}" if job.resume_command else ""
+            raise TrainingStopped(f"stopped, and the features so far are kept{going_on}", 130) from None
+        solver.fit()
+        cast(Outcome, self.summary.outcome).seconds = time.monotonic() - began
+
+    def refit(self, trained: Model, pairs: Pairs, steps: int | None, find_kinds: FindKinds) -> None:
+        """Solve the closed form again, since it gives the axes too."""
+        from ivae_da.models.solving import Solver
+
+        Solver(self.initialise(pairs.data), pairs).fit()
+
+    def announce(self, data: Dataset, chosen: Collection[str]) -> list[str]:
+        settings = self.settings
+        return [f"backbone: {settings.backbone}, at {settings.backbone_size} pixels", f"policy: {settings.policy}"]
+
+    def as_encoder(self) -> nn.Module:
+        return Learned(self)
+
+    def describe(self, history: History) -> Iterator[str]:
+        config, same, measured = self.settings, history.same, (self.latents.role == MEASURED).sum()
+        yield f"The model was {self.method} (Khemakhem et al., 2020)."
+        yield _features(config, self.summary.backbone)
+        yield describe_views(self.policy)
+        yield (
+            f"The {config.latents} latents of content solved the generalised eigenproblem of the covariance between items "  # noqa: E501
+            f"against that within pairs{'' if same else ', with nearest neighbours as further pairs'}."
+        )
+        yield f"Differences between the means of each {config.ignore} were dropped too." * bool(config.ignore)
+        if config.axes == "pairs":
+            turn = "rigidly" if same else "obliquely"
+            yield f"Axes whose eigenvalues did not stand apart were rotated {turn}, by their skewness."
+        yield f"A further {config.within} latents held what varied within a thing." * bool(config.within)
+        shapes = ", and of size and outline with scikit-image (van der Walt et al., 2014)" * (config.outline != NONE)
+        yield f"We added {measured} plain measurements, of brightness{shapes}."
+
+    def how_fitted(self, source: str, history: History) -> str:
+        if self.settings.backbone == PIXELS:
+            return f"fitted to {source}"
+        return f"fitted to {source}, through a pretrained network"
+
+    @property
+    def ignored(self) -> str | None:
+        return self.settings.ignore
+
+    def control(self, pairs: Pairs, steps: int) -> "Features":
         """The control: the same backbone and measurements, with principal components for the latents."""
+        data = pairs.data
         control, rows = copy.deepcopy(self), self.rows(data, "train", 2000)
         pca = PCA.fit(
             self.in_chunks(lambda chunk: self.features(self.prepare(chunk)), data.subset(rows)), MOST_LATENTS, 2
@@ -324,6 +398,22 @@ class Features(Model):
         control.head.mean, control.head.matrix = pca.mean, directions[:, : self.head.matrix.shape[1]]
         control.axes.matrix.copy_(torch.eye(len(control.axes.matrix)))
         return control
+
+
+def _features(config: FeatureSettings, setup: dict[str, Any] | None) -> str:
+    """Say what the backbone gave, and at which size. A run without a `setup` knows only the size that was asked."""
+    if source := {PIXELS: "the pixels", OWN_BACKBONE: "those of our own network"}.get(config.backbone):
+        return f"The features were {source}, taken at {config.backbone_size} pixels."
+    network = setup["network"] if setup else shown(config.backbone)
+    network = f"DINOv2 (Oquab et al., 2024; {network})" if "dinov2" in network else f"the network {network}"
+    source = (
+        f"{network}, run in timm (Wightman, 2019; weights {shown(config.backbone)}; SHA-256 {config.backbone_sha256})"
+    )
+    if setup is None:
+        return f"The features were those of {source}, with --backbone-size {config.backbone_size}."
+    height, width = setup["size"]
+    size = height if height == width else f"{height} x {width}"
+    return f"The features were {setup['features']} of {source}, taken at {size} pixels."
 
 
 def _measuring(outline: str, scale: float | None) -> Cached:

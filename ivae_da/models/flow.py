@@ -11,15 +11,16 @@ from ivae_da.augment.coordinates import ViewCoordinates
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import MIN_SIDE
 from ivae_da.errors import UserError
+from ivae_da.models.architectures import DenseNetworks, Networks, first_scale
 from ivae_da.models.base import MAX_LATENTS, Batch, LogPrior
 from ivae_da.models.conditional import Conditional
-from ivae_da.models.couplings import Bijection, Bottleneck, gin_bijection, vector_bijection
-from ivae_da.models.distributions import START_NOISE, Noise, first_scale, fixed_noise
 from ivae_da.models.latents import RESIDUAL, RawLatent
-from ivae_da.models.multiscale import multiscale_bijection, scales_of
-from ivae_da.models.networks import DenseNetworks, Network, Networks, zero_last_layer
-from ivae_da.models.priors import FAMILIES, Prior, ViewsPrior, encode_fixed_views
-from ivae_da.models.shared_prior import SharedPrior
+from ivae_da.nn.couplings import Bijection, Bottleneck, gin_bijection, vector_bijection
+from ivae_da.nn.distributions import START_NOISE, Noise, fixed_noise
+from ivae_da.nn.multiscale import multiscale_bijection, scales_of
+from ivae_da.nn.networks import Network, zero_last_layer
+from ivae_da.nn.priors import FAMILIES, Prior, ViewsPrior, encode_fixed_views
+from ivae_da.nn.shared_prior import SharedPrior
 from ivae_da.settings import FLOW_ARCHITECTURES, Choices
 
 MAX_COUPLED_VALUES = 4096
@@ -158,6 +159,10 @@ class Flow(Conditional):
             values["axes"] = "principal"
         return values
 
+    @classmethod
+    def image_size(cls, shape: tuple[int, ...], chosen: Choices) -> str | None:
+        return size_for_paper(shape) if is_papers(chosen) else super().image_size(shape, chosen)
+
     def check(self, data: Dataset, own_views: bool) -> None:
         super().check(data, own_views)
         settings = self.settings
@@ -171,7 +176,7 @@ class Flow(Conditional):
                 f"--prior {settings.prior} needs --condition data and --family gaussian-mean; "
                 "use --prior views or network with others"
             )
-        if (self.own.encoder or self.own.decoder) and (self._has_couplings or not self.is_images):
+        if (self.custom.encoder or self.custom.decoder) and (self._has_couplings or not self.is_images):
             raise UserError(
                 "this flow has no place for your own encoder or decoder; use the VAE, or the default image flow"
             )
@@ -252,8 +257,8 @@ class Flow(Conditional):
             return gin_bijection(self.shape, settings.width, settings.depth, settings.amp)
         if settings.architecture == "multiscale":
             return multiscale_bijection(self.shape, settings.width, settings.depth, settings.amp)
-        encoder = self.own.encoder or zero_last_layer(self.new_encoder(networks, code))
-        decoder = self.own.decoder or zero_last_layer(networks.decoder(settings.width, settings.depth))
+        encoder = self.custom.encoder or zero_last_layer(self.new_encoder(networks, code))
+        decoder = self.custom.decoder or zero_last_layer(networks.decoder(settings.width, settings.depth))
         with torch.no_grad():  # subtracting the decoder's first picture makes the flow start as the identity
-            start = networks.mean if self.own.decoder else decoder(torch.zeros(1, code))[0]
+            start = networks.mean if self.custom.decoder else decoder(torch.zeros(1, code))[0]
         return Bottleneck(Network(encoder, settings.amp), Network(decoder, settings.amp), start, code)

@@ -7,10 +7,10 @@ from torch.nn import functional
 
 from ivae_da.identify.geometry import Geometry
 from ivae_da.identify.sources import separation, unmixing, within
-from ivae_da.models.atlas import picture_metric, unit_motions
 from ivae_da.models.latents import SHAPE
 from ivae_da.models.motions import AIMS, FAITHFUL, FAVOUR, fields_of, motions, nearest_motions, typical_ink, unit_fields
 from ivae_da.models.shape import ShapeVAE
+from ivae_da.nn.atlas import picture_metric, unit_motions
 
 PICTURES = 300  # on which the metric is measured
 GAP = 1.5  # between the spreads of two modes in a row, from which the data is taken to have no more

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ivae_da.augment.coordinates import ViewCoordinates
-from ivae_da.augment.pairs import Pairs
+from ivae_da.data.pairs import Pairs
 from ivae_da.identify.covariances import joint_diagonaliser, logarithm, ratio_axes, second_moment, varimax
 from ivae_da.identify.geometry import FEWEST_POINTS, ROWS_A_POINT, Geometry, measure_geometry
 from ivae_da.identify.pca import k_means

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ivae_da.augment.pairs import Pairs
+from ivae_da.data.pairs import Pairs
 from ivae_da.identify.ranks import Rank, injectivity_rank, jacobian_rank, local_tangents, variability_rank
 from ivae_da.models.base import FLOOR_ROWS, Model
 from ivae_da.models.latents import MARGIN

@@ -10,7 +10,7 @@ from torch import Tensor
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.preprocessing import border_level
 from ivae_da.errors import UserError
-from ivae_da.models.networks import COARSE_SIDE, coarse_shape
+from ivae_da.nn.networks import COARSE_SIDE, coarse_shape
 from ivae_da.settings import Choices
 
 FEWEST_STEPS = 500

@@ -20,16 +20,20 @@ from ivae_da.augment.term import Warp
 from ivae_da.augment.warp import LATTICE, Step, at_every_pixel, places_on, read_from, recolour, resample, warp_steps
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import row_budget
-from ivae_da.data.preprocessing import ink_of
+from ivae_da.data.pairs import Pairs
 from ivae_da.data.stored import Items
 from ivae_da.errors import UserError
+from ivae_da.identify.clustering import Mixture
 from ivae_da.identify.pca import k_means
-from ivae_da.models.atlas import Atlas, TrueUnits
+from ivae_da.identify.sources import Separation, separation, within
+from ivae_da.images import ink_of
 from ivae_da.models.base import Batch
 from ivae_da.models.equivariant import EquivariantVAE
+from ivae_da.models.heuristics import lie_at_any_angle
+from ivae_da.models.job import FindKinds
 from ivae_da.models.latents import LOCAL, SHAPE, RawLatent
-from ivae_da.models.looks import lie_at_any_angle
-from ivae_da.models.posed import Encoded
+from ivae_da.nn.atlas import Atlas, TrueUnits
+from ivae_da.nn.posed import Encoded
 from ivae_da.settings import Choices
 
 PAIR_WEIGHT = 30.0
@@ -134,11 +138,51 @@ class ShapeVAE(EquivariantVAE):
     def conditions(self, items: Tensor, raw: Tensor) -> Tensor:
         """The groups whose mean deformation is no variation: the atlas's kinds, or else small clusters of content."""
         if self.atlas.is_fitted:
-            return self.sorted_by_atlas(items)
+            return self.template_kinds(items)
         count = min(CLUSTERS, max(1, len(raw) // 50))
         return torch.from_numpy(k_means(raw[:, : self.content].numpy(), count)).long()
 
-    def sorted_by_atlas(self, items: Tensor) -> Tensor:
+    @property
+    def separated_modes(self) -> int:  # type: ignore[override]
+        # The choice of each item's angle on the whole circle bends the modes' distributions.
+        return int(self.atlas.sources) if self.atlas.is_fitted and not self.space.is_circular else 0
+
+    def mode_separation(self, items: Tensor) -> tuple[Separation, Tensor]:
+        from ivae_da.models.modes import as_if_seen_alike
+
+        raw, columns, count = self.embed(items, raw=True), self.raw_columns(SHAPE), self.separated_modes
+        kinds, places = self.template_kinds(items), self.axes.order.argsort()[columns[:count]]
+        code, matrix = within(raw[:, columns], kinds).double(), self.axes.matrix[columns[:, None], columns].double()
+        return separation(as_if_seen_alike(self, code, matrix, count, kinds), kinds), places
+
+    def shape_fields(self) -> dict[int, Tensor]:
+        from ivae_da.models.motions import shape_fields
+
+        return shape_fields(self)
+
+    def settle(self, pairs: Pairs, steps: int | None, find_kinds: FindKinds) -> Mixture:
+        from ivae_da.models.finishing import finish
+
+        kinds = finish(self, pairs, steps, find_kinds)
+        super().settle(pairs, steps, find_kinds)
+        return kinds
+
+    def describe_finishing(self) -> list[str]:
+        sentences = []
+        if self.atlas.is_fitted:
+            sentences.append("Each deformation was then refined by Gauss-Newton steps against its kind's mean image.")
+        if self.units.is_fitted:
+            sentences.append("The pose was calibrated on views of the training images.")
+        return sentences
+
+    def caveats(self) -> list[str]:
+        if self.atlas.is_fitted:
+            return []
+        return ["Templates do not suit this data, or training was short, so the modes of shape are rougher"]
+
+    def template_kinds(self, items: Tensor) -> Tensor:
+        if not self.atlas.is_fitted:
+            return super().template_kinds(items)
         return self.in_chunks(lambda chunk: self.atlas.kinds_of(x := self.prepare(chunk), self.encoder(x).pose), items)
 
     def sureness(self, items: Items) -> Tensor:

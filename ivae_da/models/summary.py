@@ -41,8 +41,8 @@ def summarise(model: Model, data: Dataset) -> None:
         shape_names=shape_names(model, data.take(few)),
         column_stds=None if data.is_images else data.items(data.pick("train", FLOOR_ROWS)).std(0),
     )
-    if data.things is not None and "decoder" in model.parts:
-        varies = from_group_means(z, data.things[rows]).square().mean(0) > z.var(0) / 2
+    if data.identities is not None and "decoder" in model.parts:
+        varies = from_group_means(z, data.identities[rows]).square().mean(0) > z.var(0) / 2
         model.summary.within = varies.nonzero()[:, 0].tolist()
     if data.is_images and is_line_art(data.examples()):
         found = associate(z[:FLOOR_ROWS, :TOP], image_factors(data.take(few)), None if data.y is None else data.y[few])

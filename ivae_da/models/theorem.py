@@ -10,10 +10,10 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.identify.ranks import Rank, jacobian_rank
 from ivae_da.models.base import Model
 from ivae_da.models.flow import Flow
-from ivae_da.models.priors import Family
 from ivae_da.models.ranks import POINTS, SLOW_POINTS
-from ivae_da.models.shared_prior import SharedPrior
 from ivae_da.models.vae import PyroModel
+from ivae_da.nn.priors import Family
+from ivae_da.nn.shared_prior import SharedPrior
 
 HOLDS, BY_CONSTRUCTION, FAILS, UNTESTABLE = "holds", "holds by construction", "fails", "cannot be tested"
 NAMES = {  # by the key of the condition's line in a check

@@ -1,6 +1,5 @@
 """What a trained model gives beside its latents: items drawn again or anew, likelihoods, and a plain module."""
 
-import copy
 import io
 import math
 from pathlib import Path
@@ -19,7 +18,6 @@ from ivae_da.files import write_bytes
 from ivae_da.identify.pca import ONE, squared_errors
 from ivae_da.machine import require_memory, seeded
 from ivae_da.models.base import Model, needs
-from ivae_da.models.features import Features, Learned
 
 SLOPES = 0.8, 1.2  # of a pinned latent on its parameter, between which it measures that
 
@@ -132,26 +130,8 @@ def uncertainties(model: Model, items: Items) -> Tensor:
     return stds if strays is None else stds.where(strays == 0, strays)
 
 
-class Encoder(nn.Module):
-    """From float images (N, C, H, W) in [0, 1], or vectors in their own units, to the delivered latents."""
-
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model = copy.deepcopy(model)
-        del self.model.summary  # which describes the training items
-
-    def train(self, mode: bool = True) -> "Encoder":
-        """The model's own training mode stops some gradients, which only its own loss wants."""
-        super().train(mode)
-        self.model.eval()
-        return self
-
-    def forward(self, items: Tensor) -> Tensor:
-        return self.model.axes(self.model.encode(self.model.scaling(items)))
-
-
 def encoder_of(model: Model) -> nn.Module:
-    encoder = Learned(model) if isinstance(model, Features) else Encoder(model)
+    encoder = model.as_encoder()
     for tensor in encoder.state_dict(keep_vars=True).values():  # torch.export wants each in plain memory of its own
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
     return encoder.eval()

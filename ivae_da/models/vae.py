@@ -15,11 +15,12 @@ from torch.distributions import kl_divergence
 
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
+from ivae_da.models.architectures import Networks, first_scale
 from ivae_da.models.base import Batch, LogPrior, Model
 from ivae_da.models.conditional import Conditional
-from ivae_da.models.distributions import Noise, Posterior, first_scale, fixed_noise, posterior_from
-from ivae_da.models.networks import Network, Networks
-from ivae_da.models.priors import Prior, StandardPrior
+from ivae_da.nn.distributions import Noise, Posterior, fixed_noise, posterior_from
+from ivae_da.nn.networks import Network
+from ivae_da.nn.priors import Prior, StandardPrior
 from ivae_da.settings import BetaSettings, Choices
 
 MAX_FULL_COVARIANCE = 16
@@ -42,8 +43,8 @@ class PyroModel(Model):
     def autoencoder(self, networks: Networks, extra_outputs: int = 0) -> tuple[Network, Network, Noise]:
         """The encoder, the decoder and the noise. Without a `noise` setting, its scale is learned."""
         settings, scales = self.settings, 1 if self.is_images else math.prod(self.shape)
-        encoder = self.own.encoder or self.new_encoder(networks, 2 * self.network_latents + extra_outputs)
-        decoder = self.own.decoder or networks.decoder(settings.width, settings.depth)
+        encoder = self.custom.encoder or self.new_encoder(networks, 2 * self.network_latents + extra_outputs)
+        decoder = self.custom.decoder or networks.decoder(settings.width, settings.depth)
         noise = Noise(settings.likelihood, settings.noise or first_scale(networks), 0 if settings.noise else scales)
         return Network(encoder, settings.amp), Network(decoder, settings.amp), noise
 
@@ -169,7 +170,7 @@ class VAE(Conditional, PlainVAE):
 
     def build(self, data: Dataset | None) -> None:
         n, networks = self.settings.latents, self.networks(data)
-        full_covariance = not self.is_images and n <= MAX_FULL_COVARIANCE and self.own.encoder is None
+        full_covariance = not self.is_images and n <= MAX_FULL_COVARIANCE and self.custom.encoder is None
         parts = self.autoencoder(networks, n * n if full_covariance else 0)
         self.assemble(parts, self.network_prior(networks, full_covariance and self.settings.axes == "likelihood"))
 

@@ -11,6 +11,10 @@ import pandas as pd
 from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.analysis.pictures import charts_of, usual_traversal
+from ivae_da.checks.advice import Adviser
+from ivae_da.checks.record import Check
+from ivae_da.checks.statuses import MEANINGS, by_status
+from ivae_da.checks.verdicts import caveats
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.figures.traversals import Traversal
@@ -22,10 +26,6 @@ from ivae_da.report.methods import methods_text
 from ivae_da.report.sections import Survey, result_sections
 from ivae_da.store import BaseRun
 from ivae_da.store.commands import repeat_command
-from ivae_da.trust.advice import Adviser
-from ivae_da.trust.findings import Check
-from ivae_da.trust.statuses import MEANINGS, by_status
-from ivae_da.trust.verdicts import caveats
 
 SLIDER_STEPS, SLIDER_VALUES, SLIDER_BYTES = 17, 200_000, 900_000
 CAPTIONS = {"spectrum": "The spread of each latent", "reconstructions": "Items above their reconstructions"}

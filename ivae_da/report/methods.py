@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.contrast.findings import DIRECTION
@@ -14,40 +13,15 @@ from ivae_da.analysis.contrast.testing import ALPHA, PERMUTATIONS
 from ivae_da.analysis.contrast.words import called, units_of
 from ivae_da.analysis.kinds import FITTED, Kinds, kept_kinds
 from ivae_da.errors import in_prose
-from ivae_da.files import shown
 from ivae_da.identify.clustering import REPEATS, VALLEY
 from ivae_da.models import latents
-from ivae_da.models.latents import ASKED, CONTENT, HIGH, MEASURED, POSE, SHAPE, WITHIN
-from ivae_da.models.shape import ShapeVAE
+from ivae_da.models.describing import History
+from ivae_da.models.latents import HIGH, MEASURED
 from ivae_da.report.references import REFERENCES
-from ivae_da.settings import NONE, OWN_BACKBONE, PIXELS, FeatureSettings, Settings
+from ivae_da.settings import NONE
 from ivae_da.store import BaseRun
 from ivae_da.store.record import RunRecord
 
-CHANGES = {
-    "rotate": "rotation",
-    "translate": "translation",
-    "hflip": "mirroring",
-    "vflip": "mirroring",
-    "crop": "cropping",
-    "zoom": "scaling",
-    "stretch": "stretching",
-    "elastic": "elastic deformation",
-    "deform": "smooth deformation",
-    "thickness": "thickening",
-    "stain": "restaining",
-    "shear": "shearing",
-    "blur": "blurring",
-    "grayscale": "loss of colour",
-    **{name: f"{name} changes" for name in ("brightness", "contrast", "saturation", "hue")},
-}
-AXES = {
-    "principal": "principal axes",
-    "found": "found in the data",
-    "local": "aimed at fixed local motions",
-    "motions": "fitted afterwards, from the views and from how items vary within clusters",
-    "raw": "the model's own",
-}
 STATUSES = {
     latents.IDENTIFIED: "passed a test of being fixed by the data, on held-out items",
     latents.REPRODUCES: f"repeated at a correlation of {HIGH} or more in models of disjoint data",
@@ -65,8 +39,7 @@ TOLD = (  # the settings that the prose gives
 
 def methods_text(run: BaseRun, contrast: Contrast | None) -> str:
     noun = contrast.noun if contrast and contrast.is_familywise else "images" if run.model.is_images else "items"
-    config, kinds = run.record.config, kept_kinds(run)
-    model = _closed_form(run, config) if isinstance(config, FeatureSettings) else _training(run, config)
+    kinds, model = kept_kinds(run), run.model.describe(history_of(run))
     parts = [_data(run, noun), model, _outcome(run), _kinds(kinds, noun) if kinds else ()]
     text = " ".join(filter(None, (each for part in [*parts, _contrast(contrast) if contrast else ()] for each in part)))
     return "\n".join([text, "", "References", *sorted(entry for key, entry in REFERENCES.items() if key in text)])
@@ -80,8 +53,9 @@ def items_of(record: RunRecord) -> str:
     return f"{sort} images of {shape[1]} x {shape[2]} pixels"
 
 
-def budget(run: BaseRun) -> str:
-    return f"{run.record.settings()['minutes']:g} minutes" if run.steps is None else f"{run.steps:,} steps"
+def history_of(run: BaseRun) -> History:
+    record = run.record
+    return History(run.steps, record.options.same, record.own, is_fine_tuned=bool(record.ancestors))
 
 
 def _data(run: BaseRun, noun: str) -> Iterator[str]:
@@ -121,75 +95,6 @@ def _pixels(record: RunRecord) -> Iterator[str]:
     if ranges := [f"{low:g} to {high:g}" for low, high in reading.channel_ranges or read.pixel_ranges.values()]:
         each = ", channel by channel" * bool(reading.channel_ranges)
         yield f"Pixel values of {in_prose(ranges)} were mapped to the range from 0 to 1{each}."
-
-
-def _views(run: BaseRun) -> str:
-    if run.record.config.policy == NONE:
-        return ""
-    policy = run.model.policy
-    terms = [name.partition("_")[0] for name in policy.parameters if name.partition("_")[0] != "mode"]
-    changes = in_prose(list(dict.fromkeys(CHANGES.get(term, term) for term in terms)))
-    return f'Each item was paired with views of it under random {changes} (the policy "{policy.text}").'
-
-
-def _features(config: FeatureSettings, setup: dict[str, Any] | None) -> str:
-    """Say what the backbone gave, and at which size. A run without a `setup` knows only the size that was asked."""
-    if source := {PIXELS: "the pixels", OWN_BACKBONE: "those of our own network"}.get(config.backbone):
-        return f"The features were {source}, taken at {config.backbone_size} pixels."
-    network = setup["network"] if setup else shown(config.backbone)
-    network = f"DINOv2 (Oquab et al., 2024; {network})" if "dinov2" in network else f"the network {network}"
-    source = (
-        f"{network}, run in timm (Wightman, 2019; weights {shown(config.backbone)}; SHA-256 {config.backbone_sha256})"
-    )
-    if setup is None:
-        return f"The features were those of {source}, with --backbone-size {config.backbone_size}."
-    height, width = setup["size"]
-    size = height if height == width else f"{height} x {width}"
-    return f"The features were {setup['features']} of {source}, taken at {size} pixels."
-
-
-def _closed_form(run: BaseRun, config: FeatureSettings) -> Iterator[str]:
-    same, measured = run.record.options.same, (run.latents.role == MEASURED).sum()
-    yield f"The model was {run.model.method} (Khemakhem et al., 2020)."
-    yield _features(config, run.model.summary.backbone)
-    yield _views(run)
-    yield (
-        f"The {config.latents} latents of content solved the generalised eigenproblem of the covariance between items "
-        f"against that within pairs{'' if same else ', with nearest neighbours as further pairs'}."
-    )
-    yield f"Differences between the means of each {config.ignore} were dropped too." * bool(config.ignore)
-    if config.axes == "pairs":
-        turn = "rigidly" if same else "obliquely"
-        yield f"Axes whose eigenvalues did not stand apart were rotated {turn}, by their skewness."
-    yield f"A further {config.within} latents held what varied within a thing." * bool(config.within)
-    shapes = ", and of size and outline with scikit-image (van der Walt et al., 2014)" * (config.outline != NONE)
-    yield f"We added {measured} plain measurements, of brightness{shapes}."
-
-
-def _training(run: BaseRun, config: Settings) -> Iterator[str]:
-    model, counts, asked = run.model, Counter(run.latents.role), (run.latents.origin == ASKED).sum()
-    roles = in_prose([f"{counts[role]} of {role}" for role in (POSE, SHAPE, CONTENT, WITHIN) if counts[role]])
-    networks = (
-        f", {config.architecture} networks of width {config.width} and a {config.likelihood.capitalize()} likelihood"
-    )
-    yield f"The model was {model.method}."
-    yield f"It had {config.latents} latents{f' ({roles})' * (len(counts) > 1)}{networks * ('decoder' in model.parts)}."
-    yield f"We supplied our own {in_prose(run.record.own)}." if run.record.own else ""
-    yield "It started from the weights of an earlier run." if run.record.ancestors else ""
-    yield _views(run)
-    muon = "Muon (Jordan et al., 2024) and " if config.optimiser == "muon" else ""
-    yield (
-        f"We trained for {budget(run)} in batches of {config.batch_size} with {muon}AdamW "
-        f"(Loshchilov and Hutter, 2019), at a peak learning rate of {config.learning_rate:g}."
-    )
-    if isinstance(model, ShapeVAE) and model.units.is_fitted:
-        yield (
-            "Each deformation was then refined by Gauss-Newton steps against its kind's mean image."
-            * model.atlas.is_fitted
-        )
-        yield "The pose was calibrated on views of the training images."
-    yield f"We chose what {asked} of the latents measure." * bool(asked)
-    yield f"The axes{' of the others' * bool(asked)} were {AXES.get(config.axes, f'those called {config.axes}')}."
 
 
 def _outcome(run: BaseRun) -> Iterator[str]:

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from ivae_da.analysis import column, columns_of
 from ivae_da.analysis.contrast import MOST_PANELS, Contrast
 from ivae_da.analysis.kinds import Kinds, Sorting, kept_kinds, kinds_following, left_out
 from ivae_da.analysis.maps import Map, kept_map, map_of
 from ivae_da.analysis.outliers import Outliers, kept_outliers, outliers_of
 from ivae_da.analysis.traits import kept_traits
+from ivae_da.data.columns import column, columns_of
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.joining import is_image_name
 from ivae_da.data.labels import one_spelling

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ivae_da.analysis.kinds import Kinds, kept_kinds
+from ivae_da.checks.advice import Adviser, Step
+from ivae_da.checks.record import Check, Line
 from ivae_da.identify.clustering import REPEATS, VALLEY
-from ivae_da.report.methods import budget, items_of
-from ivae_da.settings import PIXELS, FeatureSettings
+from ivae_da.report.methods import history_of, items_of
 from ivae_da.store import BaseRun
-from ivae_da.trust.advice import Adviser, Step
-from ivae_da.trust.findings import Check, Line
 
 TROUBLES = {
     "collapse": "Training failed, so nothing on this page may be reported.",
@@ -107,14 +106,9 @@ def meaning(condition: str) -> str:
 def about(run: BaseRun, check: Check | None) -> str:
     """What was trained, on what, and how that went."""
     record, outcome = run.record, run.model.summary.outcome
-    backbone = record.config.backbone if isinstance(record.config, FeatureSettings) else None
     count = f"{outcome.items:,} " if outcome and outcome.items else ""
     source = f"{count}{items_of(record)} from {Path(record.data).name if record.data else 'arrays in memory'}"
-    how = (
-        f"fitted to {source}{', through a pretrained network' * (backbone != PIXELS)}"
-        if backbone
-        else f"trained on {source}, for {budget(run)}"
-    )
+    how = run.model.how_fitted(source, history_of(run))
     if outcome and outcome.seconds:
         how += f" ({outcome.seconds:.0f} s)" if outcome.seconds < 100 else f" ({outcome.seconds / 60:.1f} minutes)"
     problems = check.summary.problems if check and check.summary else ["collapse"] * bool(outcome and outcome.collapsed)

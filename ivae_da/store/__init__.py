@@ -13,13 +13,13 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from ivae_da.augment.pairs import Augment, Pairs
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import row_budget
+from ivae_da.data.pairs import Augment, Pairs
 from ivae_da.errors import UserError
 from ivae_da.files import readable, write_bytes
 from ivae_da.models.base import Model
-from ivae_da.models.own import Loss, Own
+from ivae_da.models.custom import Custom, Loss
 from ivae_da.store.folder import RunFolder, digest, if_whole, stored_tensors
 from ivae_da.store.migrations import fill_gaps, steps_of
 from ivae_da.store.reading import COMPARED_ITEMS, find_training_data
@@ -52,11 +52,11 @@ class BaseRun:
     halves: dict[int, Self] = field(default_factory=dict)
 
     @classmethod
-    def untrained(cls, record: RunRecord, own: Own, **rest: Any) -> Self:
+    def untrained(cls, record: RunRecord, own: Custom, **rest: Any) -> Self:
         return cls(record=record, model=record.model(own), augment=own.augment, loss=own.loss, **rest)
 
     @classmethod
-    def open(cls, folder: RunFolder, own: Own) -> Self:
+    def open(cls, folder: RunFolder, own: Custom) -> Self:
         run = cls.untrained(folder.read_record(), own, folder=folder, files=folder.read_kept())
         folder.read_weights(run.model.initialise())
         run.detach_own_networks()
@@ -73,7 +73,7 @@ class BaseRun:
 
     def detach_own_networks(self) -> None:
         """The user may train theirs again, so the run goes on with copies."""
-        if self.model.own.modules:
+        if self.model.custom.modules:
             self.model = copy.deepcopy(self.model)
 
     def write(self, files: Mapping[str, bytes]) -> None:
@@ -160,5 +160,5 @@ def training_hashes(data: Dataset) -> np.ndarray:
 
 def beginnings(model: Model) -> list[str]:
     """Two runs that have one of these in common share weights."""
-    own = [digest(weights) for module in model.own.modules if (weights := module.state_dict())]
+    own = [digest(weights) for module in model.custom.modules if (weights := module.state_dict())]
     return [f"seed {model.settings.weight_seed}", *own]

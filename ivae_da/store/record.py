@@ -13,8 +13,8 @@ from ivae_da.errors import UserError
 from ivae_da.files import absolute, relative
 from ivae_da.models import model_class
 from ivae_da.models.base import Model
-from ivae_da.models.own import Own
-from ivae_da.settings import MODELS, SIDE_FILES, VERSION, AnySettings, DataOptions, FeatureSettings
+from ivae_da.models.custom import Custom
+from ivae_da.settings import MODELS, SIDE_FILES, VERSION, AnySettings, DataOptions
 
 FORMAT = 9
 
@@ -59,9 +59,7 @@ class RunRecord:
         named = {name: getattr(self.options, name) for name in ("data_dir", *SIDE_FILES)}
         changed: dict[str, Any] = {name: path and change(path) for name, path in named.items()}
         data, init = (path and change(path) for path in (self.data, self.init))
-        config = self.config
-        if isinstance(config, FeatureSettings):
-            config = replace(config, backbone=change(config.backbone))
+        config = self.config.with_paths(change)
         return replace(self, data=data, init=init, options=replace(self.options, **changed), config=config)
 
     @staticmethod
@@ -79,7 +77,7 @@ class RunRecord:
         check_item_shape((1, *shape), DataOptions(image_size="x".join(map(str, shape[1:])) or None))
         return record.with_paths(lambda path: absolute(path, folder))
 
-    def model(self, own: Own) -> Model:
+    def model(self, own: Custom) -> Model:
         """Not yet initialised."""
         self.require_own(encoder=own.encoder, decoder=own.decoder, prior=own.prior, backbone=own.backbone)
         return model_class(self.config.model)(self.config, self.preprocessing, self.classes, own)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,10 +12,10 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.machine import CPU, choose_device
 from ivae_da.models import MIN_TRAINED
+from ivae_da.processes import ProcessGroup
 from ivae_da.settings import VERSION, Settings, parse_part
 from ivae_da.store import AnyRun, BaseRun, beginnings
 from ivae_da.training import train
-from ivae_da.training.devices import ProcessGroup
 
 HALVES = (1, 2)
 LONG = 600  # steps, from which a process for each repays its start
@@ -26,7 +27,7 @@ def halves_of(run: AnyRun, data: Dataset | None = None) -> list[AnyRun]:
     halves, folder = run.halves, run.folder
     for number in HALVES:
         if number not in halves and folder and folder.half(number).config.exists():
-            own = run.model.another(afresh=True).own._replace(augment=run.augment, loss=run.loss)
+            own = run.model.another(afresh=True).custom._replace(augment=run.augment, loss=run.loss)
             halves[number] = run.open(folder.half(number), own)
             halves[number].data = run.data
     if data is not None and (missing := [number for number in HALVES if number not in halves]):
@@ -44,8 +45,8 @@ def _half(run: AnyRun, data: Dataset, number: int) -> AnyRun:
     run.record.require_own(augment=run.augment, loss=run.loss)
     part, parts = parse_part(config.part or "1/1")
     config = replace(config, part=f"{part + (number - 1) * parts}/{2 * parts}", seed=(config.seed + number) % 2**31)
-    if run.steps is not None and isinstance(config, Settings):
-        config = replace(config, steps=run.steps, minutes=None)
+    if run.steps is not None and config.takes_steps:
+        config = replace(cast(Settings, config), steps=run.steps, minutes=None)
     if config.device != "cpu":  # the run may come from another machine
         config = replace(config, device="auto")
     model = run.model.another(config, afresh=True)
@@ -74,7 +75,7 @@ def _suits_a_process(half: BaseRun) -> bool:
     """The user's own code and open files may not survive the move."""
     config, items = half.record.config, half.data and half.data.x
     is_portable = not half.record.own and isinstance(items, Tensor) and items.nbytes <= COPIED_BYTES
-    is_long = isinstance(config, Settings) and (config.steps or 0) >= LONG
+    is_long = (half.record.settings().get("steps") or 0) >= LONG
     return is_portable and is_long and torch.get_num_threads() > 1 and choose_device(config.device) == CPU
 
 

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ivae_da.analysis.pictures import spectrum_chart
-from ivae_da.augment.pairs import Pairs
 from ivae_da.data.dataset import as_float
 from ivae_da.data.limits import row_budget
+from ivae_da.data.pairs import Pairs
 from ivae_da.figures.canvas import as_tiles, drawn, mosaic
 from ivae_da.figures.traversals import Traversal, sweep
 from ivae_da.identify.agreement import MIN_ROWS, mcc

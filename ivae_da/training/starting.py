@@ -10,26 +10,22 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
-from ivae_da.analysis import ignored_columns
 from ivae_da.augment import Policy
 from ivae_da.data import Source, load_data, locate
+from ivae_da.data.columns import ignored_columns
 from ivae_da.data.conversion import conform
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.limits import DRAWN_SIDE
-from ivae_da.data.pixels import fitted_into
 from ivae_da.errors import UserError
 from ivae_da.files import atomic_write
-from ivae_da.models import new_model
+from ivae_da.models import image_size_for, new_model
 from ivae_da.models.backbones import require_weights
-from ivae_da.models.choosing import choose_model
-from ivae_da.models.flow import is_papers, size_for_paper
-from ivae_da.models.own import Own
-from ivae_da.settings import DEFAULT_DATA, SIDE_FILES, Choices, DataOptions, Settings, with_preset
+from ivae_da.models.custom import Custom
+from ivae_da.processes import ProcessGroup
+from ivae_da.settings import DEFAULT_DATA, SIDE_FILES, Choices, DataOptions, Settings
 from ivae_da.store import SEEN_FILE, BaseRun, beginnings
 from ivae_da.store.folder import RunFolder
 from ivae_da.store.reading import read_as_run, read_new, split_of
 from ivae_da.store.record import RunRecord
-from ivae_da.training.devices import ProcessGroup
 from ivae_da.training.trainer import Trainer
 
 INHERITED = ("policy", "views", "batch_size", "weight_decay", "optimiser")
@@ -37,7 +33,6 @@ OF_TRAINING = {
     *INHERITED,
     *("seed", "part", "steps", "minutes", "learning_rate", "schedule", "validation", "device", "amp", "compile"),
 }
-DRAWN_UNASKED = 64  # the side of large images, for a model that draws them
 ADJUSTABLE = ("axes", "axes_blur", "beta", "pull", "kinds")  # of the model's own
 GENTLER = 3
 
@@ -46,33 +41,25 @@ BUDGET = ("steps", "minutes")
 
 
 def begin(
-    source: Source | None, chosen: Choices, options: Choices, own: Own, start: BaseRun | None
+    source: Source | None, chosen: Choices, options: Choices, own: Custom, start: BaseRun | None
 ) -> tuple[Dataset, RunRecord]:
     """Read the data, and fill in the settings to suit it."""
     Policy(chosen.get("policy", "none"))  # a mistyped policy should not wait for a download
     if start is None:
         data = read_new(DEFAULT_DATA if source is None else source, options)
         may_resize = data.is_images and "image_size" not in options and not isinstance(source, Dataset)
-        if may_resize and (size := _drawn_size(chosen, data, own)):
+        if may_resize and (size := image_size_for(chosen, data, own)):
             resized = {**options, "image_size": size, "stretch": data.options.stretch}
             data = read_new(DEFAULT_DATA if source is None else source, resized)
             data.notes.append(f"the images are brought to {size} pixels; --image-size chooses")
         return data, _new_record(data, chosen, own)
-    if not isinstance(start.record.config, Settings):
+    if not start.record.config.takes_steps:
         raise UserError("--init has nothing to tune in a run of --model features; train a new one on the new data")
     data = _fine_tuning_data(start, source, options)
     return data, _fine_tuning_record(start, data, chosen, own)
 
 
-def _drawn_size(chosen: Choices, data: Dataset, own: Own) -> str | None:
-    """Return a size at which the chosen model can draw the images, or None if they can stay as they are."""
-    if is_papers(chosen):
-        return size_for_paper(data.shape)
-    is_too_large = max(data.shape[1:]) > DRAWN_SIDE and choose_model(with_preset(chosen), data, own).model != "features"
-    return fitted_into(data.shape[1:], DRAWN_UNASKED) if is_too_large else None
-
-
-def _new_record(data: Dataset, chosen: Choices, own: Own, inherited: Choices | None = None) -> RunRecord:
+def _new_record(data: Dataset, chosen: Choices, own: Custom, inherited: Choices | None = None) -> RunRecord:
     trained_on = data.part(chosen["part"], data.options.split_seed) if "part" in chosen else data
     settings = {**(inherited or {}), **chosen}
     ignored_columns(data, settings.get("ignore"))  # a mistyped column should not wait for the backbone's download
@@ -108,7 +95,7 @@ def _fine_tuning_data(start: BaseRun, data: Source | None, options: Choices) -> 
     return conform(load_data(data, DataOptions(**{**usual, **options}), given=options), fitted)
 
 
-def _fine_tuning_record(start: BaseRun, data: Dataset, chosen: Choices, own: Own) -> RunRecord:
+def _fine_tuning_record(start: BaseRun, data: Dataset, chosen: Choices, own: Custom) -> RunRecord:
     """The networks are the run's. The length of training follows from the new data, at a lower rate."""
     before, training = asdict(start.record.config), OF_TRAINING
     fixed = before.keys() - training - set(ADJUSTABLE) | ({"policy"} if start.model.pinned else set())
@@ -155,12 +142,12 @@ def _changed_record(folder: RunFolder, chosen: Choices, options: Choices) -> Run
 
 def is_finished(folder: RunFolder, record: RunRecord) -> bool:
     """Whether the folder's weights are whole, and already those that the record's budget leads to."""
-    if not isinstance(record.config, Settings):
+    if not record.config.takes_steps:
         return _has_weights(folder)
     if not folder.checkpoint.exists() or not _has_weights(folder) or _kept_copy(folder):
         return False
     with folder.reading_checkpoint() as state:
-        return _is_spent(state, record.config) or bool(state["watch"].get("collapsed"))
+        return _is_spent(state, cast(Settings, record.config)) or bool(state["watch"].get("collapsed"))
 
 
 def _has_weights(folder: RunFolder) -> bool:

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ivae_da.augment.pairs import Pairs
+from ivae_da.data.pairs import Pairs
 from ivae_da.errors import UserError
 from ivae_da.machine import keep_freed_memory, reseed, seeded, uses_bfloat16
 from ivae_da.models.base import Batch, Model
-from ivae_da.models.networks import Network
-from ivae_da.models.own import Loss
-from ivae_da.training.devices import ProcessGroup, placed
+from ivae_da.models.custom import Loss
+from ivae_da.nn.networks import Network
+from ivae_da.processes import ProcessGroup
+from ivae_da.training.devices import placed
 from ivae_da.training.optimisers import Optimisers
 
 WARM_UP_STEPS = 200

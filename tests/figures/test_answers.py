@@ -9,9 +9,9 @@ from bs4 import BeautifulSoup
 from PIL import Image
 
 import ivae_da
+from ivae_da.checks.statuses import MEANINGS, USABLE
 from ivae_da.cli import main
 from ivae_da.settings import MODELS
-from ivae_da.trust.statuses import MEANINGS, USABLE
 from tests.helpers import TINY, fit, specimens, strokes, vectors
 from tests.projects import write_wells
 
@@ -74,7 +74,7 @@ def test_every_piece_of_advice_runs_as_it_is_pasted(name, tmp_path, monkeypatch,
     Image.open(blank := tmp_path / "far" / "cells" / "w00_00.png").point(lambda _: 0).save(blank)
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
-    monkeypatch.setattr("ivae_da.trust.advice.SHORT", 10)
+    monkeypatch.setattr("ivae_da.checks.advice.SHORT", 10)
     settings = RUNS[name][1] | ({"steps": 30, "latents": 22} if name == "equivariant" else {})
     run = fit(
         tmp_path / "far" / "cells", metadata=tmp_path / "far" / "cells.csv", out="it's a run", kinds=3, **settings

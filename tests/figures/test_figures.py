@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 
 import ivae_da
+from ivae_da.checks.record import Check
 from ivae_da.figures.canvas import drawn
 from ivae_da.figures.traversals import Traversal
-from ivae_da.trust.findings import Check
 from tests.helpers import fit, strokes
 
 

@@ -8,7 +8,7 @@ from pyro.infer import TraceMeanField_ELBO
 
 from ivae_da import UserError
 from ivae_da.models.base import Batch
-from ivae_da.models.own import Own
+from ivae_da.models.custom import Custom
 from ivae_da.models.vae import PyroModel, total_correlation, view_plates
 from tests.helpers import build, error_ratio, fit, strokes, vectors
 
@@ -55,7 +55,7 @@ def test_the_loss_sums_every_kind_of_pyro_site():
                 pyro.sample("z", Normal(batch.views.T, 0.3))
 
     like = build(strokes(40))[0]
-    model, batch = Many(like.settings, like.preprocessing, [], Own()), Batch(None, torch.randn(4, 2), {}, None)
+    model, batch = Many(like.settings, like.preprocessing, [], Custom()), Batch(None, torch.randn(4, 2), {}, None)
     torch.manual_seed(1)
     found = model(batch)
     torch.manual_seed(1)

@@ -11,7 +11,7 @@ from ivae_da import Policy, UserError
 from ivae_da.augment.pose import Pose
 from ivae_da.identify import image_factors
 from ivae_da.models.base import Batch
-from ivae_da.models.posed import ANGLES, Compass, Standardise, peak
+from ivae_da.nn.posed import ANGLES, Compass, Standardise, peak
 from tests.helpers import build, coloured_strokes, error_ratio, fit, logged_steps, randomise, strokes, vectors
 
 EVERY_TERM = "affine,rotate=20,zoom=0.1,shear_y=5,bend=0.1,taper=0.2,waist=0.1,jitter=0.2,hue=0.1"

@@ -14,9 +14,9 @@ from ivae_da.identify import accuracy
 from ivae_da.identify.agreement import explained
 from ivae_da.models import backbones
 from ivae_da.models.choosing import choose_model
+from ivae_da.models.custom import Custom
 from ivae_da.models.features import Features
 from ivae_da.models.measurements import measure
-from ivae_da.models.own import Own
 from ivae_da.settings import DEFAULT_BACKBONE
 from tests.helpers import TINY, Counting, specimens, strokes, vectors
 
@@ -286,7 +286,7 @@ def test_the_default_model_follows_the_data_and_says_why(data, settings, model, 
 @pytest.mark.parametrize("budget", [{"steps": 2}, {"minutes": 0.1}, {"batch_size": 16}])
 def test_a_budget_never_changes_the_model(budget):
     for images in (specimens(40), cells(40, side=64)[0]):
-        assert choose_model(budget, ivae_da.load_data(images), Own()).model == "features"
+        assert choose_model(budget, ivae_da.load_data(images), Custom()).model == "features"
     assert fit(specimens(40), **budget).encode().tolist() == fit(specimens(40)).encode().tolist()
 
 

@@ -10,11 +10,11 @@ import ivae_da
 from experiments.planted import matches, plant
 from ivae_da.augment import Policy
 from ivae_da.augment.pose import PoseAndShape
-from ivae_da.models.atlas import TrueUnits
+from ivae_da.checks.subject import Evidence
+from ivae_da.checks.verdicts import decide
 from ivae_da.models.axes import fit_axes
 from ivae_da.models.motions import shape_names
-from ivae_da.trust.subject import Evidence
-from ivae_da.trust.verdicts import decide
+from ivae_da.nn.atlas import TrueUnits
 from tests.helpers import fit
 
 

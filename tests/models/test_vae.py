@@ -6,8 +6,8 @@ from torch.distributions import Laplace, Normal
 
 import ivae_da
 from ivae_da.models.base import Batch
-from ivae_da.models.distributions import Residual
-from ivae_da.models.priors import FAMILIES
+from ivae_da.nn.distributions import Residual
+from ivae_da.nn.priors import FAMILIES
 from tests.helpers import TINY, build, randomise, strokes, vectors
 
 

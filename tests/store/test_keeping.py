@@ -187,7 +187,7 @@ def test_frozen_layers_are_the_same_in_the_halves_and_the_others_are_not():
     frozen[1].weight.normal_()
     run = fit(strokes(100), encoder=nn.Sequential(nn.Flatten(), frozen, nn.Linear(8, 6)))
     run.check(repeat=True)
-    first, second = (half.model.own.encoder for half in run.halves.values())
+    first, second = (half.model.custom.encoder for half in run.halves.values())
     torch.testing.assert_close([first[1].state_dict(), second[1].state_dict()], [frozen.state_dict()] * 2)
     assert (first[2].weight - second[2].weight).abs().mean() > 0.05
 

@@ -14,9 +14,9 @@ from ivae_da.cli import main
 from ivae_da.errors import TrainingFailed
 from ivae_da.identify.pca import PCA
 from ivae_da.models.choosing import choose_model
-from ivae_da.models.networks import Resize
-from ivae_da.models.own import Own
+from ivae_da.models.custom import Custom
 from ivae_da.models.recipes import suggest
+from ivae_da.nn.networks import Resize
 from ivae_da.training import loop
 from tests.helpers import TINY, TINY_FLAGS, build, fit, strokes
 
@@ -136,7 +136,7 @@ def test_train_says_when_the_latents_are_the_limit(strokes_file, tmp_path, cli, 
     [(200, {"kinds": 2}, "features"), (200, {"latents": 50}, "shape"), (1000, {}, "shape")],
 )
 def test_few_outlines_get_the_features_model_unless_a_setting_of_training_is_given(count, chosen, model):
-    assert choose_model(chosen, ivae_da.load_data(cells(count, side=64)[0]), Own()).model == model
+    assert choose_model(chosen, ivae_da.load_data(cells(count, side=64)[0]), Custom()).model == model
 
 
 def test_without_a_terminal_progress_is_a_few_whole_lines(capsys, monkeypatch):

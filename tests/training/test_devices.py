@@ -10,7 +10,7 @@ import torch
 
 import ivae_da
 from ivae_da.identify import accuracy
-from ivae_da.training.devices import ProcessGroup
+from ivae_da.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
 from tests.helpers import TINY, Counting, build, logged_steps, specimens, strokes, vectors
 from tests.training.two_processes import CASES, gradients

@@ -7,10 +7,10 @@ import torch
 
 import ivae_da
 from ivae_da import UserError, machine
-from ivae_da.augment.pairs import Pairs
-from ivae_da.models.networks import Network
+from ivae_da.data.pairs import Pairs
+from ivae_da.nn.networks import Network
+from ivae_da.processes import ProcessGroup
 from ivae_da.training import devices
-from ivae_da.training.devices import ProcessGroup
 from tests.helpers import TINY, build, fit, strokes
 
 

@@ -10,7 +10,7 @@ from unittest.mock import patch
 import torch
 
 import ivae_da
-from ivae_da.training.devices import joined_group
+from ivae_da.processes import joined_group
 from ivae_da.training.trainer import Trainer
 from tests.helpers import TINY, Counting, build, randomise, specimens, strokes
 

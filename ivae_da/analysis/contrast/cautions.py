@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from ivae_da.analysis import columns_of, ignored_columns
 from ivae_da.analysis.contrast.design import Design, Experiment, numbered
 from ivae_da.analysis.contrast.findings import Search
 from ivae_da.analysis.contrast.nouns import BATCHES, counted, thing
 from ivae_da.analysis.contrast.testing import ALPHA, LinearFit, explained_share
+from ivae_da.data.columns import columns_of, ignored_columns
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.identify.invariants import from_group_means

@@ -27,7 +27,6 @@ from ivae_da.figures.canvas import tile_rows
 from ivae_da.figures.groups import KINDS_SHOWN
 from ivae_da.files import relative
 from ivae_da.models.base import Model
-from ivae_da.models.features import Features
 from ivae_da.store import BaseRun
 
 PICTURED, KEPT_SIDE, TRENDS_TOLD = 12, 96, 3
@@ -190,7 +189,7 @@ def _unmeasured(model: Model, data: Dataset, measures: list[Measure | None]) -> 
     """Say so if the size of what the images show was not tested."""
     if not data.is_images or any(each and each.does in ("area", *SIZE) for each in measures):
         return ""
-    if isinstance(model, Features) and not data.has_lost_sizes:
+    if "measurements" in model.parts and not data.has_lost_sizes:
         return "Size was not measured, since no clear outline was taken; --masks gives one."
     return "Size was not measured."
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from ivae_da.analysis import column, columns_of
 from ivae_da.analysis.contrast.nouns import TREATED, thing
+from ivae_da.data.columns import column, columns_of
 from ivae_da.data.copies import families
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import one_spelling

@@ -1,7 +1,7 @@
 """The latents that have plain units, such as per cent larger, and how a difference in each is told."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -128,8 +128,8 @@ def in_plain_units(
     model: Model, table: pd.DataFrame, z: Tensor, data: Dataset, rows: Tensor, group: np.ndarray
 ) -> Measured:
     """Give these latents their units, in the pixels and levels of the files. `z` and `group` are those of `rows`."""
-    if isinstance(model, Features):
-        return _measured_again(model, table, z, data, rows, group)
+    if "measurements" in model.parts:
+        return _measured_again(cast(Features, model), table, z, data, rows, group)
     slopes, measures = _slopes(model, data), list[Measure | None]()
     for latent in table.itertuples():
         if latent.does in WORDINGS and latent.term in slopes and latent.status != FAILS:
