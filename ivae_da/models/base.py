@@ -106,6 +106,9 @@ class Model(nn.Module):
         counts_all_latents: Whether the analyses take every latent, and not only the informative ones.
         merges_near_copies: Whether a slightly shifted copy of an image is the same image to this model.
         separated_modes: How many of the first latents of shape were unmixed, and so have a `mode_separation`.
+        axes_methods: The values of `--axes` that it takes, or None if only its `check` can say.
+        takes_custom_views: Whether views may come from the user's `augment`, the data's `a` or `--same`.
+        takes_custom_loss: Whether it can be trained with a further term of the user's.
     """
 
     about, method = "An encoder", "an encoder"
@@ -118,6 +121,9 @@ class Model(nn.Module):
     counts_all_latents = False
     merges_near_copies = False
     separated_modes = 0
+    axes_methods: tuple[str, ...] | None = None
+    takes_custom_views = True
+    takes_custom_loss = True
 
     settings: Settings
     decode: Callable[[Tensor], Tensor]
@@ -371,6 +377,19 @@ class Model(nn.Module):
 
     def _budget(self, history: History) -> str:
         return f"{self.settings.minutes:g} minutes" if history.steps is None else f"{history.steps:,} steps"
+
+    def stated_noise(self) -> tuple[str, float] | None:
+        """Return the law and the scale of the noise in view = f(z) + noise, if the model states them."""
+        return None
+
+    def pyro_module(self) -> nn.Module:
+        """Return a copy of the module of `ivae_da.nn` that this model trains."""
+        raise UserError("this run's model is no Pyro model; `module()` gives its encoder")
+
+    def trained_parameters(self) -> list[nn.Parameter]:
+        """Return the parameters that training changes, in the order in which checkpoints store their moments."""
+        weights = self.weights()
+        return [parameter for name, parameter in self.named_parameters() if parameter.requires_grad and name in weights]
 
     def caveats(self) -> list[str]:
         """Give the sentences that a user should read once the model is trained."""

@@ -55,6 +55,7 @@ class EquivariantVAE(PyroModel):
         f"{CITED} whose prior is conditioned on the clean image and the augmentation's parameters (Khemakhem et al., "
         "2020), and whose decoder ends in the augmentation's own warp"
     )
+    takes_custom_views = False
     settings: EquivariantSettings
     prior: PosedPrior
     is_on_line: Tensor  # whether a coordinate has a Laplace prior, as an angle on the circle has not

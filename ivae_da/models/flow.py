@@ -98,6 +98,9 @@ class Flow(Conditional):
         z = self.encode(group.flatten(0, 1)).unflatten(0, group.shape[:2])
         return prior.log_prob_of_group(z, parameters)
 
+    def stated_noise(self) -> tuple[str, float]:
+        return "Gaussian", self.noise
+
     def encode(self, items: Tensor) -> Tensor:
         return self.bijection(items)
 

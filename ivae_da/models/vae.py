@@ -76,6 +76,11 @@ class PyroModel(Model):
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
         return self.uncertainty(items, matrix).square().mean(0).sqrt()
 
+    def stated_noise(self) -> tuple[str, float]:
+        return self.settings.likelihood.capitalize(), float(
+            self.noise.log_scale.detach().exp().mean()
+        ) + self.noise.least
+
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         # Pyro's ELBO classes return one number and wait for the device, so read the traces directly.
         guide_trace = poutine.trace(self.guide).get_trace(batch)
@@ -156,6 +161,7 @@ class PlainVAE(PyroModel):
 
 class VAE(Conditional, PlainVAE):
     about = "A VAE"
+    axes_methods = ("principal", "common", "likelihood", "pairs", "raw")
 
     @property
     def method(self) -> str:  # type: ignore[override]
