@@ -20,16 +20,11 @@ from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.augment.warp import resample
 from ivae_da.data import load_data
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.labels import as_cells as as_cells
-from ivae_da.data.labels import one_spelling as one_spelling
 from ivae_da.data.limits import DRAWN_SIDE, chunk_rows
-from ivae_da.data.metadata import column_named as column_named
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.errors import UserError, in_prose
-from ivae_da.errors import listed as listed
 from ivae_da.files import readable
 from ivae_da.models.base import Model
-from ivae_da.models.features import Features as Features
 from ivae_da.models.latents import MEASURED, POSE, SHAPE
 from ivae_da.store import BaseRun
 

@@ -20,20 +20,15 @@ from ivae_da.checks.record import Check, Latent
 from ivae_da.checks.statuses import what_follows_columns, with_statuses
 from ivae_da.checks.subject import MAX_LISTED, Inquiry, Subject
 from ivae_da.checks.verdicts import decide, keep_earlier
-from ivae_da.checks.verdicts import summarise as summarise
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.joining import ORDER
 from ivae_da.data.metadata import as_measurement, read_factors
 from ivae_da.errors import UserError, reading
-from ivae_da.files import json_bytes as json_bytes
-from ivae_da.files import without_whole_paths as without_whole_paths
 from ivae_da.identify.agreement import MIN_ROWS
 from ivae_da.machine import seeded
 from ivae_da.models.latents import MEASURED, POSE, SHAPE, TOP
 from ivae_da.store import BaseRun
-from ivae_da.store.migrations import migrate_check as migrate_check
 from ivae_da.store.reading import has_changed, read_again
-from ivae_da.store.record import RunRecord as RunRecord
 
 Measurements = str | Path | Mapping[str, ArrayLike]
 

@@ -12,47 +12,17 @@ import numpy as np
 from ivae_da.analysis.duplicates import warn_of_copies
 from ivae_da.analysis.kinds import KINDS_FILE, Kinds, fit_kinds, kept_kinds
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.dataset import as_float as as_float
-from ivae_da.data.pairs import Pairs as Pairs
 from ivae_da.errors import TrainingFailed, UserError
-from ivae_da.errors import TrainingStopped as TrainingStopped
-from ivae_da.figures import canvas as canvas
-from ivae_da.figures.examples import preview_figure as preview_figure
 from ivae_da.identify.clustering import Mixture
-from ivae_da.models.axes import FEWEST_ROWS as FEWEST_ROWS
-from ivae_da.models.axes import fit_axes as fit_axes
-from ivae_da.models.axes import spectrum_of as spectrum_of
 from ivae_da.models.base import Model
-from ivae_da.models.choosing import choose_model as choose_model
-from ivae_da.models.features import Features as Features
-from ivae_da.models.finishing import finish as finish
 from ivae_da.models.latents import Outcome
-from ivae_da.models.recipes import suggest as suggest
-from ivae_da.models.shape import ShapeVAE as ShapeVAE
-from ivae_da.models.solving import Solver as Solver
-from ivae_da.models.summary import measure_outcome as measure_outcome
-from ivae_da.models.summary import summarise as summarise
 from ivae_da.processes import ProcessGroup
 from ivae_da.settings import Choices
-from ivae_da.settings import FeatureSettings as FeatureSettings
-from ivae_da.settings import Settings as Settings
-from ivae_da.settings import with_preset as with_preset
 from ivae_da.store import SEEN_FILE, AnyRun, BaseRun, training_hashes
 from ivae_da.store.folder import RunFolder
-from ivae_da.store.record import RunRecord as RunRecord
-from ivae_da.training.devices import agreed_device as agreed_device
-from ivae_da.training.devices import describe as describe
-from ivae_da.training.devices import prepare_device as prepare_device
 from ivae_da.training.job import RunJob
-from ivae_da.training.loop import Findings as Findings
-from ivae_da.training.loop import Loop as Loop
-from ivae_da.training.loop import Watch as Watch
-from ivae_da.training.loop import is_small as is_small
-from ivae_da.training.loop import watched_data as watched_data
 from ivae_da.training.monitor import Monitor
-from ivae_da.training.starting import restore_checkpoint as restore_checkpoint
 from ivae_da.training.starting import retire
-from ivae_da.training.trainer import Trainer as Trainer
 
 
 def train(
