@@ -56,8 +56,7 @@ class Trainer:
         self.step, self.seconds = 0, 0.0
         self.spent = 0.0  # the minutes that it has used up, even if it trained for less
         self.lead: float | None = None  # a command's seconds before the first step, if the minutes are to cover them
-        weights = model.weights()
-        self.parameters = [each for name, each in model.named_parameters() if each.requires_grad and name in weights]
+        self.parameters = model.trained_parameters()
         precision = torch.bfloat16 if uses_bfloat16(settings.amp, device) else torch.float32
         self.optimisers = Optimisers(model, self.parameters, settings, precision)
         keep_freed_memory()
