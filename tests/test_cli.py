@@ -1,3 +1,6 @@
+"""The command line: its help, its messages, and whole commands from the input files to the output."""
+
+import argparse
 import csv
 import json
 import os
@@ -14,20 +17,39 @@ import torch
 from PIL import Image
 
 import ivae_da
+from ivae_da.cli import main
+from ivae_da.cli.flags import reading_parser
 from ivae_da.cli.parser import build_parser
+from ivae_da.settings import data_fields, model_fields
 from ivae_da.store.commands import read_settings, repeat_command
 from tests.helpers import TINY, TINY_FLAGS, strokes
 
 
-def test_help_does_not_import_torch_or_numpy():
+def command_parsers():
+    """Return the parser of each command, by the command's name."""
+    return build_parser()._subparsers._group_actions[0].choices
+
+
+def flags_listed_in(help_text):
+    """Return the flags that have an entry of their own in this help, in order."""
+    return re.findall(r"(?m)^  (--[\w-]+)", help_text)
+
+
+def flag_of(setting):
+    return "--" + setting.replace("_", "-")
+
+
+@pytest.mark.parametrize(("flag", "listed"), [("--help", "--policy"), ("--help-reading", "--masks")])
+def test_help_does_not_import_torch_or_numpy(flag, listed):
     result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "ivae_da", "train", "--help"],
+        [sys.executable, "-X", "importtime", "-m", "ivae_da", "train", flag],
         capture_output=True,
         text=True,
         check=True,
     )
-    assert "--policy" in result.stdout
-    assert "torch" not in result.stderr and "numpy" not in result.stderr
+    assert listed in result.stdout
+    assert "torch" not in result.stderr
+    assert "numpy" not in result.stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="asks GNU's OpenMP")
@@ -38,7 +60,8 @@ def test_the_command_lets_idle_threads_sleep_and_an_import_changes_nothing(words
     monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
     environment = os.environ | {"OMP_DISPLAY_ENV": "VERBOSE"}
     told = subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True).stderr
-    assert "GOMP_SPINCOUNT" in told and ("GOMP_SPINCOUNT = '0'" in told) == sleeps
+    assert "GOMP_SPINCOUNT" in told
+    assert ("GOMP_SPINCOUNT = '0'" in told) == sleeps
 
 
 def test_a_folder_of_images_goes_from_training_to_a_csv_of_latents(tmp_path, cli, monkeypatch):
@@ -50,15 +73,15 @@ def test_a_folder_of_images_goes_from_training_to_a_csv_of_latents(tmp_path, cli
     Path("settings.toml").write_text('data = "photos"\nimage-size = 10\nminutes = 99\nseed = 4\n')
     assert "runs/photos-1/figures/sheet-1.png" in cli("train", "--config", "settings.toml", "--steps", 5, *TINY_FLAGS)
     run = Path("runs/photos-1")
-    assert {"preview.png", "spectrum.png", "sheet-1.png", "latent-03.png"} <= {
-        path.name for path in (run / "figures").iterdir()
-    }
+    drawn = {path.name for path in (run / "figures").iterdir()}
+    assert {"preview.png", "spectrum.png", "sheet-1.png", "latent-03.png"} <= drawn
 
     cli("encode", run, "--out", "z.npy")
     cli("encode", run, "--data", "photos", "--out", "z.csv")
     header, *rows = csv.reader(Path("z.csv").read_text("utf-8-sig").splitlines())
     assert header == ["file", "label", "z1", "z2", "z3"]
-    assert (rows[0][:2], rows[-1][1]) == (["'=1+1/00.png", "'=1+1"], 'né, "b"')
+    assert rows[0][:2] == ["'=1+1/00.png", "'=1+1"]  # the apostrophe keeps a spreadsheet from running the name
+    assert rows[-1][1] == 'né, "b"'
     assert np.array_equal(np.array([row[2:] for row in rows], np.float32), np.load("z.npy"))
     for name in ("z.npy", "z.csv"):
         cli("decode", run, "--latents", name, "--out", "x.npy")
@@ -67,27 +90,26 @@ def test_a_folder_of_images_goes_from_training_to_a_csv_of_latents(tmp_path, cli
     # Both ways of repeating a run give the same weights.
     cli(*shlex.split(repeat_command(ivae_da.load(run).record, None, None)[0])[1:], "--out", "by-command")
     cli("train", "--config", run / "config.json", "--out", "by-file")
-    assert len({(Path(each) / "weights.safetensors").read_bytes() for each in (run, "by-command", "by-file")}) == 1
+    weights = (run / "weights.safetensors").read_bytes()
+    assert Path("by-command/weights.safetensors").read_bytes() == weights
+    assert Path("by-file/weights.safetensors").read_bytes() == weights
 
 
 def test_traverse_and_sample_need_no_data_and_take_any_image(trained, tmp_path, cli):
     run = ivae_da.load(trained).save(tmp_path / "run")
     (run / "config.json").write_text(json.dumps(json.loads((run / "config.json").read_text()) | {"data": "gone.npz"}))
     Image.fromarray(strokes(1, 200, 150)["x"][0]).convert("RGB").save(tmp_path / "mine.jpg")
-    assert [Path(line).name for line in cli("traverse", run, "--latents", "3,1", "--format", "pdf").split()] == [
-        "sheet-1.pdf",
-        "latent-03.pdf",
-        "latent-01.pdf",
-    ]
+    written = cli("traverse", run, "--latents", "3,1", "--format", "pdf").split()
+    assert [Path(path).name for path in written] == ["sheet-1.pdf", "latent-03.pdf", "latent-01.pdf"]
     assert (run / "figures" / "chosen" / "sheet-1.pdf").read_bytes().startswith(b"%PDF")
-    with Image.open(
-        cli("traverse", run, "--top", 2, "--format", "gif", "--image", tmp_path / "mine.jpg").strip()
-    ) as gif:
+    animation = cli("traverse", run, "--top", 2, "--format", "gif", "--image", tmp_path / "mine.jpg").strip()
+    with Image.open(animation) as gif:
         assert gif.n_frames == 16
     cli("sample", run, "--image", tmp_path / "mine.jpg")
     cli("sample", run, "--image", tmp_path / "mine.jpg", "--count", 5, "--out", tmp_path / "views.npy")
     views = np.load(tmp_path / "views.npy")
-    assert views.shape == (1, 5, 1, 12, 12) and views.std(1).max() > 0.01
+    assert views.shape == (1, 5, 1, 12, 12)
+    assert views.std(1).max() > 0.01
     assert "has not been checked" in Path(cli("report", run).strip()).read_text()
 
 
@@ -103,7 +125,8 @@ def test_augment_moments_and_regress(strokes_file, tmp_path, cli):
     assert (tmp_path / "m.png").exists()
     for flags in ([], ["--samples", 3, "--ridge", 0]):
         result = json.loads(cli("regress", *common, "--size", 200, "--precision", 0.001, "--json", *flags))
-        assert 90 < result["accuracy"] <= 100 and result["views_needed"] > 1
+        assert 90 < result["accuracy"] <= 100
+        assert result["views_needed"] > 1
 
 
 @pytest.mark.parametrize("trained", ["vae"], indirect=True)
@@ -145,13 +168,16 @@ def test_settings_files_read_alike_however_they_are_saved(seed, tmp_path):
     settings = {**TINY, "policy": "rotate=5", "amp": True, "data": "café"}
     spelled = {name.replace("_", random.choice(["_", "-"])): value for name, value in settings.items()}
     as_toml = "\n".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in spelled.items())
-    text = (as_toml if seed % 2 else json.dumps(spelled, indent=1)).replace("\n", random.choice(["\n", "\r\n", "\n\n"]))
+    text = as_toml if seed % 2 else json.dumps(spelled, indent=1)
+    text = text.replace("\n", random.choice(["\n", "\r\n", "\n\n"]))
     (tmp_path / "settings").write_bytes(text.encode(random.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])))
     assert read_settings(tmp_path / "settings") == settings
 
 
-def test_a_built_wheel_works_outside_the_checkout(strokes_file, tmp_path, monkeypatch):
-    root, source, site = Path(__file__).parents[1], tmp_path / "source", tmp_path / "site"
+def test_a_built_wheel_works_outside_the_checkout(strokes_file, tmp_path):
+    root = Path(__file__).parents[1]
+    source = tmp_path / "source"
+    site = tmp_path / "site"
     shutil.copytree(root / "ivae_da", source / "ivae_da")
     for name in ("setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(root / name, source)
@@ -164,17 +190,56 @@ import ivae_da
 from ivae_da.cli import main
 assert "site" in ivae_da.__file__.split("/")
 assert main(["train", "--data", {str(strokes_file)!r}, "--steps", "2", "--out", "run", *{TINY_FLAGS}]) == 0
-assert main(["traverse", "run"]) == main(["report", "run"]) == 0
+assert main(["traverse", "run"]) == 0
+assert main(["report", "run"]) == 0
 """
     subprocess.run([sys.executable, "-c", script], cwd=site, check=True)
     assert (site / "run" / "report.html").exists()
 
 
-def test_the_help_groups_every_command_and_train_leads_with_a_few_flags():
-    parser = build_parser()
-    commands, groups = parser._subparsers._group_actions[0].choices, parser.format_help().split("\n\n")
-    listed = [line.split()[0] for group in groups for line in group.splitlines()[1:] if not line.startswith("  -")]
-    assert sorted(listed) == sorted(commands) and len(commands) == 24
-    first = commands["train"].format_help().partition("most people need only these:")[2].partition("\n\n")[0]
-    flags = re.findall(r"(?m)^  (--[\w-]+)", first)
-    assert flags[:3] == ["--data", "--out", "--model"] and len(flags) < 10
+def test_the_help_lists_every_command_once():
+    listed = re.findall(r"(?m)^  ([a-z]+) ", build_parser().format_help())
+    assert sorted(listed) == sorted(command_parsers())
+    assert len(listed) == 24
+
+
+def test_the_help_of_train_leads_with_a_few_flags():
+    from_first_group = command_parsers()["train"].format_help().partition("most people need only these:")[2]
+    flags = flags_listed_in(from_first_group.partition("\n\n")[0])
+    assert flags[:3] == ["--data", "--out", "--model"]
+    assert len(flags) < 10
+
+
+@pytest.mark.parametrize("command", ["train", "paper"])
+def test_the_help_of_training_lists_every_setting_in_a_named_group(command):
+    text = command_parsers()[command].format_help()
+    assert set(map(flag_of, model_fields())) <= set(flags_listed_in(text))
+    assert "other settings:" not in text
+
+
+def test_the_flags_of_reading_are_accepted_beside_data_and_stay_out_of_the_help():
+    reading_flags = set(map(flag_of, data_fields()))
+    shown_anyway = {"train": {"--metadata", "--groups", "--same"}, "paper": {"--same"}}
+    reading = {name: parser for name, parser in command_parsers().items() if "--data" in parser._option_string_actions}
+    assert len(reading) == 17
+    for name, parser in reading.items():
+        listed = flags_listed_in(parser.format_help())
+        assert reading_flags <= parser._option_string_actions.keys()
+        assert reading_flags & set(listed) == shown_anyway.get(name, set())
+        assert "--help-reading" in listed
+
+
+@pytest.mark.parametrize("command", [[], ["train"], ["contrast"]])
+def test_help_reading_lists_each_flag_of_reading_once_and_needs_no_other_argument(command, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main([*command, "--help-reading"])
+    assert stop.value.code == 0
+    assert sorted(flags_listed_in(capsys.readouterr().out)) == sorted(map(flag_of, data_fields()))
+
+
+def test_the_help_of_every_flag_with_a_value_gives_its_default():
+    for parser in [*command_parsers().values(), reading_parser()]:
+        for action in parser._actions:
+            if action.option_strings and action.nargs != 0 and action.help != argparse.SUPPRESS:
+                expected = "(required)" if action.required else "(default"
+                assert expected in action.help, (parser.prog, action.option_strings)

@@ -1,351 +1,651 @@
-"""The commands' flags. Training and data flags come from the fields of the records in `settings`."""
+"""The commands and their flags. `COMMANDS`, near the end, lists them, and a function above it adds each one's flags.
+
+The flags of training and of reading data are made from the records in `settings`. docs/flags.md is generated from this
+parser, so run `make reference` after a change.
+"""
 
 import argparse
 from collections.abc import Callable, Iterable
-from dataclasses import MISSING, Field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
-from ivae_da.settings import DEFAULT_DATA, RIDGE, VERSION, data_fields, model_fields, setting_type
+from ivae_da.cli.flags import (
+    Parser,
+    add_help_reading,
+    add_reading_flags,
+    add_setting,
+    kind_name,
+    latent_name,
+    latent_numbers,
+    positive,
+    row_choice,
+)
+from ivae_da.settings import DEFAULT_DATA, RIDGE, VERSION, data_fields, model_fields
 
-DATA = "a name (emnist-digits and the other splits, mnist, fashion-mnist, dsprites, sample) or a file or folder"
-POLICY = "paper, affine, none, or terms as in rotate=-20:20,translate=0.15 (default: paper)"
-COMPARED = "equivariant,vae,beta-vae,beta-tcvae,pca"
-SHARED = ("latents", "policy", "axes", "device", "backbone")
-SPLITS = ("all", "train", "test")
-FORMATS = ("png", "pdf", "svg")
-FIRST_FLAGS = ("model", "metadata", "groups", "same", "ignore", "policy", "kinds")  # of `train`
-FIRST_PAPER_FLAGS = ("minutes", "steps", "seed", "policy", "noise", "prior")
-TASKS = {  # each with the module of its commands, and what they do
+FORMATS = ("png", "pdf", "svg")  # of pictures
+SHARED = ("latents", "policy", "axes", "device", "backbone")  # the settings that `compare` passes on to its models
+COMPARED_MODELS = "equivariant,vae,beta-vae,beta-tcvae,pca"
+
+DATA_HELP = (
+    "a folder of images, a file of arrays, a table, or the name of a data set: emnist-digits or another split of "
+    "EMNIST, mnist, fashion-mnist, dsprites, or sample for 5,000 bundled digits"
+)
+
+# The settings that the help of `train`, and that of `paper`, shows first.
+FIRST_TRAIN_SETTINGS = ("model", "minutes", "steps", "policy", "metadata", "groups", "kinds")
+FIRST_PAPER_SETTINGS = ("minutes", "steps", "seed", "policy", "noise", "prior")
+
+# The titles under which their help shows the other settings. A setting that is not named here comes last.
+SETTING_GROUPS = {
+    "the model and its latents": ("model", "preset", "latents", "axes", "axes_blur", "kinds"),
+    "pairs and batches in your data": ("same", "ignore"),
+    "training": (
+        "seed",
+        "part",
+        "batch_size",
+        "views",
+        "learning_rate",
+        "weight_decay",
+        "optimiser",
+        "schedule",
+        "validation",
+    ),
+    "the networks": ("recipe", "architecture", "width", "depth", "likelihood", "noise", "invert", "scaling"),
+    "the prior of the VAE and the flow": ("condition", "family", "prior"),
+    "the features model": ("backbone", "backbone_size", "backbone_sha256", "colours", "outline", "within"),
+    "the shape and equivariant models": ("pin", "pull", "compass"),
+    "the baselines": ("beta",),
+    "hardware": ("device", "amp", "compile"),
+}
+
+# What differs in the help of `paper`, where the general help would give another model's default.
+PAPER_HELP = {
+    "minutes": "take this many minutes in all, with reading and figures (default: 10)",
+    "steps": "train for this many steps, in place of --minutes (default: as many as the minutes allow)",
+    "policy": "the augmentation that makes the views; paper is that of the paper's Table 1 "
+    "(default: smooth deformations and changes of thickness)",
+    "noise": "the standard deviation of the noise that is added to the images (default: 0.03)",
+    "model": "only flow is accepted here (default: flow)",
+}
+
+
+def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Return the values of those flags among `names` that the user gave."""
+    return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
+
+
+# Flags that several commands have.
+
+
+def _add_run(command: Parser) -> None:
+    command.add_argument("run", metavar="RUN", help="the folder of a trained run")
+
+
+def _add_data(command: Parser, default: str = "the data that the run was trained on") -> None:
+    """Add --data, and the flags that say how to read it. The help shows them after the command's own flags."""
+    group = command.add_argument_group("the data")
+    group.add_argument("--data", help=f"{DATA_HELP} (default: {default})")
+    add_reading_flags(group)
+
+
+def _add_out(command: Parser, what: str, default: str | None = None) -> None:
+    """Add --out, which is required unless it has a `default`, given in words."""
+    if default is None:
+        command.add_argument("--out", type=Path, required=True, help=f"{what} (required)")
+    else:
+        command.add_argument("--out", type=Path, help=f"{what} (default: {default})")
+
+
+def _add_format(command: Parser, formats: tuple[str, ...] = FORMATS) -> None:
+    command.add_argument("--format", choices=formats, default="png", help="the pictures' file format (default: png)")
+
+
+def _add_split(command: Parser) -> None:
+    command.add_argument(
+        "--split",
+        choices=("all", "train", "test"),
+        default="all",
+        help="take all items, the training items, or the held-out ones (default: all)",
+    )
+
+
+def _add_switch(command: Parser, flag: str, help_text: str) -> None:
+    """Add a flag that takes no value, and is off unless it is given."""
+    command.add_argument(flag, action="store_true", help=help_text)
+
+
+def _add_json(command: Parser) -> None:
+    _add_switch(command, "--json", "print the result as JSON, in place of text")
+
+
+def _add_policy(command: Parser) -> None:
+    command.add_argument(
+        "--policy",
+        default="paper",
+        help="the augmentation: paper, affine, none, or terms as in rotate=-20:20,translate=0.15 (default: paper)",
+    )
+
+
+def _add_seed(command: Parser) -> None:
+    command.add_argument("--seed", type=int, default=0, help="the seed of the random draws (default: 0)")
+
+
+def _add_size_and_pose(command: Parser, size_counts: bool = True) -> None:
+    """Add the flags that say which latents of pose an analysis takes into account."""
+    command.add_argument(
+        "--size",
+        action=argparse.BooleanOptionalAction,
+        help=f"whether to take the objects' size into account (default: {'yes' if size_counts else 'no'})",
+    )
+    command.add_argument(
+        "--pose",
+        action=argparse.BooleanOptionalAction,
+        help="whether to take the objects' position and angle into account (default: no)",
+    )
+
+
+def _add_choice_of_latents(command: Parser, usual_count: int) -> None:
+    command.add_argument("--top", type=positive, metavar="N", help=f"draw the first N latents (default: {usual_count})")
+    command.add_argument(
+        "--latents", type=latent_numbers, help="draw these latents, as in 1,2,7 (default: those of --top)"
+    )
+
+
+def _add_evidence(command: Parser) -> None:
+    """Add the flags that give a check more to go on."""
+    _add_switch(
+        command,
+        "--repeat",
+        "train two more runs, each on half of the data, to see which latents repeat; the run keeps them",
+    )
+    command.add_argument(
+        "--against",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="RUN",
+        help="other runs whose latents to compare with this run's (default: none)",
+    )
+    command.add_argument(
+        "--factors",
+        type=Path,
+        metavar="FILE",
+        help="a CSV file of your own measurements, with a row for each item, to match the latents to (default: none)",
+    )
+
+
+# The commands that train.
+
+
+def _train_flags(command: Parser) -> None:
+    _add_training(command, FIRST_TRAIN_SETTINGS, "the folder to write the run to (default: a new one in runs/)", {})
+
+
+def _paper_flags(command: Parser) -> None:
+    out_help = "the folder to write the run to; if it holds one already, training goes on (default: a new one in runs/)"
+    first = _add_training(command, FIRST_PAPER_SETTINGS, out_help, PAPER_HELP)
+    first.add_argument(
+        "--format", choices=FORMATS, default="png", help="the file format of Figs. 3 to 10 (default: png)"
+    )
+
+
+def _add_training(
+    command: Parser, first_settings: tuple[str, ...], out_help: str, other_help: dict[str, str]
+) -> argparse._ArgumentGroup:
+    """Add a flag for every setting, in groups, and return the first group, which holds the few that matter most.
+
+    `other_help` replaces the help of some settings.
+    """
+    command.usage = "%(prog)s --data DATA --out RUN [flags]"
+    remaining = model_fields() | data_fields()
+
+    def add_settings(group: argparse._ArgumentGroup, names: Iterable[str]) -> None:
+        for name in names:
+            if name in remaining:
+                add_setting(group, remaining.pop(name), other_help.get(name))
+
+    first = command.add_argument_group("most people need only these")
+    first.add_argument("--data", help=f"{DATA_HELP} (default: {DEFAULT_DATA})")
+    first.add_argument("--out", metavar="RUN", help=out_help)
+    add_settings(first, first_settings)
+
+    reading = command.add_argument_group("reading the data")
+    _add_starting_points(command.add_argument_group("starting from a file or another run"))
+    for title, names in SETTING_GROUPS.items():
+        add_settings(command.add_argument_group(title), names)
+    add_settings(command.add_argument_group("other settings"), model_fields())
+    add_reading_flags(reading, already_added=data_fields().keys() - remaining.keys())
+    return first
+
+
+def _add_starting_points(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--resume",
+        action="store_true",
+        help="go on with the run in --out; a larger --steps or --minutes extends a finished run",
+    )
+    group.add_argument("--init", metavar="RUN", help="fine-tune: start from this run's weights (default: new weights)")
+    group.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="read settings from this TOML or JSON file; flags override them (default: none)",
+    )
+    group.add_argument(
+        "--data-of", metavar="RUN", help="train on this run's data, read in the same way (default: none)"
+    )
+
+
+def _compare_flags(command: Parser) -> None:
+    _add_out(command, "the folder for the runs and their table; the same command goes on where it stopped")
+    command.add_argument(
+        "--models",
+        default=COMPARED_MODELS,
+        help=f"the models to compare: any values of --model in `train`, and pca (default: {COMPARED_MODELS})",
+    )
+    command.add_argument("--seeds", type=positive, default=3, help="the number of runs of each model (default: 3)")
+    command.add_argument("--minutes", type=float, default=1.0, help="the minutes of training in each run (default: 1)")
+    command.add_argument(
+        "--scored-on", metavar="DATA", help="score the models on all of this data (default: the held-out items)"
+    )
+    shared = command.add_argument_group("settings for all the models (--policy only for those that use views)")
+    for name in SHARED:
+        add_setting(shared, model_fields()[name])
+    _add_data(command, DEFAULT_DATA)
+
+
+# The commands that find what is in the data.
+
+
+def _outliers_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_out(command, "the .csv file of every item's score; pictures of the worst items are written beside it")
+    _add_size_and_pose(command)
+    _add_format(command)
+    _add_data(command)
+
+
+def _kinds_flags(command: Parser) -> None:
+    _add_run(command)
+    command.add_argument(
+        "--count",
+        type=positive,
+        help="the number of kinds to find (default: the kinds that the run has, or else as many as the data shows)",
+    )
+    command.add_argument(
+        "--name",
+        nargs="+",
+        action="extend",
+        type=kind_name,
+        metavar="K=NAME",
+        help="name kinds, as in 0=round 1=lobed (default: the names that they have)",
+    )
+    command.add_argument(
+        "--restore",
+        nargs="?",
+        const=1,
+        type=positive,
+        metavar="N",
+        help="go back to the kinds that the run had N fits ago, with their names (default for N: 1)",
+    )
+    _add_size_and_pose(command, size_counts=False)
+    _add_out(command, "the folder to write to", "RUN/kinds, or for other data a folder beside that")
+    _add_format(command)
+    _add_data(command, "the run's own; other data is assigned to the run's kinds, and never changes them")
+
+
+def _traits_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_switch(
+        command,
+        "--repeat",
+        "train two more runs, each on half of the data, to see which traits repeat; the run keeps them",
+    )
+    _add_out(command, "the folder to write to", "RUN/traits")
+    _add_format(command)
+
+
+def _contrast_flags(command: Parser) -> None:
+    _add_run(command)
+    command.add_argument(
+        "--by",
+        required=True,
+        metavar="COLUMN",
+        help="the column of the metadata that holds the groups to compare, or label for the labels (required)",
+    )
+    command.add_argument(
+        "--unit",
+        metavar="COLUMNS",
+        help="the columns that say what was treated independently, as in well or plate,well; none means that every "
+        "item was (default: the run's --groups)",
+    )
+    command.add_argument(
+        "--batch",
+        metavar="COLUMNS",
+        help="the columns that say what was processed together, such as plate; groups are then compared only within "
+        "a batch (default: none)",
+    )
+    command.add_argument(
+        "--reference",
+        metavar="GROUP",
+        help="the group that the others are compared with (default: one called control, or else the first)",
+    )
+    command.add_argument(
+        "--dose",
+        action=argparse.BooleanOptionalAction,
+        help="if --by holds numbers, fit one straight line to them, or with --no-dose take them as mere names "
+        "(default: test them as groups, and then for a trend)",
+    )
+    command.add_argument(
+        "--only",
+        metavar="NAMES",
+        help="test only these latents or roles; the word kinds stands for the kinds' shares (default: all)",
+    )
+    _add_size_and_pose(command)
+    command.add_argument("--noun", help="what the sentences call the items, as in cells (default: images)")
+    _add_out(command, "the folder to write to", "RUN/contrast")
+    _add_format(command)
+    _add_data(command)
+
+
+def _map_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_out(command, "the picture to write, or a .csv or .npy file for the coordinates")
+    command.add_argument(
+        "--colour",
+        "--color",
+        metavar="COLUMN",
+        help="colour the items by a column of the metadata, by label, by kind, or by a latent's name "
+        "(default: by label, or else by kind)",
+    )
+    _add_size_and_pose(command)
+    _add_data(command)
+
+
+# The commands that judge a run and write it up.
+
+
+def _check_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_evidence(command)
+    _add_json(command)
+    _add_data(command)
+
+
+def _report_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_out(command, "the HTML file to write", "RUN/report.html")
+    command.add_argument(
+        "--show",
+        metavar="COLUMNS",
+        help="put these columns of the metadata into the page, to colour its map by "
+        "(default: only the labels, and the columns of the last contrast)",
+    )
+    _add_evidence(command)
+    _add_data(command)
+
+
+def _methods_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_out(command, "the .txt or .md file to write", "print the paragraph")
+
+
+def _figures_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_out(command, "the folder to write to", "RUN/figures")
+    _add_format(command)
+
+
+# The commands that look at the latents.
+
+
+def _traverse_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_choice_of_latents(command, usual_count=20)
+    command.add_argument(
+        "--range",
+        type=float,
+        default=2.0,
+        help="how far to move each latent to either side, in standard deviations (default: 2)",
+    )
+    command.add_argument(
+        "--spread",
+        choices=("data", "class"),
+        help="take the standard deviations of all the data, or of each row's class "
+        "(default: class, or data if there are no labels)",
+    )
+    command.add_argument(
+        "--magnify",
+        type=float,
+        help="lengthen the steps of the latents of shape by this factor (default: 1, or 2 with --paper)",
+    )
+    command.add_argument(
+        "--rows",
+        type=row_choice,
+        help="the number of rows, or the names of their classes with commas, as in 3,7; a comma after a single "
+        "number makes it a name (default: as many as fit on a page)",
+    )
+    command.add_argument(
+        "--image",
+        help="start from your own image, or from a folder of a few (default: the mean of each class or kind)",
+    )
+    _add_switch(command, "--real", "make sharper pictures by aligning and averaging real images")
+    _add_switch(command, "--paper", "lay the pictures out as the paper's Figs. 4 to 10")
+    _add_out(command, "the folder to write to", "RUN/figures, or its subfolder paper, real or chosen")
+    _add_format(command, (*FORMATS, "gif"))
+
+
+def _examples_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_choice_of_latents(command, usual_count=10)
+    _add_out(command, "the folder to write to", "RUN/figures")
+    _add_format(command)
+    _add_data(command)
+
+
+def _name_flags(command: Parser) -> None:
+    _add_run(command)
+    command.add_argument(
+        "names",
+        nargs="*",
+        type=latent_name,
+        metavar="N=NAME",
+        help="a latent's number and its name, as in 2=smile; 2= takes the name away (default: only list the names)",
+    )
+
+
+# The commands that take items in and out.
+
+
+def _encode_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_out(command, "the .npy file to write, or a .csv file, which also holds the items' names and metadata")
+    _add_switch(command, "--pose", "write only the latents of pose, in degrees, pixels and factors")
+    _add_switch(command, "--raw", "write the latents in the model's own axes and order, and not in the fitted axes")
+    _add_switch(command, "--kinds", "add columns for each item's kind, and the confidence in it")
+    _add_switch(command, "--traits", "add columns for each kind's traits; they are empty for items of other kinds")
+    _add_switch(command, "--uncertainty", "add a column sd_NAME with the standard deviation of each latent")
+    _add_switch(
+        command,
+        "--log-likelihood",
+        "add a last column with the log-likelihood: exact for a flow, and otherwise its lower bound, the ELBO",
+    )
+    _add_split(command)
+    _add_data(command)
+
+
+def _decode_flags(command: Parser) -> None:
+    _add_run(command)
+    command.add_argument(
+        "--latents",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="the .npy or .csv file of latents, as `encode` writes it (required)",
+    )
+    _add_out(command, "the .npy file to write")
+    _add_switch(command, "--raw", "take the latents to be in the model's own axes and order, as from `encode --raw`")
+
+
+def _reconstruct_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_out(command, "the .npy file to write, or a picture, which shows the first few items")
+    _add_split(command)
+    _add_data(command)
+
+
+def _canonical_flags(command: Parser) -> None:
+    _add_run(command)
+    _add_out(command, "the .npy file to write")
+    _add_split(command)
+    _add_data(command)
+
+
+def _interpolate_flags(command: Parser) -> None:
+    _add_run(command)
+    command.add_argument("a", metavar="A", help="the first item: a file, or the number of a row of the data, from 0")
+    command.add_argument("b", metavar="B", help="the last item, given in the same way")
+    command.add_argument(
+        "--steps", type=positive, default=9, help="the number of items to draw, counting both ends (default: 9)"
+    )
+    _add_out(command, "the picture or .npy file to write", "RUN/figures/interpolation.png")
+    _add_data(command)
+
+
+def _sample_flags(command: Parser) -> None:
+    _add_run(command)
+    command.add_argument(
+        "--image", required=True, help="the image to draw views of, or a folder or array of a few items (required)"
+    )
+    command.add_argument("--count", type=positive, default=8, help="the number of views of each item (default: 8)")
+    command.add_argument(
+        "--label", help="the class to draw from, which a run with --condition label needs (default: none)"
+    )
+    _add_seed(command)
+    _add_out(command, "the picture or .npy file to write", "RUN/figures/samples.png")
+
+
+# The commands that study a policy, and need no run.
+
+
+def _augment_flags(command: Parser) -> None:
+    _add_out(command, "the .png, .pdf or .svg file to write")
+    _add_policy(command)
+    _add_seed(command)
+    _add_data(command, DEFAULT_DATA)
+
+
+def _moments_flags(command: Parser) -> None:
+    _add_out(command, "the .npz file to write; a .png file of the same name shows a few of the images")
+    _add_policy(command)
+    _add_split(command)
+    command.add_argument("--size", type=positive, metavar="N", help="take only the first N images (default: all)")
+    _add_data(command, DEFAULT_DATA)
+
+
+def _regress_flags(command: Parser) -> None:
+    _add_policy(command)
+    command.add_argument("--size", type=positive, metavar="N", help="train on N images, drawn at random (default: all)")
+    command.add_argument(
+        "--samples",
+        type=positive,
+        metavar="N",
+        help="train on N random views of each image (default: on the expected loss over all views, with no sampling)",
+    )
+    command.add_argument(
+        "--ridge",
+        type=float,
+        default=RIDGE,
+        help=f"the weight of the squared weights, which are added to the summed loss (default: {RIDGE:g})",
+    )
+    command.add_argument(
+        "--precision",
+        type=float,
+        help="also say how many views it would take to know the mean loss to within this amount (default: none)",
+    )
+    _add_seed(command)
+    _add_json(command)
+    _add_data(command, DEFAULT_DATA)
+
+
+class Command(NamedTuple):
+    """One command of `ivae-da`."""
+
+    name: str
+    function: str  # what carries it out, as "module:function" within `ivae_da.cli`
+    add_flags: Callable[[Parser], None]
+    about: str  # its line in `ivae-da --help`
+
+
+# The commands, by the task that they serve.
+COMMANDS = {
     "Train": (
-        "training",
-        {
-            "train": "train a model and draw its figures",
-            "paper": "train the paper's flow for ten minutes, draw its Figs. 3 to 10, and check its theorem",
-            "compare": "train several models for the same time, and write their table",
-        },
+        Command("train", "training:train", _train_flags, "train a model and draw its figures"),
+        Command("paper", "training:paper", _paper_flags, "train the paper's flow, and draw the paper's Figs. 3 to 10"),
+        Command("compare", "training:compare", _compare_flags, "train several models, and write a table of scores"),
     ),
     "Find what is in the data": (
-        "analyses",
-        {
-            "outliers": "find damaged items, unusual ones and copies",
-            "kinds": "find the kinds of item, without labels",
-            "traits": "find what varies within each kind, and no warp gives",
-            "contrast": "say what differs between groups, or along a dose",
-            "map": "draw a map of the items",
-        },
+        Command("outliers", "analyses:outliers", _outliers_flags, "find damaged items, unusual items and near copies"),
+        Command("kinds", "analyses:kinds", _kinds_flags, "sort the items into kinds (clusters), without labels"),
+        Command("traits", "analyses:traits", _traits_flags, "find what varies within each kind, apart from warping"),
+        Command("contrast", "analyses:contrast", _contrast_flags, "test what differs between groups, or along a dose"),
+        Command("map", "analyses:draw_map", _map_flags, "draw a map on which similar items lie close together"),
     ),
     "Judge and write up": (
-        "analyses",
-        {
-            "check": "test whether the latents can be trusted",
-            "report": "write an HTML page to explore the run",
-            "methods": "write a paragraph of methods, with references",
-            "figures": "save the run's figures for a paper, with their numbers as CSV",
-        },
+        Command("check", "analyses:check", _check_flags, "test whether the latents can be trusted"),
+        Command("report", "analyses:report", _report_flags, "write an HTML page on which to explore the run"),
+        Command("methods", "analyses:methods", _methods_flags, "write a paragraph of methods, with references"),
+        Command("figures", "analyses:figures", _figures_flags, "save the run's figures, with their numbers as CSV"),
     ),
     "Look at the latents": (
-        "using",
-        {
-            "traverse": "draw the latents' traversals",
-            "examples": "draw real items along each latent, and the worst explained",
-            "name": "name latents, or list their names",
-        },
+        Command("traverse", "using:traverse", _traverse_flags, "draw what changes when one latent moves at a time"),
+        Command("examples", "using:examples", _examples_flags, "show real items along each latent, and the worst fits"),
+        Command("name", "using:name", _name_flags, "name latents, or list their names"),
     ),
     "Take items in and out": (
-        "using",
-        {
-            "encode": "write the latents of data",
-            "decode": "write the items that latents stand for",
-            "reconstruct": "draw items again from their latents",
-            "canonical": "write images with their pose undone",
-            "interpolate": "draw the way from one item to another",
-            "sample": "draw new views of an image from the model",
-        },
+        Command("encode", "using:encode", _encode_flags, "write the latents of each item"),
+        Command("decode", "using:decode", _decode_flags, "turn latents into items"),
+        Command("reconstruct", "using:reconstruct", _reconstruct_flags, "draw items again from their latents"),
+        Command("canonical", "using:canonical", _canonical_flags, "write the images with their pose undone"),
+        Command("interpolate", "using:interpolate", _interpolate_flags, "draw the steps from one item to another"),
+        Command("sample", "using:sample", _sample_flags, "draw new views of an image from the model"),
     ),
-    "Study a policy": (
-        "augmenting",
-        {
-            "augment": "draw images above their augmented views",
-            "moments": "compute the mean and variance of each image's views",
-            "regress": "fit a linear classifier on augmented images",
-        },
+    "Study an augmentation policy": (
+        Command("augment", "augmenting:augment", _augment_flags, "draw images above their augmented views"),
+        Command("moments", "augmenting:moments", _moments_flags, "compute the mean and variance of each image's views"),
+        Command("regress", "augmenting:regress", _regress_flags, "fit a linear classifier on augmented images"),
     ),
 }
 
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        # An abbreviation that works today would break when a later flag shares its start.
-        super().__init__(allow_abbrev=False, **options)
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}; see `{self.prog} --help`\n")
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
-def latent_numbers(text: str) -> list[int]:
-    return [positive(number) - 1 for number in text.split(",")]
-
-
-def row_choice(text: str) -> int | list[str]:
-    return positive(text) if text.isdecimal() else [name for name in text.split(",") if name]
-
-
-def latent_name(text: str) -> tuple[int, str]:
-    number, name = text.split("=", 1)
-    return positive(number) - 1, name
-
-
-def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
-    """The flags among `names` that the user gave."""
-    return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
-
-
-def _add_settings(group: argparse._ArgumentGroup, specs: Iterable[Field]) -> None:
-    for spec in specs:
-        flag, kind = "--" + spec.name.replace("_", "-"), setting_type(spec)
-        about, default = spec.metadata["about"], spec.default
-        if default not in (None, MISSING) and kind is not bool:
-            about += f" (default: {default:.3g})" if kind is float else f" (default: {default})"
-        if kind is bool:
-            group.add_argument(flag, action=argparse.BooleanOptionalAction, help=about)
-        else:
-            group.add_argument(flag, type=kind, choices=spec.metadata["choices"] or None, help=about)
-
-
-def _overview() -> str:
-    lines = []
-    for task, (_, commands) in TASKS.items():
-        lines += [f"{task}:", *(f"  {name:13}{about}" for name, about in commands.items()), ""]
-    return "\n".join([*lines, "`ivae-da COMMAND --help` lists the flags of each."])
-
-
 def build_parser() -> Parser:
+    """Return the parser of the whole command line. What it parses has a `function`, which names the command's code."""
     parser = Parser(
         prog="ivae-da",
         description=f"Interpretable, reproducible latent factors from unlabelled images.\n\n{_overview()}",
         usage="%(prog)s COMMAND [flags]",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"ivae-da {VERSION}")
-    commands = parser.add_subparsers(
+    add_help_reading(parser)
+    parser.add_argument("--version", action="version", version=f"ivae-da {VERSION}", help="show the version and exit")
+    subparsers = parser.add_subparsers(
         dest="command", required=True, metavar="COMMAND", prog="ivae-da", help=argparse.SUPPRESS
     )
-
-    def command(name: str, run: bool = False, data: str | None = None) -> Parser:
-        module, about = next((module, each[name]) for module, each in TASKS.values() if name in each)
-        sub = commands.add_parser(name, description=f"{about[0].upper()}{about[1:]}.")
-        sub.set_defaults(function=f"{module}:{'draw_map' if name == 'map' else name}")
-        if run:
-            sub.add_argument("run", metavar="RUN", help="a run folder")
-        if data:
-            sub.add_argument("--data", help=f"{DATA} (default: {data})")
-            _add_settings(sub.add_argument_group("reading the data"), data_fields().values())
-        return sub
-
-    _add_train(command("train"), FIRST_FLAGS, "the run folder (default: a new one in runs/)")
-    paper = command("paper")
-    _add_train(paper, FIRST_PAPER_FLAGS, "the run folder, which the same command goes on with (default: a new one)")
-    paper.add_argument("--format", choices=FORMATS, default="png", help="of Figs. 3 to 10 (default: png)")
-    _add_analyses(command)
-    _add_others(command)
+    for commands in COMMANDS.values():
+        for command in commands:
+            sentence = f"{command.about[0].upper()}{command.about[1:]}."
+            subparser = subparsers.add_parser(command.name, description=sentence)
+            subparser.set_defaults(function=command.function)
+            command.add_flags(subparser)
     return parser
 
 
-def _add_train(train: Parser, first_flags: tuple[str, ...], out: str) -> None:
-    train.usage = "%(prog)s --data DATA --out RUN [flags]"
-    first, specs = train.add_argument_group("most people need only these"), model_fields() | data_fields()
-    first.add_argument("--data", help=f"{DATA} (default: {DEFAULT_DATA})")
-    first.add_argument("--out", help=out)
-    _add_settings(first, (specs[name] for name in first_flags))
-    going_on = train.add_argument_group("starting from something")
-    going_on.add_argument("--config", type=Path, help="a TOML or JSON file of settings; flags override it")
-    going_on.add_argument("--data-of", metavar="RUN", help="take this run's data, read in the same way")
-    going_on.add_argument("--resume", action="store_true", help="go on with the run in --out; more --steps extend it")
-    going_on.add_argument("--init", metavar="RUN", help="fine-tune: start from this run's weights")
-    for title, some in (
-        ("reading the data", data_fields()),
-        ("model and training (unset ones suit the data)", model_fields()),
-    ):
-        _add_settings(train.add_argument_group(title), (spec for name, spec in some.items() if name not in first_flags))
-
-
-def _add_others(command: Callable[..., Parser]) -> None:
-    traverse = command("traverse", run=True)
-    traverse.add_argument("--top", type=positive, help="how many latents (default: 20)")
-    traverse.add_argument("--range", type=float, default=2.0, help="standard deviations to each side (default: 2)")
-    traverse.add_argument(
-        "--spread", choices=("data", "class"), help="whose standard deviations (default: class, or data without labels)"
-    )
-    traverse.add_argument("--rows", type=row_choice, help="how many, or names with a comma (default: a page of them)")
-    traverse.add_argument("--image", help="start from your own image, or a folder of a few")
-    traverse.add_argument("--format", choices=(*FORMATS, "gif"), default="png", help="default: png")
-    traverse.add_argument("--magnify", type=float, help="lengthen the steps of shape latents (default: 1; --paper: 2)")
-    traverse.add_argument(
-        "--real", action="store_true", help="make sharp pictures from real images, aligned and averaged"
-    )
-    traverse.add_argument(
-        "--paper", action="store_true", help="lay out this run's latents as the paper's Figs. 4 to 10"
-    )
-    traverse.add_argument("--out", type=Path, help="a folder (default: RUN/figures, or RUN/figures/chosen)")
-
-    examples = command("examples", True, "the run's own")
-    examples.add_argument("--top", type=positive, help="how many latents (default: 10)")
-    examples.add_argument("--out", type=Path, help="a folder (default: RUN/figures)")
-    for sub in (traverse, examples):
-        sub.add_argument("--latents", type=latent_numbers, help="these latents in place of the top ones, as in 1,2,7")
-
-    name = command("name", run=True)
-    name.add_argument("names", nargs="*", type=latent_name, metavar="N=NAME", help="as in 2=smile; 2= takes it away")
-
-    encode = command("encode", run=True, data="the run's own")
-    encode.add_argument("--out", type=Path, required=True, help="a .npy file, or a .csv with file names")
-    encode.add_argument("--pose", action="store_true", help="only the pinned latents, in degrees, pixels and factors")
-    encode.add_argument("--uncertainty", action="store_true", help="add each latent's standard deviation, as sd_NAME")
-    encode.add_argument(
-        "--log-likelihood", action="store_true", help="add a last column: the ELBO, or a flow's exact one"
-    )
-
-    encode.add_argument("--kinds", action="store_true", help="add each item's kind and its confidence")
-    encode.add_argument("--traits", action="store_true", help="add each kind's traits, empty for items of other kinds")
-
-    reconstruct = command("reconstruct", run=True, data="the run's own")
-    reconstruct.add_argument("--out", type=Path, required=True, help="a .npy file, or a picture of the first items")
-
-    interpolate = command("interpolate", run=True, data="the run's own")
-    for end in ("a", "b"):
-        interpolate.add_argument(end, metavar=end.upper(), help="a file of one item, or a row of the data, from 0")
-    interpolate.add_argument("--steps", type=positive, default=9, help="with both ends (default: 9)")
-    interpolate.add_argument("--out", type=Path, help="a picture or .npy file (default: RUN/figures/interpolation.png)")
-
-    canonical = command("canonical", run=True, data="the run's own")
-    canonical.add_argument("--out", type=Path, required=True, help="a .npy file")
-    for sub in (encode, reconstruct, canonical):
-        sub.add_argument("--split", choices=SPLITS, default="all", help="which rows (default: all)")
-
-    decode = command("decode", run=True)
-    decode.add_argument("--latents", type=Path, required=True, help="a .npy or .csv file, as `encode` writes")
-    decode.add_argument("--out", type=Path, required=True, help="a .npy file")
-    for sub in (encode, decode):
-        sub.add_argument("--raw", action="store_true", help="use the model's own axes and order")
-
-    sample = command("sample", run=True)
-    sample.add_argument("--image", required=True, help="an image, or a folder or array of a few items")
-    sample.add_argument("--count", type=positive, default=8, help="views of each (default: 8)")
-    sample.add_argument("--label", help="the class, for a run with --condition label")
-    sample.add_argument("--out", type=Path, help="a picture or a .npy file (default: RUN/figures/samples.png)")
-
-    check = command("check", run=True, data="the run's own")
-    report = command("report", run=True, data="the run's own")
-    report.add_argument("--out", type=Path, help="default: RUN/report.html")
-    report.add_argument("--show", metavar="COLUMNS", help="to colour the map by; the page holds no others unasked")
-    for sub in (check, report):
-        sub.add_argument(
-            "--against", nargs="+", action="extend", default=[], metavar="RUN", help="runs to compare with"
-        )
-        sub.add_argument("--factors", type=Path, help="a CSV of your own measurements, a row for each item")
-        sub.add_argument("--repeat", action="store_true", help="train two runs on halves, and keep them in the run")
-
-    compare = command("compare", data=DEFAULT_DATA)
-    compare.add_argument("--models", default=COMPARED, help=f"any models, and pca (default: {COMPARED})")
-    compare.add_argument("--seeds", type=positive, default=3, help="runs of each model (default: 3)")
-    compare.add_argument("--minutes", type=float, default=1.0, help="of training for each run (default: 1)")
-    compare.add_argument("--out", type=Path, required=True, help="a folder; the same command goes on with it")
-    compare.add_argument("--scored-on", help="score on all of this data, in place of the held-out rows")
-    shared = compare.add_argument_group("for every model (the policy only for those with views)")
-    _add_settings(shared, (model_fields()[name] for name in SHARED))
-
-    augment = command("augment", data=DEFAULT_DATA)
-    augment.add_argument("--out", type=Path, required=True, help="a .png, .pdf or .svg file")
-
-    moments = command("moments", data=DEFAULT_DATA)
-    moments.add_argument(
-        "--out", type=Path, required=True, help="a .npz file; a .png of the same name shows the first images"
-    )
-    moments.add_argument("--split", choices=SPLITS, default="all", help="which rows (default: all)")
-    moments.add_argument("--size", type=positive, help="take only the first SIZE rows")
-
-    regress = command("regress", data=DEFAULT_DATA)
-    regress.add_argument("--size", type=positive, help="training images, drawn at random (default: all)")
-    regress.add_argument("--samples", type=positive, help="sampled views of each (default: the expectation)")
-    regress.add_argument(
-        "--ridge",
-        type=float,
-        default=RIDGE,
-        help=f"weight of |W|^2 beside the summed loss (default: {RIDGE:g})",
-    )
-    regress.add_argument(
-        "--precision", type=float, help="also give the views needed to know the mean loss this closely"
-    )
-
-    for sub in (augment, moments, regress):
-        sub.add_argument("--policy", default="paper", help=POLICY)
-    for sub in (sample, augment, regress):
-        sub.add_argument("--seed", type=int, default=0, help="seed of the views (default: 0)")
-    for sub in (check, regress):
-        sub.add_argument("--json", action="store_true", help="print JSON in place of text")
-    examples.add_argument("--format", choices=FORMATS, default="png", help="default: png")
-
-
-def kind_name(text: str) -> tuple[int, str]:
-    number, name = text.split("=", 1)
-    return int(number), name
-
-
-def _add_analyses(command: Callable[..., Parser]) -> None:
-    own = "the run's own"
-    kinds = command("kinds", True, f"{own}; other data is only assigned")
-    kinds.add_argument("--count", type=positive, help="how many (default: those stored, or as many as the data shows)")
-    kinds.add_argument("--name", nargs="+", action="extend", type=kind_name, metavar="K=NAME", help="as in 0=round")
-    kinds.add_argument(
-        "--restore", nargs="?", const=1, type=positive, metavar="N", help="go back to the kinds before the last N (1)"
-    )
-    kinds.add_argument("--out", type=Path, help="a folder (default: RUN/kinds; for other data, one beside that)")
-
-    traits = command("traits", True)
-    traits.add_argument("--repeat", action="store_true", help="test them on two runs on halves, which the run keeps")
-    traits.add_argument("--out", type=Path, help="a folder (default: RUN/traits)")
-
-    contrast = command("contrast", True, own)
-    contrast.add_argument("--by", required=True, metavar="COLUMN", help="of the metadata, or label")
-    contrast.add_argument(
-        "--unit",
-        metavar="COLUMNS",
-        help="what was treated independently, as in well or plate,well; or none (default: --groups)",
-    )
-    contrast.add_argument("--batch", metavar="COLUMNS", help="such as a plate; groups are compared only within one")
-    contrast.add_argument("--reference", metavar="GROUP", help="default: one called control, or else the first")
-    contrast.add_argument(
-        "--dose",
-        action=argparse.BooleanOptionalAction,
-        help="fit one straight line to the numbers, or take them as names (default: test them as groups, then a trend)",
-    )
-    contrast.add_argument("--only", metavar="NAMES", help="test only these latents or roles, or kinds for their shares")
-    contrast.add_argument("--noun", help="what the sentences call the items, as in cells (default: images)")
-    contrast.add_argument("--out", type=Path, help="a folder (default: RUN/contrast)")
-
-    outliers = command("outliers", True, own)
-    outliers.add_argument("--out", type=Path, required=True, help="a .csv file; pictures beside it show the worst")
-
-    places = command("map", True, own)
-    places.add_argument("--colour", "--color", metavar="COLUMN", help="a column, label, kind, or a latent's name")
-    places.add_argument("--out", type=Path, required=True, help="a picture, or coordinates as .csv or .npy")
-
-    for sub in (kinds, contrast, outliers, places):
-        size = f"whether size counts (default: {'no' if sub is kinds else 'yes'})"
-        sub.add_argument("--size", action=argparse.BooleanOptionalAction, help=size)
-        sub.add_argument(
-            "--pose", action=argparse.BooleanOptionalAction, help="whether position and angle count (default: no)"
-        )
-
-    command("methods", True).add_argument("--out", type=Path, help="a .txt file")
-    figures = command("figures", True)
-    figures.add_argument("--out", type=Path, help="a folder (default: RUN/figures)")
-    for sub in (kinds, traits, contrast, outliers, figures):
-        sub.add_argument("--format", choices=FORMATS, default="png", help="of the pictures (default: png)")
+def _overview() -> str:
+    """Return the commands by task, for `ivae-da --help`. argparse itself could only give them as one long list."""
+    lines = []
+    for task, commands in COMMANDS.items():
+        lines.append(f"{task}:")
+        lines += [f"  {command.name:13}{command.about}" for command in commands]
+        lines.append("")
+    lines.append("`ivae-da COMMAND --help` lists the flags of each.")
+    return "\n".join(lines)
