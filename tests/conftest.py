@@ -1,3 +1,5 @@
+"""The fixtures that all tests share, and the settings that make every test repeatable and keep it offline."""
+
 import gc
 from pathlib import Path
 
@@ -20,13 +22,17 @@ event_file_writer._global_uid = event_file_writer.AtomicCounter(10_000)
 
 
 def pytest_collection_finish():
-    """With everything imported: keep the workers off each other's core, and the collector off the modules."""
+    """Speed the tests up, now that every library has been imported.
+
+    Each worker keeps to one thread, and the garbage collector no longer goes through the imported modules.
+    """
     threadpoolctl.threadpool_limits(1)
     gc.freeze()
 
 
 @pytest.fixture(autouse=True)
 def seed_and_one_thread(monkeypatch):
+    """Start every test from the same random state, and give its subprocesses one thread too."""
     torch.manual_seed(0)
     np.random.seed(0)  # scikit-learn's own checks draw from it
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
@@ -34,7 +40,7 @@ def seed_and_one_thread(monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def own_cache(tmp_path_factory):
-    """Every machine is a new one with no network: the user's features and weights are neither read nor added to."""
+    """Give the tests an empty cache and no downloads, so that they neither read nor add to the user's own cache."""
     cache = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(cache))
@@ -46,7 +52,7 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    """For tests that look at none. Drawing takes longer than their training."""
+    """Skip the drawing of figures, which takes longer than the training in a test that looks at none."""
     monkeypatch.setattr(ivae_da.Run, "draw_figures", lambda *_: [])
     monkeypatch.setattr("ivae_da.training.monitor.Monitor.show", lambda *_: None)
     monkeypatch.setattr("ivae_da.checks.record.Check.figures", lambda _: {})
@@ -54,6 +60,7 @@ def no_figures(monkeypatch):
 
 @pytest.fixture
 def shared():
+    """The folder of real data sets beside the checkout. A test that asks for it is skipped where it is missing."""
     if not SHARED.exists():
         pytest.skip("needs the real data sets")
     return SHARED
@@ -61,6 +68,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def strokes_file(tmp_path_factory):
+    """An .npz file of 300 labelled `strokes`."""
     path = tmp_path_factory.mktemp("data") / "strokes.npz"
     np.savez(path, **strokes(300))
     return path
@@ -68,7 +76,7 @@ def strokes_file(tmp_path_factory):
 
 @pytest.fixture(scope="session", params=["vae", "flow"])
 def trained(request, strokes_file, tmp_path_factory):
-    """The folder of a small finished run of each model."""
+    """The folder of a small finished run on `strokes_file`, once of the VAE and once of the flow."""
     out = tmp_path_factory.mktemp("runs") / request.param
     ivae_da.fit(strokes_file, out=out, model=request.param, quiet=True, **{**TINY, "steps": 300, "width": 64})
     return out
@@ -76,7 +84,7 @@ def trained(request, strokes_file, tmp_path_factory):
 
 @pytest.fixture
 def cli(capsys):
-    """Run a command that must succeed, and return what it printed."""
+    """A function that runs a command, asserts that it succeeds, and returns what it printed."""
 
     def run(*words):
         assert main(list(map(str, words))) == 0, capsys.readouterr().err
@@ -87,7 +95,7 @@ def cli(capsys):
 
 @pytest.fixture
 def refused(capsys):
-    """Run a command that must exit 2, and return its one message."""
+    """A function that runs a command, asserts that it exits with 2 and one message, and returns that message."""
 
     def run(*words):
         capsys.readouterr()
@@ -96,7 +104,9 @@ def refused(capsys):
         except SystemExit as stop:
             code = stop.code
         captured = capsys.readouterr()
-        assert (code, captured.out, captured.err.count("\n")) == (2, "", 1), captured
+        assert code == 2, captured
+        assert captured.out == "", captured
+        assert captured.err.count("\n") == 1, captured
         return captured.err
 
     return run
