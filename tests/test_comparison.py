@@ -7,7 +7,7 @@ import pytest
 import ivae_da
 from experiments import ablations
 from ivae_da.cli import main
-from ivae_da.comparison import Table, scores
+from ivae_da.comparison import Table, judge
 from ivae_da.comparison.scores import Coder, Scorer
 from ivae_da.identify import image_factors
 from ivae_da.identify.factors import STYLE
@@ -17,7 +17,7 @@ from tests.helpers import fit, strokes
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, no_figures):
-    monkeypatch.setattr(scores, "JUDGE_STEPS", 40)
+    monkeypatch.setattr(judge, "JUDGE_STEPS", 40)
 
 
 def test_the_scores_have_their_known_values_for_codes_with_known_faults(tmp_path):

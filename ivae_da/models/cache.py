@@ -1,6 +1,8 @@
-"""What is costly to compute of an image is kept on the disk, under a hash of its pixels and of the computation.
+"""A cache on the disk for what is costly to compute of an image, under a hash of its pixels and of the computation.
 
 The cache only saves time. An entry that is damaged or cannot be read is computed again.
+
+There are two databases. The lasting one is in the user's cache folder, and the temporary one ends with the process.
 """
 
 import hashlib
@@ -19,24 +21,24 @@ from torch import Tensor
 
 from ivae_da.data.readers.named import cache_folder
 
-MOST_ENTRIES = 1_000_000  # beyond which the oldest go
+MOST_ENTRIES = 1_000_000  # beyond which the oldest are dropped
 DROP_OLDEST = "DELETE FROM rows WHERE rowid <= (SELECT max(rowid) FROM rows) - ?"
-CHECKSUM_BYTES = 4
-FAULTS = sqlite3.Error, OSError
+STORED_DTYPE = "<f4"  # little-endian float32, on every machine
+CHECKSUM_BYTES = 4  # which come before each stored value
+LOCK_TIMEOUT = 300  # seconds to wait while another process writes
+DATABASE_FAULTS = (sqlite3.Error, OSError)
 
-Entries = dict[bytes, bytes]
-
-
-@cache
-def _until_exit() -> tempfile.TemporaryDirectory:
-    return tempfile.TemporaryDirectory()
+Entries = dict[bytes, bytes]  # from an image's key to the bytes of its row
 
 
 @dataclass
 class Cached:
-    """`function` maps a batch of images to a row for each, and `name` says all else that those depend on.
+    """A function of images that computes each image's result only once.
 
-    What is not `lasting`, or cannot be written to the user's cache, is forgotten when the process ends.
+    Attributes:
+        function: Maps images (N, C, H, W) to a row for each (N, D).
+        name: Says all that the rows depend on, other than the pixels.
+        lasting: Whether the rows outlast the process. They do not if the user's cache cannot be written.
     """
 
     function: Callable[[Tensor], Tensor]
@@ -44,50 +46,62 @@ class Cached:
     lasting: bool = True
 
     def __call__(self, images: Tensor) -> Tensor:
+        """Return the float32 rows (N, D) of images (N, C, H, W), and compute only those that are not stored."""
         keys = self._keys(images)
-        entries = self._entries(keys, images)
-        return torch.from_numpy(np.stack([np.frombuffer(entries[key], "<f4") for key in keys]))
+        entries = self._look_up_or_compute(keys, images)
+        return torch.from_numpy(np.stack([np.frombuffer(entries[key], STORED_DTYPE) for key in keys]))
 
     def entries(self, images: Tensor) -> Entries:
-        """For another process to `store`."""
-        return self._entries(self._keys(images), images)
+        """Return the rows of images (N, C, H, W) in the form that another process can `store`."""
+        return self._look_up_or_compute(self._keys(images), images)
 
     def store(self, entries: Entries) -> None:
+        """Write the entries to the first database that takes them. If none does, they are forgotten."""
         rows = [(key, _checksum(key, value) + value) for key, value in entries.items()]
-        for is_lasting in self._places:
-            with suppress(*FAULTS):
+        for is_lasting in self._databases:
+            try:
                 with _database(is_lasting) as database:
                     database.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", rows)
                     database.execute(DROP_OLDEST, [MOST_ENTRIES])
-                return
+            except DATABASE_FAULTS:
+                continue
+            return
 
     @property
-    def _places(self) -> list[bool]:
+    def _databases(self) -> list[bool]:
+        """The databases to try, in order: True for the lasting one, and False for the temporary one."""
         return [True, False] if self.lasting else [False]
 
     def _keys(self, images: Tensor) -> list[bytes]:
-        start = f"{self.name} {tuple(images.shape[1:])}".encode()
-        return [hashlib.sha256(start + image.tobytes()).digest() for image in images.numpy(force=True)]
+        prefix = f"{self.name} {tuple(images.shape[1:])}".encode()
+        return [hashlib.sha256(prefix + image.tobytes()).digest() for image in images.numpy(force=True)]
 
-    def _entries(self, keys: list[bytes], images: Tensor) -> Entries:
-        found: Entries = {}
-        for is_lasting in self._places:
-            if wanted := [key for key in keys if key not in found]:
-                with suppress(*FAULTS):
-                    found |= _whole_entries(wanted, is_lasting)
-        if missing := {key: place for place, key in enumerate(keys) if key not in found}:
-            rows = self.function(images[list(missing.values())]).numpy(force=True).astype("<f4")
-            self.store(new := dict(zip(missing, map(np.ndarray.tobytes, rows))))
-            found |= new
-        return found
+    def _look_up_or_compute(self, keys: list[bytes], images: Tensor) -> Entries:
+        stored = self._look_up(keys)
+        missing = {key: place for place, key in enumerate(keys) if key not in stored}  # equal images count once
+        if not missing:
+            return stored
+        rows = self.function(images[list(missing.values())]).numpy(force=True).astype(STORED_DTYPE)
+        computed = {key: row.tobytes() for key, row in zip(missing, rows)}
+        self.store(computed)
+        return stored | computed
+
+    def _look_up(self, keys: list[bytes]) -> Entries:
+        stored: Entries = {}
+        for is_lasting in self._databases:
+            wanted = [key for key in keys if key not in stored]
+            if wanted:
+                with suppress(*DATABASE_FAULTS):
+                    stored |= _undamaged_entries(wanted, is_lasting)
+        return stored
 
 
 def _checksum(key: bytes, value: bytes) -> bytes:
     return zlib.crc32(key + value).to_bytes(CHECKSUM_BYTES)
 
 
-def _whole_entries(keys: list[bytes], is_lasting: bool) -> Entries:
-    """Return those of these entries that are stored, and match their checksums."""
+def _undamaged_entries(keys: list[bytes], is_lasting: bool) -> Entries:
+    """Return the entries of these keys that one database holds, and that match their checksums."""
     slots = ",".join("?" * len(keys))
     query = f"SELECT * FROM rows WHERE key IN ({slots}) AND typeof(key) = 'blob' AND typeof(value) = 'blob'"
     with _database(is_lasting) as database:
@@ -95,16 +109,24 @@ def _whole_entries(keys: list[bytes], is_lasting: bool) -> Entries:
     return {key: value for key, checksum, value in rows if checksum == _checksum(key, value)}
 
 
+@cache
+def _temporary_folder() -> tempfile.TemporaryDirectory:
+    """Return this process's one temporary folder, which is deleted at its exit."""
+    return tempfile.TemporaryDirectory()
+
+
 @contextmanager
 def _database(is_lasting: bool) -> Iterator[sqlite3.Connection]:
-    """Open the user's cache, or that of this process. A damaged file is deleted, so that the next use starts anew."""
-    path = (cache_folder() if is_lasting else Path(_until_exit().name)) / "features" / "features.sqlite"
+    """Open one of the databases for one transaction. A damaged file is deleted, so that the next use starts anew."""
+    folder = cache_folder() if is_lasting else Path(_temporary_folder().name)
+    path = folder / "features" / "features.sqlite"
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     try:
-        with closing(sqlite3.connect(path, timeout=300)) as database, database:
+        with closing(sqlite3.connect(path, timeout=LOCK_TIMEOUT)) as database, database:
             database.execute("CREATE TABLE IF NOT EXISTS rows (key BLOB PRIMARY KEY, value BLOB)")
             yield database
     except sqlite3.DatabaseError as error:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the higher bits only give details
+        if primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             path.unlink(missing_ok=True)
         raise
