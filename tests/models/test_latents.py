@@ -27,19 +27,23 @@ def test_a_pinned_latent_times_its_step_is_in_its_unit():
     assert table.is_fine.tolist() == [False] * 18 + [True] * 2 + [False] * 4
 
 
-def test_it_follows_the_names_and_the_last_check_and_is_a_copy(tmp_path):
+def test_the_table_follows_the_names_and_the_last_check_and_is_a_copy(tmp_path):
     run = fit(strokes(300), model="equivariant", policy="translate_x=0.15", latents=4, steps=200, width=32)
     assert set(run.latents.status) <= {"untested", "inactive"}
     run.name({1: "mine"})
     statuses = [latent.status for latent in run.check().latents]
     table = run.latents
     table.loc[0, "name"] = "changed"
-    for each in (run, ivae_da.load(run.save(tmp_path / "run"))):
-        assert each.latents.status.tolist() == statuses and "identified" in statuses
-        assert each.latents.name[1] == "mine" and "changed" not in each.names
+    assert "identified" in statuses
+    for held_or_loaded in (run, ivae_da.load(run.save(tmp_path / "run"))):
+        assert held_or_loaded.latents.status.tolist() == statuses
+        assert held_or_loaded.latents.name[1] == "mine"
+        assert "changed" not in held_or_loaded.names
     assert run.latents.spread.to_numpy() == pytest.approx(run.encode(split="train").std(0, ddof=1), rel=1e-3)
 
 
 def test_a_flows_residual_is_content_outside_its_code():
     table = fit(strokes(40), model="flow").latents
-    assert (len(table), table.in_code.sum(), set(table.role)) == (144, 3, {"content"})
+    assert len(table) == 12 * 12  # a latent for each pixel
+    assert table.in_code.sum() == 3
+    assert set(table.role) == {"content"}

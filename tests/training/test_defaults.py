@@ -22,9 +22,12 @@ from tests.helpers import TINY, TINY_FLAGS, build, fit, strokes
 
 
 def squares(count, side=16):
-    random, images = np.random.default_rng(0), np.zeros((count, side, side), np.uint8)
+    """Return masks of one small white square each, scattered over the frame."""
+    random = np.random.default_rng(0)
+    images = np.zeros((count, side, side), np.uint8)
     for image in images:
-        (top, left), width = random.integers(1, side - 5, 2), random.integers(3, 5)
+        top, left = random.integers(1, side - 5, 2)
+        width = random.integers(3, 5)
         image[top : top + width, left : left + width] = 255
     return images
 
@@ -34,7 +37,7 @@ def faint_photographs(count, side=16):
 
 
 @pytest.mark.parametrize(
-    ("images", "kind"),
+    ("images", "recipe"),
     [
         (strokes(60)["x"], "strokes"),
         (255 - strokes(60)["x"], "strokes"),
@@ -45,8 +48,8 @@ def faint_photographs(count, side=16):
         (faint_photographs(60), "photographs"),
     ],
 )
-def test_the_recipe_follows_from_the_pixels(images, kind):
-    assert suggest(ivae_da.load_data(images)).recipe == kind
+def test_the_recipe_follows_from_the_pixels(images, recipe):
+    assert suggest(ivae_da.load_data(images)).recipe == recipe
 
 
 @pytest.mark.parametrize(
@@ -57,7 +60,7 @@ def test_the_recipe_follows_from_the_pixels(images, kind):
 def test_harmless_changes_keep_the_recipe(images):
     padded = np.pad(images, [(0, 0), (3, 3), (3, 3)], "edge")
     forms = images, np.stack([images] * 3, 1), images.clip(6), padded, 255 - images
-    assert len({suggest(load_data(each)).recipe for each in forms}) == 1
+    assert len({suggest(load_data(form)).recipe for form in forms}) == 1
 
 
 def test_the_recipe_is_printed_with_its_reason_and_stored(tmp_path, capsys):
@@ -65,12 +68,14 @@ def test_the_recipe_is_printed_with_its_reason_and_stored(tmp_path, capsys):
     assert "recipe: strokes, since the images are small" in capsys.readouterr().err
     settings = ivae_da.load(ivae_da.fit(strokes(40), recipe="masks", **TINY).save(tmp_path / "run")).settings
     assert "since you chose it" in capsys.readouterr().err
-    assert (settings["recipe"], settings["likelihood"]) == ("masks", "gaussian")
+    assert settings["recipe"] == "masks"
+    assert settings["likelihood"] == "gaussian"
 
 
 def test_dark_ink_on_white_trains_as_well_as_its_negative_and_is_drawn_so():
     light, dark = (fit(x, steps=200, width=64) for x in (strokes(200)["x"], 255 - strokes(200)["x"]))
-    assert dark.outcome.error < 1.15 * light.outcome.error and np.median(dark.traverse(1).items) > 0.9
+    assert dark.outcome.error < 1.15 * light.outcome.error
+    assert np.median(dark.traverse(1).items) > 0.9
 
 
 @pytest.mark.parametrize("model", ["vae", "flow"])
@@ -85,13 +90,14 @@ def test_the_networks_for_photographs_start_as_pca():
     images = interpolate(torch.rand(300, 3, 3, 3), size=(40, 20), mode="bicubic").clamp(0.1, 0.9)
     model, pairs = build(images, model="vae", latents=5, policy="none")
     pca = PCA.fit(pairs.data.items(pairs.data.train), 5)
-    ours, theirs = model.reconstruct(images, 5).flatten(1), pca.decode(pca.encode(images))
-    error, expected = (float((each - images.flatten(1)).square().mean()) for each in (ours, theirs))
+    error = float((model.reconstruct(images, 5) - images).square().mean())
+    expected = float((pca.decode(pca.encode(images)) - images.flatten(1)).square().mean())
     assert error == pytest.approx(expected, rel=0.03)
 
 
 def test_enlarging_loses_nothing_and_keeps_the_level():
-    small, large, images = (2, 9, 12), (2, 20, 31), torch.rand(3, 2, 9, 12)
+    small, large = (2, 9, 12), (2, 20, 31)
+    images = torch.rand(3, *small)
     enlarged = Resize(small, large)(images)
     torch.testing.assert_close(Resize(large, small)(enlarged), images)
     torch.testing.assert_close(enlarged.mean((2, 3)), images.mean((2, 3)))
@@ -103,7 +109,9 @@ def test_a_collapse_is_stopped_early_and_the_last_line_names_the_remedy(tmp_path
     flags = ["--likelihood", "laplace", "--noise", "5", "--steps", "50000", "--condition", "none", *TINY_FLAGS]
     assert main(["train", "--data", str(tmp_path / "x.npy"), "--out", str(tmp_path / "run"), *flags]) == 0
     printed = capsys.readouterr()
-    assert "collapsed" in printed.err.splitlines()[-1] and "without --likelihood" in printed.err.splitlines()[-1]
+    last_warning = printed.err.splitlines()[-1]
+    assert "collapsed" in last_warning
+    assert "without --likelihood" in last_warning
     assert "PCA's" in printed.out.splitlines()[-1]
     assert ivae_da.load(tmp_path / "run").outcome.steps <= 2000
     assert (tmp_path / "run" / "figures" / "reconstructions.png").exists()
@@ -118,10 +126,12 @@ def test_a_slow_start_is_no_collapse_but_is_worse_than_pca(monkeypatch):
 def test_a_small_set_keeps_its_best_weights_also_across_a_resume(tmp_path, no_figures):
     images = interpolate(torch.rand(24, 1, 6, 6), size=12, mode="bilinear")
     run = fit(images, out=tmp_path, policy="none", width=64, steps=600, learning_rate=0.01)
-    assert run.outcome.kept_step < 600 and f"step {run.outcome.kept_step} of 600" in str(run.outcome)
-    state, kept = torch.load(tmp_path / "resume.pt"), run.model.weights()
-    assert all(kept[name].equal(each) for name, each in state["watch"]["best_weights"].items())
-    assert not all(kept[name].equal(each) for name, each in state["model"].items())
+    assert run.outcome.kept_step < 600
+    assert f"step {run.outcome.kept_step} of 600" in str(run.outcome)
+    state = torch.load(tmp_path / "resume.pt")
+    kept = run.model.weights()
+    assert all(kept[name].equal(best) for name, best in state["watch"]["best_weights"].items())
+    assert not all(kept[name].equal(last) for name, last in state["model"].items())
     assert np.array_equal(ivae_da.fit(images, out=tmp_path, resume=True, quiet=True).encode(), run.encode())
 
 
@@ -142,10 +152,9 @@ def test_few_outlines_get_the_features_model_unless_a_setting_of_training_is_giv
 def test_without_a_terminal_progress_is_a_few_whole_lines(capsys, monkeypatch):
     ivae_da.fit(strokes(60), **TINY)
     said = capsys.readouterr().err
-    assert "\r" not in said and [line.split(",")[0] for line in said.splitlines() if "gone" in line] == [
-        "training   0%",
-        "training 100%",
-    ]
+    assert "\r" not in said
+    progress_lines = [line.split(",")[0] for line in said.splitlines() if "gone" in line]
+    assert progress_lines == ["training   0%", "training 100%"]
     monkeypatch.setattr("ivae_da.machine.LINE_SECONDS", 0)
     ivae_da.fit(strokes(60), **TINY)
     assert capsys.readouterr().err.count("gone") > 10

@@ -24,12 +24,13 @@ def test_objects_at_any_angle_get_a_policy_that_turns_them_and_upright_ones_do_n
     digits = ivae_da.load_data("sample").x[::12]
     for images, is_turned in ((turned, True), (digits, False), (strokes(400)["x"], False)):
         settings = new_model({"model": "shape"}, ivae_da.load_data(images)).settings
-        assert (settings.compass, "rotate=180" in settings.policy) == (is_turned, is_turned)
+        assert settings.compass == is_turned
+        assert ("rotate=180" in settings.policy) == is_turned
 
 
 @pytest.fixture(scope="module")
 def shipped():
-    """With digits that it has not seen."""
+    """The shipped shape model, and digits that it has not seen."""
     return ivae_da.load(SHIPPED), ivae_da.load_data("sample").items(slice(3, None, 12)).numpy()
 
 
@@ -43,16 +44,20 @@ def test_the_shipped_model_reads_a_stretch_at_its_true_size(factor, shipped):
 def test_under_templates_a_blend_of_two_kinds_is_doubtful(shipped):
     run, digits = shipped
     blends = (digits + np.roll(digits, len(digits) // 2, 0)) / 2
-    whole, blended = (Sorting(run.model, kept_kinds(run), run.read(each)).confidence for each in (digits, blends))
+    whole, blended = (Sorting(run.model, kept_kinds(run), run.read(x)).confidence for x in (digits, blends))
     assert np.mean(whole < 0.9) < 0.1
     assert np.mean(blended < 0.9) > 0.25
 
 
 def test_a_curve_straightens_a_bent_reading_and_can_be_undone():
-    truth, due = torch.rand(4000, 1) * 2 - 1, torch.rand(4000, 1) * 0.2 - 0.1
-    before, after = (each + 0.1 * each**2 for each in (truth, truth + due))
+    def bent(values):
+        return values + 0.1 * values**2
+
+    truth = torch.rand(4000, 1) * 2 - 1
+    true_change = torch.rand(4000, 1) * 0.2 - 0.1
+    before, after = bent(truth), bent(truth + true_change)
     curve = Curve(None)
-    curve.fit(before, after, due, torch.tensor([True]))
+    curve.fit(before, after, true_change, torch.tensor([True]))
     torch.testing.assert_close(curve(before), truth, atol=0.01, rtol=0)
     torch.testing.assert_close(curve.undo(curve(3 * before)), 3 * before)
 
