@@ -1,4 +1,4 @@
-"""The object that users hold: a trained model and what can be done with it."""
+"""The object that users hold: a trained model, and what can be done with it."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,29 +9,33 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from ivae_da.analysis import latent_tables
 from ivae_da.analysis.contrast import Contrast, contrast_of, kept_contrast
 from ivae_da.analysis.contrast.design import Names
-from ivae_da.analysis.kinds import TABLE_FILES, Kinds, Sorting, earlier_kinds, kept_kinds, kinds_files, kinds_of
+from ivae_da.analysis.kinds import Kinds, Sorting, earlier_kinds, keep_kinds, kept_kinds, kinds_of
 from ivae_da.analysis.maps import Map, map_of
 from ivae_da.analysis.outliers import Outliers, outliers_of
-from ivae_da.analysis.pictures import charts_of, chosen_latents, examples_of, traversal_of, usual_traversal
+from ivae_da.analysis.pictures import chosen_latents, examples_of, traversal_of, usual_magnification
 from ivae_da.analysis.traits import Traits, traits_of
 from ivae_da.checks import Measurements, check_run
-from ivae_da.checks.keeping import check_files, kept_checks, show_names
+from ivae_da.checks.advice import Adviser, Step
+from ivae_da.checks.keeping import drop_scores_of_kinds, keep_check, kept_checks, show_names
 from ivae_da.checks.record import Check
 from ivae_da.checks.statuses import with_statuses
-from ivae_da.data import Source
+from ivae_da.data import Source, locate
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.pixels import to_vectors
 from ivae_da.data.readers.arrays import as_array
 from ivae_da.data.stored import Items
 from ivae_da.errors import UserError, listed
 from ivae_da.figures import canvas
+from ivae_da.figures.examples import RECONSTRUCTED, reconstructions_figure
 from ivae_da.figures.traversals import REACH, STEPS, Traversal
-from ivae_da.files import json_bytes, write_bytes, write_result
+from ivae_da.files import json_bytes, write_bytes
 from ivae_da.machine import require_memory
 from ivae_da.models.latents import TOP, Outcome, renamed, titles_of
 from ivae_da.models.using import (
@@ -45,21 +49,24 @@ from ivae_da.models.using import (
     without_pose,
 )
 from ivae_da.nn.priors import Prior
-from ivae_da.report import report_page
+from ivae_da.report import drawing, report_page, terminal
+from ivae_da.report.drawing import Figures
 from ivae_da.report.methods import methods_text
 from ivae_da.report.sections import survey_of
 from ivae_da.settings import split_choices
-from ivae_da.store import NAMES_FILE, BaseRun, parse_names
-from ivae_da.store.folder import RunFolder, intact
-from ivae_da.store.reading import data_at_hand, has_changed, read_as_run, read_examples
+from ivae_da.store import BaseRun, parse_names
+from ivae_da.store.folder import NAMES_FILE, RunFolder
+from ivae_da.store.reading import data_at_hand, has_changed, has_own_data, read_as_run, read_examples
 from ivae_da.training import with_new_axes
 from ivae_da.training.halves import halves_of
 
-SORTED = 5000  # items, for the sheet of kinds that training draws
-
 
 class Run(BaseRun):
-    """A trained model, from `fit` or `load`. Results are float32 NumPy arrays, and latents count from 0."""
+    """A trained model with its data and its kept results, as `fit` and `load` return it.
+
+    Arrays are float32, images are (N, C, H, W) in [0, 1], and latents and kinds count from 0. A method's `data` is
+    anything that `fit` takes, and is the run's own data by default. Its `split` is "all", "train" or "test".
+    """
 
     _checked_data: Dataset | None = None  # that of the last check, which the report then shows
 
@@ -67,60 +74,67 @@ class Run(BaseRun):
         counts = f"{self.informative.sum()} informative latents of {len(self.spectrum)}"
         return f"<Run {self.title}: {self.record.config.model} on items of shape {self.model.shape}, {counts}>"
 
-    # What it is.
+    # What the run is.
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Every setting, with the defaults filled in."""
+        """Every setting and data option by name, with the defaults filled in."""
         return self.record.settings()
 
     @property
     def latents(self) -> pd.DataFrame:
-        """A row for each column of `encode`.
+        """The table of latents, with a row for each column of `encode`.
 
         Columns:
-            name: The one that you gave it, or what it `does`, or else its number.
+            name: The name that you gave it, or else what it `does`, or else its number.
             role: pose, shape, content, within or measured.
-            unit: A latent of 1 is `step` in this unit.
+            unit: What a latent is measured in. A value of 1 is `step` of this unit.
             origin: Whether the model `found` it, or it was `asked for`, by the policy or by `--axes local`.
-            status: From the last check, or from a closed-form fit itself.
-            spread: Its standard deviation over clean training items; `informative` if over twice its noise floor.
-            term: Of the policy, if it is pinned to one.
+            status: Whether it may be reported, from the last check, or from a closed-form fit itself.
+            spread: Its standard deviation over clean training items.
+            informative: Whether that spread is over twice its noise floor.
+            term: The term of the policy that supervises it, if it is pinned to one.
+            does: What it measures, in words, where that is known.
             raw: Its column in `encode(raw=True)`, before the axes mix it with others of its role.
             in_code: False for a flow's residual.
-            is_fine: Whether it is of shape, and too slight to be named.
+            is_fine: Whether it is a latent of shape that moves a picture too little to be named.
         """
         return with_statuses(self.unchecked_latents, self.last_check)
 
     @property
     def names(self) -> list[str]:
+        """Each latent's name. Change them with `name`."""
         return self.latents.name.tolist()
 
     @property
     def roles(self) -> list[str]:
+        """Each latent's role: pose, shape, content, within or measured."""
         return self.latents.role.tolist()
 
     @property
     def spectrum(self) -> np.ndarray:
+        """Each latent's standard deviation (n,) over clean training items."""
         return self.latents.spread.to_numpy(copy=True)
 
     @property
     def informative(self) -> np.ndarray:
+        """Whether each latent (n,) varies over twice as much as one that carries only noise."""
         return self.latents.informative.to_numpy(copy=True)
 
     @property
     def pinned(self) -> list[str]:
-        """The terms that have a latent, in the order of the columns of `encode(pose=True)`."""
+        """The terms of the policy that have a latent, in the order of the columns of `encode(pose=True)`."""
         return list(self.model.pinned)
 
     @property
     def titles(self) -> list[str]:
+        """Each latent's title in figures, with its number, and its name or the measurement that it follows."""
         matches = self.last_check.factors if self.last_check else self.model.summary.factors
         return titles_of(self.latents, self.given_names, matches)
 
     @property
     def outcome(self) -> Outcome | None:
-        """The held-out `error` and `pca_error` at the end of training."""
+        """How training ended: the held-out `error` and `pca_error` through `count` latents, `steps` and `seconds`."""
         return self.model.summary.outcome
 
     @property
@@ -128,98 +142,197 @@ class Run(BaseRun):
         """The module p(z | x), with `natural_parameters(x)` for lambda and `statistics(z)` for T."""
         return self.model.fitted_prior
 
-    # Items in and out.
+    def module(self) -> nn.Module:
+        """Return a differentiable copy of `encode`, for float images (N, C, H, W) or vectors in their own units.
+
+        It leaves out the `measured` latents, which come last.
+        """
+        return encoder_of(self.model)
+
+    def pyro_module(self) -> nn.Module:
+        """Return a copy of the trained module of `ivae_da.nn`, such as an `IVAE` or a `Flow`.
+
+        It takes items as `prepare` gives them, and works in the raw axes, as `encode(raw=True)` does. The features
+        model has no such module, and raises `UserError`.
+        """
+        return self.model.pyro_module()
+
+    def export(self, path: str | Path) -> Path:
+        """Save `module()` as a .pt2 file, which `torch.export.load(path).module()` opens without this package."""
+        return export_encoder(self.model, Path(path))
+
+    def refit_axes(self, axes: str | None = None, *, blur: float | None = None, data: Source | None = None) -> "Run":
+        """Return a new run with the same model in other axes. It has no folder until you `save` it.
+
+        Arguments:
+            axes: As `--axes`. The default is the run's own.
+            blur: As `--axes-blur`. The default is the run's own.
+            data: The training data, if the run cannot find it.
+        """
+        changes, _ = split_choices({"axes": axes, "axes_blur": blur})
+        return with_new_axes(self, self.read(data), changes)
+
+    def save(self, path: str | Path) -> Path:
+        """Write the settings, the weights, the kept results and the runs on halves to a new run folder."""
+        folder = RunFolder(path)
+        if not self.folder or self.folder.path.resolve() != folder.path.resolve():
+            folder.require_unused()
+            for number, half in enumerate(halves_of(self), 1):
+                half.copy_to(folder.half(number))
+            self.copy_to(folder)
+        return folder.path
+
+    # Reading data.
 
     def read(self, data: Source | None = None, **options: Any) -> Dataset:
-        """The run's own data, or other data read as that was. `options` override the stored data options."""
+        """Return the run's own data, or other data read in the same way. `options` override the stored data options."""
         if data is None and self.data is not None and not options:
             return self.data
-        return read_as_run(self.record, self.data if data is None and self.record.data is None else data, **options)
+        if data is None and self.record.data is None:  # the run was trained on arrays, which it may still hold
+            data = self.data
+        return read_as_run(self.record, data, **options)
+
+    def is_own_source(self, data: Source) -> bool:
+        """Return whether this name or path is the one that the run's own data has. Nothing is read."""
+        return self.record.data is not None and locate(data) == self.record.data
 
     def prepare(self, data: Source) -> Tensor:
-        """Items as `prior` takes them: images as floats in [0, 1], and vectors after their scaling."""
+        """Return items as `prior` and `pyro_module()` take them: images as floats, and vectors after their scaling."""
         return self.model.prepare(self.read(data, groups=None).x[:])
+
+    def _read_ungrouped(self, data: Source | None, options: dict[str, Any]) -> Dataset:
+        """Read as `read` does, but without asking other data for the column of the run's groups."""
+        if data is not None:
+            options = {"groups": None} | options
+        return self.read(data, **options)
+
+    def _read_for_split(self, data: Source | None, split: str) -> Dataset:
+        """Read data to take a split of. The groups decide the split, so they are not needed for "all"."""
+        return self._read_ungrouped(data, {}) if split == "all" else self.read(data)
+
+    def _require_same_split(self, dataset: Dataset, split: str) -> None:
+        if split != "all" and has_changed(self.record, dataset):
+            raise UserError(
+                f"{dataset.origin} has changed since training, so its {split} rows are no longer the run's; "
+                "restore it, or encode all of it"
+            )
+
+    def _items(self, data: Source | None, split: str) -> Items:
+        dataset = self._read_for_split(data, split)
+        self._require_same_split(dataset, split)
+        return dataset.of_split(split)
+
+    def _items_that_fit_memory(self, data: Source | None, split: str) -> Items:
+        items = self._items(data, split)
+        require_memory(items.shape.numel(), "the items as floats", "give fewer, or choose a split")
+        return items
+
+    # Items in and out.
 
     def encode(
         self, data: Source | None = None, *, split: str = "all", raw: bool = False, pose: bool = False
     ) -> np.ndarray:
-        """Latents (N, n), most significant first.
+        """Return the items' latents (N, n), with the most significant first.
 
         Arguments:
-            raw: In the model's own axes and order.
-            pose: Only the `pinned` latents, in degrees, pixels and factors.
+            raw: Give them in the model's own axes and order.
+            pose: Give only the `pinned` latents, in degrees, pixels and factors.
         """
-        z = self.model.latents_of(self._with_split(data, split), split, raw or pose)
+        dataset = self._read_for_split(data, split)
+        self._require_same_split(dataset, split)
+        z = self.model.latents_of(dataset, split, raw or pose)
         if not pose:
             return z.numpy()
-        coordinates = self.model.pose_of(z)
+        coordinates = self.model.pose_of(z)  # which refuses a model without a pose
         return self.model.space.in_own_units(coordinates).numpy()
 
+    def encode_columns(
+        self,
+        data: Source | None = None,
+        *,
+        split: str = "all",
+        raw: bool = False,
+        pose: bool = False,
+        uncertainty: bool = False,
+        kinds: bool = False,
+        traits: bool = False,
+        log_likelihood: bool = False,
+    ) -> dict[str, np.ndarray]:
+        """Return the columns (N,) of `encode` by name, and any further ones that are asked for. The run is not changed.
+
+        Arguments:
+            raw: As in `encode`.
+            pose: As in `encode`.
+            uncertainty: Add each latent's standard deviation, as sd_NAME.
+            kinds: Add `kind` and `kind_confidence`.
+            traits: Add the columns of `encode_traits`.
+            log_likelihood: Add `log_likelihood`.
+        """
+        if uncertainty and (raw or pose):
+            raise UserError("uncertainty is given for the ordinary latents only; leave out raw and pose")
+        dataset = self._read_for_split(data, split)
+        z = self.encode(dataset, split=split, raw=raw, pose=pose)
+        names = latent_tables.column_names(self, raw, pose)
+        columns = dict(zip(names, z.T))
+        if uncertainty:
+            stds = self.uncertainty(dataset, split=split)
+            columns |= {latent_tables.UNCERTAINTY_PREFIX + name: column for name, column in zip(names, stds.T)}
+        if kinds:
+            found = kept_kinds(self) or kinds_of(self, dataset)
+            sorting = Sorting(self.model, found, replace(dataset, kept=dataset.rows(split)))
+            columns["kind_number" if "kind" in columns else "kind"] = sorting.kind  # a latent may be called "kind"
+            columns["kind_confidence"] = sorting.confidence
+        if traits:
+            columns |= {name: column.to_numpy() for name, column in self.encode_traits(dataset, split=split).items()}
+        if log_likelihood:
+            columns["log_likelihood"] = self.log_likelihood(dataset, split=split)
+        return columns
+
+    def read_latents(self, path: str | Path, *, raw: bool = False) -> np.ndarray:
+        """Read latents (N, n) for `decode` from a .npy or .csv file, such as the command `encode` writes."""
+        return latent_tables.read_latents(Path(path), latent_tables.column_names(self, raw))
+
     def decode(self, latents: ArrayLike, *, raw: bool = False) -> np.ndarray:
-        """Items for latents (N, n): images (N, C, H, W) in [0, 1], or vectors in the data's units."""
+        """Return the items that latents (N, n) stand for: images (N, C, H, W), or vectors in the data's units.
+
+        With `raw`, the latents are in the model's own axes and order.
+        """
         z, count = as_array(latents), len(self.spectrum)
         if z.ndim != 2 or z.shape[1] != count or not len(z):
             raise UserError(f"the latents have shape {z.shape}, but this run takes (N, {count})")
         return self.model.render(to_vectors(z), raw).numpy()
 
     def canonical(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
-        """The images (N, C, H, W) with their pose undone."""
-        return without_pose(self.model, self._few_items(data, split)).numpy()
+        """Return the images (N, C, H, W) with their pose undone."""
+        return without_pose(self.model, self._items_that_fit_memory(data, split)).numpy()
 
     def reconstruct(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
-        """The items drawn again from their `latents` most significant latents."""
-        return redrawn(self.model, self._few_items(data, split)).numpy()
+        """Return the items (N, ...) drawn again from their leading latents, as many as the setting `latents` says."""
+        return redrawn(self.model, self._items_that_fit_memory(data, split)).numpy()
 
     def log_likelihood(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
-        """log p(item) in nats, shaped (N,): for a VAE its evidence lower bound, and for a flow the exact value."""
+        """Return log p(item) (N,) in nats: for a VAE its evidence lower bound, and for a flow the exact value."""
         return log_likelihoods(self.model, self._items(data, split)).numpy()
 
     def uncertainty(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
-        """The standard deviation (N, n) of each latent: under q(z | item), or if pinned, of its error on views."""
+        """Return each latent's standard deviation (N, n): under q(z | item), or if pinned, of its error on views."""
         return uncertainties(self.model, self._items(data, split)).numpy()
 
     def interpolate(self, a: Source, b: Source, steps: int = STEPS) -> np.ndarray:
-        """Items (steps, ...) along the straight line from the latents of one item to those of another."""
-        first, last = (read_examples(item, self.record)[0] for item in (a, b))
+        """Return items (steps, ...) along the straight line from the latents of item `a` to those of item `b`."""
+        first, _ = read_examples(a, self.record)
+        last, _ = read_examples(b, self.record)
         return way_between(self.model, first, last, steps).numpy()
 
     def sample(self, image: Source, count: int = 8, *, seed: int = 0, label: str | None = None) -> np.ndarray:
-        """New views (images, count, ...), decoded from z ~ p(z | x). A run conditioned on labels needs `label`."""
-        return sample_views(self.model, read_examples(image, self.record)[0], count, seed, label).numpy()
+        """Return new views (images, count, ...) of one image or a few, decoded from z ~ p(z | x).
 
-    def module(self) -> nn.Module:
-        """A differentiable copy of `encode`, for float images (N, C, H, W) in [0, 1] or vectors in their own units.
-
-        It leaves out the `measured` latents, which come last.
+        A run that is conditioned on labels needs the `label` of the class to draw.
         """
-        return encoder_of(self.model)
+        images, _ = read_examples(image, self.record)
+        return sample_views(self.model, images, count, seed, label).numpy()
 
-    def export(self, path: str | Path) -> Path:
-        """Save `module()` as a .pt2 file, which `torch.export.load(path).module()` opens without this package."""
-        return export_encoder(self.model, Path(path))
-
-    def _read_ungrouped(self, data: Source | None, options: dict[str, Any]) -> Dataset:
-        """Other data need not have the run's groups."""
-        return self.read(data, **({} if data is None else {"groups": None}) | options)
-
-    def _few_items(self, data: Source | None, split: str) -> Items:
-        items = self._items(data, split)
-        require_memory(items.shape.numel(), "the items as floats", "give fewer, or choose a split")
-        return items
-
-    def _items(self, data: Source | None, split: str) -> Items:
-        return self._with_split(data, split).of_split(split)
-
-    def _with_split(self, data: Source | None, split: str) -> Dataset:
-        dataset = self.read(data) if data is None or split != "all" else self.read(data, groups=None)
-        if split != "all" and has_changed(self.record, dataset):
-            raise UserError(
-                f"{dataset.origin} has changed since training, so its {split} rows are no longer the run's; "
-                "restore it, or encode all of it"
-            )
-        return dataset
-
-    # Questions. Those that keep their result say so, and do it through `keep`.
+    # Checking, and naming latents.
 
     def check(
         self,
@@ -229,21 +342,46 @@ class Run(BaseRun):
         factors: Measurements | None = None,
         repeat: bool = False,
     ) -> Check:
-        """Whether it trained, which latents can be trusted, and what to run next. The run keeps the result.
+        """Test whether the model trained and which latents can be trusted, and say what to run next.
 
-        Comparisons and measurements from earlier checks on the same data stay in it.
+        The run keeps the result. Comparisons and measurements from earlier checks on the same data stay in it.
 
         Arguments:
-            against: Other runs on the same kind of items.
+            against: Other runs on like items, to compare the latents with.
             factors: Your own measurements, as a CSV file or by name, with a value for each row of the data.
             repeat: Train two runs on halves of the training rows, unless the run has them already.
         """
-        others, dataset = [against] if isinstance(against, Run) else against, self.read(data)
+        others = [against] if isinstance(against, Run) else against
+        dataset = self.read(data)
         halves = partial(halves_of, self, dataset if repeat else None)
         check = check_run(self, dataset, others, halves, factors, self._checks.get(dataset.fingerprint))
-        self.keep(check)
+        self._checks.pop(check.fingerprint, None)  # so that the new one comes last
+        self._checks[check.fingerprint] = check
+        keep_check(self, check)
         self._checked_data = dataset
         return check
+
+    @cached_property
+    def _checks(self) -> dict[str, Check]:
+        """The kept checks by their data's fingerprint. They are read once, since every look at `latents` needs one."""
+        return kept_checks(self)
+
+    @property
+    def last_check(self) -> Check | None:
+        """The latest check, or None. In a run that has just been opened, it is the one on its own data, if any."""
+        return next(reversed(self._checks.values()), None)
+
+    def name(self, names: Mapping[int, str | None]) -> None:
+        """Name latents by their index, for titles, the report and CSV files. The run keeps the names.
+
+        None takes a name away.
+        """
+        self.results.require_whole(NAMES_FILE, parse_names, "mend or delete it, since new names would replace it")
+        given = renamed(self.given_names, names, self.model.latents.name.tolist())
+        self.results.write(NAMES_FILE, json_bytes(given))
+        show_names(self._checks.values(), self)
+
+    # Kinds, and their traits.
 
     def kinds(
         self,
@@ -254,22 +392,73 @@ class Run(BaseRun):
         size: bool | None = None,
         pose: bool | None = None,
     ) -> np.ndarray:
-        """Each item's kind, in whole numbers from 0 for the largest. Kinds are fitted on the run's own data, and kept.
+        """Return each item's kind (cluster) as a whole number (N,), from 0 for the largest kind.
 
-        Those that they replace can be had back with `restore_kinds`.
+        Kinds are fitted on the run's own data, and kept. `restore_kinds` brings back any that they replace.
 
         Arguments:
-            count: How many to find. By default those that the run has, or else as many as the data shows.
-            size: Whether the latents of size count; and `pose`, those of position and angle. By default neither.
+            count: How many to find. The default is the kinds that the run has, or else as many as the data shows.
+            size: Whether the latents of size count. They do not, unless they did for the kept kinds.
+            pose: The same for the latents of position and angle.
         """
-        dataset = self.read(data) if split != "all" or data is None else self.read(data, groups=None)
+        dataset = self._read_for_split(data, split)
         kinds = kinds_of(self, dataset, count, size, pose)
-        found = kinds.assign(self.model.embed(self._items(dataset, split)))[0]
-        self.keep(kinds)
-        return found
+        assigned, _ = kinds.assign(self.model.embed(self._items(dataset, split)))
+        self._keep_kinds(kinds)
+        return assigned
+
+    def sort(
+        self,
+        data: Source | None = None,
+        *,
+        count: int | None = None,
+        size: bool | None = None,
+        pose: bool | None = None,
+        back: int | None = None,
+    ) -> Sorting:
+        """Sort the items into kinds as `kinds` does, and return a result with confidences, sentences and figures.
+
+        The run is not changed until you pass the result to `keep_kinds`.
+
+        Arguments:
+            count: As in `kinds`, like `size` and `pose`.
+            back: Take the kinds from this many replacements ago, as `restore_kinds` would, and fit none.
+        """
+        if back is not None and (count, size, pose) != (None, None, None):
+            raise UserError("back takes the kinds as they were; leave out count, size and pose")
+        dataset = self._read_ungrouped(data, {})
+        kinds = kinds_of(self, dataset, count, size, pose) if back is None else earlier_kinds(self, back)
+        return Sorting(self.model, kinds, dataset)
+
+    def keep_kinds(self, sorting: Sorting) -> None:
+        """Make the kinds of a result of `sort`, with their names, the run's kinds."""
+        self._keep_kinds(sorting.kinds, sorting.saved_in)
+
+    @property
+    def kind_names(self) -> list[str]:
+        """Each kind's name. Change them with `name_kinds`."""
+        return kinds_of(self).names
+
+    def name_kinds(self, names: Mapping[int, str | None]) -> None:
+        """Name kinds by their number. The run keeps the names, and None takes one away."""
+        self._keep_kinds(kinds_of(self).named(names))
+
+    def restore_kinds(self, back: int = 1) -> None:
+        """Go back to the kinds, with their names, from before the last replacement, or from `back` replacements ago."""
+        self._keep_kinds(earlier_kinds(self, back))
+
+    def _keep_kinds(self, kinds: Kinds, saved_in: Path | None = None) -> None:
+        replaced = keep_kinds(self, kinds, saved_in)
+        if replaced is None:
+            return
+        drop_scores_of_kinds(self._checks.values(), self)
+        if replaced.given_names:
+            names = listed(list(replaced.given_names.values()))
+            message = f"the kinds called {names} are replaced; `kinds --restore` or `restore_kinds()` brings them back"
+            warnings.warn(message, stacklevel=3)
 
     def traits(self, *, repeat: bool = False) -> Traits:
-        """What varies within each kind once the warps are undone. The run keeps them, with its kinds.
+        """Find what varies within each kind once the warps are undone. The run keeps the traits, and their kinds.
 
         Arguments:
             repeat: Train two runs on halves, unless the run has them already. Without those the traits are untested.
@@ -277,16 +466,22 @@ class Run(BaseRun):
         self.model.require("pose")
         kinds = kinds_of(self)
         traits = traits_of(self, kinds, halves_of(self, self.read() if repeat else None))
-        self.keep(kinds)
-        self.keep(traits)
+        self._keep_kinds(kinds)
+        self.results.put(traits)
         return traits
 
     def encode_traits(self, data: Source | None = None, *, split: str = "all") -> pd.DataFrame:
-        """A column for each row of `traits().table`, in standard deviations, with NaN for items of other kinds."""
+        """Return the items' traits in standard deviations, with a column for each row of `traits().table`.
+
+        An item has NaN in the traits of other kinds than its own.
+        """
         self.model.require("pose")
-        traits = traits_of(self, kinds := kinds_of(self))
+        kinds = kinds_of(self)
+        traits = traits_of(self, kinds)
         scores = traits.scores(self.model, kinds, self._items(data, split))
         return pd.DataFrame(scores.numpy(), columns=traits.table.name.tolist())
+
+    # Other questions about the data.
 
     def contrast(
         self,
@@ -301,152 +496,114 @@ class Run(BaseRun):
         pose: bool = False,
         only: Names | None = None,
         noun: str | None = None,
+        keep: bool = True,
         **options: Any,
     ) -> Contrast:
-        """What differs between the groups of a column of the metadata, or along it. "label" is the labels.
+        """Test which latents and which kinds' shares differ between the groups of a column, or along a dose.
 
-        The run keeps the last one on its own data.
+        The run keeps the last contrast on its own data, for `report` and `methods`.
 
         Arguments:
+            by: The column of the metadata, or "label" for the labels.
             unit: The column of what was treated independently, such as a well or an animal; or several
-                columns, where names are reused. By default the run's `groups`. "none" says that each item was.
+                columns, where names are reused. The default is the run's `groups`. "none" says that each item was.
             batch: The column of plates or days. Groups are compared only within one.
-            reference: The group that the others are compared with; by default one called control, or the first.
-            dose: Whether the column is a dose; by default, if it has three or more different numbers.
-            size: Whether the latents of size count; and `pose`, those of position and angle.
-            only: The latents or roles to test, chosen beforehand; "kinds" stands for their shares.
+            reference: The group that the others are compared with. The default is one called control, or the first.
+            dose: Whether to fit a straight line to the column's numbers, or to take them as names. By default they
+                are tested as groups, and then for a trend.
+            size: Whether the latents of size count.
+            pose: Whether the latents of position and angle count.
+            only: The latents or roles to test, chosen beforehand. "kinds" stands for the kinds' shares.
             noun: What the sentences call the items, as in "cells".
-            options: Of reading the data, such as `metadata` and `exclude`.
+            keep: False leaves the run as it is, until you pass the result to `keep_contrast`.
+            options: Data options, such as `metadata` and `exclude`.
         """
         dataset = self.read(data, **options)
         asked = {"reference": reference, "dose": dose, "size": size, "pose": pose, "only": only, "noun": noun}
         result = contrast_of(self, dataset, by, unit=unit, batch=batch, **asked)
-        if self.is_own(dataset):
-            self.keep(result)
+        if keep and self.is_own(dataset):
+            self.keep_contrast(result)
         return result
+
+    def keep_contrast(self, contrast: Contrast) -> None:
+        """Make a contrast on the run's own data the one that `report` and `methods` show."""
+        self.results.put(contrast)
+
+    def advice(self, contrast: Contrast) -> list[Step]:
+        """Return what to run after a contrast, as pairs of a `reason` and a `command`."""
+        return Adviser.of(self).after(contrast)
 
     def outliers(
         self, data: Source | None = None, *, size: bool = True, pose: bool = False, **options: Any
     ) -> Outliers:
-        """Every item's score and reason, the worst first, and the near copies."""
-        return outliers_of(self, self._read_ungrouped(data, options), size, pose)
-
-    def map(self, data: Source | None = None, *, size: bool = True, pose: bool = False, **options: Any) -> Map:
-        """The items in two dimensions, for looking."""
-        return map_of(self, self._read_ungrouped(data, options), size, pose)
-
-    def refit_axes(self, axes: str | None = None, *, blur: float | None = None, data: Source | None = None) -> "Run":
-        """A new run with the same model in other axes. It has no folder until you `save` it.
+        """Score every item by how damaged or unusual it is, and find the near copies.
 
         Arguments:
-            axes: As `--axes`; by default the run's own.
-            blur: As `--axes-blur`; by default the run's own.
-            data: The training data, if the run cannot find it.
+            size: Whether an unusual size counts.
+            pose: Whether the latents of position and angle count.
+            options: Data options, such as `metadata` and `exclude`.
         """
-        return with_new_axes(self, self.read(data), split_choices({"axes": axes, "axes_blur": blur})[0])
+        return outliers_of(self, self._read_ungrouped(data, options), size, pose)
 
-    # What it keeps.
+    def map(
+        self,
+        data: Source | None = None,
+        *,
+        size: bool = True,
+        pose: bool = False,
+        colour: str | None = None,
+        **options: Any,
+    ) -> Map:
+        """Place the items in two dimensions, with like items close together. It is for looking, and not for testing.
 
-    def keep(self, result: Kinds | Sorting | Traits | Contrast | Check | Outliers | Map) -> None:
-        """The one door through which a result enters the run, and its folder."""
-        if isinstance(result, Kinds):
-            self._keep_kinds(result)
-        elif isinstance(result, Sorting):
-            self._keep_kinds(result.kinds, result.saved_in)
-        elif isinstance(result, Check):
-            self._keep_check(result)
-        else:
-            self.write(result.files())
+        Arguments:
+            size: Whether the latents of size count.
+            pose: Whether the latents of position and angle count.
+            colour: The column, latent or "kind" that you will pass to the map's `save`. A wrong name is then refused
+                before the slow step.
+            options: Data options, such as `metadata` and `exclude`.
+        """
+        return map_of(self, self._read_ungrouped(data, options), size, pose, colour)
 
-    def _keep_kinds(self, kinds: Kinds, saved_in: Path | None = None) -> None:
-        """The scores and the table of any kinds that they replace no longer hold, and go."""
-        old = kept_kinds(self)
-        self.write(kinds_files(self, kinds))
-        if old is None or old.digest == kinds.digest:
-            return
-        for check in self._checks.values():
-            check.lines = [line for line in check.lines if not line.key.startswith("kinds.")]
-            check.following = ""
-        self.write(check_files(self._checks.values(), self.record))
-        if (folder := self.writable) and saved_in != folder.kinds_table.resolve():
-            write_result(folder.kinds_table, {}, TABLE_FILES)
-        if old.given_names:
-            names = listed(list(old.given_names.values()))
-            message = f"the kinds called {names} are replaced; `kinds --restore` or `restore_kinds()` brings them back"
-            warnings.warn(message, stacklevel=4)
+    # Words.
 
-    def _keep_check(self, check: Check) -> None:
-        self._checks.pop(check.fingerprint, None)
-        self._checks[check.fingerprint] = check
-        self.write(files := check_files(self._checks.values(), self.record))
-        if folder := self.writable:
-            suffix = Path(list(files)[-1]).stem.removeprefix("check")
-            for name, figure in check.figures().items():
-                canvas.save(figure, folder.figures / f"{name}{suffix}.png")
+    def describe(self) -> str:
+        """Return what `train` says last: the held-out error beside PCA's, or a closed-form fit's statuses and kinds."""
+        if self.model.summary.verdicts:
+            return terminal.describe_verdicts(self, self.data or data_at_hand(self.record))
+        return terminal.describe_training(self)
 
-    @cached_property
-    def _checks(self) -> dict[str, Check]:
-        return kept_checks(self)
-
-    @property
-    def last_check(self) -> Check | None:
-        """The latest check. In a run that has just been opened, the one on its own data comes first."""
-        return next(reversed(self._checks.values()), None)
-
-    def name(self, names: Mapping[int, str | None]) -> None:
-        """Name latents, for titles, the report and CSV files. None takes a name away. The run keeps them."""
-        with intact(self.place / NAMES_FILE, "mend or delete it, since new names would replace it"):
-            before = parse_names(self.files.get(NAMES_FILE, b"{}"))
-        given = renamed(before, names, self.model.latents.name.tolist())
-        self.write({NAMES_FILE: json_bytes(given)})
-        show_names(self._checks.values(), self)
-
-    @property
-    def kind_names(self) -> list[str]:
-        return kinds_of(self).names
-
-    def name_kinds(self, names: Mapping[int, str | None]) -> None:
-        """As `name` does for latents."""
-        self.keep(kinds_of(self).named(names))
-
-    def restore_kinds(self, back: int = 1) -> None:
-        """Go back to the kinds, with their names, from before the last replacement, or from `back` replacements ago."""
-        self.keep(earlier_kinds(self, back))
-
-    def save(self, path: str | Path) -> Path:
-        """Write the settings, the weights, all that the run keeps and its runs on halves to a new run folder."""
-        folder = RunFolder(path)
-        if not self.folder or self.folder.path.resolve() != folder.path.resolve():
-            folder.require_unused()
-            for number, half in enumerate(halves_of(self), 1):
-                half.copy_to(folder.half(number))
-            self.copy_to(folder)
-        return folder.path
-
-    # Words and pictures.
+    def describe_origins(self) -> str:
+        """Return the sentence that says which latents were asked for, or "" if the model found them all."""
+        return terminal.describe_origins(self)
 
     def methods(self) -> str:
-        """A paragraph for a paper, with its references."""
+        """Return a paragraph for the methods of a paper, with its references."""
         return methods_text(self, kept_contrast(self))
 
     def report(self, path: str | Path | None = None, *, show: Sequence[str] = ()) -> Path:
-        """Write one HTML page that works offline, with all that the run keeps.
+        """Write one HTML page that works offline and shows all that the run keeps, and return its path.
 
-        If it has no map and no outliers of its data yet, they are made first, and kept.
+        If the run has no map and no outliers of its data yet, they are made first, and kept.
 
         Arguments:
+            path: The default is `report.html` in the run folder.
             show: Columns to colour the map by. The page holds no others but the labels and those that were contrasted.
         """
         if path is None and self.folder is None:
             raise UserError("this run has no folder; give the report a path")
+        target = Path(path or self.place / "report.html")
+        columns = show.split(",") if isinstance(show, str) else list(show)
         data = self._checked_data or self.data or data_at_hand(self.record)
-        survey, columns = survey_of(self, data), show.split(",") if isinstance(show, str) else list(show)
+        survey = survey_of(self, data)
         page = report_page(self, self.titles, self.last_check, kept_contrast(self), survey, data, columns)
-        write_bytes(target := Path(path or self.place / "report.html"), page.encode(errors="replace"))
+        write_bytes(target, page.encode(errors="replace"))
         if data and survey and self.is_own(data):
-            self.keep(survey.outliers)
-            self.keep(survey.map)
+            self.results.put(survey.outliers)
+            self.results.put(survey.map)
         return target
+
+    # Pictures.
 
     def traverse(
         self,
@@ -458,33 +615,43 @@ class Run(BaseRun):
         range: float = REACH,
         spread: str | None = None,
         rows: int | Sequence[str] | None = None,
-        magnify: float = 1.0,
+        magnify: float | None = 1.0,
         real: bool = False,
     ) -> Traversal:
-        """Move the `top` latents, or the chosen ones, from the mean of each class or kind, or from your own image.
+        """Move each latent in turn while the others stay, and return the items along the way.
 
-        A model with no decoder shows real items along each latent, matched in the others, so it needs its data.
+        Each row starts from the mean of a class or a kind. A model with no decoder shows real items along each latent,
+        which are matched in the other latents, so it needs its data.
 
         Arguments:
-            range: How far to each side, in standard deviations.
+            top: How many of the leading latents to move.
+            latents: The latents to move, in place of the leading ones.
+            image: Start from this image of your own, or from a few.
+            steps: How many pictures each row has: 5, 9, 13 and so on.
+            range: How far to go to each side, in standard deviations.
             spread: Whose standard deviations: each `class`'s, or all the `data`'s, the default without labels.
             rows: How many rows, or their names.
-            magnify: Lengthen the steps of the latents of shape by this much. The captions say so.
+            magnify: Lengthen the steps of the latents of shape by this much, which the captions then say. None
+                doubles them if the model has any, as the figures that follow training do.
             real: Make the pictures from real images, aligned and averaged at their own size.
         """
         chosen = chosen_latents(self.model, top, latents)
+        if magnify is None:
+            magnify = usual_magnification(self.model)
         data = self.read() if real or "decoder" not in self.model.parts else None
         return traversal_of(self, self.titles, chosen, image, steps, range, spread, rows, magnify, data)
 
+    def figures(self) -> Figures:
+        """Return the figures of the run, its last check and its contrast, which `save` writes with their numbers."""
+        data = self.read() if self.data is not None or has_own_data(self.record) else None
+        return drawing.figures_of(self, self.titles, self.last_check, data)
+
     def draw_figures(self, folder: str | Path, kind: str = "png") -> list[Path]:
-        """Write the spectrum and the top latents' traversals; with the data at hand, reconstructions or kinds too."""
-        traversal, charts = usual_traversal(self, self.titles, self.data), charts_of(self.model, self.data)
-        sheets = traversal.save(folder, kind) if traversal else []
-        if traversal and traversal.is_items and self.data and (kinds := kept_kinds(self)) and kinds.found.count > 1:
-            few = replace(self.data, kept=self.data.pick("all", SORTED))
-            charts |= Sorting(self.model, kinds, few).figures()
-        *others, spectrum = (canvas.save(charts[name], Path(folder) / f"{name}.{kind}") for name in reversed(charts))
-        return [spectrum, *sheets, *others]
+        """Write the spectrum and the top latents' traversals, and return the paths. `kind` is png, pdf or svg.
+
+        A run that holds its data, as one from `fit` does, also draws reconstructions, or its kinds.
+        """
+        return drawing.draw_first_figures(self, self.titles, Path(folder), kind)
 
     def draw_examples(
         self,
@@ -495,6 +662,29 @@ class Run(BaseRun):
         latents: Sequence[int] | None = None,
         kind: str = "png",
     ) -> list[Path]:
-        """Write a picture of real items along each latent, and one of the items that are explained worst."""
+        """Write a picture of real items along each latent, and one of those explained worst, and return the paths.
+
+        Arguments:
+            top: How many of the leading latents to show.
+            latents: The latents to show, in place of the leading ones.
+            kind: png, pdf or svg.
+        """
         figures = examples_of(self.model, self.titles, self.read(data), chosen_latents(self.model, top, latents))
         return [canvas.save(figure, Path(folder) / f"{name}.{kind}") for name, figure in figures.items()]
+
+    def draw_reconstructions(self, path: str | Path, data: Source | None = None, *, split: str = "all") -> Path:
+        """Write a picture of the first items above their reconstructions, and return its path."""
+        dataset = self._read_for_split(data, split)
+        first = dataset.only(dataset.rows(split)[:RECONSTRUCTED])
+        figure = reconstructions_figure(first.items(slice(None)), torch.from_numpy(self.reconstruct(first)), "given")
+        return canvas.save(figure, Path(path))
+
+    def draw_as_paper(
+        self, folder: str | Path, traversal: Traversal, data: Source | None = None, *, image_format: str = "png"
+    ) -> list[Path]:
+        """Write the spectrum as the paper's Fig. 4 and a traversal as its Figs. 5 to 10, and return the paths.
+
+        With `data`, a few of its items above their views come first, as Fig. 3.
+        """
+        dataset = None if data is None else self._read_ungrouped(data, {})
+        return drawing.draw_as_paper(self.model, traversal, dataset, Path(folder), image_format)

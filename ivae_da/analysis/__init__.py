@@ -1,6 +1,7 @@
-"""An analysis takes a run and some data, returns a result, and changes nothing. Here is what they all share.
+"""What the analyses share: which latents count, what a result was made from, and aligned pictures of items.
 
-A result has its `basis`, prints its findings, and has `figures()` and `save()`. `Run.keep` alone makes a run keep one.
+An analysis takes a run and some data, returns a result, and changes nothing. A result prints itself, and has
+`figures()` and `save()`. It is for the methods of `Run` to keep one, in `run.results`.
 """
 
 import hashlib
@@ -14,6 +15,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from ivae_da.augment.pose import PLACE, SIZE
@@ -28,11 +30,10 @@ from ivae_da.models.base import Model
 from ivae_da.models.latents import MEASURED, POSE, SHAPE
 from ivae_da.store import BaseRun
 
-MOST_LATENTS = 64
-MEASURED_SHARE = 0.5  # of the spread of the learned latents, which the measurements together get
-
-AVERAGED = 400
-SHARP_BYTES = 1 << 29
+MOST_LATENTS = 64  # learned latents that an analysis takes
+MEASURED_SHARE = 0.5  # in distances, the measurements together get this share of the learned latents' spread
+AVERAGED = 400  # the most items that are averaged for one picture
+SHARP_BYTES = 1 << 29  # the most memory that items may take when they are read again at their own size
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,12 @@ class Basis:
     """What a result was computed from.
 
     Attributes:
-        data: Its name, and `table` that of its metadata.
-        rows: Those that counted, and `excluded` the names of the items that a list left out.
-        key: The same only for the same items in the same rows.
+        data: The name of the data.
+        table: The name of its table of metadata, if it has one.
+        rows: The rows that counted.
+        excluded: The names of the items that a list left out.
+        options: The options of the analysis, such as `size` and `pose`.
+        key: A checksum, which is the same only for the same items in the same rows.
     """
 
     data: str
@@ -54,52 +58,81 @@ class Basis:
 
     @staticmethod
     def of(data: Dataset, rows: Tensor | None = None, **options: Any) -> "Basis":
-        counted, table = (data.rows() if rows is None else rows).tolist(), data.options.metadata
+        """Return the basis of a result on these rows of the data, which by default are all that are not excluded."""
+        counted = (data.rows() if rows is None else rows).tolist()
+        table = readable(Path(data.options.metadata).name) if data.options.metadata else None
         key = hashlib.sha256(json.dumps([data.fingerprint, *map(data.item_name, counted)]).encode()).hexdigest()
-        return Basis(data.name, table and readable(Path(table).name), counted, data.excluded_names(), options, key)
+        return Basis(data.name, table, counted, data.excluded_names(), options, key)
 
 
 def counted_latents(run: BaseRun, data: Dataset, size: bool, pose: bool) -> pd.DataFrame:
-    """Their rows of the table. Where an object lies in its crop is no biology, and some latents carry nothing."""
+    """Return the rows of `run.latents` that an analysis takes: the learned latents first, and then the measured ones.
+
+    Position and angle count only with `pose`, since where an object lies in its crop says nothing about the object.
+    Size counts only with `size`, and only if the images have kept their sizes. Latents that carry nothing are left out.
+    """
     table = run.latents
     if not size and not table.term.isin(SIZE).any():
         raise UserError("--no-size does not apply: no latent of this run is pinned to size; train with --model shape")
-    dropped = [*(() if pose else PLACE), *(() if size and not data.has_lost_sizes else SIZE)]
-    code = table[table.in_code & ~table.term.isin(dropped)]
-    code, measured = code[code.role != MEASURED], code[(code.role == MEASURED) & code.informative]
+    dropped_terms: list[str] = []
+    if not pose:
+        dropped_terms += PLACE
+    if not size or data.has_lost_sizes:
+        dropped_terms += SIZE
+    table = table[table.in_code & ~table.term.isin(dropped_terms)]
+    measured = table[(table.role == MEASURED) & table.informative]
     if data.has_lost_sizes:
-        measured = measured[~measured.does.str.endswith(" total")]
-    carrying = code[code.informative | (code.does != "") | run.model.counts_all_latents]
-    return pd.concat([(carrying if len(carrying) else code)[:MOST_LATENTS], measured])
+        measured = measured[~measured.does.str.endswith(" total")]  # a total grows with the area
+    learned = table[table.role != MEASURED]
+    useful = learned[learned.informative | (learned.does != "") | run.model.counts_all_latents]
+    if len(useful):
+        learned = useful
+    return pd.concat([learned[:MOST_LATENTS], measured])
 
 
 def on_one_scale(table: pd.DataFrame, z: Tensor) -> Tensor:
-    """The columns of `z` for these rows of the table. Measurements lose their units, so that distances make sense."""
-    is_measured, spreads = torch.tensor(list(table.role == MEASURED)), torch.tensor(table.spread.to_numpy())
-    share = MEASURED_SHARE * spreads[~is_measured].norm() / is_measured.sum().clamp_min(1).sqrt()
-    return z[:, table.index.tolist()] * torch.where(is_measured, share / spreads.clamp_min(1e-12), 1)
+    """Pick from latents (N, n) the columns that these rows of the table of latents name, as (N, len(table)).
+
+    Measurements lose their units, so that distances between the rows make sense.
+    """
+    is_measured = torch.tensor(list(table.role == MEASURED))
+    spreads = torch.tensor(table.spread.to_numpy())
+    wanted_spread = MEASURED_SHARE * spreads[~is_measured].norm() / is_measured.sum().clamp_min(1).sqrt()
+    return z[:, table.index.tolist()] * torch.where(is_measured, wanted_spread / spreads.clamp_min(1e-12), 1)
 
 
 def scope_words(model: Model, data: Dataset, size: bool, pose: bool) -> str:
-    """The sentences that say what did not count, or could not be left out."""
-    pinned, is_lost = model.pinned.keys(), data.has_lost_sizes
-    words = ["Size was ignored, since each image was stretched to fill the frame."] * is_lost
-    if ignore := model.ignored:
-        words.append(f"Differences between the values of {ignore} were dropped from the learned latents.")
+    """Return the sentences that say what did not count in an analysis, and what could not be left out of it."""
+    sentences = []
+    if data.has_lost_sizes:
+        sentences.append("Size was ignored, since each image was stretched to fill the frame.")
+    if model.ignored:
+        sentences.append(f"Differences between the values of {model.ignored} were dropped from the learned latents.")
     if "measurements" in model.parts or not model.is_images:
-        return " ".join(words)
-    terms = {"position": PLACE[:2], "angle": PLACE[2:]} | ({} if is_lost else {"size": SIZE})
-    is_out = {"position": not pose, "angle": not pose, "size": not size}
-    if out := [word for word, each in terms.items() if pinned & set(each) and is_out[word]]:
-        words.append(f"{in_prose(out).capitalize()} {'were' if len(out) > 1 else 'was'} ignored.")
-    if mixed := [word for word, each in terms.items() if not pinned & set(each)]:
-        words.append(f"This model cannot tell {in_prose(mixed, 'or')} from the rest.")
-    return " ".join(words)
+        return " ".join(sentences)
+
+    aspects = [("position", PLACE[:2], pose), ("angle", PLACE[2:], pose)]
+    if not data.has_lost_sizes:
+        aspects.append(("size", SIZE, size))
+    pinned, ignored, mixed_in = model.pinned.keys(), [], []
+    for word, terms, counts in aspects:
+        if pinned.isdisjoint(terms):
+            mixed_in.append(word)
+        elif not counts:
+            ignored.append(word)
+    if ignored:
+        sentences.append(f"{in_prose(ignored).capitalize()} {'were' if len(ignored) > 1 else 'was'} ignored.")
+    if mixed_in:
+        sentences.append(f"This model cannot tell {in_prose(mixed_in, 'or')} from the rest.")
+    return " ".join(sentences)
 
 
 @torch.no_grad()
 def aligned(model: Model, images: Tensor, raw: Tensor, only: Container[str] | None = None) -> Tensor:
-    """Images of any size, with the warps of their raw latents undone, or `only` those of some terms."""
+    """Undo in images (N, C, H, W) of any size the warps that their raw latents (N, n) describe.
+
+    With `only`, just those terms of the policy are undone. A model without a pose leaves the images as they are.
+    """
     if "pose" not in model.parts:
         return images
     is_undone = [only is None or latent.term in only for latent in model.raw_latents]
@@ -108,7 +141,11 @@ def aligned(model: Model, images: Tensor, raw: Tensor, only: Container[str] | No
 
 
 def as_typical(model: Model, z: Tensor, centres: Tensor) -> Tensor:
-    """The raw latents that align items to their group's mean warp. The model's own frame may be bent far from it."""
+    """Return the raw latents (N, n) with which `aligned` brings items to the mean warp of their group.
+
+    `z` (N, n) holds the items' latents, and `centres` (N, n) or (1, n) the means of their groups. Undoing the whole
+    warp would bring the items to the model's own frame, which may be bent far from any real item.
+    """
     raw = model.axes.undo(z)
     if "pose" in model.parts:
         columns = model.raw_columns(SHAPE, POSE)[model.space.has_mean]
@@ -117,31 +154,53 @@ def as_typical(model: Model, z: Tensor, centres: Tensor) -> Tensor:
 
 
 def sharpest(data: Dataset) -> Dataset:
-    """The same items at their own size, as far as the limits allow, if the run shrinks them."""
+    """Read shrunken images again at their own size, as far as the limits allow. Other data stays as it is."""
     if data.location is None or data.options.image_size is None or data.is_on_disk:
         return data
+    zoom = _largest_zoom(data)
+    if zoom <= 1:
+        return data
     channels, height, width = data.shape
-    zoom = min(DRAWN_SIDE / max(height, width), (SHARP_BYTES / (len(data) * channels * height * width)) ** 0.5)
+    new_height, new_width = round(zoom * height), round(zoom * width)
     scale, stretch = data.reading.scale, data.options.stretch
-    zoom = zoom if stretch else min(zoom, 1 / (scale or 1))
-    sides = round(zoom * height), round(zoom * width)
-    reading = replace(data.reading, scale=scale and scale * zoom, mixed_sizes=not stretch)
     alike = Preprocessing(
-        shape=(channels, *sides), pixel_ranges=data.pixel_ranges, background=data.background, reading=reading
+        shape=(channels, new_height, new_width),
+        pixel_ranges=data.pixel_ranges,
+        background=data.background,
+        reading=replace(data.reading, scale=scale * zoom if scale else scale, mixed_sizes=not stretch),
     )
-    for size in [*[None] * stretch, f"{sides[0]}x{sides[1]}"] if zoom > 1 else []:
+    # Stretched images may all have one size, which is then tried first.
+    new_size = f"{new_height}x{new_width}"
+    for size in [None, new_size] if stretch else [new_size]:
+        options = replace(data.options, image_size=size, vectors=False, exclude=None)
         with suppress(UserError), warnings.catch_warnings(action="ignore"):
-            larger = load_data(
-                data.location, replace(data.options, image_size=size, vectors=False, exclude=None), alike
-            )
+            larger = load_data(data.location, options, alike)
             if len(larger) == len(data) and larger.is_images:
                 return larger if larger.shape[1] * larger.shape[2] > height * width else data
     return data
 
 
+def _largest_zoom(data: Dataset) -> float:
+    """Return the factor by which the images may grow: within the limits of size and memory, up to their own size."""
+    channels, height, width = data.shape
+    by_side = DRAWN_SIDE / max(height, width)
+    by_memory = (SHARP_BYTES / (len(data) * channels * height * width)) ** 0.5
+    if data.options.stretch:
+        return min(by_side, by_memory)
+    return min(by_side, by_memory, 1 / (data.reading.scale or 1))
+
+
 def mean_picture(model: Model, sharp: Dataset, rows: Tensor, raw: Tensor, only: Container[str] | None = None) -> Tensor:
-    """Of these rows, whose raw latents these are. A few hundred, evenly spaced, stand for more."""
+    """Return the mean (C, H, W) of these rows of `sharp`, each `aligned` by its raw latents (len(rows), n).
+
+    A few hundred rows, evenly spaced, stand for more.
+    """
     kept = torch.linspace(0, len(rows) - 1, min(len(rows), AVERAGED)).long()
-    parts = kept.split(chunk_rows(sharp.shape))
-    sums = (aligned(model, sharp.items(rows[part]), raw[part], only).sum(0) for part in parts)
+    chunks = kept.split(chunk_rows(sharp.shape))
+    sums = (aligned(model, sharp.items(rows[chunk]), raw[chunk], only).sum(0) for chunk in chunks)
     return sum(sums, torch.zeros(())) / len(kept)
+
+
+def numbered(name: str, sheets: list[Figure]) -> dict[str, Figure]:
+    """Return the sheets of one result by their names, as in "kinds", "kinds-2" and "kinds-3"."""
+    return {name if number == 1 else f"{name}-{number}": sheet for number, sheet in enumerate(sheets, 1)}

@@ -1,9 +1,9 @@
 """A map of the items in two dimensions. It is for looking: no kind and no test is computed on it."""
 
-import json
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,15 +26,25 @@ from ivae_da.files import json_bytes, write_array, write_csv
 from ivae_da.identify.pca import nearest
 from ivae_da.models.latents import MEASURED
 from ivae_da.store import BaseRun
+from ivae_da.store.folder import MAP_FILE
 
-MAP_FILE = "map.json"
-EMBEDDED = 5000
-PLACED_BY = 3
+FEWEST_MAPPED = 5
+MOST_EMBEDDED = 5000  # items that t-SNE places. The others go among their neighbours
+NEIGHBOURS = 3  # among which such an item is placed
+FAR = 3  # a neighbour lies on another island if it is this many times further away than is usual
 
 
 @dataclass(repr=False)
 class Map:
-    """`coordinates` (N, 2) has a row for each item, and `of_run` each one's kind and latents, by name."""
+    """The items in two dimensions, with like items close together.
+
+    Attributes:
+        coordinates: Each item's place, shaped (N, 2).
+        of_run: Each item's kind and latents, by name, as arrays (N,) to colour the map by.
+        data: The items.
+        scope: The sentences that say which latents did not count.
+        basis: What it was made from.
+    """
 
     coordinates: np.ndarray
     of_run: dict[str, np.ndarray]
@@ -42,50 +52,69 @@ class Map:
     scope: str
     basis: Basis
 
+    file_name = MAP_FILE
+
     def __repr__(self) -> str:
         return f"<Map of {len(self.coordinates):,} items>"
 
     def __str__(self) -> str:
         return f"A map of {len(self.coordinates):,} items. {self.scope}".strip()
 
+    @property
+    def inputs(self) -> dict[str, object]:
+        """What the map was made from, by which a run finds it again."""
+        return {"items": self.basis.key}
+
+    def to_bytes(self) -> bytes:
+        """Return the content of `map.json`."""
+        return json_bytes({"basis": vars(self.basis), "places": self.coordinates.tolist()}, indent=None)
+
     @cached_property
     def colourings(self) -> dict[str, np.ndarray]:
-        """The data's columns come first."""
-        columns = {name: _few_or_numbers(cells[self.basis.rows]) for name, cells in columns_of(self.data).items()}
+        """All that the map can be coloured by, as arrays (N,): the data's columns, then the kinds and the latents."""
+        columns = {
+            name: _categories_or_numbers(cells[self.basis.rows]) for name, cells in columns_of(self.data).items()
+        }
         return columns | {name: values for name, values in self.of_run.items() if name not in columns}
 
-    def files(self) -> dict[str, bytes]:
-        return {MAP_FILE: json_bytes({"basis": vars(self.basis), "places": self.coordinates.tolist()}, indent=None)}
+    def _colouring(self, name: str) -> np.ndarray:
+        values = column_named(self.colourings, name)
+        if values is None:
+            known = listed(list(self.colourings))
+            raise UserError(f"--colour {name!r} is no column, latent or kind; choose from {known}")
+        return values
 
     def figures(self) -> dict[str, Figure]:
+        """Return the map's one figure, under the name "map"."""
         return {"map": self.figure()}
 
     def figure(self, colour: str | None = None) -> Figure:
+        """Draw the map, coloured by a column, "label", "kind" or a latent's name. The default is the label or kind."""
         colour = colour or next((name for name in ("label", "kind") if name in self.colourings), None)
-        colours = {"colour": colouring(self.colourings, colour)} if colour else {}
-        table = pd.DataFrame(dict(zip("xy", self.coordinates.T)) | colours)
-        return map_chart(table, f"Map of {self.data.name}" + (f", by {colour}" if colour else ""))
+        table = pd.DataFrame(self.coordinates, columns=["x", "y"])
+        title = f"Map of {self.data.name}"
+        if colour:
+            table["colour"] = self._colouring(colour)
+            title += f", by {colour}"
+        return map_chart(table, title)
 
     def save(self, path: str | Path, colour: str | None = None) -> Path:
-        """As a picture, or as coordinates in a .csv or .npy file."""
+        """Write the map as a picture, or its coordinates as a .csv or .npy file, and return the path.
+
+        A .csv file also has each item's name, kind and metadata, and the values of `colour`.
+        """
         path = Path(path)
         if path.suffix.lower() == ".npy":
             write_array(path, self.coordinates)
             return path
         if path.suffix.lower() != ".csv":
             return canvas.save(self.figure(colour), path)
-        values = dict(zip("xy", self.coordinates.T))
-        added = ["kind"] * ("kind" in self.colourings) + [colour] * bool(colour)
-        values |= {
-            name: colouring(self.colourings, name) for name in added if name and name not in columns_of(self.data)
-        }
-        return write_csv(path, self.data.table(self.data.rows(), values))
-
-
-def colouring(colourings: dict[str, np.ndarray], name: str) -> np.ndarray:
-    if (values := column_named(colourings, name)) is None:
-        raise UserError(f"--colour {name!r} is no column, latent or kind; choose from {listed(list(colourings))}")
-    return values
+        added = ["kind"] if "kind" in self.colourings else []
+        if colour:
+            added.append(colour)
+        columns = dict(zip("xy", self.coordinates.T))
+        columns |= {name: self._colouring(name) for name in added if name not in columns_of(self.data)}
+        return write_csv(path, self.data.table(self.data.rows(), columns))
 
 
 def map_of(
@@ -94,47 +123,65 @@ def map_of(
     size: bool = True,
     pose: bool = False,
     colour: str | None = None,
-    most: int = EMBEDDED,
+    most: int = MOST_EMBEDDED,
     z: Tensor | None = None,
 ) -> Map:
-    """A `colour` that is to be used is checked before the work."""
-    counted, z = counted_latents(run, data, size, pose), run.model.latents_of(data) if z is None else z
-    unplaced = _map_at(np.empty((0, 2)), run, data, z, Basis.of(data, size=size, pose=pose))
+    """Map the items of `data`.
+
+    Arguments:
+        size: Whether the latents of size count.
+        pose: Whether those of position and angle count.
+        colour: What the map will be coloured by. A wrong name is then refused before the slow step.
+        most: How many items t-SNE places.
+        z: The items' latents (N, n), if they are known already.
+    """
+    counted = counted_latents(run, data, size, pose)
+    if z is None:
+        z = run.model.latents_of(data)
+    basis = Basis.of(data, size=size, pose=pose)
+    unplaced = Map(np.empty((0, 2)), _of_run(run, z), data, scope_words(run.model, data, size, pose), basis)
     if colour is not None:
-        colouring(unplaced.colourings, colour)
+        unplaced._colouring(colour)
     return replace(unplaced, coordinates=embed(on_one_scale(counted, z).numpy(), most))
 
 
 def kept_map(run: BaseRun, data: Dataset, z: Tensor) -> Map | None:
-    """If it is of these very items, whose latents are `z`. Its colours are the run's present kinds and names."""
+    """Return the run's map if it is of these very items, whose latents are `z`, with the present kinds and names."""
 
-    def parse(content: bytes) -> tuple[np.ndarray, Basis]:
-        stored = json.loads(content)
-        return np.array(stored["places"], np.float32), Basis(**stored["basis"])
+    def parse(stored: dict[str, Any]) -> Map:
+        basis = Basis(**stored["basis"])
+        scope = scope_words(run.model, data, **basis.options)
+        return Map(np.array(stored["places"], np.float32), {}, data, scope, basis)
 
-    if (kept := run.kept(MAP_FILE, parse)) is None or kept[1].key != Basis.of(data).key:
-        return None
-    return _map_at(kept[0], run, data, z, kept[1])
+    kept = run.results.get(MAP_FILE, parse, items=Basis.of(data).key)
+    return replace(kept, of_run=_of_run(run, z)) if kept else None
 
 
-def _map_at(coordinates: np.ndarray, run: BaseRun, data: Dataset, z: Tensor, basis: Basis) -> Map:
+def _of_run(run: BaseRun, z: Tensor) -> dict[str, np.ndarray]:
+    """Return the kind and the leading latents, by name, of the items whose latents are `z`."""
     kinds, table = kept_kinds(run), run.latents
-    shown = table.name[(table.index < MOST_LATENTS) | (table.role == MEASURED)]
-    latents = dict(zip(shown, z[:, shown.index.tolist()].T.numpy()))
-    sorted_as = {"kind": np.array(kinds.names)[kinds.assign(z)[0]]} if kinds and kinds.found.count > 1 else {}
-    return Map(coordinates, sorted_as | latents, data, scope_words(run.model, data, **basis.options), basis)
+    columns = {}
+    if kinds and kinds.count > 1:
+        columns["kind"] = np.array(kinds.names)[kinds.assign(z)[0]]
+    names = table.name[(table.index < MOST_LATENTS) | (table.role == MEASURED)]
+    return columns | dict(zip(names, z[:, names.index.tolist()].T.numpy()))
 
 
-def _few_or_numbers(cells: np.ndarray) -> np.ndarray:
-    return typed(cells) if holds_numbers(cells) and len(set(cells)) > len(COLOURS) // 2 else one_spelling(cells)
+def _categories_or_numbers(cells: np.ndarray) -> np.ndarray:
+    """Return a column as numbers if it has many different ones, and otherwise as categories, each with a colour."""
+    has_many_numbers = holds_numbers(cells) and len(set(cells)) > len(COLOURS) // 2
+    return typed(cells) if has_many_numbers else one_spelling(cells)
 
 
-def embed(points: np.ndarray, most: int = EMBEDDED) -> np.ndarray:
-    """t-SNE of at most `most` points. Each other one goes among its nearest, so time grows only with their number."""
-    from openTSNE import TSNE
+def embed(points: np.ndarray, most: int = MOST_EMBEDDED) -> np.ndarray:
+    """Place points (N, D) in the plane (N, 2), by t-SNE of at most `most` of them.
 
-    if len(points) < 5:
-        raise UserError(f"a map takes 5 or more items, not {len(points)}")
+    Each other point goes among its nearest neighbours, so the time grows only in step with their number.
+    """
+    from openTSNE import TSNE  # only here, since it is slow to import
+
+    if len(points) < FEWEST_MAPPED:
+        raise UserError(f"a map takes {FEWEST_MAPPED} or more items, not {len(points)}")
     if np.allclose(points, points[0], rtol=1e-4, atol=1e-6):
         raise UserError("the items are all alike, so there is nothing to map")
     if points.shape[1] <= 2:
@@ -150,10 +197,15 @@ def embed(points: np.ndarray, most: int = EMBEDDED) -> np.ndarray:
         random_state=0,
     )
     anchors = np.asarray(method.fit(points[rows].astype(np.float64)))
-    around = anchors[nearest(points, points[rows], PLACED_BY)]
-    # A neighbour that landed on another island must not pull the point into the sea between.
-    gaps = np.linalg.norm(around - around[:, :1], axis=2, keepdims=True)
-    weights = np.random.default_rng(0).random(gaps.shape) * (gaps <= 3 * np.median(gaps[:, 1]))
-    places = (around * weights).sum(1) / weights.sum(1)
+    places = _among(anchors[nearest(points, points[rows], NEIGHBOURS)])
     places[rows] = anchors
     return places.astype(np.float32)
+
+
+def _among(neighbours: np.ndarray) -> np.ndarray:
+    """Return a random place (N, 2) among each point's neighbours (N, k, 2), of which the nearest comes first."""
+    # A neighbour that landed on another island must not pull the point into the gap between the two.
+    distances = np.linalg.norm(neighbours - neighbours[:, :1], axis=2, keepdims=True)
+    is_close = distances <= FAR * np.median(distances[:, 1])
+    weights = np.where(is_close, np.random.default_rng(0).random(distances.shape), 0)
+    return (neighbours * weights).sum(1) / weights.sum(1)

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn import functional
 
-from ivae_da.analysis import aligned, as_typical
-from ivae_da.analysis.kinds import Kinds, kept_kinds
+from ivae_da.analysis import aligned, as_typical, numbered
+from ivae_da.analysis.kinds import Kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.stored import Items
 from ivae_da.errors import UserError
@@ -26,27 +26,38 @@ from ivae_da.identify.agreement import repeats_through_halves
 from ivae_da.identify.pca import PCA
 from ivae_da.images import blurred
 from ivae_da.models.base import Model
-from ivae_da.models.latents import FOUND, HIGH
+from ivae_da.models.latents import FOUND, HIGH, MIXES, REPRODUCES, UNTESTED
 from ivae_da.nn.networks import Resize, coarse_shape
 from ivae_da.store import BaseRun
+from ivae_da.store.folder import TRAITS_FILE
 
-TRAITS_FILE, FILES = "traits.safetensors", rf"traits\.csv|traits(-\d+)?{PICTURE}"
-COUNT, BLUR = 4, 0.7 / 28
-FEWEST, FEWEST_TESTED = 40, 20  # members, for a kind to have traits; and held-out ones, for those to be tested
-STEPS = (-2.5, -2, -1, 0, 1, 2, 2.5)  # each stands for the percentile that it has in a Gaussian
-AVERAGED = 0.01  # of the members, in each picture
-KINDS_ON_A_SHEET, SHORT_NAME = 5, 9
+SAVED_FILES = rf"traits\.csv|traits(-\d+)?{PICTURE}"  # all that `save` may write
+COUNT = 4  # traits of each kind
+BLUR = 0.7 / 28  # of the images before their components are taken, as a share of the side: 0.7 pixels of a digit
+FEWEST = 40  # training items that a kind needs in order to have traits
+FEWEST_TESTED = 20  # held-out items that a kind needs for its traits to be tested
+STEPS = (-2.5, -2, -1, 0, 1, 2, 2.5)  # of the pictures. Each stands for the percentile that it has in a Gaussian
+AVERAGED_SHARE = 0.01  # of a kind's members, which are averaged for each picture
+KINDS_ON_A_SHEET = 5
+SHORT_NAME = 9  # letters of a kind's name that fit beside a row
+TENSORS = ("kinds", "readers", "offsets", "shares", "repeats", "pictures")
 
 
 @dataclass(repr=False, kw_only=True)
 class Traits:
     """The principal components of each kind's aligned images, beyond their amount of ink. Print it for the statuses.
 
+    K kinds have enough members, and each has T = 4 traits.
+
     Attributes:
-        kinds: Those with enough members, K of them. `digest` is that of all the run's kinds.
-        readers: From a flat aligned image to its traits, with `offsets`, in standard deviations. Shaped (K, D, traits).
-        shares: Of the variance that was left, shaped (K, traits), as are `repeats`, which are NaN where not tested.
-        pictures: Means of real aligned members along each trait, shaped (K, traits, steps, C, H, W).
+        kinds: The numbers (K,) of those kinds.
+        readers: The maps (K, D, T) from a flat aligned image to its traits, in standard deviations.
+        offsets: What is then subtracted (K, T), so that each trait has a mean of 0.
+        shares: Each trait's share (K, T) of the variance that the warps and the amount of ink leave.
+        repeats: Each trait's correlation (K, T) with its matches in the runs on halves, or NaN if it is not tested.
+        pictures: Means of real aligned members along each trait, as bytes shaped (K, T, steps, C, H, W).
+        digest: The checksum of the run's kinds, which the traits were fitted for.
+        kind_names: The names of all the run's kinds.
     """
 
     kinds: Tensor
@@ -58,17 +69,24 @@ class Traits:
     digest: str
     kind_names: list[str] = field(default_factory=list)
 
+    file_name = TRAITS_FILE
+
+    @property
+    def inputs(self) -> dict[str, object]:
+        """What the traits were made from, by which a run finds them again."""
+        return {"kinds": self.digest}
+
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each column of `scores`."""
-        kinds, numbers = self.kinds.repeat_interleave(COUNT).tolist(), [*range(1, COUNT + 1)] * len(self.kinds)
+        """A row for each trait, with its `name`, `kind`, `origin`, `status`, `repeats` and `share` of the variance."""
+        kinds = self.kinds.repeat_interleave(COUNT).tolist()
         repeats = self.repeats.flatten().numpy()
         return pd.DataFrame(
             {
-                "name": [f"{self.kind_names[kind]}: trait {number}" for kind, number in zip(kinds, numbers)],
+                "name": [f"{self.kind_names[kind]}: trait {row % COUNT + 1}" for row, kind in enumerate(kinds)],
                 "kind": kinds,
                 "origin": FOUND,
-                "status": np.where(np.isnan(repeats), "untested", np.where(repeats >= HIGH, "reproduces", "mixes")),
+                "status": np.select([np.isnan(repeats), repeats >= HIGH], [UNTESTED, REPRODUCES], MIXES),
                 "repeats": repeats,
                 "share": self.shares.flatten().numpy(),
             }
@@ -79,135 +97,183 @@ class Traits:
 
     def __str__(self) -> str:
         table = self.table
-        lines = [f"{COUNT} traits were found in each of {len(self.kinds)} kinds."]
-        if small := len(self.kind_names) - len(self.kinds):
-            lines[0] += f" {small} others have fewer than {FEWEST} training items."
-        if (table.status == "untested").all():
-            return f"{lines[0]} None is tested; that takes --repeat, and {FEWEST_TESTED} held-out items in a kind."
+        heading = f"{COUNT} traits were found in each of {len(self.kinds)} kinds."
+        too_small = len(self.kind_names) - len(self.kinds)
+        if too_small:
+            heading += f" {too_small} others have fewer than {FEWEST} training items."
+        if (table.status == UNTESTED).all():
+            return f"{heading} None is tested; that takes --repeat, and {FEWEST_TESTED} held-out items in a kind."
+        lines = [heading]
         for kind, statuses in table.groupby("kind").status:
-            lines.append(
-                f"  {self.kind_names[kind]}: " + ", ".join(f"{i} {each}" for i, each in enumerate(statuses, 1))
-            )
+            listing = ", ".join(f"{number} {status}" for number, status in enumerate(statuses, 1))
+            lines.append(f"  {self.kind_names[kind]}: {listing}")
         return "\n".join(lines)
 
     def scores(self, model: Model, kinds: Kinds, items: Items) -> Tensor:
-        """Shaped (N, K traits). An item has NaN in the traits of other kinds than its own."""
+        """Return the items' traits (N, K T), in the order of `table`, with NaN in those of other kinds than its own."""
 
         def score(chunk: Tensor) -> Tensor:
             z = model.embed(chunk)
-            found = torch.from_numpy(kinds.assign(z)[0])
-            flat = _aligned(model, chunk, z, kinds.centres[found]).flatten(1)
+            assigned = torch.from_numpy(kinds.assign(z)[0])
+            flat = _aligned(model, chunk, z, kinds.centres[assigned]).flatten(1)
             values = torch.einsum("nd,kdt->nkt", flat, self.readers) - self.offsets
-            return values.where((found[:, None] == self.kinds)[..., None], torch.nan).flatten(1)
+            is_member = assigned[:, None] == self.kinds
+            return values.where(is_member[..., None], torch.nan).flatten(1)
 
         return model.in_chunks(score, items)
 
     def figures(self) -> dict[str, Figure]:
-        table, rows = self.table, list(self.pictures.flatten(0, 1) / 255)
+        """Return the sheets by name. Each has a row of pictures for each trait, from its low end to its high end."""
+        table = self.table
+        rows = list(self.pictures.flatten(0, 1) / 255)
         names = [
             f"{canvas.plain(self.kind_names[kind], SHORT_NAME)} #{row % COUNT + 1}, {status}"
             for row, (kind, status) in enumerate(zip(table.kind, table.status))
         ]
-        columns, title = (
-            [f"{NormalDist().cdf(step):.0%}" for step in STEPS],
-            "Found traits: means of aligned items, by percentile",
-        )
-        pages = [
-            slice(start, start + COUNT * KINDS_ON_A_SHEET) for start in range(0, len(rows), COUNT * KINDS_ON_A_SHEET)
-        ]
-        return {
-            f"traits{f'-{i + 1}' if i else ''}": rows_figure(rows[page], names[page], title, columns)
-            for i, page in enumerate(pages)
-        }
+        headings = [f"{NormalDist().cdf(step):.0%}" for step in STEPS]
+        title = "Found traits: means of aligned items, by percentile"
+        length = COUNT * KINDS_ON_A_SHEET
+        pages = [slice(start, start + length) for start in range(0, len(rows), length)]
+        return numbered("traits", [rows_figure(rows[page], names[page], title, headings) for page in pages])
 
     def save(self, folder: str | Path, kind: str = "png") -> list[Path]:
-        """Write `traits.csv` and the sheets."""
+        """Write `traits.csv` and the sheets to a folder, and return their paths. `kind` is png, pdf or svg."""
         files = {"traits.csv": csv_bytes(self.table.to_dict("list"))} | canvas.rendered(self.figures(), kind)
-        return write_result(Path(folder), files, FILES)
+        return write_result(Path(folder), files, SAVED_FILES)
 
-    def files(self) -> dict[str, bytes]:
-        tensors = {name: each.contiguous() for name, each in vars(self).items() if isinstance(each, Tensor)}
-        return {TRAITS_FILE: safetensors.torch.save(tensors | {"digest": torch.tensor(list(self.digest.encode()))})}
+    def to_bytes(self) -> bytes:
+        """Return the content of `traits.safetensors`."""
+        tensors = {name: getattr(self, name).contiguous() for name in TENSORS}
+        return safetensors.torch.save(tensors | {"digest": torch.tensor(list(self.digest.encode()))})
 
     @staticmethod
     def from_bytes(content: bytes) -> "Traits":
+        """Read what `to_bytes` wrote, which lacks the kinds' names."""
         tensors: dict[str, Any] = safetensors.torch.load(content)
         return Traits(digest=bytes(tensors.pop("digest").tolist()).decode(), **tensors)
 
 
-def kept_traits(run: BaseRun) -> Traits | None:
-    """If they are of the kinds that the run has now."""
-    traits, kinds = run.kept(TRAITS_FILE, Traits.from_bytes), kept_kinds(run)
-    return replace(traits, kind_names=kinds.names) if traits and kinds and traits.digest == kinds.digest else None
+def kept_traits(run: BaseRun, kinds: Kinds) -> Traits | None:
+    """Return the run's traits, if they were fitted for these kinds."""
+    traits = run.results.get(TRAITS_FILE, Traits.from_bytes, kinds=kinds.digest)
+    return replace(traits, kind_names=kinds.names) if traits else None
 
 
 def traits_of(run: BaseRun, kinds: Kinds, halves: Sequence[BaseRun] = ()) -> Traits:
-    """The kept ones, unless `halves` can now test them. New ones are fitted on the run's own training items."""
-    kept = kept_traits(run)
-    if kept and kept.digest == kinds.digest and (not halves or kept.repeats.isfinite().any()):
+    """Return the kept traits of these kinds, or fit new ones if there are none or if `halves` can now test them."""
+    kept = kept_traits(run, kinds)
+    if kept and (not halves or kept.repeats.isfinite().any()):
         return kept
-    if (own := run.training_data(None)) is None:
+    data = run.training_data(None)
+    if data is None:
         raise UserError("traits are fitted on the run's own data, which was not found; put it back where it was")
-    data = run.pairs(own).data
-    ours, *theirs = (_Members(each.model, each.pairs(own).data, run.model, kinds) for each in (run, *halves))
-    if not (chosen := [kind for kind in range(kinds.found.count) if (ours.kinds == kind).sum() >= FEWEST]):
+    return _fit_traits(run, kinds, halves, data)
+
+
+def _fit_traits(run: BaseRun, kinds: Kinds, halves: Sequence[BaseRun], data: Dataset) -> Traits:
+    own = run.pairs(data).data
+    members = _Members(run.model, own, run.model, kinds)
+    of_halves = [_Members(half.model, half.pairs(data).data, run.model, kinds) for half in halves]
+    chosen = [kind for kind in range(kinds.count) if members.count(kind) >= FEWEST]
+    if not chosen:
         raise UserError(f"no kind has the {FEWEST} training items that traits need; try fewer with `kinds --count`")
-    held_out, parts = data.take(run.model.rows(data, "test")), []
-    tested = torch.from_numpy(kinds.assign(run.model.embed(held_out))[0]) if theirs else None
-    for kind in chosen:
-        reader, offset, shares = ours.fit(kind)
-        repeats, items = torch.full((COUNT,), torch.nan), held_out[:0] if tested is None else held_out[tested == kind]
-        if len(items) >= FEWEST_TESTED and all((each.kinds == kind).sum() > COUNT + 1 for each in theirs):
-            readers = [reader, *(each.fit(kind)[0] for each in theirs)]
-            scores = (each.aligned(items, kind).flatten(1) @ matrix for each, matrix in zip((ours, *theirs), readers))
-            repeats = torch.from_numpy(repeats_through_halves(*scores).per_latent).float()
-        parts.append((reader, offset, shares, repeats, _along(ours.images[ours.kinds == kind], reader)))
-    tensors = dict(zip(("readers", "offsets", "shares", "repeats", "pictures"), map(torch.stack, zip(*parts))))
-    return Traits(kinds=torch.tensor(chosen), digest=kinds.digest, kind_names=kinds.names, **tensors)
+
+    readers, offsets, shares = zip(*(principal_traits(members.images_of(kind)) for kind in chosen))
+    repeats = torch.full((len(chosen), COUNT), torch.nan)
+    if halves:
+        held_out = own.take(run.model.rows(own, "test"))
+        assigned = torch.from_numpy(kinds.assign(run.model.embed(held_out))[0])
+        for row, (kind, reader) in enumerate(zip(chosen, readers)):
+            repeats[row] = _repeats(kind, reader, members, of_halves, held_out[assigned == kind])
+    return Traits(
+        kinds=torch.tensor(chosen),
+        readers=torch.stack(readers),
+        offsets=torch.stack(offsets),
+        shares=torch.stack(shares),
+        repeats=repeats,
+        pictures=torch.stack([_along(members.images_of(kind), reader) for kind, reader in zip(chosen, readers)]),
+        digest=kinds.digest,
+        kind_names=kinds.names,
+    )
 
 
 class _Members:
-    """One model's training items, as it aligns them. Their kinds are those that the run's own model gives."""
+    """One model's training items, as that model aligns them. Their kinds are those that the run's own model gives."""
 
-    def __init__(self, model: Model, data: Dataset, sorter: Model, kinds: Kinds) -> None:
+    def __init__(self, model: Model, data: Dataset, run_model: Model, kinds: Kinds) -> None:
         items = data.take(model.rows(data, "train"))
-        self.model, z = model, model.embed(items)
-        self.kinds = torch.from_numpy(kinds.assign(z if model is sorter else sorter.embed(items))[0])
-        members = functional.normalize(functional.one_hot(self.kinds, kinds.found.count).T.float(), p=1)
-        self.centres = kinds.centres if model is sorter else members @ z
-        rows = torch.arange(len(z))
-        self.images = model.in_chunks(lambda at: _aligned(model, items[at], z[at], self.centres[self.kinds[at]]), rows)
+        z = model.embed(items)
+        self.model = model
+        self.assigned = torch.from_numpy(kinds.assign(z if model is run_model else run_model.embed(items))[0])
+        if model is run_model:
+            self.centres = kinds.centres
+        else:  # each kind's mean in this model's latents
+            self.centres = functional.normalize(functional.one_hot(self.assigned, kinds.count).T.float(), p=1) @ z
 
-    def aligned(self, items: Tensor, kind: int) -> Tensor:
-        return _aligned(self.model, items, self.model.embed(items), self.centres[[kind]])
+        def align(rows: Tensor) -> Tensor:
+            return _aligned(model, items[rows], z[rows], self.centres[self.assigned[rows]])
 
-    def fit(self, kind: int) -> tuple[Tensor, Tensor, Tensor]:
-        return principal_traits(self.images[self.kinds == kind])
+        self.images = model.in_chunks(align, torch.arange(len(z)))
+
+    def count(self, kind: int) -> int:
+        return int((self.assigned == kind).sum())
+
+    def images_of(self, kind: int) -> Tensor:
+        return self.images[self.assigned == kind]
+
+    def read(self, items: Tensor, kind: int, reader: Tensor) -> Tensor:
+        """Align further items of this kind, and return their traits (N, T)."""
+        return _aligned(self.model, items, self.model.embed(items), self.centres[[kind]]).flatten(1) @ reader
+
+
+def _repeats(kind: int, reader: Tensor, members: _Members, of_halves: list[_Members], held_out: Tensor) -> Tensor:
+    """Return how well (T,) the traits that each half fits by itself match a kind's traits, or NaN for too few items.
+
+    A trait gets the least of the correlations among it and its two matches, on the kind's held-out items.
+    """
+    if len(held_out) < FEWEST_TESTED or any(half.count(kind) <= COUNT + 1 for half in of_halves):
+        return torch.full((COUNT,), torch.nan)
+    ours = members.read(held_out, kind, reader)
+    theirs = [half.read(held_out, kind, principal_traits(half.images_of(kind))[0]) for half in of_halves]
+    return torch.from_numpy(repeats_through_halves(ours, *theirs).per_latent).float()
 
 
 def _aligned(model: Model, items: Tensor, z: Tensor, centres: Tensor) -> Tensor:
+    """Bring items to the mean warp of their kinds, whose `centres` these are, and shrink them to the coarse size."""
     images = aligned(model, model.prepare(items), as_typical(model, z, centres))
     return Resize(model.shape, coarse_shape(model.shape))(images)
 
 
 def principal_traits(images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The reader and the offset of one kind's traits, and their shares. Each has its longer tail at the high end.
+    """Fit traits to one kind's aligned images (N, C, H, W), and return their reader (D, T), offset and shares (T,).
 
-    All that goes with an image's mean level is taken out first, since thickness would otherwise lead in every kind.
+    The traits of an image are `image.flatten() @ reader - offset`. Each has a standard deviation of 1, and its longer
+    tail at the high end. All that goes with an image's mean level is taken out first, since thickness would otherwise
+    lead in every kind.
     """
-    flat, soft = images.flatten(1), blurred(images, BLUR).flatten(1)
-    level, soft = flat.mean(1) - flat.mean(), soft - soft.mean(0)
-    left = soft - level.outer(level @ soft / level.square().sum().clamp_min(1e-12))
-    pca = PCA.fit(left, COUNT)
+    flat = images.flatten(1)
+    level = flat.mean(1) - flat.mean()
+    level_squares = level.square().sum().clamp_min(1e-12)
+    soft = blurred(images, BLUR).flatten(1)
+    soft = soft - soft.mean(0)
+    residual = soft - level.outer(level @ soft / level_squares)
+    pca = PCA.fit(residual, COUNT)
+
+    # Fold the blur and the removal of the level into the reader, so that it takes plain images.
     reader = blurred(pca.directions.T.reshape(-1, *images.shape[1:]), BLUR, adjoint=True).flatten(1).T
-    reader = reader - level @ flat @ reader / level.square().sum().clamp_min(1e-12) / flat.shape[1]
+    reader = reader - level @ flat @ reader / level_squares / flat.shape[1]
+
     scores = flat @ reader - (flat @ reader).mean(0)
-    reader = reader * torch.where(scores.pow(3).sum(0) < 0, -1, 1) / scores.std(0).clamp_min(1e-6)
-    return reader, (flat @ reader).mean(0), pca.stds.square() / left.square().mean(0).sum().clamp_min(1e-12)
+    signs = torch.where(scores.pow(3).sum(0) < 0, -1, 1)
+    reader = reader * signs / scores.std(0).clamp_min(1e-6)
+    shares = pca.stds.square() / residual.square().mean(0).sum().clamp_min(1e-12)
+    return reader, (flat @ reader).mean(0), shares
 
 
 def _along(images: Tensor, reader: Tensor) -> Tensor:
-    order, reach = (images.flatten(1) @ reader).argsort(0).T, max(1, round(AVERAGED * len(images) / 2))
+    """Return for each trait the means of the images that lie at each of `STEPS`, as bytes (T, steps, C, H, W)."""
+    order = (images.flatten(1) @ reader).argsort(0).T
+    reach = max(1, round(AVERAGED_SHARE * len(images) / 2))
     middles = [round(NormalDist().cdf(step) * (len(images) - 1)) for step in STEPS]
     means = [images[order[:, max(0, middle - reach) : middle + reach + 1]].mean(1) for middle in middles]
     return (255 * torch.stack(means, 1).clamp(0, 1)).round().byte()

@@ -1,102 +1,90 @@
-"""The files that commands write, and read back."""
+"""What the commands share: reading the data that their flags name, guarding the user's files, and printing."""
 
 import itertools
 import sys
+import textwrap
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import torch
-
+from ivae_da import api
 from ivae_da.cli.parser import given
-from ivae_da.data.dataset import Dataset
-from ivae_da.data.metadata import typed
-from ivae_da.data.readers import images, pictures
-from ivae_da.data.readers.arrays import load_npy
-from ivae_da.data.readers.table import NAME_COLUMNS, TextFile, read_table, read_words, table_content
-from ivae_da.errors import UserError, reading
-from ivae_da.figures import canvas, examples
-from ivae_da.files import write_array
-from ivae_da.models.latents import OTHER_COLUMNS
+from ivae_da.errors import UserError
 from ivae_da.run import Run
-from ivae_da.settings import SIDE_FILES, DataOptions, data_fields
+from ivae_da.settings import SIDE_FILES, data_fields
 
-PICTURES = tuple(f".{kind}" for kind in canvas.FORMATS)
-RUNS = Path("runs")
+if TYPE_CHECKING:
+    from ivae_da.data.dataset import Dataset
+
+PICTURES = tuple(f".{image_format}" for image_format in api.IMAGE_FORMATS)
+RUNS = Path("runs")  # holds the runs that are given no --out
+DATA_FLAGS = ("data", *SIDE_FILES)
+INPUT_FLAGS = (*DATA_FLAGS, "image", "latents", "a", "b")  # every argument that may name a file to read
+LINE_WIDTH = 100
+
+
+def read_data(run: Run, arguments: Namespace, **unless_given: Any) -> "Dataset":
+    """Read `--data`, or else the run's own data, with the data options among the flags and then `unless_given`.
+
+    If the files or the table are new to the run, say how they were read and joined.
+    """
+    data = run.read(arguments.data, **(unless_given | given(arguments, data_fields())))
+    if arguments.metadata or (arguments.data and (data.columns or data.file_names)):
+        print(data.describe(), file=sys.stderr)
+    return data
 
 
 def inputs_of(arguments: Namespace, run: Run | None = None) -> list[Any]:
-    """Every file or folder that the command, or the run, reads its data from."""
-    stored = [run.settings[name] for name in ("data", *SIDE_FILES)] if run else []
-    return [*stored, *(getattr(arguments, name, None) for name in ("data", *SIDE_FILES, "image", "latents", "a", "b"))]
+    """Return every file or folder that the command, or the run, reads. Some entries are None."""
+    of_run = [run.settings[name] for name in DATA_FLAGS] if run else []
+    return of_run + [getattr(arguments, name, None) for name in INPUT_FLAGS]
 
 
-def require_output(path: Path, suffixes: tuple[str, ...], *inputs: str | Path | None) -> None:
-    """Refuse before the work starts, not after."""
+def require_output(path: Path, suffixes: tuple[str, ...], inputs: Iterable[str | Path | None] = ()) -> None:
+    """Refuse an output file that has none of these suffixes, or that is one of the inputs. Call it before the work."""
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise UserError(f"--out {path} must be a file ending in {' or '.join(suffixes)}")
-    if path.exists() and any(
-        file.samefile(path) for given in inputs if given for file in _files_read(Path(given), path.suffix)
-    ):
-        raise UserError(f"--out {path} is also an input, and would be lost; choose another name")
+    if not path.exists():
+        return
+    for source in filter(None, inputs):
+        if any(file.samefile(path) for file in api.files_read(source, path.suffix)):
+            raise UserError(f"--out {path} is also an input, and would be lost; choose another name")
 
 
-def _files_read(source: Path, suffix: str) -> list[Path]:
-    """The source itself, or for a folder its images with that suffix."""
-    source = source.expanduser()
-    if source.is_dir() and suffix.lower() in pictures.SUFFIXES:
-        files = [source / name for name in images.walk(source) if name.lower().endswith(suffix.lower())]
-    else:
-        files = [source]
-    return [file for file in files if file.is_file()]
+def require_outputs(folder: Path, names: Iterable[str], inputs: list[Any]) -> None:
+    """Refuse an output folder that is a file, or in which a file of one of these names is one of the inputs."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"--out {folder} must be a folder")
+    for name in names:
+        require_output(folder / name, (Path(name).suffix.lower(),), inputs)
 
 
 @contextmanager
 def new_run_folder(stem: str) -> Iterator[Path]:
-    """Claim the first free runs/STEM-N by making it. It goes again if nothing is written there."""
+    """Claim the first free runs/STEM-N by making it. It is removed again if nothing is written there."""
     made_parent = not RUNS.exists()
     for number in itertools.count(1):
+        folder = RUNS / f"{stem}-{number}"
         with suppress(FileExistsError):
-            (folder := RUNS / f"{stem}-{number}").mkdir(parents=True)
+            folder.mkdir(parents=True)
             break
     try:
         yield folder
     finally:
-        with suppress(OSError):
+        with suppress(OSError):  # a folder that is not empty stays
             folder.rmdir()
             if made_parent:
                 RUNS.rmdir()
 
 
-def write_items(path: Path, rows: np.ndarray, names: list[str], title: str) -> None:
-    """Rows of items as a picture, or as an array."""
-    if path.suffix.lower() == ".npy":
-        write_array(path, rows)
-    else:
-        canvas.save(examples.rows_figure(list(torch.from_numpy(rows)), names, title), path)
+def print_wrapped(result: object) -> None:
+    """Print a result's sentences, with each line wrapped to the width of a terminal."""
+    lines = str(result).splitlines()
+    print("\n".join(textwrap.fill(line, LINE_WIDTH, break_on_hyphens=False) for line in lines))
 
 
-def read_latents(path: Path, names: list[str]) -> np.ndarray:
-    """Without the further columns that `encode` may have added to a CSV file."""
-    with reading(path):
-        if path.suffix.lower() != ".csv":
-            return load_npy(path)
-        content = table_content(path)
-        header = [name.removeprefix("'") for name in TextFile(content, NAME_COLUMNS).names]
-        if set(names) <= set(header):
-            columns = dict(zip(header, read_words(content).values()))
-            return np.column_stack([typed(columns[name]) for name in names])
-        table, count = read_table(content, DataOptions()), len(names)
-        are_added = all(name.startswith("sd_") or name in OTHER_COLUMNS for name in table.names[count:])
-        return table.numbers[:, :count] if are_added else table.numbers
-
-
-def read_data(run: Run, arguments: Namespace, **unless_given: Any) -> Dataset:
-    """Of a table that is new to the run, say which columns were taken, or how it was joined."""
-    data = run.read(arguments.data, **(unless_given | given(arguments, data_fields())))
-    if arguments.metadata or (arguments.data and (data.columns or data.file_names)):
-        print(data.describe(), file=sys.stderr)
-    return data
+def print_paths(paths: Iterable[Path]) -> None:
+    """Print the paths that a command has written, one on each line."""
+    print(*paths, sep="\n")

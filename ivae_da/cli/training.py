@@ -1,114 +1,139 @@
 """The commands that train: `train`, `paper` and `compare`."""
 
-import math
 import os
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from ivae_da import api
-from ivae_da.analysis.kinds import kept_kinds, left_out
-from ivae_da.analysis.pictures import spectrum_chart
-from ivae_da.checks.record import ranges, wrapped
-from ivae_da.checks.statuses import in_words, what_follows_columns
 from ivae_da.cli import outputs
 from ivae_da.cli.parser import SHARED, given
 from ivae_da.comparison import Comparison
-from ivae_da.data import load_data
-from ivae_da.data.conversion import conform
-from ivae_da.data.dataset import Dataset
 from ivae_da.errors import TrainingFailed, UserError
-from ivae_da.figures import canvas
-from ivae_da.figures.examples import augmentation_figure
 from ivae_da.files import write_bytes
 from ivae_da.run import Run
 from ivae_da.settings import DEFAULT_DATA, PRESETS, data_fields, model_fields, split_choices
-from ivae_da.store.commands import data_settings, read_settings
-from ivae_da.store.folder import RunFolder
-from ivae_da.store.reading import only_for_own_data
 
-NEARLY_ALL = 0.9
-NEW = 0.25
-SHOWN = 5  # items, as in the paper's Fig. 3
+FIRST_FIGURES = {"Spectrum": "spectrum.png", "Reconstructions": "reconstructions.png", "Kinds": "kinds.png"}
 
 
 def train(arguments: Namespace) -> None:
-    settings, leads = _settings_of(arguments), os.environ.get("RANK", "0") == "0"
-    data, out = settings.pop("data"), settings.pop("out")
-    with ExitStack() as stack:
-        if out is None and not arguments.resume and leads:
-            out = stack.enter_context(outputs.new_run_folder(Path(data or DEFAULT_DATA).resolve().stem))
-        written = _written_at(out)
-        with _failures_held_back() as failures:
-            run = api.fit(
-                data, out=out, resume=arguments.resume, init=arguments.init, began=arguments.began, **settings
-            )
-    if leads and _written_at(out) != written:
+    """Train a model or go on with one, and say where its figures are and how it ended."""
+    settings = _settings_of(arguments)
+    data = settings.pop("data")
+    stem = Path(data or DEFAULT_DATA).resolve().stem
+    with _run_folder(settings.pop("out"), stem, arguments.resume) as out, _failures_held_back() as failures:
+        weights_before = _stamp_of_weights(out)
+        run = api.fit(data, out=out, resume=arguments.resume, init=arguments.init, began=arguments.began, **settings)
+    if _is_leader() and _stamp_of_weights(out) != weights_before:  # or else the run was finished already
         _print_results(run, out)
         for failure in failures:
             warnings.warn(failure, stacklevel=1)
 
 
+def _print_results(run: Run, out: str | Path) -> None:
+    figures = Path(out, "figures")
+    for title, name in FIRST_FIGURES.items():
+        if (figures / name).exists():
+            print(f"{title}: {figures / name}")
+    if (figures / "sheet-1.png").exists():
+        print(f"Traversals: {figures}, starting with {figures / 'sheet-1.png'}")
+    print(f"Trained {out}: {run.informative.sum()} informative latents of {len(run.spectrum)}")
+    print(run.describe(), flush=True)
+
+
 def paper(arguments: Namespace) -> None:
     """Train as `train --preset paper` does, or go on with such a run, and write its figures and its check."""
-    settings, leads = _settings_of(arguments), os.environ.get("RANK", "0") == "0"
-    data, out = settings.pop("data"), settings.pop("out")
+    settings = _settings_of(arguments)
+    data = settings.pop("data")
     if settings.get("model", "flow") != "flow":
         raise UserError("`paper` trains a flow; drop --model, or use `train` and then `traverse --paper`")
-    with ExitStack() as stack:
-        if out is None and not arguments.resume and leads:
-            out = stack.enter_context(outputs.new_run_folder("paper"))
-        goes_on = arguments.resume or (out is not None and RunFolder(out).config.exists())
-        if goes_on and out is not None and RunFolder(out).read_record().settings().get("preset") != "paper":
-            raise UserError(f"{out} holds a run of another model; choose another --out")
-        if not goes_on:
+    with _run_folder(settings.pop("out"), "paper", arguments.resume) as out, _failures_held_back() as failures:
+        resume = _holds_paper_run(out) or arguments.resume
+        if not resume:
             settings["preset"] = "paper"
-        with _failures_held_back() as failures:
-            run = api.fit(data, out=out, resume=goes_on, init=arguments.init, began=arguments.began, **settings)
-    if leads:
-        _write_paper(run, run.read(data) if run.data is None else run.data, Path(out) / "paper", arguments.format)
+        run = api.fit(data, out=out, resume=resume, init=arguments.init, began=arguments.began, **settings)
+    if _is_leader():
+        _write_paper(run, data, Path(out, "paper"), arguments.format)
         for failure in failures:
-            warnings.warn(f"{str(failure).partition(';')[0]}; a larger budget goes on from here", TrainingFailed, 1)
+            problem = str(failure).partition(";")[0]  # the remedy that follows is for `train`
+            warnings.warn(f"{problem}; a larger budget goes on from here", TrainingFailed, stacklevel=1)
+
+
+def _holds_paper_run(out: str | Path | None) -> bool:
+    """Return whether the folder holds a run of `paper` already, and refuse it if it holds any other run."""
+    if out is None:
+        return False
+    config = Path(out, "config.json").expanduser()
+    if config.exists() and api.read_settings(config).get("preset") != "paper":
+        raise UserError(f"{out} holds a run of another model; choose another --out")
+    return config.exists()
+
+
+def _write_paper(run: Run, source: str | None, folder: Path, image_format: str) -> None:
+    data = run.data or run.read(source)  # a run that was finished already has not read its data
+    check = run.check(data=data)  # first, so that the figures' titles have the names that it finds
+    paths = run.draw_as_paper(folder, run.traverse(spread="class"), data, image_format=image_format)
+    write_bytes(folder / "check.txt", f"{check}\n".encode(errors="replace"))
+    for condition in check.theorem:
+        outputs.print_wrapped(condition)
+    outputs.print_paths([*paths, folder / "check.txt"])
+
+
+def compare(arguments: Namespace) -> None:
+    """Train several models for the same time, and print and write the table of their scores."""
+    settings, _ = split_choices({**given(arguments, SHARED), "minutes": arguments.minutes})
+    minutes = settings.pop("minutes")
+    data = api.load_data(arguments.data or DEFAULT_DATA, **given(arguments, data_fields()))
+    scored = api.load_data_like(arguments.scored_on, data) if arguments.scored_on else None
+    comparison = Comparison(data, arguments.out, minutes, settings, scored)
+    entrants = {name: comparison.entrant(name) for name in map(str.strip, arguments.models.split(","))}
+    table = comparison.run(entrants, arguments.seeds)
+    paths = table.save(arguments.out)
+    print(table.markdown())
+    outputs.print_paths(paths)
 
 
 def _settings_of(arguments: Namespace) -> dict[str, Any]:
-    """Merge --config, --data-of and the flags, of which the later win. `data` and `out` are always among them."""
+    """Merge --config, --data-of and the flags, of which the later win. `data` and `out` are always among the keys."""
     flags = given(arguments, ["data", "out", *model_fields(), *data_fields()])
-    model = flags.get("model", PRESETS.get(arguments.preset, {}).get("model"))
-    settings = read_settings(arguments.config, model) if arguments.config else {}
-    settings |= data_settings(RunFolder(arguments.data_of).read_record()) if arguments.data_of else {}
-    if flags.keys() & {"steps", "minutes"}:
+    settings: dict[str, Any] = {"data": None, "out": None}
+    if arguments.config:
+        model = flags.get("model", PRESETS.get(arguments.preset, {}).get("model"))
+        settings |= api.read_settings(arguments.config, model)
+    if arguments.data_of:
+        settings |= api.data_settings_of(arguments.data_of)
+    if "steps" in flags or "minutes" in flags:  # either budget replaces the file's
         settings |= {"steps": None, "minutes": None}
-    if "backbone" in flags:
+    if "backbone" in flags:  # the file's checksum is that of another backbone
         settings["backbone_sha256"] = None
-    return {"data": None, "out": None} | settings | flags
+    return settings | flags
 
 
-def _write_paper(run: Run, data: Dataset, out: Path, kind: str) -> None:
-    check = run.check(data=data)  # first, so that the titles have its names
-    views = augmentation_figure(data.items(data.pick("all", SHOWN)), run.model.policy)
-    paths = [
-        canvas.save(figure, out / f"figure-0{number}.{kind}")
-        for number, figure in ((3, views), (4, spectrum_chart(run.model)))
-    ]
-    paths += run.traverse(spread="class").save_as_paper(out, kind)
-    write_bytes(out / "check.txt", f"{check}\n".encode(errors="replace"))
-    print(*(wrapped(str(condition)) for condition in check.theorem), *paths, out / "check.txt", sep="\n")
+def _is_leader() -> bool:
+    """Return whether this is the one process, of those that torchrun starts, which writes and prints."""
+    return os.environ.get("RANK", "0") == "0"
 
 
-def _written_at(out: str | Path | None) -> tuple[int, int] | None:
-    """Tells one writing of the run's weights from another."""
-    weights = RunFolder(out or "").weights
+def _run_folder(out: str | None, stem: str, resume: bool) -> AbstractContextManager[Any]:
+    """Return a context that gives the run folder: `out`, or else a new one in runs/ that is called after `stem`."""
+    if out is None and not resume and _is_leader():
+        return outputs.new_run_folder(stem)
+    return nullcontext(out)
+
+
+def _stamp_of_weights(out: str | Path | None) -> tuple[int, int] | None:
+    """Return a value that changes whenever the run's weights are written, or None if there are none yet."""
+    weights = Path(out or "", "weights.safetensors").expanduser()
     return (weights.stat().st_ino, weights.stat().st_mtime_ns) if weights.is_file() else None
 
 
 @contextmanager
 def _failures_held_back() -> Iterator[list[Warning]]:
-    """The warning of a failed run belongs on the last line. Others are shown as they come."""
+    """Collect the warnings that training has failed, which belong on the last line. Others are shown as they come."""
     failures: list[Warning] = []
     show = warnings.showwarning
 
@@ -121,43 +146,3 @@ def _failures_held_back() -> Iterator[list[Warning]]:
     with warnings.catch_warnings():
         warnings.showwarning = hold
         yield failures
-
-
-def _print_results(run: Run, out: str | Path) -> None:
-    figures, informative, latents = Path(out) / "figures", int(run.informative.sum()), run.settings["latents"]
-    for name, file in {
-        "Spectrum": "spectrum.png",
-        "Reconstructions": "reconstructions.png",
-        "Kinds": "kinds.png",
-    }.items():
-        if (figures / file).exists():
-            print(f"{name}: {figures / file}")
-    if (figures / "sheet-1.png").exists():
-        print(f"Traversals: {figures}, starting with {figures / 'sheet-1.png'}")
-    print(f"Trained {out}: {informative} informative latents of {len(run.spectrum)}")
-    if verdicts := run.model.summary.verdicts:
-        lines, table = in_words(run.latents), run.latents
-        if new := [i for i, each in enumerate(verdicts) if each.measured < NEW and table.informative[i]]:
-            lines.append(f"New beyond size and brightness, which explain under {NEW:.0%} of each: {ranges(new)}")
-        lines += [f"{kept_kinds(run)} {left_out(run.model)}".strip(), what_follows_columns(run, table, run.read())]
-        print(wrapped("\n".join(filter(None, lines))), flush=True)
-        return
-    if informative >= NEARLY_ALL * latents and latents < math.prod(run.read().shape):
-        print(f"That is nearly all of --latents {latents}, so this setting is the limit, and not the data")
-    for caveat in run.model.caveats():
-        print(caveat)
-    print(run.outcome, flush=True)
-
-
-def compare(arguments: Namespace) -> None:
-    settings = split_choices({**given(arguments, SHARED), "minutes": arguments.minutes})[0]
-    options = given(arguments, data_fields())
-    data, scored = api.load_data(arguments.data or DEFAULT_DATA, **options), None
-    if arguments.scored_on:
-        fitted = data.preprocessing()
-        alike = replace(data.options, **only_for_own_data(data.options))
-        scored = conform(load_data(arguments.scored_on, replace(alike, groups=None), fitted), fitted)
-    comparison = Comparison(data, arguments.out, settings.pop("minutes"), settings, scored)
-    entrants = {name: comparison.entrant(name) for name in map(str.strip, arguments.models.split(","))}
-    table = comparison.run(entrants, arguments.seeds)
-    print(table.markdown(), *table.save(arguments.out), sep="\n")

@@ -1,106 +1,92 @@
-"""The commands that take items in and out of a run's model, and draw its latents."""
+"""The commands that take items in and out of a run's model, and that draw or name its latents."""
 
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from ivae_da import api
-from ivae_da.analysis.kinds import Sorting, kept_kinds, kinds_of
-from ivae_da.analysis.pictures import spectrum_chart, usual_magnification
-from ivae_da.checks.record import ranges
 from ivae_da.cli import outputs
 from ivae_da.cli.parser import FORMATS, given
-from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError, reading, require_choice
-from ivae_da.figures import canvas
-from ivae_da.figures.examples import RECONSTRUCTED, reconstructions_figure
 from ivae_da.files import write_array, write_csv
-from ivae_da.models.latents import ASKED, places
 from ivae_da.run import Run
 from ivae_da.settings import data_fields
 
-MAX_DRAWN = 600  # Matplotlib's pictures end at 2^16 pixels
+if TYPE_CHECKING:
+    from ivae_da.data.dataset import Dataset
+
+MOST_IN_A_ROW = 600  # items of a picture, since Matplotlib's pictures end at 2^16 pixels
+TRAVERSE_FLAGS = ("top", "latents", "image", "range", "spread", "rows", "magnify", "real")
+ENCODE_FLAGS = ("split", "raw", "pose", "uncertainty", "kinds", "traits", "log_likelihood")
 
 
 def traverse(arguments: Namespace) -> None:
-    run, choices = api.load(arguments.run), given(arguments, ("latents", "image", "range", "spread", "rows", "magnify"))
+    """Draw the latents' traversals, as sheets or in the paper's layout."""
+    run = api.load(arguments.run)
+    choices = given(arguments, TRAVERSE_FLAGS)
     if arguments.paper:
         require_choice("format for --paper", arguments.format, FORMATS)
-        choices.setdefault("magnify", usual_magnification(run.model))
-    traversal = run.traverse(**_top(arguments), **choices, real=arguments.real)
-    places = {"paper": arguments.paper, "real": arguments.real, "chosen": arguments.latents or arguments.image}
-    place = next((name for name, is_asked in places.items() if is_asked), "")
-    folder = arguments.out or Path(arguments.run, "figures", place)
+        choices.setdefault("magnify", None)
+    _require_top_or_latents(arguments)
+    traversal = run.traverse(**choices)
+    folder = arguments.out or _folder_of_traversals(arguments)
     if arguments.paper:
-        spectrum = canvas.save(spectrum_chart(run.model), folder / f"figure-04.{arguments.format}")
-        print(spectrum, *traversal.save_as_paper(folder, arguments.format), sep="\n")
+        outputs.print_paths(run.draw_as_paper(folder, traversal, image_format=arguments.format))
     else:
-        print(*traversal.save(folder, arguments.format), sep="\n")
+        outputs.print_paths(traversal.save(folder, arguments.format))
 
 
-def _top(arguments: Namespace) -> dict[str, Any]:
-    if arguments.latents:
-        _refuse_unused(arguments, ["top"], "beside --latents")
-    return given(arguments, ["top"])
+def _folder_of_traversals(arguments: Namespace) -> Path:
+    """Return a folder for each sort of traversal, so that one sort does not replace another."""
+    figures = Path(arguments.run, "figures")
+    if arguments.paper:
+        return figures / "paper"
+    if arguments.real:
+        return figures / "real"
+    if arguments.latents or arguments.image:
+        return figures / "chosen"
+    return figures
 
 
 def examples(arguments: Namespace) -> None:
+    """Draw real items along each latent, and those that are explained worst."""
     run = api.load(arguments.run)
     folder = arguments.out or Path(arguments.run, "figures")
+    inputs = [arguments.data, run.settings["data"]]
     for picture in ("examples", "worst-explained"):
-        outputs.require_output(
-            folder / f"{picture}.{arguments.format}", outputs.PICTURES, arguments.data, run.settings["data"]
-        )
+        outputs.require_output(folder / f"{picture}.{arguments.format}", outputs.PICTURES, inputs)
+    _require_top_or_latents(arguments)
     data = outputs.read_data(run, arguments, groups=None)
-    print(
-        *run.draw_examples(folder, data, **_top(arguments), latents=arguments.latents, kind=arguments.format), sep="\n"
-    )
+    outputs.print_paths(run.draw_examples(folder, data, kind=arguments.format, **given(arguments, ("top", "latents"))))
 
 
 def name(arguments: Namespace) -> None:
+    """Name latents, and list all that have a name."""
     run = api.load(arguments.run)
     if arguments.names:
         run.name(dict(arguments.names))
-    for number, each in enumerate(run.names, 1):
-        if each != f"z{number}":
-            print(f"{number}={each}")
+    for number, latent_name in enumerate(run.names, 1):
+        if latent_name != f"z{number}":
+            print(f"{number}={latent_name}")
     _tell_origins(run)
 
 
-def _tell_origins(run: Run) -> None:
-    """Beside a list of names that programs read."""
-    if asked := places(run.latents.origin == ASKED):
-        print(f"Of the latents, {ranges(asked)} were asked for, and any others found.", file=sys.stderr)
-
-
 def encode(arguments: Namespace) -> None:
+    """Write the latents of the data, and any further columns, as a .csv or .npy file."""
     run = api.load(arguments.run)
-    outputs.require_output(arguments.out, (".npy", ".csv"), *outputs.inputs_of(arguments, run))
-    if arguments.uncertainty and (arguments.raw or arguments.pose):
-        raise UserError("--uncertainty is that of the delivered latents; drop --raw and --pose")
-    data, split = _read_split(run, arguments), arguments.split
-
-    names = _pose_names(run) if arguments.pose else _raw_names(run) if arguments.raw else run.names
-    columns = dict(zip(names, run.encode(data, split=split, raw=arguments.raw, pose=arguments.pose).T))
-    if arguments.uncertainty:
-        columns |= zip((f"sd_{each}" for each in run.names), run.uncertainty(data, split=split).T)
-    if arguments.kinds:
-        kept = kept_kinds(run) or kinds_of(run, data)
-        sorting = Sorting(run.model, kept, replace(data, kept=data.rows(split)))
-        found = sorting.kind, sorting.confidence
-        columns |= zip(("kind" if "kind" not in columns else "kind_number", "kind_confidence"), found)
-    if arguments.traits:
-        columns |= run.encode_traits(data, split=split).items()
-    if arguments.log_likelihood:
-        columns["log_likelihood"] = run.log_likelihood(data, split=split)
+    outputs.require_output(arguments.out, (".npy", ".csv"), outputs.inputs_of(arguments, run))
+    if arguments.uncertainty and (arguments.raw or arguments.pose):  # refused before the data is read
+        raise UserError("--uncertainty is given for the ordinary latents only; drop --raw and --pose")
+    data = _read_for_split(run, arguments)
+    columns = run.encode_columns(data, **given(arguments, ENCODE_FLAGS))
     if arguments.out.suffix.lower() == ".csv":
-        write_csv(arguments.out, data.table(data.rows(split), columns, bool(data.options.metadata) or data.is_images))
+        with_metadata = bool(data.options.metadata) or data.is_images
+        write_csv(arguments.out, data.table(data.rows(arguments.split), columns, with_metadata))
     else:
         write_array(arguments.out, np.stack(list(columns.values()), 1, dtype=np.float32, casting="unsafe"))
     if not (arguments.raw or arguments.pose):
@@ -108,80 +94,108 @@ def encode(arguments: Namespace) -> None:
     print(arguments.out)
 
 
-def _pose_names(run: Run) -> list[str]:
-    return run.model.latents.name[list(run.model.pinned.values())].tolist()
-
-
-def _raw_names(run: Run) -> list[str]:
-    table = run.latents.sort_values("raw")
-    return [(term and does) or f"z{i + 1}" for i, (term, does) in enumerate(zip(table.term, table.does))]
-
-
-def canonical(arguments: Namespace) -> None:
-    run = api.load(arguments.run)
-    outputs.require_output(arguments.out, (".npy",), *outputs.inputs_of(arguments, run))
-    write_array(arguments.out, run.canonical(_read_split(run, arguments), split=arguments.split))
-    print(arguments.out)
-
-
-def reconstruct(arguments: Namespace) -> None:
-    run = api.load(arguments.run)
-    outputs.require_output(arguments.out, (".npy", *outputs.PICTURES), *outputs.inputs_of(arguments, run))
-    data = _read_split(run, arguments)
-    if arguments.out.suffix.lower() == ".npy":
-        write_array(arguments.out, run.reconstruct(data, split=arguments.split))
-    else:
-        first = data.only(data.rows(arguments.split)[:RECONSTRUCTED])
-        figure = reconstructions_figure(first.items(slice(None)), torch.from_numpy(run.reconstruct(first)), "given")
-        canvas.save(figure, arguments.out)
-    print(arguments.out)
-
-
-def interpolate(arguments: Namespace) -> None:
-    run, out = api.load(arguments.run), arguments.out or Path(arguments.run, "figures", "interpolation.png")
-    _require_drawable(out, arguments.steps, "--steps", outputs.inputs_of(arguments, run))
-    ends = [arguments.a, arguments.b]
-    if any(map(str.isdecimal, ends)):
-        data = outputs.read_data(run, arguments)
-        if any(end.isdecimal() and int(end) >= len(data) for end in ends):
-            raise UserError(f"{data.origin} has only the rows 0 to {len(data) - 1}")
-        ends = [data.only(torch.tensor([int(end)])) if end.isdecimal() else end for end in ends]
-    else:
-        _refuse_unused(arguments, ["data", *data_fields()], "when both ends are files")
-    way = run.interpolate(ends[0], ends[1], arguments.steps)
-    outputs.write_items(out, way if out.suffix.lower() == ".npy" else way[None], [""], "From one item to another")
-    print(out)
-
-
-def _require_drawable(out: Path, count: int, flag: str, inputs: list) -> None:
-    outputs.require_output(out, (*outputs.PICTURES, ".npy"), *inputs)
-    if out.suffix.lower() != ".npy" and count > MAX_DRAWN:
-        raise UserError(f"a picture holds at most {MAX_DRAWN} items in a row; lower {flag}, or write a .npy file")
-
-
-def _read_split(run: Run, arguments: Namespace) -> Dataset:
-    return outputs.read_data(run, arguments, **({"groups": None} if arguments.split == "all" else {}))
-
-
-def _refuse_unused(arguments: Namespace, names: Iterable[str], reason: str) -> None:
-    for name in given(arguments, names):
-        raise UserError(f"--{name.replace('_', '-')} does not apply {reason}; drop it")
-
-
 def decode(arguments: Namespace) -> None:
+    """Write the items that a file of latents stands for."""
     run = api.load(arguments.run)
-    outputs.require_output(arguments.out, (".npy",), *outputs.inputs_of(arguments, run))
-    z = outputs.read_latents(arguments.latents, _raw_names(run) if arguments.raw else run.names)
-    with reading(arguments.latents):
+    outputs.require_output(arguments.out, (".npy",), outputs.inputs_of(arguments, run))
+    z = run.read_latents(arguments.latents, raw=arguments.raw)
+    with reading(arguments.latents):  # so that a wrong shape is blamed on the file
         items = run.decode(z, raw=arguments.raw)
     write_array(arguments.out, items)
     print(arguments.out)
 
 
-def sample(arguments: Namespace) -> None:
-    out = arguments.out or Path(arguments.run, "figures", "samples.png")
+def canonical(arguments: Namespace) -> None:
+    """Write the images with their pose undone."""
     run = api.load(arguments.run)
+    outputs.require_output(arguments.out, (".npy",), outputs.inputs_of(arguments, run))
+    write_array(arguments.out, run.canonical(_read_for_split(run, arguments), split=arguments.split))
+    print(arguments.out)
+
+
+def reconstruct(arguments: Namespace) -> None:
+    """Write the items as the model draws them again: all as an array, or the first ones as a picture."""
+    run = api.load(arguments.run)
+    outputs.require_output(arguments.out, (".npy", *outputs.PICTURES), outputs.inputs_of(arguments, run))
+    data = _read_for_split(run, arguments)
+    if _is_array(arguments.out):
+        write_array(arguments.out, run.reconstruct(data, split=arguments.split))
+    else:
+        run.draw_reconstructions(arguments.out, data, split=arguments.split)
+    print(arguments.out)
+
+
+def interpolate(arguments: Namespace) -> None:
+    """Write the items on the way from one item to another."""
+    run = api.load(arguments.run)
+    out = arguments.out or Path(arguments.run, "figures", "interpolation.png")
+    _require_drawable(out, arguments.steps, "--steps", outputs.inputs_of(arguments, run))
+    first, last = _ends(run, arguments)
+    way = run.interpolate(first, last, arguments.steps)
+    if _is_array(out):
+        write_array(out, way)
+    else:
+        api.draw_items(out, way[None], "From one item to another")
+    print(out)
+
+
+def _ends(run: Run, arguments: Namespace) -> list[Any]:
+    """Return the two ends of an interpolation. A number stands for that row of the data, and all else for a file."""
+    ends = [arguments.a, arguments.b]
+    if not any(end.isdecimal() for end in ends):
+        _refuse_unused(arguments, ["data", *data_fields()], "when both ends are files")
+        return ends
+    data = outputs.read_data(run, arguments)
+    if any(end.isdecimal() and int(end) >= len(data) for end in ends):
+        raise UserError(f"{data.origin} has only the rows 0 to {len(data) - 1}")
+    return [data.only(torch.tensor([int(end)])) if end.isdecimal() else end for end in ends]
+
+
+def sample(arguments: Namespace) -> None:
+    """Write new views of an image, drawn from the model."""
+    run = api.load(arguments.run)
+    out = arguments.out or Path(arguments.run, "figures", "samples.png")
     _require_drawable(out, arguments.count, "--count", outputs.inputs_of(arguments, run))
     views = run.sample(arguments.image, arguments.count, seed=arguments.seed, label=arguments.label)
-    outputs.write_items(out, views, [""] * len(views), "Views drawn from the model")
+    if _is_array(out):
+        write_array(out, views)
+    else:
+        api.draw_items(out, views, "Views drawn from the model")
     print(out)
+
+
+def _tell_origins(run: Run) -> None:
+    """Say which latents were asked for. It goes to stderr, since programs read the rest of the output."""
+    sentence = run.describe_origins()
+    if sentence:
+        print(sentence, file=sys.stderr)
+
+
+def _read_for_split(run: Run, arguments: Namespace) -> "Dataset":
+    """Read the data. The groups decide the split, so they are not needed for `--split all`."""
+    if arguments.split == "all":
+        return outputs.read_data(run, arguments, groups=None)
+    return outputs.read_data(run, arguments)
+
+
+def _is_array(out: Path) -> bool:
+    return out.suffix.lower() == ".npy"
+
+
+def _require_drawable(out: Path, count: int, flag: str, inputs: list[Any]) -> None:
+    """Refuse an output that is no picture or array, or a picture with more items in a row than can be drawn."""
+    outputs.require_output(out, (*outputs.PICTURES, ".npy"), inputs)
+    if not _is_array(out) and count > MOST_IN_A_ROW:
+        raise UserError(f"a picture holds at most {MOST_IN_A_ROW} items in a row; lower {flag}, or write a .npy file")
+
+
+def _require_top_or_latents(arguments: Namespace) -> None:
+    if arguments.latents:
+        _refuse_unused(arguments, ["top"], "beside --latents")
+
+
+def _refuse_unused(arguments: Namespace, names: Iterable[str], reason: str) -> None:
+    """Refuse the first of these flags that the user gave."""
+    unused = list(given(arguments, names))
+    if unused:
+        raise UserError(f"--{unused[0].replace('_', '-')} does not apply {reason}; drop it")

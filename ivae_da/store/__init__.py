@@ -1,10 +1,13 @@
-"""What a run is made of, in memory and in its folder."""
+"""What a run is made of, in memory and in its folder.
+
+`record` holds the settings, `folder` the files, `results` the kept results, `reading` finds and reads a run's data,
+`commands` turns settings into command lines, and `migrations` opens older formats.
+"""
 
 import copy
 import io
-import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,14 +23,13 @@ from ivae_da.errors import UserError
 from ivae_da.files import readable, write_bytes
 from ivae_da.models.base import Model
 from ivae_da.models.custom import Custom, Loss
-from ivae_da.store.folder import RunFolder, digest, if_whole, stored_tensors
+from ivae_da.store.folder import NAMES_FILE, SEEN_FILE, RunFolder, digest, stored_tensors
 from ivae_da.store.migrations import fill_gaps, steps_of
 from ivae_da.store.reading import COMPARED_ITEMS, find_training_data
 from ivae_da.store.record import RunRecord
+from ivae_da.store.results import Results
 
-HASHED = 1_000_000
-NAMES_FILE, SEEN_FILE = "names.json", "seen.npy"
-T = TypeVar("T")
+MOST_HASHED = 1_000_000  # training items whose hashes a run keeps
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -35,10 +37,15 @@ class BaseRun:
     """A run's state, which is all that training, the analyses and the checks need. `Run` adds what users call.
 
     Attributes:
-        steps: How many the model was trained for, if that is known.
+        record: The settings, and how the data was read.
+        model: The model, which is trained unless the run comes from `untrained`.
+        steps: How many steps the model was trained for, if that is known.
         data: The training data, where that is already in memory.
-        files: The results that it keeps, as their files in its folder are called. Only `write` changes them.
-        halves: Two runs like it, on disjoint halves of its training rows, once they have been needed.
+        augment: The user's function that makes views, if there is one.
+        loss: The user's further term of the loss, if there is one.
+        folder: The run folder, if the run has one.
+        files: The bytes of each kept result, by the name of its file. Read and write them through `results`.
+        halves: Two runs like this one, on disjoint halves of its training rows, once they have been needed.
     """
 
     record: RunRecord
@@ -52,12 +59,14 @@ class BaseRun:
     halves: dict[int, Self] = field(default_factory=dict)
 
     @classmethod
-    def untrained(cls, record: RunRecord, own: Custom, **rest: Any) -> Self:
-        return cls(record=record, model=record.model(own), augment=own.augment, loss=own.loss, **rest)
+    def untrained(cls, record: RunRecord, custom: Custom, **attributes: Any) -> Self:
+        """Return a run with these settings, whose model has no weights yet."""
+        return cls(record=record, model=record.model(custom), augment=custom.augment, loss=custom.loss, **attributes)
 
     @classmethod
-    def open(cls, folder: RunFolder, own: Custom) -> Self:
-        run = cls.untrained(folder.read_record(), own, folder=folder, files=folder.read_kept())
+    def open(cls, folder: RunFolder, custom: Custom) -> Self:
+        """Read a finished run from its folder. `custom` holds the user's parts, whose code is not stored."""
+        run = cls.untrained(folder.read_record(), custom, folder=folder, files=folder.read_kept())
         folder.read_weights(run.model.initialise())
         run.detach_own_networks()
         fill_gaps(run.record, run.model)
@@ -65,6 +74,7 @@ class BaseRun:
         return run
 
     def copy_to(self, folder: RunFolder) -> None:
+        """Write the kept results, the tables, the weights and the settings to another folder."""
         for name, content in self.files.items():
             write_bytes(folder.path / name, content)
         folder.keep_tables(self.record.options)
@@ -72,74 +82,83 @@ class BaseRun:
         folder.write_record(self.record)
 
     def detach_own_networks(self) -> None:
-        """The user may train theirs again, so the run goes on with copies."""
+        """Go on with copies of any custom networks, since the user may train the originals again."""
         if self.model.custom.modules:
             self.model = copy.deepcopy(self.model)
 
-    def write(self, files: Mapping[str, bytes]) -> None:
-        """Keep these, in the folder too if there is one that can be written."""
-        for name, content in files.items():
-            if (folder := self.writable) and content != self.files.get(name):
-                write_bytes(folder.path / name, content)
-            self.files = {**self.files, name: content}
+    @property
+    def results(self) -> Results:
+        """The store through which every kept result is read and written."""
+        return Results(self)
 
-    def kept(self, name: str, parse: Callable[[bytes], T]) -> T | None:
-        """None if the run has no such file, and with a warning if that is damaged."""
-        return if_whole(self.place / name, lambda: parse(self.files[name])) if name in self.files else None
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Keep several files in `results`."""
+        for name, content in files.items():
+            self.results.write(name, content)
 
     @property
     def place(self) -> Path:
+        """The path of the run folder, or of the working folder if the run has none."""
         return self.folder.path if self.folder else Path()
 
     @property
     def writable(self) -> RunFolder | None:
+        """The run folder, if there is one that can be written."""
         return self.folder if self.folder and os.access(self.folder.path, os.W_OK) else None
 
     @property
     def title(self) -> str:
+        """A short name for people: that of the folder, or else the seed."""
         return readable(self.folder.path.resolve().name) if self.folder else f"seed {self.record.config.seed}"
 
     @cached_property
     def digest(self) -> str:
+        """A checksum of the weights, which tells one trained model from another."""
         return digest(stored_tensors(self.model))
 
     @property
     def given_names(self) -> dict[int, str]:
-        return self.kept(NAMES_FILE, parse_names) or {}
+        """The names that the user gave to latents, by their index."""
+        return self.results.read(NAMES_FILE, parse_names) or {}
 
     @property
     def latents(self) -> pd.DataFrame:
+        """The table of latents. `Run` adds the statuses of the last check."""
         return self.unchecked_latents
 
     @property
     def unchecked_latents(self) -> pd.DataFrame:
-        """The model's table, with the user's names."""
+        """The model's table of latents with the user's names, and without the statuses of any check."""
         table, given = self.model.latents, self.given_names
         return table.assign(name=[given.get(i, name) for i, name in enumerate(table.name)])
 
     @property
     def seen(self) -> np.ndarray | None:
-        """The hashes of the items that it was trained on."""
-        return self.kept(SEEN_FILE, lambda content: np.load(io.BytesIO(content)))
+        """The hashes of the items that the run was trained on, if it has kept them."""
+        return self.results.read(SEEN_FILE, lambda content: np.load(io.BytesIO(content)))
 
     def pairs(self, data: Dataset) -> Pairs:
-        """Of the rows that this run would train on."""
-        record, by_label = self.record, self.model.condition == "label"
+        """Return the pairs of conditions and views for those rows of `data` that this run would train on."""
+        record = self.record
+        by_label = self.model.condition == "label"
         if by_label and data.classes != record.classes:
             raise UserError(f"{data.origin} must have the same classes as the data that this run was conditioned on")
-        data = data.part(record.config.part, record.options.split_seed) if record.config.part else data
-        return Pairs(data.labelled() if by_label else data, self.model.policy, by_label, self.augment)
+        if record.config.part:
+            data = data.part(record.config.part, record.options.split_seed)
+        if by_label:
+            data = data.labelled()
+        return Pairs(data, self.model.policy, by_label, self.augment)
 
     def is_own(self, data: Dataset) -> bool:
-        """Whether these are the run's own items, with whatever table and exclusions."""
+        """Return whether `data` holds the run's own items, whatever table and exclusions it was read with."""
         if data.location is not None or self.data is None:
-            is_there = data.location is not None and data.location == self.record.data
-            return is_there or data.fingerprint == self.record.fingerprint
+            is_in_same_place = data.location is not None and data.location == self.record.data
+            return is_in_same_place or data.fingerprint == self.record.fingerprint
         rows = self.data.pick("all", COMPARED_ITEMS)
         return len(data) == len(self.data) and data.take(rows).equal(self.data.take(rows))
 
     def training_data(self, known: Dataset | None) -> Dataset | None:
-        """The very data that the run was trained on: `known`, if it is that, or else wherever it can be found."""
+        """Return the very data that the run was trained on, or None. `known` saves reading it, if it is that data."""
         for data in (known, self.data):
             if data is not None and data.fingerprint == self.record.fingerprint:
                 return data
@@ -149,16 +168,18 @@ class BaseRun:
 AnyRun = TypeVar("AnyRun", bound=BaseRun)
 
 
-def parse_names(content: bytes) -> dict[int, str]:
-    return {int(latent): str(name) for latent, name in json.loads(content).items()}
+def parse_names(stored: Mapping[str, object]) -> dict[int, str]:
+    """Return names by their index, from JSON, in which every key is text."""
+    return {int(index): str(name) for index, name in stored.items()}
 
 
 def training_hashes(data: Dataset) -> np.ndarray:
-    """By which the training items are recognised in other data."""
-    return np.unique(data.hashes(data.pick("train", row_budget(data.shape, HASHED) if data.is_sampled else HASHED)))
+    """Return the sorted hashes by which the training items of `data` are recognised in other data."""
+    most = row_budget(data.shape, MOST_HASHED) if data.is_sampled else MOST_HASHED
+    return np.unique(data.hashes(data.pick("train", most)))
 
 
 def beginnings(model: Model) -> list[str]:
-    """Two runs that have one of these in common share weights."""
-    own = [digest(weights) for module in model.custom.modules if (weights := module.state_dict())]
-    return [f"seed {model.settings.weight_seed}", *own]
+    """Name the sources of a model's first weights. Two runs that have a source in common share weights."""
+    states = [module.state_dict() for module in model.custom.modules]
+    return [f"seed {model.settings.weight_seed}", *(digest(state) for state in states if state)]

@@ -30,26 +30,57 @@ from ivae_da.store.migrations import has_unnamed_tables, migrate, migrate_about,
 from ivae_da.store.reading import relocated
 from ivae_da.store.record import FORMAT, RunRecord
 
-TRAINED, SUMMARY = "model.", "summary."
-STORED_AS = {"stds": "spreads"}
-# The files of the results that a run keeps. Checks on other data come before the one on its own.
-KEPT = (
-    *("names.json", "seen.npy", "kinds.safetensors", "earlier-kinds/[0-9]*.safetensors"),
-    *(
-        "traits.safetensors",
-        "contrast.json",
-        "outliers.json",
-        "map.json",
-        f"check-{'[0-9a-f]' * 12}.json",
-        "check.json",
-    ),
+# The files of the results that a run keeps.
+NAMES_FILE = "names.json"
+SEEN_FILE = "seen.npy"
+KINDS_FILE = "kinds.safetensors"
+EARLIER_KINDS_FILE = "earlier-kinds/{number:04}.safetensors"
+EARLIER_KINDS_PATTERN = "earlier-kinds/[0-9]*.safetensors"
+TRAITS_FILE = "traits.safetensors"
+CONTRAST_FILE = "contrast.json"
+OUTLIERS_FILE = "outliers.json"
+MAP_FILE = "map.json"
+OWN_CHECK_FILE = "check.json"
+OTHER_CHECK_FILE = "check-{fingerprint:.12}.json"  # a check on other data is named after that data
+OTHER_CHECK_PATTERN = f"check-{'[0-9a-f]' * 12}.json"
+KEPT_PATTERNS = (
+    NAMES_FILE,
+    SEEN_FILE,
+    KINDS_FILE,
+    EARLIER_KINDS_PATTERN,
+    TRAITS_FILE,
+    CONTRAST_FILE,
+    OUTLIERS_FILE,
+    MAP_FILE,
+    OTHER_CHECK_PATTERN,
+    OWN_CHECK_FILE,  # last, so that it counts as the latest check of a run that has just been opened
 )
-KEPT_TABLES = {"metadata": "metadata", "exclude": "excluded"}  # the options, and the names of their copies
-DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RuntimeError, EOFError, OSError)
+KEPT_TABLES = {"metadata": "metadata", "exclude": "excluded"}  # each data option, and the name of its table's copy
+
+# The weights file holds the model's tensors and those of its summary. A prefix of each name tells them apart.
+TRAINED_PREFIX = "model."
+SUMMARY_PREFIX = "summary."
+STORED_AS = {"stds": "spreads"}  # the summary's fields that have another name in the file
+
+DAMAGE_ERRORS = (  # what reading a damaged file can raise
+    ValueError,
+    KeyError,
+    TypeError,
+    AttributeError,
+    RuntimeError,
+    EOFError,
+    OSError,
+    safetensors.SafetensorError,
+    zipfile.BadZipFile,
+    pickle.UnpicklingError,
+)
+LONGEST_CAUSE = 160  # characters of such an error that the message repeats
 T = TypeVar("T")
 
 
 class RunFolder:
+    """The paths in one run folder, and the reading and writing of its settings, weights and checkpoint."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.json"
@@ -66,15 +97,20 @@ class RunFolder:
         self.events = self.path / "tensorboard"
 
     def half(self, number: int) -> "RunFolder":
+        """Return the folder of the run on half 1 or half 2 of the training rows."""
         return RunFolder(self.halves / str(number))
 
     @property
     def has_figures(self) -> bool:
-        return (self.figures / "spectrum.png").exists()  # which is drawn last
+        """Whether the figures that follow training are all there."""
+        return (self.figures / "spectrum.png").exists()  # it is drawn last
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Where the system has `flock`, it holds the lock for this process, so a killed one leaves none behind."""
+        """Claim the folder for this process, and clear away files that an earlier one left half written.
+
+        Where the system has `flock`, a process that is killed leaves no lock behind.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.lock)
         try:
@@ -92,30 +128,42 @@ class RunFolder:
             lock.release()
 
     def require_unused(self) -> None:
+        """Raise `UserError` unless the folder is missing or empty."""
         if self.config.exists():
             raise UserError(f"{self.path} already holds a run; choose another --out, or go on with --resume")
         if self.path.exists() and (not self.path.is_dir() or any(self.path.glob("[!.]*"))):
             raise UserError(f"{self.path} exists and is not an empty folder; choose another --out")
 
     def kept_files(self) -> list[Path]:
-        """Those of one sort from the oldest on."""
-        by_sort = (sorted(self.path.glob(pattern), key=lambda path: path.stat().st_mtime_ns) for pattern in KEPT)
-        return [path for paths in by_sort for path in paths]
+        """Return the files of the kept results, in the order of `KEPT_PATTERNS` and then from the oldest on."""
+        return [
+            path
+            for pattern in KEPT_PATTERNS
+            for path in sorted(self.path.glob(pattern), key=lambda path: path.stat().st_mtime_ns)
+        ]
 
     def read_kept(self) -> dict[str, bytes]:
-        contents = {path: if_whole(path, path.read_bytes) for path in self.kept_files()}
-        return {path.relative_to(self.path).as_posix(): each for path, each in contents.items() if each is not None}
+        """Return the bytes of each kept result, by the name of its file. One that cannot be read gives a warning."""
+        contents = {}
+        for path in self.kept_files():
+            content = if_whole(path, path.read_bytes)
+            if content is not None:
+                contents[path.relative_to(self.path).as_posix()] = content
+        return contents
 
     @property
     def resume_command(self) -> str:
+        """The command that goes on with this run, in backticks for a message."""
         return f"`{command('train', '--out', self.path, '--resume')}`"
 
     def write_record(self, record: RunRecord) -> None:
+        """Write `config.json`, and the split if the record has one."""
         if record.split is not None:
             write_array(self.split, record.split)
         write_json(self.config, record.to_dict(self.path))
 
     def read_record(self) -> RunRecord:
+        """Read `config.json` of any format up to the present one, and find its data if that has moved."""
         if not self.config.is_file():
             raise UserError(
                 f"{self.path} holds no run (no config.json); check the path, or start one with `ivae-da train`"
@@ -131,27 +179,33 @@ class RunFolder:
         )
 
     def keep_tables(self, options: DataOptions) -> None:
-        """Copies of the metadata and the exclusions that the run was trained with."""
+        """Copy the metadata and the list of exclusions that the run was trained with into the folder."""
         for option, name in KEPT_TABLES.items():
-            if (table := getattr(options, option)) and Path(table).is_file():
-                write_bytes(self.path / f"{name}{Path(table).suffix.lower() or '.txt'}", Path(table).read_bytes())
+            table = getattr(options, option)
+            if table and Path(table).is_file():
+                suffix = Path(table).suffix.lower() or ".txt"
+                write_bytes(self.path / f"{name}{suffix}", Path(table).read_bytes())
 
     def _with_kept_tables(self, record: RunRecord) -> RunRecord:
-        """The run's copy of a table serves where the record names none that is there."""
+        """Point the record at the folder's copy of each table whose original is gone."""
         for option, name in KEPT_TABLES.items():
-            kept, named = next(self.path.glob(f"{name}.*"), None), getattr(record.options, option)
-            if kept and not (named and Path(named).is_file()) and (named or has_unnamed_tables(record)):
-                copy: dict[str, Any] = {option: str(kept.resolve())}
-                record.options = replace(record.options, **copy)
+            copy = next(self.path.glob(f"{name}.*"), None)
+            original = getattr(record.options, option)
+            is_gone = not Path(original).is_file() if original else has_unnamed_tables(record)
+            if copy and is_gone:
+                change: dict[str, Any] = {option: str(copy.resolve())}
+                record.options = replace(record.options, **change)
         return record
 
     def write_checkpoint(self, state: dict[str, Any]) -> None:
+        """Write the state from which training can go on."""
         buffer = io.BytesIO()  # torch's own writer hides a full disk behind an obscure error
         torch.save(state, buffer)
         write_bytes(self.checkpoint, buffer.getvalue())
 
     @contextmanager
     def reading_checkpoint(self) -> Iterator[dict[str, Any]]:
+        """Yield the checkpoint. A failure to use it inside the block is reported as damage to the file."""
         with intact(self.checkpoint):
             with zipfile.ZipFile(self.checkpoint) as archive:
                 if archive.testzip():
@@ -163,18 +217,18 @@ class RunFolder:
             yield migrate_checkpoint(state)
 
     def checkpoint_step(self) -> int | None:
-        """None without a whole checkpoint."""
+        """Return the step that the checkpoint has reached, or None if there is no whole checkpoint."""
         with suppress(UserError), self.reading_checkpoint() as state:
             return int(state["step"])
         return None
 
     def write_weights(self, model: Model) -> None:
+        """Write the model's tensors and its summary, with a checksum."""
         summary = model.summary
-        tensors = stored_tensors(model) | {
-            SUMMARY + STORED_AS.get(name, name): value
-            for name, value in vars(summary).items()
-            if isinstance(value, Tensor)
-        }
+        tensors = stored_tensors(model)
+        for name, value in vars(summary).items():
+            if isinstance(value, Tensor):
+                tensors[SUMMARY_PREFIX + STORED_AS.get(name, name)] = value
         tensors = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
         about = {
             "row_names": summary.row_names,
@@ -183,7 +237,7 @@ class RunFolder:
             "within": summary.within,
             "verdicts": summary.verdicts,
             "backbone": summary.backbone,
-            "outcome": summary.outcome and asdict(replace(summary.outcome, seconds=None)),
+            "outcome": asdict(replace(summary.outcome, seconds=None)) if summary.outcome else None,
             "sha256": digest(tensors),
         }
         if summary.outcome and summary.outcome.seconds is not None:
@@ -191,55 +245,68 @@ class RunFolder:
         write_bytes(self.weights, safetensors.torch.save(tensors, {"about": json.dumps(about)}))
 
     def read_tensors(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """All that the weights file holds, checked against its checksum."""
+        """Return the tensors of the weights file, checked against its checksum, and the content of its header."""
         if not self.weights.exists():
             raise UserError(f"{self.path} has no {self.weights.name} yet; finish it with {self.resume_command}")
         try:
             with intact(self.weights), safetensors.safe_open(self.weights, "pt") as file:
-                names, about = file.keys(), json.loads(file.metadata()["about"])
+                about = json.loads(file.metadata()["about"])
+                names = file.keys()
                 tensors = {name: file.get_tensor(name).clone() for name in names}
                 if digest(tensors) != about["sha256"]:
                     raise ValueError("wrong checksum")
         except UserError as error:
             if self.checkpoint_step() is None:
                 raise
+            # With a whole checkpoint there is a better remedy, so report the same cause again.
             with intact(self.weights, f"rebuild it from the checkpoint with {self.resume_command}"):
                 raise error.__cause__ or error from None
         return tensors, migrate_about(about)
 
     def read_weights(self, model: Model) -> None:
-        """Into the model, with its summary."""
+        """Load the weights file into an initialised model, along with its summary."""
         tensors, about = self.read_tensors()
         with intact(self.weights):
-            kept = {name.removeprefix(SUMMARY): tensors.pop(name) for name in list(tensors) if name.startswith(SUMMARY)}
-            for name, stored in STORED_AS.items():
-                kept[name] = kept.pop(stored)
-            model.load_state_dict({name.removeprefix(TRAINED): tensor for name, tensor in tensors.items()})
-            model.summary = Summary(
-                **kept,
-                row_names=about["row_names"],
-                shape_names={int(place): name for place, name in about["shape_names"].items()},
-                within=about["within"],
-                backbone=about["backbone"],
-                verdicts=[Verdict(*each) for each in about["verdicts"]],
-                factors=[FactorMatch(**match) for match in about["factors"]],
-                outcome=about["outcome"] and Outcome(**about["outcome"]),
-            )
+            of_model, of_summary = {}, {}
+            for name, tensor in tensors.items():
+                if name.startswith(SUMMARY_PREFIX):
+                    of_summary[name.removeprefix(SUMMARY_PREFIX)] = tensor
+                else:
+                    of_model[name.removeprefix(TRAINED_PREFIX)] = tensor
+            model.load_state_dict(of_model)
+            model.summary = _summary_from(of_summary, about)
         if model.summary.outcome and self.timing.exists():
             model.summary.outcome.seconds = if_whole(self.timing, lambda: float(read_json(self.timing)["seconds"]))
 
 
+def _summary_from(tensors: dict[str, Any], about: dict[str, Any]) -> Summary:
+    """Build a model's summary from its tensors and the text in the header of the weights file."""
+    for name, stored_name in STORED_AS.items():
+        tensors[name] = tensors.pop(stored_name)
+    return Summary(
+        **tensors,
+        row_names=about["row_names"],
+        shape_names={int(place): name for place, name in about["shape_names"].items()},
+        within=about["within"],
+        backbone=about["backbone"],
+        verdicts=[Verdict(*values) for values in about["verdicts"]],
+        factors=[FactorMatch(**match) for match in about["factors"]],
+        outcome=Outcome(**about["outcome"]) if about["outcome"] else None,
+    )
+
+
 @contextmanager
 def intact(file: object, remedy: str = "restore it from a copy") -> Iterator[None]:
+    """Turn any failure to read `file` into a `UserError` that names the file, the cause and the remedy."""
     try:
         yield
-    except (*DAMAGE, safetensors.SafetensorError, zipfile.BadZipFile, pickle.UnpicklingError) as error:
-        cause = " ".join(str(error).split())[:160]
+    except DAMAGE_ERRORS as error:
+        cause = " ".join(str(error).split())[:LONGEST_CAUSE]
         raise UserError(f"{file} is damaged or does not fit this run ({cause}); {remedy}") from error
 
 
 def if_whole(file: object, read: Callable[[], T]) -> T | None:
-    """For a file that the run can do without: None, with a warning, if it is damaged."""
+    """Read a file that the run can do without. If it is damaged, warn and return None."""
     try:
         with intact(file, "going on without it"):
             return read()
@@ -249,11 +316,13 @@ def if_whole(file: object, read: Callable[[], T]) -> T | None:
 
 
 def stored_tensors(model: Model) -> dict[str, Tensor]:
+    """Return the model's tensors under their names in the weights file, where the trained ones have a prefix."""
     trained = model.weights()
-    return {TRAINED * (name in trained) + name: tensor for name, tensor in model.state_dict().items()}
+    return {TRAINED_PREFIX + name if name in trained else name: tensor for name, tensor in model.state_dict().items()}
 
 
 def digest(tensors: dict[str, Tensor]) -> str:
+    """Return the SHA-256 of these tensors and their names."""
     sha256 = hashlib.sha256()
     for name in sorted(tensors):
         sha256.update(name.encode() + tensors[name].cpu().numpy().tobytes())

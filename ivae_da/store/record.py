@@ -16,7 +16,7 @@ from ivae_da.models.base import Model
 from ivae_da.models.custom import Custom
 from ivae_da.settings import MODELS, SIDE_FILES, VERSION, AnySettings, DataOptions
 
-FORMAT = 9
+FORMAT = 9  # of the run folder. `migrations` brings older ones up to it
 
 
 @dataclass(kw_only=True)
@@ -24,15 +24,20 @@ class RunRecord:
     """Everything about a run but its weights.
 
     Attributes:
-        chosen: The settings that the user gave; the others are the model's defaults for this data.
-        data: A name or a path, or None for arrays. Paths are whole in memory, and relative to the run on the disk.
-        own: The user's own parts, whose code is not stored.
+        config: The settings of the model and its training.
+        chosen: The names of the settings that the user gave. The others are the model's defaults for this data.
+        options: How the data is read.
+        data: A name or a path, or None for arrays. Paths are absolute in memory, and relative to the run on the disk.
+        fingerprint: A checksum of the data and its split.
+        preprocessing: What is needed to read other data in the same way.
+        classes: The names of the data's classes, if it has labels.
+        own: The names of the user's custom parts, whose code is not stored.
         init: The folder of the run whose weights it started from.
         ancestors: The digests of those weights, and of any that they started from.
         beginnings: What its first weights came from: a seed, and the digest of the user's modules.
-        version: Of the release that trained it.
-        counts: Of the data's items, those held out and those excluded, and its groups.
-        split: Each item's key, and whether it is held out. It outlasts the deletion of some files.
+        version: The release that trained it.
+        counts: The numbers of items, of held-out and excluded ones, and of groups in the data.
+        split: Each item's key, and whether it is held out, shaped (N, 2). It outlasts the deletion of some files.
     """
 
     config: AnySettings
@@ -51,38 +56,44 @@ class RunRecord:
     split: np.ndarray | None = field(default=None, compare=False)
 
     def to_dict(self, folder: Path) -> dict[str, Any]:
+        """Return the content of `config.json` for a run in `folder`. The split has a file of its own."""
         stored = asdict(self.with_paths(lambda path: relative(path, folder)))
-        return {"format": FORMAT, **{name: value for name, value in stored.items() if name != "split"}}
-
-    def with_paths(self, change: Callable[[str], str]) -> "RunRecord":
-        """With this change made to everything that may be a path."""
-        named = {name: getattr(self.options, name) for name in ("data_dir", *SIDE_FILES)}
-        changed: dict[str, Any] = {name: path and change(path) for name, path in named.items()}
-        data, init = (path and change(path) for path in (self.data, self.init))
-        config = self.config.with_paths(change)
-        return replace(self, data=data, init=init, options=replace(self.options, **changed), config=config)
+        del stored["split"]
+        return {"format": FORMAT, **stored}
 
     @staticmethod
     def from_dict(content: dict[str, Any], folder: Path) -> "RunRecord":
-        rest = {name: value for name, value in content.items() if name != "format"}
-        typed = {
-            "config": MODELS[rest["config"]["model"]].settings(**rest["config"]),
-            "options": DataOptions(**rest["options"]),
-            "preprocessing": Preprocessing.from_dict(rest["preprocessing"]),
-        }
-        record = RunRecord(**{**rest, **typed})
-        shape = record.preprocessing.shape
-        if len(shape) not in (1, 3) or not all(isinstance(side, int) and side > 0 for side in shape):
-            raise ValueError("the shape is not valid")
-        check_item_shape((1, *shape), DataOptions(image_size="x".join(map(str, shape[1:])) or None))
+        """Build the record from the content, in the present format, of the `config.json` in `folder`."""
+        values = {name: value for name, value in content.items() if name != "format"}
+        values["config"] = MODELS[content["config"]["model"]].settings(**content["config"])
+        values["options"] = DataOptions(**content["options"])
+        values["preprocessing"] = Preprocessing.from_dict(content["preprocessing"])
+        record = RunRecord(**values)
+        _require_valid_shape(record.preprocessing.shape)
         return record.with_paths(lambda path: absolute(path, folder))
 
-    def model(self, own: Custom) -> Model:
-        """Not yet initialised."""
-        self.require_own(encoder=own.encoder, decoder=own.decoder, prior=own.prior, backbone=own.backbone)
-        return model_class(self.config.model)(self.config, self.preprocessing, self.classes, own)
+    def with_paths(self, change: Callable[[str], str]) -> "RunRecord":
+        """Return a copy in which `change` has been applied to every value that may be a path."""
+
+        def changed(path: str | None) -> str | None:
+            return change(path) if path else path
+
+        paths: dict[str, Any] = {name: changed(getattr(self.options, name)) for name in ("data_dir", *SIDE_FILES)}
+        return replace(
+            self,
+            data=changed(self.data),
+            init=changed(self.init),
+            options=replace(self.options, **paths),
+            config=self.config.with_paths(change),
+        )
+
+    def model(self, custom: Custom) -> Model:
+        """Return a model with these settings, which is not yet initialised."""
+        self.require_own(encoder=custom.encoder, decoder=custom.decoder, prior=custom.prior, backbone=custom.backbone)
+        return model_class(self.config.model)(self.config, self.preprocessing, self.classes, custom)
 
     def require_own(self, **parts: object) -> None:
+        """Raise `UserError` unless, of these custom parts, just those are given that the run was trained with."""
         for name, part in parts.items():
             if part is None and name in self.own:
                 raise UserError(f"this run was trained with your own {name}; pass it again in Python, as {name}=...")
@@ -90,4 +101,13 @@ class RunRecord:
                 raise UserError(f"this run was not trained with your own {name}; leave {name} out")
 
     def settings(self) -> dict[str, Any]:
+        """Return the data, its options and the model's settings in one flat dictionary."""
         return {"data": self.data, **asdict(self.options), **asdict(self.config)}
+
+
+def _require_valid_shape(shape: tuple[int, ...]) -> None:
+    """Refuse a stored shape that no item can have, before a model of that size is built."""
+    if len(shape) not in (1, 3) or not all(isinstance(side, int) and side > 0 for side in shape):
+        raise ValueError("the shape is not valid")
+    image_size = "x".join(map(str, shape[1:])) or None
+    check_item_shape((1, *shape), DataOptions(image_size=image_size))

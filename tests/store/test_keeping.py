@@ -229,7 +229,7 @@ def test_a_second_report_computes_no_result_again_unless_the_items_are_others(pr
     run.contrast("treatment")
     first, made = run.report().read_text(), []
     with monkeypatch.context() as patched:
-        for name in ("maps.embed", "outliers.outlier_scores", "kinds.find_kinds", "contrast.compare"):
+        for name in ("maps.embed", "outliers.outlier_scores", "kinds.fitting.find_kinds", "contrast.compare"):
             patched.setattr(f"ivae_da.analysis.{name}", None)
         assert ivae_da.load("run").report().read_text() == first
     Path("cells/w03_01.png").unlink()
