@@ -3,14 +3,14 @@
 from torch import Tensor
 
 from ivae_da.models.base import Batch
-from ivae_da.models.shape import ShapeVAE
+from ivae_da.models.shape import ShapeModel
 from ivae_da.settings import MODELS, EquivariantSettings, ModelEntry
 
 PAIR_TERMS = ("divergence", "pose", "orientation", "pairs")
 
 
-class WithoutPairs(ShapeVAE):
-    """It sees the same views, and nothing ties them to their clean image."""
+class WithoutPairs(ShapeModel):
+    """The shape model without the terms that tie a view to its clean image. It still sees the same views."""
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         return {name: term for name, term in super().forward(batch).items() if name not in PAIR_TERMS}

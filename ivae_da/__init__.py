@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ivae_da.api import fit, load, load_data
     from ivae_da.augment import Policy
     from ivae_da.estimator import Estimator
-    from ivae_da.nn.priors import Family
+    from ivae_da.nn.families import Family
     from ivae_da.run import Run
 
 __all__ = ["Estimator", "Family", "Policy", "Run", "TrainingStopped", "UserError", "fit", "load", "load_data"]
@@ -21,13 +21,13 @@ _HOMES = {
     "Run": "run",
     "Policy": "augment",
     "Estimator": "estimator",
-    "Family": "nn.priors",
+    "Family": "nn.families",
 }
 
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, so it waits until something needs it.
-    if name in ("identify", "moments"):
+    if name in ("identify", "moments", "nn"):
         return import_module(f"ivae_da.{name}")
     if name in _HOMES:
         return getattr(import_module(f"ivae_da.{_HOMES[name]}"), name)

@@ -41,12 +41,15 @@ MODELS: dict[str, "ModelEntry"] = {}
 
 # The values of --axes, each with the function that fits such axes.
 AXES = {
-    **{name: f"ivae_da.models.axes:fit_{name}" for name in ("principal", "common", "likelihood", "pairs", "raw")},
-    **dict.fromkeys(("found", "local"), "ivae_da.models.axes:fit_principal"),
-    "motions": "ivae_da.models.motion_axes:fit_motions",
+    "principal": "ivae_da.models.axes:principal_axes",
+    "common": "ivae_da.models.axes:common_axes",
+    "likelihood": "ivae_da.models.likelihood_axes:likelihood_axes",
+    "pairs": "ivae_da.models.axes:pairs_axes",
+    "raw": "ivae_da.models.axes:raw_axes",
+    "found": "ivae_da.models.axes:found_axes",
+    "local": "ivae_da.models.axes:local_axes",
+    "motions": "ivae_da.models.motion_axes:motion_axes",
 }
-
-# The values of --architecture that every model with a decoder takes, each with the class that builds its networks.
 ARCHITECTURES = {
     "dense": "ivae_da.models.architectures:DenseNetworks",
     "conv": "ivae_da.models.architectures:ConvolutionalNetworks",
@@ -526,12 +529,12 @@ class ModelEntry(NamedTuple):
 
 
 MODELS |= {
-    "vae": ModelEntry(ConditionalSettings, "ivae_da.models.vae:VAE"),
-    "flow": ModelEntry(ConditionalSettings, "ivae_da.models.flow:Flow"),
-    "equivariant": ModelEntry(EquivariantSettings, "ivae_da.models.equivariant:EquivariantVAE"),
-    "shape": ModelEntry(EquivariantSettings, "ivae_da.models.shape:ShapeVAE"),
-    "beta-vae": ModelEntry(BetaSettings, "ivae_da.models.vae:BetaVAE"),
-    "beta-tcvae": ModelEntry(BetaSettings, "ivae_da.models.vae:BetaTCVAE"),
+    "vae": ModelEntry(ConditionalSettings, "ivae_da.models.vae:IVAEModel"),
+    "flow": ModelEntry(ConditionalSettings, "ivae_da.models.flow:FlowModel"),
+    "equivariant": ModelEntry(EquivariantSettings, "ivae_da.models.equivariant:EquivariantModel"),
+    "shape": ModelEntry(EquivariantSettings, "ivae_da.models.shape:ShapeModel"),
+    "beta-vae": ModelEntry(BetaSettings, "ivae_da.models.vae:BetaVAEModel"),
+    "beta-tcvae": ModelEntry(BetaSettings, "ivae_da.models.vae:BetaTCVAEModel"),
     "features": ModelEntry(FeatureSettings, "ivae_da.models.features:Features"),
 }
 

@@ -14,7 +14,7 @@ from torch import nn
 import ivae_da
 from ivae_da import UserError, settings
 from ivae_da.identify import accuracy
-from ivae_da.nn.priors import Gaussian
+from ivae_da.nn.families import Gaussian
 from tests.helpers import fit, logged_steps, strokes, vectors
 from tests.projects import write_wells
 

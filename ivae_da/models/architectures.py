@@ -1,9 +1,9 @@
-"""The architectures."""
+"""The values of `--architecture`: each makes a model's encoder and decoder, to suit its settings and its data."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cached_property
+from pkgutil import resolve_name
 
 import torch
 from torch import Tensor, nn
@@ -11,134 +11,135 @@ from torch.nn import functional
 
 from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.identify.pca import PCA
-from ivae_da.nn.distributions import MIN_SCALE, START_NOISE, START_SHARE
-from ivae_da.nn.networks import (
-    CONV_CHANNELS,
-    Resize,
-    Shortcut,
-    Squashed,
-    SubspaceDecoder,
-    SubspaceEncoder,
-    Tint,
-    coarse_shape,
-    halvings,
-    mlp,
-)
+from ivae_da.models.latent_model import LatentModel
+from ivae_da.nn import autoencoders
+from ivae_da.nn.autoencoders import Components, SubspaceDecoder, SubspaceEncoder
+from ivae_da.nn.distributions import MIN_SCALE
+from ivae_da.nn.networks import Negative, Resize, coarse_shape, mlp
+from ivae_da.settings import ARCHITECTURES
 
-COMPONENTS = 256
-FITTED_VIEWS = 3072
+START_NOISE = 0.13  # the scale at which learned noise starts, on vectors
+START_SHARE = 0.35  # the same on images, as a share of the pixels' standard deviation
+COMPONENTS = 256  # that the networks of `--architecture pca` work on, unless there are many latents
+FITTED_VIEWS = 3072  # to which those components are fitted
 
 
 class Networks(ABC):
-    """Makes one model's networks. Without `data` they are only good for loading weights into.
+    """Makes one model's networks, which have this many latents.
 
-    Arguments:
-        augment: Maps items to the views that the networks will be trained on.
+    Without `data` they are only good for loading weights into.
     """
 
-    def __init__(
-        self, shape: tuple[int, ...], latents: int, data: Dataset | None, augment: Callable[[Tensor], Tensor]
-    ) -> None:
-        self.shape, self.latents, self.data, self.augment = shape, latents, data, augment
+    def __init__(self, model: LatentModel, latents: int, data: Dataset | None) -> None:
+        self.settings = model.settings
+        self.shape = model.shape
+        self.policy = model.policy
+        self.latents = latents
+        self.data = data
+
+    @abstractmethod
+    def bare_encoder(self, outputs: int, width: int, depth: int) -> nn.Module:
+        """Build a network from items to (B, outputs), of which the first `latents` say where an item lies."""
+
+    @abstractmethod
+    def decoder(self) -> nn.Module:
+        """Build the network from the latents to items."""
+
+    def encoder(self, outputs: int) -> nn.Module:
+        """Build the model's encoder, from items to (B, outputs). On images it has one hidden layer fewer."""
+        depth = self.settings.depth
+        if len(self.shape) == 3:
+            depth = max(1, depth - 1)
+        return self._on_ink(self.bare_encoder(outputs, self.settings.width, depth))
+
+    def conditioner(self, outputs: int) -> nn.Module:
+        """Build the prior's network, from clean items to (B, outputs). On images it is smaller than the encoder."""
+        width, depth = self.settings.width, self.settings.depth
+        if len(self.shape) == 3:
+            width, depth = max(1, width // 2), min(depth, 2)
+        return self._on_ink(self.bare_encoder(outputs, width, depth))
+
+    def _on_ink(self, encoder: nn.Module) -> nn.Module:
+        return nn.Sequential(Negative(), encoder) if self.settings.invert else encoder
 
     @cached_property
     def mean(self) -> Tensor:
+        """The mean training item."""
         if self.data is None:
             return torch.zeros(self.shape)
         return self.data.items(self.data.pick("train", 1024)).mean(0)
 
-    @abstractmethod
-    def encoder(self, width: int, depth: int, outputs: int) -> nn.Module:
-        """From items to `outputs` values, of which the first `latents` say where an item lies."""
+    def first_noise_scale(self) -> float:
+        """Return where a learned scale of the noise starts. It moves slowly, so on images it starts near its end."""
+        if self.data is None or not self.data.is_images:
+            return START_NOISE
+        images = self.data.items(self.data.pick("train", 256))
+        return max(MIN_SCALE, START_SHARE * float(images.var(0).mean().sqrt()))
 
-    @abstractmethod
-    def decoder(self, width: int, depth: int) -> nn.Module:
-        """From the latents to items."""
+
+def networks_for(model: LatentModel, latents: int, data: Dataset | None) -> Networks:
+    """Return the maker of the networks that the model's settings ask for. A flow of couplings gets dense ones."""
+    maker = resolve_name(ARCHITECTURES.get(model.settings.architecture, ARCHITECTURES["dense"]))
+    return maker(model, latents, data)
 
 
 class DenseNetworks(Networks):
-    def encoder(self, width: int, depth: int, outputs: int) -> nn.Module:
-        if len(self.shape) == 1:
-            return mlp(self.shape[0], width, depth, outputs)
-        return nn.Sequential(nn.Flatten(), mlp(math.prod(self.shape), width, depth, outputs, normalised=True))
+    """Dense layers on all of an item's values."""
 
-    def decoder(self, width: int, depth: int) -> nn.Module:
-        if len(self.shape) == 1:
-            return mlp(self.latents, width, depth, self.shape[0])
-        core = mlp(self.latents, width, depth, math.prod(self.shape), normalised=True)
-        return Squashed(nn.Sequential(core, nn.Unflatten(1, self.shape)), self.mean)
+    def bare_encoder(self, outputs: int, width: int, depth: int) -> nn.Module:
+        return autoencoders.dense_encoder(self.shape, outputs, width, depth)
+
+    def decoder(self) -> nn.Module:
+        return autoencoders.dense_decoder(self.latents, self.mean, self.settings.width, self.settings.depth)
 
 
 class CoarseNetworks(Networks):
-    """On a coarse grid. The sigmoid comes after the enlargement, so edges stay sharp at any size."""
+    """Dense layers on a coarse grid."""
 
-    def encoder(self, width: int, depth: int, outputs: int) -> nn.Module:
-        coarse = coarse_shape(self.shape)
-        core = mlp(math.prod(coarse), width, depth, outputs, normalised=True)
-        return nn.Sequential(Resize(self.shape, coarse), nn.Flatten(), core)
+    def bare_encoder(self, outputs: int, width: int, depth: int) -> nn.Module:
+        return autoencoders.coarse_encoder(self.shape, outputs, width, depth)
 
-    def decoder(self, width: int, depth: int) -> nn.Module:
-        coarse = coarse_shape(self.shape)
-        core = mlp(self.latents, width, depth, math.prod(coarse), normalised=True)
-        return Squashed(nn.Sequential(core, nn.Unflatten(1, coarse), Resize(coarse, self.shape)), self.mean)
-
-
-class SubspaceNetworks(Networks):
-    @cached_property
-    def pca(self) -> PCA:
-        """On the coarse grid, padded with empty components where the views have too few."""
-        size = math.prod(coarse_shape(self.shape))
-        count = max(self.latents, min(size, max(COMPONENTS, 4 * self.latents)))
-        if self.data is None:
-            return PCA(torch.zeros(size), torch.zeros(size, count), torch.ones(count))
-        data, shrink = self.data, Resize(self.shape, coarse_shape(self.shape))
-        rows = data.train[torch.randint(len(data.train), (FITTED_VIEWS,))].split(256)
-        views = (self.augment(data.items(part)) if data.a is None else as_float(data.a[part, 0]) for part in rows)
-        pca = PCA.fit(torch.cat([shrink(chunk) for chunk in views]), count, passes=2)
-        missing = (0, count - len(pca.stds))
-        stds = functional.pad(pca.stds, missing).clamp_min(0.01 * float(pca.stds[0]) + 1e-6)
-        return PCA(pca.mean, functional.pad(pca.directions, missing), stds)
-
-    def encoder(self, width: int, depth: int, outputs: int) -> nn.Module:
-        return SubspaceEncoder(self.pca, self.shape, self.latents, mlp(len(self.pca.stds), width, depth, outputs, True))
-
-    def decoder(self, width: int, depth: int) -> nn.Module:
-        return SubspaceDecoder(
-            self.pca, self.shape, self.latents, mlp(self.latents, width, depth, len(self.pca.stds), True)
-        )
+    def decoder(self) -> nn.Module:
+        return autoencoders.coarse_decoder(self.latents, self.mean, self.settings.width, self.settings.depth)
 
 
 class ConvolutionalNetworks(Networks):
-    def encoder(self, width: int, depth: int, outputs: int) -> nn.Module:
-        colours, sizes = self.shape[0], halvings(*self.shape[1:])
-        layers: list[nn.Module] = []
-        for _ in sizes[1:]:
-            layers += [
-                nn.Conv2d(CONV_CHANNELS if layers else colours, CONV_CHANNELS, 5, stride=2, padding=2),
-                nn.SiLU(),
-            ]
-        core = mlp(CONV_CHANNELS * math.prod(sizes[-1]), width, depth, outputs, normalised=True)
-        encoder = nn.Sequential(*layers, nn.Flatten(), core)
-        return Shortcut(encoder, Tint(), nn.Linear(colours, outputs)) if colours > 1 else encoder
+    """Convolutions around a dense core."""
 
-    def decoder(self, width: int, depth: int) -> nn.Module:
-        colours, sizes = self.shape[0], halvings(*self.shape[1:])
-        core = (CONV_CHANNELS, *sizes[-1])
-        layers = [mlp(self.latents, width, depth, math.prod(core), normalised=True), nn.Unflatten(1, core)]
-        for target in reversed(sizes[:-1]):
-            kernel = (4 - target[0] % 2, 4 - target[1] % 2)  # 4 doubles a side, and 3 gives one less
-            outputs = colours if target == sizes[0] else CONV_CHANNELS
-            upsample = nn.ConvTranspose2d(CONV_CHANNELS, outputs, kernel, stride=2, padding=1)
-            layers += [nn.GroupNorm(1, CONV_CHANNELS), nn.SiLU(), upsample]
-        network: nn.Module = nn.Sequential(*layers)
-        if colours > 1:
-            network = Shortcut(network, nn.Linear(self.latents, colours), nn.Unflatten(1, (colours, 1, 1)))
-        return Squashed(network, self.mean)
+    def bare_encoder(self, outputs: int, width: int, depth: int) -> nn.Module:
+        return autoencoders.conv_encoder(self.shape, outputs, width, depth)
+
+    def decoder(self) -> nn.Module:
+        return autoencoders.conv_decoder(self.latents, self.mean, self.settings.width, self.settings.depth)
 
 
-def first_scale(networks: Networks) -> float:
-    """Where a learned scale starts. It moves slowly, so on images it starts near the error that it will end at."""
-    data = networks.data
-    if data is None or not data.is_images:
-        return START_NOISE
-    return max(MIN_SCALE, START_SHARE * float(data.items(data.pick("train", 256)).var(0).mean().sqrt()))
+class SubspaceNetworks(Networks):
+    """Dense layers on the principal components of the views, which start as PCA."""
+
+    def bare_encoder(self, outputs: int, width: int, depth: int) -> nn.Module:
+        network = mlp(len(self.components.stds), width, depth, outputs, normalised=True)
+        return SubspaceEncoder(self.components, self.shape, self.latents, network)
+
+    def decoder(self) -> nn.Module:
+        outputs = len(self.components.stds)
+        network = mlp(self.latents, self.settings.width, self.settings.depth, outputs, normalised=True)
+        return SubspaceDecoder(self.components, self.shape, self.latents, network)
+
+    @cached_property
+    def components(self) -> Components:
+        """The components of views on the coarse grid, padded with empty ones where the views have too few."""
+        size = math.prod(coarse_shape(self.shape))
+        count = max(self.latents, min(size, max(COMPONENTS, 4 * self.latents)))
+        if self.data is None:
+            return Components(torch.zeros(size), torch.zeros(size, count), torch.ones(count))
+        pca = PCA.fit(self._coarse_views(self.data), count, passes=2)
+        missing = (0, count - len(pca.stds))
+        stds = functional.pad(pca.stds, missing).clamp_min(0.01 * float(pca.stds[0]) + 1e-6)
+        return Components(pca.mean, functional.pad(pca.directions, missing), stds)
+
+    def _coarse_views(self, data: Dataset) -> Tensor:
+        shrink = Resize(self.shape, coarse_shape(self.shape))
+        views = []
+        for rows in data.train[torch.randint(len(data.train), (FITTED_VIEWS,))].split(256):
+            views.append(shrink(self.policy(data.items(rows)) if data.a is None else as_float(data.a[rows, 0])))
+        return torch.cat(views)

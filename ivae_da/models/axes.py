@@ -1,13 +1,13 @@
-"""Fix the linear freedom that training leaves in the latents, from nothing but what training saw.
+"""Fix the linear map that training leaves open in the latents, from nothing but what training saw.
 
-A method is a function of `(model, pairs, settings)`, listed in `settings.AXES`.
+Each value of `--axes` is a function of `(model, pairs, settings)`, listed in `settings.AXES`. It returns `FittedAxes`,
+and changes nothing.
 """
 
 from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import cast
 
-import numpy as np
 import torch
 from scipy import linalg
 from torch import Tensor
@@ -16,152 +16,130 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.data.pairs import Pairs
 from ivae_da.identify.geometry import Geometry, measure_geometry
 from ivae_da.identify.invariants import from_group_means
-from ivae_da.machine import seeded
-from ivae_da.models.base import ROWS, SUMMARISED, Model
-from ivae_da.models.latents import CONTENT, MARGIN, POSE, SHAPE
-from ivae_da.models.modes import shape_axes
-from ivae_da.models.shape import ShapeVAE
-from ivae_da.models.vae import PyroModel
-from ivae_da.nn.priors import RefittedPrior
+from ivae_da.models.latent_model import ROWS, SUMMARISED, FittedAxes, LatentModel
+from ivae_da.models.latents import CONTENT, POSE, SHAPE
+from ivae_da.models.modes import ShapeAxes, ShapeVariation, found_modes, local_modes, principal_modes
+from ivae_da.nn import ShapeVAE
 from ivae_da.settings import AXES, Settings
 
-VARYING_WEIGHT = 0.25
-MIN_STEPS, MAX_STEPS, BATCH = 20, 3000, 1024  # of the likelihood's fit; a shorter training gets a shorter one
-FEWEST_ROWS, ROWS_A_STEP = 1000, 10
+VARYING_WEIGHT = 0.25  # in `common` axes, of the part of the Jacobian that varies between pictures
+FEWEST_ROWS = 1000  # on which axes are fitted
+ROWS_A_STEP = 10  # further rows that each step of training earns for that fit
 
 
-def fit_axes(model: Model, pairs: Pairs, settings: Settings) -> None:
-    """Set the delivered axes, and order them by their standard deviation over clean training items."""
-    order = model.axes.order
-    resolve_name(AXES[settings.axes])(model, pairs, settings)
-    if settings.axes == "motions":  # which orders its latents by how they vary within kinds
-        return
-    order.copy_(torch.arange(len(order)))
-    order.copy_(spectrum_of(model, pairs.data).argsort(descending=True, stable=True))
-    table = model.latents
-    if (table.role == SHAPE).any():  # too many to mix: pose comes first, then shape with its finest last, then content
-        table["group"] = table.role.map([POSE, SHAPE, CONTENT].index)
-        table["mode"] = table.raw * (table.role == SHAPE) * (settings.axes != "local")  # by their spread within kinds
-        order.copy_(torch.tensor(table.sort_values(["group", "is_fine", "mode"]).raw.tolist()))
+def fit_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> None:
+    """Fit the axes that the settings ask for, and make the model deliver its latents in them."""
+    fitted = resolve_name(AXES[settings.axes])(model, pairs, settings)
+    model.take_axes(fitted)
+    if fitted.order is None:
+        model.axes.order.copy_(_usual_order(model, pairs.data, keeps_modes_in_order=settings.axes != "local"))
 
 
-def spectrum_of(model: Model, data: Dataset) -> Tensor:
+def _usual_order(model: LatentModel, data: Dataset, keeps_modes_in_order: bool) -> Tensor:
+    """Order the latents by their spread. With latents of shape, the pose comes first, then shape, then content.
+
+    Modes that are kept in order are already sorted by their spread within kinds.
+    """
+    by_spread = spectrum_of(model, data).argsort(descending=True, stable=True)
+    if not len(model.raw_columns(SHAPE)):
+        return by_spread
+    latents = model.raw_latents
+
+    def rank(column: int) -> tuple[int, bool, int]:
+        latent = latents[column]
+        mode = column if latent.role == SHAPE and keeps_modes_in_order else 0
+        return [POSE, SHAPE, CONTENT].index(latent.role), latent.is_fine, mode
+
+    return torch.tensor(sorted(by_spread.tolist(), key=rank))
+
+
+def spectrum_of(model: LatentModel, data: Dataset) -> Tensor:
+    """Return each delivered latent's standard deviation (n,) over clean training items."""
     return model.embed(data.take(model.rows(data, "train", SUMMARISED))).std(0)
-
-
-def fit_principal(model: Model, pairs: Pairs, settings: Settings) -> None:
-    """The directions in which the latents change the decoded item most. Those of shape may be turned further."""
-    _deliver(model, pairs.data, settings, Geometry.principal)
-
-
-def fit_common(model: Model, pairs: Pairs, settings: Settings) -> None:
-    """Principal axes that count most what a latent does alike in every picture.
-
-    E[J^T J] is E[J]^T E[J] plus the part of J that varies between pictures. That part depends on how each run
-    happens to curve its latents, so giving it less weight makes the axes repeat better.
-    """
-    _deliver(model, pairs.data, settings, Geometry.principal, varying=VARYING_WEIGHT)
-
-
-def fit_pairs(model: Model, pairs: Pairs, settings: Settings) -> None:
-    """From what the items of one thing share most, to what varies most between them."""
-    data, content = pairs.data, model.raw_columns(CONTENT)
-    assert data.identities is not None
-    rows = data.pick("train", ROWS)
-    z = model.embed(data.subset(rows), raw=True)[:, content].double()
-    inside = from_group_means(z, data.identities[rows])
-    total = torch.atleast_2d(z.T.cov())
-    ridge = (1e-3 * total.diagonal().mean() + 1e-20) * torch.eye(len(total))
-    basis = linalg.eigh(total + ridge, inside.T @ inside / max(len(inside), 1) + 2 * ridge)[1]
-    _deliver(model, data, settings, lambda _: torch.from_numpy(basis))
-
-
-def fit_raw(model: Model, pairs: Pairs, settings: Settings) -> None:
-    """The model's own axes."""
-    model.axes.centre.zero_()
-    model.axes.matrix.copy_(torch.eye(len(model.axes.matrix)))
-
-
-def fit_likelihood(model: Model, pairs: Pairs, settings: Settings) -> None:
-    """Those in which the views' latents are independent, given the condition."""
-    assert model.refitted_prior is not None
-    steps = MAX_STEPS if settings.steps is None else min(MAX_STEPS, max(settings.steps, MIN_STEPS))
-    basis = _fit_basis(model, model.refitted_prior, pairs, steps).double()
-    _deliver(model, pairs.data, settings, lambda _: basis)
-
-
-def _fit_basis(model: Model, prior: RefittedPrior, pairs: Pairs, steps: int) -> Tensor:
-    """Fit W and the prior's scales by the likelihood of (z - mean(x)) W, with the encoder frozen."""
-    with seeded(0):
-        with torch.no_grad():
-            rows = model.rows(pairs.data, "train", 50_000)
-            condition, views, _ = pairs.draw(rows, 1, model.prepare)
-            z = torch.cat([model.encode(chunk)[:, : prior.size] for chunk in views[:, 0].split(1024)])
-            residual = z - torch.cat([prior.raw_location(chunk) for chunk in condition.split(1024)])
-            start, same_sort = _live_and_dead(model, z, views[:FEWEST_ROWS, 0])
-            start = start @ torch.block_diag(*(_whitening(residual @ start[:, each]) for each in same_sort))
-            residual = residual @ start
-        may_mix = torch.block_diag(*(torch.ones(len(each), len(each)) for each in same_sort))
-        turn = torch.eye(prior.size, requires_grad=True)
-        optimiser = torch.optim.Adam([turn, *prior.network.parameters()], 1e-2, fused=True)
-        for step in range(steps):
-            optimiser.param_groups[0]["lr"] = 1e-2 * (1 - step / steps)
-            batch = torch.randint(len(z), (min(BATCH, len(z) // 4 + 2),))
-            with torch.enable_grad():
-                scale = prior.scale(condition[batch])
-                fitted = prior.family.distribution(torch.zeros_like(scale), scale)
-                loss = -fitted.log_prob(residual[batch] @ turn).sum(1).mean() - turn.slogdet().logabsdet
-                optimiser.zero_grad()
-                loss.backward()
-            turn.grad = cast(Tensor, turn.grad) * may_mix
-            optimiser.step()
-    with torch.no_grad():
-        return prior.basis.copy_(start @ turn).detach()
-
-
-def _live_and_dead(model: Model, z: Tensor, items: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """Return first axes (n, n), and their columns in groups: those in use, and any that the VAE left unused.
-
-    An unused direction is all noise. Mixed into the others, it would drown them all.
-    """
-    columns = torch.arange(z.shape[1])
-    if isinstance(model, PyroModel):
-        roots = model.posterior(items).full_root().double()
-        ratios, axes = map(torch.from_numpy, linalg.eigh(np.atleast_2d(z.double().T.cov()), (roots @ roots.mT).mean(0)))
-        if 0 < (dead := int((ratios <= MARGIN**2).sum())) < len(columns):
-            return axes.flip(1).float(), [columns[:-dead], columns[-dead:]]
-    return model.prior.factorised(torch.eye(len(columns))), [columns]
-
-
-def _whitening(rows: Tensor) -> Tensor:
-    """Return the symmetric matrix that gives these rows a second moment of 1 in every direction."""
-    values, vectors = torch.linalg.eigh(rows.double().T @ rows.double() / len(rows))
-    return (vectors / values.clamp_min(1e-8 * values[-1] + 1e-20).sqrt() @ vectors.T).float()
 
 
 def earned_rows(settings: Settings) -> int:
     """Return how many items the axes are fitted on. A short training gets a short fit."""
-    earned = ROWS * settings.minutes if settings.minutes is not None else ROWS_A_STEP * (settings.steps or 0)
+    earned = ROWS_A_STEP * (settings.steps or 0) if settings.minutes is None else ROWS * settings.minutes
     return min(ROWS, max(FEWEST_ROWS, int(earned)))
 
 
-def _deliver(
-    model: Model,
+def raw_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedAxes:
+    """Return the model's own axes."""
+    size = len(model.axes.matrix)
+    return FittedAxes(torch.zeros(size), torch.eye(size))
+
+
+def principal_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedAxes:
+    """Find the directions in which the latents change the decoded item most."""
+    return scaled_axes(model, pairs.data, settings, Geometry.principal)
+
+
+def common_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedAxes:
+    """Find principal axes that count most what a latent does alike in every picture.
+
+    E[J^T J] is E[J]^T E[J] plus the part of J that varies between pictures. That part depends on how each run
+    happens to curve its latents, so giving it less weight makes the axes repeat better.
+    """
+    return scaled_axes(model, pairs.data, settings, Geometry.principal, varying_weight=VARYING_WEIGHT)
+
+
+def found_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedAxes:
+    """Find principal axes, with the leading modes of shape unmixed into independent sources."""
+    return scaled_axes(model, pairs.data, settings, Geometry.principal, shape_axes=found_modes)
+
+
+def local_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedAxes:
+    """Find principal axes, with those of shape turned towards fixed local motions."""
+    return scaled_axes(model, pairs.data, settings, Geometry.principal, shape_axes=local_modes)
+
+
+def pairs_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedAxes:
+    """Find the directions that the items of one identity share most, for how much they vary between identities."""
+    data = pairs.data
+    assert data.identities is not None
+    rows = data.pick("train", ROWS)
+    z = model.embed(data.subset(rows), raw=True)[:, model.raw_columns(CONTENT)].double()
+    deviations = from_group_means(z, data.identities[rows])
+    total = torch.atleast_2d(z.T.cov())
+    inside = deviations.T @ deviations / max(len(deviations), 1)
+    ridge = (1e-3 * total.diagonal().mean() + 1e-20) * torch.eye(len(total))
+    _, basis = linalg.eigh(total + ridge, inside + 2 * ridge)
+    return scaled_axes(model, data, settings, lambda _: torch.from_numpy(basis))
+
+
+def scaled_axes(
+    model: LatentModel,
     data: Dataset,
     settings: Settings,
-    choose: Callable[[Geometry], Tensor],
-    varying: float = 1.0,
-) -> None:
-    """The content gets the chosen axes, centred, with lengths and signs from the decoder. A pose only gets lengths."""
+    content_axes: Callable[[Geometry], Tensor],
+    shape_axes: Callable[[ShapeVariation], ShapeAxes] = principal_modes,
+    varying_weight: float = 1.0,
+) -> FittedAxes:
+    """Return axes in which a unit step of any latent changes the blurred item by unit length.
+
+    Content, shape and pose are never mixed with each other. The content is centred, and the pose only gets lengths.
+
+    Arguments:
+        content_axes: Chooses the directions of the content, from how it varies and what it does to the item.
+        shape_axes: Does the same for the latents of shape, if the model has any.
+        varying_weight: The weight of the part of the decoder's Jacobian that varies between items.
+    """
     items = data.take(model.rows(data, "train", earned_rows(settings)))
-    raw = model.embed(items, raw=True)
-    axes, blur, (content, shape, pose) = model.axes, settings.axes_blur, map(model.raw_columns, (CONTENT, SHAPE, POSE))
+    raw, blur = model.embed(items, raw=True), settings.axes_blur
+    content, shape, pose = model.raw_columns(CONTENT), model.raw_columns(SHAPE), model.raw_columns(POSE)
+    centre, matrix = torch.zeros(len(model.axes.matrix)), torch.eye(len(model.axes.matrix))
+
     geometry = measure_geometry(raw, content, lambda z: model.scaling.standardised(model.draw(z)), blur)
-    geometry.metric = (geometry.mean_jacobian @ geometry.mean_jacobian.T).lerp(geometry.metric, varying)
-    axes.centre[content] = geometry.code.mean(0).float()
-    axes.matrix[content[:, None], content] = geometry.normalised(choose(geometry)).float()
+    geometry.metric = (geometry.mean_jacobian @ geometry.mean_jacobian.T).lerp(geometry.metric, varying_weight)
+    centre[content] = geometry.code.mean(0).float()
+    matrix[content[:, None], content] = geometry.normalised(content_axes(geometry)).float()
     if len(pose):
-        lengths = measure_geometry(raw[:FEWEST_ROWS], pose, model.decode, blur).metric.diagonal().sqrt()
-        axes.matrix[pose, pose] = lengths.float()
-    if isinstance(model, ShapeVAE):
-        axes.matrix[shape[:, None], shape] = shape_axes(model, items, raw, settings.axes, blur).float()
+        matrix[pose, pose] = (
+            measure_geometry(raw[:FEWEST_ROWS], pose, model.decode, blur).metric.diagonal().sqrt().float()
+        )
+    if not len(shape):
+        return FittedAxes(centre, matrix)
+    modes = shape_axes(ShapeVariation.measure(model, cast(ShapeVAE, model.module), items, raw, blur))
+    matrix[shape[:, None], shape] = modes.matrix.float()
+    return FittedAxes(centre, matrix, sources=modes.sources)

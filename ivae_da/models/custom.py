@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from ivae_da.data.pairs import Augment
 from ivae_da.errors import UserError
 from ivae_da.machine import seeded
+from ivae_da.nn.families import Family
 from ivae_da.nn.networks import Network
-from ivae_da.nn.priors import Family
 
 CustomPrior = Family | nn.Module | tuple[Family, nn.Module]
 Loss = Callable[[Any, Any], Tensor | Mapping[str, Tensor]]  # takes the model and a step's `Batch`

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ivae_da.identify.geometry import SHARED, SharedMotion
-from ivae_da.models.base import Model
+from ivae_da.models.latent_model import LatentModel
 from ivae_da.models.latents import TOP
 from ivae_da.models.motions import FAITHFUL, motions, typical_ink
 
@@ -27,33 +27,51 @@ OPPOSITES = {
     "sag": "arch",
 }
 PLACES = ("top left", "top", "top right", "left", "centre", "right", "bottom left", "bottom", "bottom right")
-FEWEST_ROWS = 4
-ONE_ROW = 3.0  # times its even share of the squared change, from which a latent belongs to one row
+FEWEST_ROWS = 4  # that can show whether a motion is shared
+ONE_ROW = 3.0  # a latent belongs to a row that has this many times its even share of the squared change
 
 
 @torch.no_grad()
-def drawn_names(model: Model) -> dict[int, str]:
+def drawn_names(model: LatentModel) -> dict[int, str]:
     """Name each leading latent that no measurement has named: by the motion that all rows share, or by its one row."""
-    summary, count = model.summary, min(TOP, len(model.axes.order))
+    summary = model.summary
     if len(summary.centres) < FEWEST_ROWS:
         return {}
-    motion, measured = SharedMotion(model.render(summary.centres)), {match.latent for match in summary.factors}
+    motion = SharedMotion(model.render(summary.centres))
+    measured = {match.latent for match in summary.factors}
     shared: dict[int, Tensor] = {}
     names: dict[int, str] = {}
-    for latent in (latent for latent in range(count) if summary.informative[latent] and latent not in measured):
-        step = summary.stds * (torch.arange(summary.stds.shape[1]) == latent) / 2
-        change = model.render(summary.centres + step) - model.render(summary.centres - step)
+    for latent in range(min(TOP, len(model.axes.order))):
+        if latent in measured or not summary.informative[latent]:
+            continue
+        change = _change_of_rows(model, latent)
         if motion.foretold(change) >= SHARED:
             shared[latent] = change
         elif (name := _name_in_one_row(change, summary.row_names)) and name not in names.values():
             names[latent] = name
-    named = motions(typical_ink(model, model.axes.undo(summary.centres)))
-    likeness = np.array([[motion.likeness(change, field) for field in named.values()] for change in shared.values()])
+    names |= _names_of_motions(model, motion, shared)
+    return dict(sorted(names.items()))
+
+
+def _change_of_rows(model: LatentModel, latent: int) -> Tensor:
+    """Return how each row's picture changes (rows, C, H, W) over one of that row's deviations of this latent."""
+    summary = model.summary
+    step = torch.zeros_like(summary.stds)
+    step[:, latent] = summary.stds[:, latent] / 2
+    return model.render(summary.centres + step) - model.render(summary.centres - step)
+
+
+def _names_of_motions(model: LatentModel, motion: SharedMotion, changes: dict[int, Tensor]) -> dict[int, str]:
+    """Match each latent's change of the pictures with a motion of its own, and keep the faithful matches."""
+    named = motions(typical_ink(model, model.axes.undo(model.summary.centres)))
+    latents, motion_names = list(changes), list(named)
+    likeness = np.array([[motion.likeness(change, field) for field in named.values()] for change in changes.values()])
+    names = {}
     for row, column in zip(*linear_sum_assignment(abs(likeness).reshape(-1, len(named)), maximize=True)):
         if abs(likeness[row, column]) >= FAITHFUL:
-            name = list(named)[column]
-            names[list(shared)[row]] = name if likeness[row, column] > 0 else reversed_motion(name)
-    return dict(sorted(names.items()))
+            name = motion_names[column]
+            names[latents[row]] = name if likeness[row, column] > 0 else reversed_motion(name)
+    return names
 
 
 def reversed_motion(name: str) -> str:
@@ -63,6 +81,7 @@ def reversed_motion(name: str) -> str:
 
 
 def _name_in_one_row(change: Tensor, row_names: list[str]) -> str | None:
+    """Name a latent after the row and the place in which it mostly acts, if there is such a row."""
     squares = change.square().sum(1)
     totals = squares.sum((1, 2))
     if not totals.max() > ONE_ROW * totals.mean():

@@ -18,21 +18,25 @@ from ivae_da.identify.pca import k_means
 from ivae_da.identify.sources import FEWEST, excess_kurtosis, unmixing, within
 from ivae_da.machine import seeded
 from ivae_da.models.axes import earned_rows
-from ivae_da.models.base import Model
+from ivae_da.models.latent_model import FittedAxes, LatentModel
 from ivae_da.models.latents import CONTENT
 from ivae_da.settings import Settings
 
 CANDIDATES = 28  # the directions that the views' coordinates move most clearly, among which the motions are sought
-MOTIONS, LEADING = 17, 12  # the motions that come before the traits, and those of them that are not made local
+MOTIONS = 17  # that come before the traits
+LEADING = 12  # those of the motions that are not made local
 WEAKEST = 0.1  # of the widest motion. A weaker one is too little beside the flow's errors to be a leading one
-TRAITS = 7
+TRAITS = 7  # principal components within single groups
 
-GROUPS, STEADY = 12, 12  # k-means finds this many groups, in this many directions
+GROUPS = 12  # that k-means finds
+STEADY = 12  # the directions in which it looks for them
 MOTION_WEIGHT = 3.0  # how much more a motion counts against a steady direction than the views' other changes do
 LIGHT_TAILS = 0.4  # in excess kurtosis. Planted sources have about 0, and handwriting about 1
 
-MOST_ITEMS, UNMIXED = 12_000, 5000
-SCALED_AT, TURNED_AT = 1 / 400, 1 / 60  # the shares of the items at which the decoder's Jacobian is measured
+MOST_ITEMS = 12_000
+UNMIXED = 5000  # the items on which independent sources are fitted
+SCALED_AT = 1 / 400  # the share of the items at which the decoder's Jacobian is measured, for the axes' lengths
+TURNED_AT = 1 / 60  # the same for their rotations
 
 
 @dataclass
@@ -53,23 +57,27 @@ class Variation:
     count: int
 
     @staticmethod
-    def measure(model: Model, pairs: Pairs, most: int) -> "Variation":
-        """Take up to `most` training items. A small set gives several views of each, so that there are `most`."""
-        rows, size = model.rows(pairs.data, "train", most), len(model.raw_columns(CONTENT))
-        raw, coordinates = model.embed(pairs.data.take(rows), raw=True), ViewCoordinates.of(pairs.policy, model.shape)
+    def measure(model: LatentModel, pairs: Pairs, most: int) -> "Variation":
+        """Measure up to `most` training items. A small set gives several views of each, so that there are `most`."""
+        rows = model.rows(pairs.data, "train", most)
+        size = len(model.raw_columns(CONTENT))
+        raw = model.embed(pairs.data.take(rows), raw=True)
+        coordinates = ViewCoordinates.of(pairs.policy, model.shape)
         changes, causes = [], []
         with seeded(0):
             for places in (torch.arange(max(most, 2 * size)) % len(rows)).split(model.chunk):
                 _, views, parameters = pairs.draw(rows[places], 1, model.prepare)
                 if not parameters and torch.equal(views[:, 0], model.prepare(pairs.data.take(rows[places]))):
-                    views = views + (model.settings.noise or 0) * torch.randn_like(views)  # its only views
+                    # With no augmentation, the noise of training is all that makes a view differ.
+                    views = views + (model.settings.noise or 0) * torch.randn_like(views)
                 changes.append((model.encode(views[:, 0]) - raw[places])[:, :size])
                 flat = {name: values[:, 0] for name, values in parameters.items()}
                 causes.append(coordinates(flat) if coordinates else torch.zeros(len(places), 0))
-        change, basis = torch.cat(changes).double(), torch.linalg.qr(torch.cat(causes).double()).Q
+        change = torch.cat(changes).double()
+        basis = torch.linalg.qr(torch.cat(causes).double()).Q
         explained = basis @ (basis.T @ change)
-        moments = second_moment(explained), second_moment(change - explained)
-        return Variation(raw, raw[:, :size].double(), *moments, basis.shape[1])
+        moved, unexplained = second_moment(explained), second_moment(change - explained)
+        return Variation(raw, raw[:, :size].double(), moved, unexplained, basis.shape[1])
 
     def steady_directions(self) -> Tensor:
         """Return the directions (n, k) in which items differ most for how little views move them. They show kinds."""
@@ -77,7 +85,7 @@ class Variation:
         return ratio_axes(total, self.unexplained + MOTION_WEIGHT * self.moved)[:, :STEADY]
 
     def groups(self) -> Tensor:
-        """Sort the items into groups of similar kind, without labels."""
+        """Return each item's group (N,), which holds items of a similar kind and is found without labels."""
         count = max(1, min(GROUPS, len(self.code) // (2 * FEWEST)))
         return torch.from_numpy(k_means((self.code @ self.steady_directions()).numpy(), count)).long()
 
@@ -89,8 +97,10 @@ class MotionAxes:
     `inside` is each item's code less its group's mean.
     """
 
-    def __init__(self, model: Model, variation: Variation, blur: float) -> None:
-        self.model, self.variation, self.blur = model, variation, blur
+    def __init__(self, model: LatentModel, variation: Variation, blur: float) -> None:
+        self.model = model
+        self.variation = variation
+        self.blur = blur
         self.groups = variation.groups()
         self.inside = within(variation.code, self.groups)
         self.matrix = ratio_axes(variation.moved, variation.unexplained)
@@ -125,7 +135,8 @@ class MotionAxes:
         self.matrix[:, :candidates] @= vectors.flip(1) / spreads
         count = int((spreads[:LEADING] >= WEAKEST * spreads[:1]).sum())
         if count > 1:
-            leading, has_enough = self.matrix[:, :count], len(self.inside) >= 2 * FEWEST * LEADING
+            leading = self.matrix[:, :count]
+            has_enough = len(self.inside) >= 2 * FEWEST * LEADING
             if has_enough and excess_kurtosis(self.inside @ leading, self.groups) < LIGHT_TAILS:
                 self.matrix[:, :count] @= unmixing(self.variation.code[:UNMIXED] @ leading, self.groups[:UNMIXED])
             else:
@@ -136,8 +147,12 @@ class MotionAxes:
         """Rotate these axes so that the views' changes and the pictures' are as nearly uncorrelated as can be."""
         axes, unexplained = self.matrix[:, block], self.variation.unexplained
         whole = self._mean_changes(block, 2 * self.blur)  # the wider blur leaves what is done to a picture as a whole
-        covariances = axes.T @ unexplained @ axes, axes.T @ (unexplained + self.variation.moved) @ axes, whole @ whole.T
-        self.matrix[:, block] @= joint_diagonaliser(torch.stack(list(map(logarithm, covariances))))
+        covariances = [
+            axes.T @ unexplained @ axes,
+            axes.T @ (unexplained + self.variation.moved) @ axes,
+            whole @ whole.T,
+        ]
+        self.matrix[:, block] @= joint_diagonaliser(torch.stack([logarithm(matrix) for matrix in covariances]))
 
     def _take_local_motions(self, block: slice) -> None:
         """Rotate these axes so that they stay uncorrelated, and each changes a small part of the picture."""
@@ -185,13 +200,16 @@ class MotionAxes:
 
 
 @torch.no_grad()
-def fit_motions(model: Model, pairs: Pairs, settings: Settings) -> None:
-    """Set the model's axes and their order, and the directions in which its kinds are to be found."""
+def motion_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedAxes:
+    """Find a flow's axes and their order, and the directions in which its kinds are to be found."""
     variation = Variation.measure(model, pairs, min(MOST_ITEMS, earned_rows(settings)))
     matrix = MotionAxes(model, variation, settings.axes_blur).fit()
-    details = len(matrix) + variation.raw.std(0)[len(matrix) :].argsort(descending=True, stable=True)
-    model.axes.centre.copy_(variation.code.mean(0))
-    model.axes.matrix.copy_(matrix)
-    model.axes.order.copy_(torch.cat([torch.arange(len(matrix)), details]))
+    code = len(matrix)
+    details = code + variation.raw.std(0)[code:].argsort(descending=True, stable=True)
     steady = torch.linalg.solve(matrix, variation.steady_directions()).float()
-    model.summary.kind_directions = functional.pad(steady, (0, 0, 0, len(details)))
+    return FittedAxes(
+        centre=variation.code.mean(0),
+        matrix=matrix,
+        order=torch.cat([torch.arange(code), details]),
+        kind_directions=functional.pad(steady, (0, 0, 0, len(details))),
+    )

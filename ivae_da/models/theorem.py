@@ -9,10 +9,8 @@ import torch
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify.ranks import Rank, jacobian_rank
 from ivae_da.models.base import Model
-from ivae_da.models.flow import Flow
 from ivae_da.models.ranks import POINTS, SLOW_POINTS
-from ivae_da.models.vae import PyroModel
-from ivae_da.nn.priors import Family
+from ivae_da.nn.families import Family
 from ivae_da.nn.shared_prior import SharedPrior
 
 HOLDS, BY_CONSTRUCTION, FAILS, UNTESTABLE = "holds", "holds by construction", "fails", "cannot be tested"
@@ -46,13 +44,9 @@ class Condition:
 
 
 def noise_condition(model: Model) -> Condition:
-    if isinstance(model, Flow):
-        law, scale = "Gaussian", model.noise
-    elif isinstance(model, PyroModel):
-        law = model.settings.likelihood.capitalize()
-        scale = float(model.noise.log_scale.detach().exp().mean()) + model.noise.least
-    else:
+    if (stated := model.stated_noise()) is None:
         return Condition(NAMES["noise"], UNTESTABLE, "no scale", "This model does not state its noise.")
+    law, scale = stated
     sentence = f"The noise is {law}, whose characteristic function is nowhere zero. {NO_EVIDENCE}"
     return Condition(NAMES["noise"], BY_CONSTRUCTION, f"scale {scale:.2g}", sentence)
 

@@ -17,26 +17,27 @@ from ivae_da.errors import UserError
 from ivae_da.files import write_bytes
 from ivae_da.identify.pca import ONE, squared_errors
 from ivae_da.machine import require_memory, seeded
-from ivae_da.models.base import Model, needs
+from ivae_da.models.base import Model
+from ivae_da.models.latent_model import needs
 
-SLOPES = 0.8, 1.2  # of a pinned latent on its parameter, between which it measures that
+SLOPES = 0.8, 1.2  # a pinned latent measures its parameter if its slope on that lies between these
 
 
 def completed(model: Model, top: ArrayLike) -> Tensor:
-    """The most significant latents, followed by the others at their mean."""
+    """Return all the delivered latents (N, n) for the most significant ones (N, k), with the others at their mean."""
     z = torch.tensor(as_array(top), dtype=torch.float32)
     return torch.cat([z, model.summary.centres.mean(0)[z.shape[1] :].expand(len(z), -1)], 1)
 
 
 def redrawn(model: Model, items: Items) -> Tensor:
-    """Through the `latents` most significant latents. With all of its own, a flow would only copy."""
+    """Draw the items again from their first `--latents` latents. With all of its own, a flow would only copy."""
     count = model.settings.latents
     return model.in_chunks(lambda chunk: model.render(completed(model, model.embed(chunk)[:, :count])), items)
 
 
 @needs("decoder")
 def item_errors(model: Model, items: Items, z: Tensor) -> Tensor:
-    """Each item's mean squared error when it is redrawn from its latents `z`, with vectors free of their units."""
+    """Return each item's mean squared error (N,) when it is drawn from its latents z, free of any vectors' units."""
     stds = model.summary.column_stds
     unit = ONE if stds is None else stds.where(stds > 0, 1)
 
@@ -48,23 +49,25 @@ def item_errors(model: Model, items: Items, z: Tensor) -> Tensor:
 
 
 def pose_changes(model: Model, items: Tensor, drawn: Parameters) -> dict[str, tuple[Tensor, Tensor]]:
-    """For each term, how its latent changes from these items to their views, and how it should."""
+    """For each pinned term, return how its latent changes (N,) from the items to their views, and how it should.
+
+    The views have the parameters `drawn`.
+    """
     space = model.space
-    before, after = (
-        model.pose_of(model.embed(each, raw=True)) for each in model.policy.without_and_with_pose(items, drawn)
-    )
-    changes, dues = (
-        (each - before)[:, space.deformations :].T for each in (after, space.compose(space.of(drawn), before))
-    )
-    return dict(zip(space.names, zip(changes, dues)))
+    clean, views = model.policy.without_and_with_pose(items, drawn)
+    before, after = model.pose_of(model.embed(clean, raw=True)), model.pose_of(model.embed(views, raw=True))
+    changes = (after - before)[:, space.deformations :].T
+    expected = (space.compose(space.of(drawn), before) - before)[:, space.deformations :].T
+    return dict(zip(space.names, zip(changes, expected)))
 
 
-def slope_of(change: Tensor, due: Tensor) -> float:
-    return float(change @ due / (due @ due).clamp_min(1e-12))
+def slope_of(change: Tensor, expected: Tensor) -> float:
+    """Return the least-squares slope, through zero, of a latent's changes (N,) on the expected ones (N,)."""
+    return float(change @ expected / (expected @ expected).clamp_min(1e-12))
 
 
 def without_pose(model: Model, items: Items) -> Tensor:
-    """The images themselves, with their pose undone."""
+    """Return the images themselves (N, C, H, W), with their warp undone."""
 
     def undo(chunk: Tensor) -> Tensor:
         images = model.prepare(chunk)
@@ -76,13 +79,14 @@ def without_pose(model: Model, items: Items) -> Tensor:
 
 @torch.no_grad()
 def sample_views(model: Model, items: Tensor, count: int, seed: int, label: str | None) -> Tensor:
-    """Decoded from z ~ p(z | x)."""
+    """Draw new views (N, count, ...) of N items, by decoding z ~ p(z | x). A prior of labels takes `label` for x."""
     if count < 1:
         raise UserError(f"count must be at least 1, not {count}")
     require_memory(2 * count * items.numel(), f"{count:,} views of each item", "lower --count")
     if label is not None and model.condition != "label":
         raise UserError("--label does not apply: this run is not conditioned on labels; drop it")
-    prior, classes, condition = model.fitted_prior, model.classes, model.prepare(items)
+    prior, classes = model.fitted_prior, model.classes
+    condition = model.prepare(items)
     if model.condition == "label":
         if str(label) not in classes:
             raise UserError(f"this run is conditioned on labels; give --label, one of {', '.join(classes[:30])}")
@@ -95,18 +99,18 @@ def sample_views(model: Model, items: Tensor, count: int, seed: int, label: str 
 
 
 def way_between(model: Model, first: Tensor, last: Tensor, steps: int) -> Tensor:
-    """Along the straight line between two items' latents."""
+    """Draw items (steps, ...) along the straight line between the latents of two, each given as a batch of one."""
     if steps < 2:
         raise UserError(f"steps must be at least 2, for the two ends, not {steps}")
     if len(first) != 1 or len(last) != 1:
         raise UserError(f"give one item for each end, not {len(first)} and {len(last)}")
     require_memory(2 * steps * first.numel(), f"{steps:,} steps", "lower --steps")
-    start, end = (model.embed(item, raw=True) for item in (first, last))
+    start, end = model.embed(first, raw=True), model.embed(last, raw=True)
     return model.render(start + torch.linspace(0, 1, steps)[:, None] * model.difference(end, start), raw=True)
 
 
 def log_likelihoods(model: Model, items: Items) -> Tensor:
-    """In nats, for images in [0, 1] and for vectors in their own units.
+    """Return log p(item), shaped (N,), in nats, for images in [0, 1] and for vectors in their own units.
 
     The trained prior needs a condition, which a lone item lacks. In its place stands a mixture of Gaussians, with one
     for each class or cluster of the summary.
@@ -117,7 +121,8 @@ def log_likelihoods(model: Model, items: Items) -> Tensor:
 
     def log_prior(raw: Tensor, count: int) -> Tensor:
         places = axes.order.argsort()[:count]
-        z, components = axes(raw)[:, places], zip(summary.centres[:, places], scales[:, places])
+        z = axes(raw)[:, places]
+        components = zip(summary.centres[:, places], scales[:, places])
         parts = [Normal(loc, scale, validate_args=False).log_prob(z).sum(1) for loc, scale in components]
         return torch.stack(parts).logsumexp(0) - math.log(len(parts)) + float(log_volume)
 
@@ -125,12 +130,14 @@ def log_likelihoods(model: Model, items: Items) -> Tensor:
 
 
 def uncertainties(model: Model, items: Items) -> Tensor:
+    """Return each delivered latent's deviation (N, n). For those read as a point it is the calibrated one."""
     axes, strays = model.axes, model.summary.strays
     stds = model.in_chunks(lambda chunk: model.uncertainty(model.prepare(chunk), axes.matrix)[:, axes.order], items)
     return stds if strays is None else stds.where(strays == 0, strays)
 
 
 def encoder_of(model: Model) -> nn.Module:
+    """Return a differentiable copy of the model's encoder, which `torch.export` can take."""
     encoder = model.as_encoder()
     for tensor in encoder.state_dict(keep_vars=True).values():  # torch.export wants each in plain memory of its own
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
@@ -138,6 +145,7 @@ def encoder_of(model: Model) -> nn.Module:
 
 
 def export_encoder(model: Model, path: Path) -> Path:
+    """Save the model's encoder as a .pt2 file that needs only torch, and runs on any device."""
     if path.suffix != ".pt2":
         raise UserError(f"{path} must end in .pt2, which is the only name that torch.export.load takes")
     example, batch = torch.zeros(2, *model.shape), torch.export.Dim.DYNAMIC

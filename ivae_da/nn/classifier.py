@@ -1,7 +1,9 @@
-"""A small network that tells an image's kind, taught by the clustering's surest items and by views of them.
+"""A self-trained classifier: a small network that learns the kinds from views of the clustering's surest items.
 
 It cannot copy the clustering's mistakes, which follow no pattern that views keep, and so makes fewer.
 """
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -11,32 +13,45 @@ from ivae_da.augment import Policy
 from ivae_da.machine import seeded
 
 VIEWS = "translate=0.06,stretch=0.2,shear_x=15,elastic=0.08|translate=0.06,stretch=0.1"
-BATCH, RATE, SMOOTHING = 64, 5e-3, 0.1
-SHARPENING = 2.5  # of its logits, which that smoothing makes too unsure; fitted to how often runs on halves agree
-DOUBTFUL = 0.1  # of each kind's members, which teach nothing
+BATCH = 64
+LEARNING_RATE = 5e-3
+LABEL_SMOOTHING = 0.1
+SHARPENING = 2.5  # of the logits, which that smoothing makes too unsure; fitted to how often runs on halves agree
+DROPPED_QUANTILE = 0.1  # skip the least confident tenth of each kind
 
 
-def new_sorter(shape: tuple[int, ...], count: int) -> nn.Module:
+def new_classifier(shape: tuple[int, ...], count: int) -> nn.Module:
+    """Build an untrained network from images (B, *shape) to the logits (B, count) of their kinds."""
+
     def layer(before: int, after: int, size: int, stride: int) -> list[nn.Module]:
         return [nn.Conv2d(before, after, size, stride, size // 2), nn.BatchNorm2d(after), nn.ReLU()]
 
-    places = -(-shape[1] // 4) * -(-shape[2] // 4)
-    head = nn.Flatten(), nn.Linear(32 * places, 128), nn.ReLU(), nn.Linear(128, count)
-    return nn.Sequential(*layer(shape[0], 16, 5, 2), *layer(16, 32, 3, 2), *layer(32, 32, 3, 1), *head).eval()
+    channels, height, width = shape
+    places = math.ceil(height / 4) * math.ceil(width / 4)
+    head = [nn.Flatten(), nn.Linear(32 * places, 128), nn.ReLU(), nn.Linear(128, count)]
+    return nn.Sequential(*layer(channels, 16, 5, 2), *layer(16, 32, 3, 2), *layer(32, 32, 3, 1), *head).eval()
 
 
 @torch.enable_grad()
-def taught_sorter(images: Tensor, kinds: Tensor, confidence: Tensor, padding: str, steps: int) -> nn.Module:
-    """Each kind is drawn equally often, so that a rare one is not lost."""
-    least = confidence.where(functional.one_hot(kinds).T.bool(), torch.nan).nanquantile(DOUBTFUL, 1)
-    chances = (confidence >= least[kinds]) / kinds.bincount()[kinds]
+def trained_classifier(images: Tensor, kinds: Tensor, confidence: Tensor, padding: str, steps: int) -> nn.Module:
+    """Train a classifier on N images, with the kinds (N,) and the confidence (N,) that a clustering gave them.
+
+    Each kind is drawn equally often, so that a rare one is not lost.
+    """
+    is_member = functional.one_hot(kinds).T.bool()
+    least_confidence = confidence.where(is_member, torch.nan).nanquantile(DROPPED_QUANTILE, 1)
+    chances = (confidence >= least_confidence[kinds]) / kinds.bincount()[kinds]
+    policy = Policy(VIEWS, padding)
     with seeded(0):
-        sorter, policy = new_sorter(images.shape[1:], len(least)).train(), Policy(VIEWS, padding)
-        optimiser = torch.optim.AdamW(sorter.parameters(), fused=True)
-        for step, rows in enumerate(chances.multinomial(steps * BATCH, replacement=True).view(steps, BATCH)):
-            optimiser.param_groups[0]["lr"] = RATE * min(5 * (step + 1) / steps, 1 - step / steps)
+        classifier = new_classifier(images.shape[1:], len(is_member)).train()
+        optimiser = torch.optim.AdamW(classifier.parameters(), fused=True)
+        batches = chances.multinomial(steps * BATCH, replacement=True).view(steps, BATCH)
+        for step, rows in enumerate(batches):
+            warm_up, decay = 5 * (step + 1) / steps, 1 - step / steps
+            optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(warm_up, decay)
             optimiser.zero_grad()
-            functional.cross_entropy(sorter(policy(images[rows])), kinds[rows], label_smoothing=SMOOTHING).backward()
+            logits = classifier(policy(images[rows]))
+            functional.cross_entropy(logits, kinds[rows], label_smoothing=LABEL_SMOOTHING).backward()
             optimiser.step()
     optimiser.zero_grad()
-    return sorter.eval()
+    return classifier.eval()

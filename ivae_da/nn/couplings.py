@@ -1,4 +1,4 @@
-"""Invertible layers that preserve volume, each with a Jacobian of determinant 1 or -1, and their stacks."""
+"""Invertible layers that preserve volume, each with a Jacobian of determinant 1 or -1, and stacks of them."""
 
 import math
 from collections.abc import Callable
@@ -10,19 +10,24 @@ from torch.nn import functional
 
 from ivae_da.nn.networks import Network, mlp, soft_clamp, zero_last_layer
 
-CLAMP = 2.0
+MAX_LOG_SCALE = 2.0  # of one coupling, so that a stack of them cannot overflow
 
 VECTOR_COUPLINGS = 6
-GIN_STAGES = ((4, 16), (4, 32))  # convolutional couplings and their width, after each downsampling
+GIN_STAGES = ((4, 16), (4, 32))  # the convolutional couplings and their width, after each downsampling
 GIN_DENSE_COUPLINGS = 2
 
 
 class Bijection(nn.Module):
+    """An invertible map of a batch that preserves volume. A subclass defines `forward` and `inverse`."""
+
     def inverse(self, y: Tensor) -> Tensor:
+        """Return the batch that `forward` maps to `y`."""
         raise NotImplementedError
 
 
 class Chain(Bijection):
+    """The bijection that applies these layers one after the other."""
+
     def __init__(self, *layers: Bijection) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
@@ -38,41 +43,45 @@ class Chain(Bijection):
         return y
 
 
+def scale_and_shift(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Split a network's outputs (B, 2 n, ...) into scales whose product along dimension 1 is 1, and shifts."""
+    log_scale, shift = outputs.chunk(2, 1)
+    log_scale = soft_clamp(log_scale, MAX_LOG_SCALE)
+    return (log_scale - log_scale.mean(1, keepdim=True)).exp(), shift
+
+
 class GINCoupling(Bijection):
-    """Two affine couplings along dimension 1 whose log-scales sum to zero (Sorrenson et al., 2020).
+    """Two affine couplings along dimension 1, whose log-scales sum to zero (Sorrenson et al., 2020).
 
     Arguments:
-        first: From the first `split` channels to a log-scale and a shift for each of the rest.
-        second: From the rest to a log-scale and a shift for each of the first `split`.
+        split: The number of channels in the head. The others are the tail.
+        first: Maps the head to a log-scale for each channel of the tail, and then a shift for each.
+        second: Does the same for the head, from the new tail.
     """
 
     def __init__(self, split: int, first: nn.Module, second: nn.Module) -> None:
         super().__init__()
-        self.split, self.first, self.second = split, first, second
-
-    @staticmethod
-    def _affine(outputs: Tensor) -> tuple[Tensor, Tensor]:
-        log_scale, shift = outputs.chunk(2, 1)
-        log_scale = soft_clamp(log_scale, CLAMP)
-        return (log_scale - log_scale.mean(1, keepdim=True)).exp(), shift
+        self.split = split
+        self.first = first
+        self.second = second
 
     def forward(self, x: Tensor) -> Tensor:
         head, tail = x.split([self.split, x.shape[1] - self.split], 1)
-        scale, shift = self._affine(self.first(head))
+        scale, shift = scale_and_shift(self.first(head))
         tail = tail * scale + shift
-        scale, shift = self._affine(self.second(tail))
+        scale, shift = scale_and_shift(self.second(tail))
         return torch.cat([head * scale + shift, tail], 1)
 
     def inverse(self, y: Tensor) -> Tensor:
         head, tail = y[:, : self.split], y[:, self.split :]
-        scale, shift = self._affine(self.second(tail))
+        scale, shift = scale_and_shift(self.second(tail))
         head = (head - shift) / scale
-        scale, shift = self._affine(self.first(head))
+        scale, shift = scale_and_shift(self.first(head))
         return torch.cat([head, (tail - shift) / scale], 1)
 
 
 class Shuffle(Bijection):
-    """A permutation of dimension 1, saved with the weights."""
+    """A permutation of dimension 1, which is saved with the weights."""
 
     order: Tensor
 
@@ -88,7 +97,7 @@ class Shuffle(Bijection):
 
 
 class Downsample(Bijection):
-    """Each 2x2 block of pixels becomes four channels."""
+    """Turns each 2 x 2 block of pixels into four channels, from (B, C, H, W) to (B, 4 C, H / 2, W / 2)."""
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.pixel_unshuffle(x, 2)
@@ -98,6 +107,8 @@ class Downsample(Bijection):
 
 
 class Flatten(Bijection):
+    """Turns items (B, *shape) into vectors."""
+
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self.shape = shape
@@ -109,78 +120,25 @@ class Flatten(Bijection):
         return y.reshape(-1, *self.shape)
 
 
-class Bottleneck(Bijection):
-    """Two additive couplings that gather an image into its first `code` latents.
-
-    A fixed reflection moves the image's finest cosine patterns, which hold almost nothing,
-    into the first `code` places. The first coupling adds the encoder's summary of the rest to
-    them. The second subtracts the decoder's picture from the rest, which leaves a residual.
-    """
-
-    GAIN = 0.03  # a small code keeps its traces out of the decoded image; the networks work at order 1
-
-    mirrors: Tensor
-    start: Tensor
-
-    def __init__(self, encoder: nn.Module, decoder: nn.Module, mean_image: Tensor, code: int) -> None:
-        super().__init__()
-        self.encoder, self.decoder, self.code, self.shape = encoder, decoder, code, tuple(mean_image.shape)
-        self.register_buffer("mirrors", _swapping_mirrors(_finest_cosines(self.shape, code)).float())
-        self.register_buffer("start", mean_image.flatten().clone())
-
-    def _reflect(self, x: Tensor) -> Tensor:
-        return torch.addmm(x, x @ self.mirrors, self.mirrors.T, alpha=-2)
-
-    def _summary(self, rest: Tensor) -> Tensor:
-        image = functional.pad(rest, (self.code, 0)).view(-1, *self.shape)
-        return self.GAIN * self.encoder(image)[:, : self.code]
-
-    def _picture(self, code: Tensor) -> Tensor:
-        return self._reflect(self.decoder(code / self.GAIN).flatten(1) - self.start)[:, self.code :]
-
-    def forward(self, x: Tensor) -> Tensor:
-        code, rest = self._reflect(x.flatten(1)).split([self.code, math.prod(self.shape) - self.code], 1)
-        code = code + self._summary(rest)
-        return torch.cat([code, rest - self._picture(code)], 1)
-
-    def inverse(self, y: Tensor) -> Tensor:
-        code = y[:, : self.code]
-        rest = y[:, self.code :] + self._picture(code)
-        return self._reflect(torch.cat([code - self._summary(rest), rest], 1)).view(-1, *self.shape)
-
-    def residual_centre(self) -> Tensor:
-        """Where the residual lies when the decoder's picture is perfect."""
-        return self._reflect(self.start[None])[0, self.code :]
-
-
-def _finest_cosines(shape: tuple[int, ...], count: int) -> Tensor:
-    """The `count` cosine patterns of highest frequency, as orthonormal columns."""
-    frequencies = torch.cartesian_prod(*(torch.arange(side, dtype=torch.float64) / side for side in shape))
-    finest = frequencies[frequencies.square().sum(1).argsort(descending=True, stable=True)[:count]]
-    waves = [(math.pi * f.outer(torch.arange(side) + 0.5)).cos() for f, side in zip(finest.T, shape)]
-    return functional.normalize(torch.einsum("kc,kh,kw->chwk", *waves).flatten(0, 2), dim=0)
-
-
-def _swapping_mirrors(columns: Tensor) -> Tensor:
-    """Orthonormal V such that I - 2 V V^T swaps the span of `columns` with that of the first coordinates."""
-    count = columns.shape[1]
-    left, _, right = torch.linalg.svd(columns[:count])
-    mirrors = columns @ right.T
-    mirrors[:count] += left
-    return functional.normalize(mirrors, dim=0)
-
-
 def conv_subnet(inputs: int, outputs: int, width: int) -> nn.Module:
-    sizes = ((inputs, width), (width, width), (width, outputs))
-    first, middle, last = (nn.Conv2d(before, after, 3, padding=1) for before, after in sizes)
-    return nn.Sequential(first, nn.ReLU(), middle, nn.ReLU(), last)
+    """Build the three convolutions of one of GIN's couplings, from `inputs` to `outputs` channels."""
+    return nn.Sequential(
+        nn.Conv2d(inputs, width, 3, padding=1),
+        nn.ReLU(),
+        nn.Conv2d(width, width, 3, padding=1),
+        nn.ReLU(),
+        nn.Conv2d(width, outputs, 3, padding=1),
+    )
 
 
 def _couplings(count: int, size: int, subnet: Callable[[int, int], nn.Module], amp: bool | None) -> list[Bijection]:
-    head, tail = size // 2, size - size // 2
+    """Build `count` couplings of `size` channels that start as the identity, each followed by a random permutation."""
+    head = size // 2
+    tail = size - head
     layers: list[Bijection] = []
     for _ in range(count):
-        first, second = (Network(zero_last_layer(subnet(a, 2 * b)), amp) for a, b in ((head, tail), (tail, head)))
+        first = Network(zero_last_layer(subnet(head, 2 * tail)), amp)
+        second = Network(zero_last_layer(subnet(tail, 2 * head)), amp)
         layers += [GINCoupling(head, first, second), Shuffle(torch.randperm(size))]
     return layers
 
@@ -189,15 +147,26 @@ def dense_couplings(
     count: int, size: int, width: int, depth: int, amp: bool | None, activation: type[nn.Module] = nn.SiLU
 ) -> list[Bijection]:
     """Build `count` couplings of vectors with `size` values, each followed by a random permutation."""
-    return _couplings(count, size, lambda inputs, outputs: mlp(inputs, width, depth, outputs, False, activation), amp)
+
+    def subnet(inputs: int, outputs: int) -> nn.Module:
+        return mlp(inputs, width, depth, outputs, activation=activation)
+
+    return _couplings(count, size, subnet, amp)
 
 
-def vector_bijection(size: int, width: int, depth: int, amp: bool | None = False) -> Bijection:
+def vector_bijection(size: int, width: int = 64, depth: int = 2, amp: bool | None = False) -> Bijection:
+    """Build six dense couplings of vectors (B, size), whose networks have `depth` hidden layers of `width` units.
+
+    With `amp` those networks train in bfloat16.
+    """
     return Chain(*dense_couplings(VECTOR_COUPLINGS, size, width, depth, amp))
 
 
-def gin_bijection(shape: tuple[int, ...], width: int, depth: int, amp: bool | None = False) -> Bijection:
-    """GIN's EMNIST architecture. Both sides must be multiples of 4."""
+def gin_bijection(shape: tuple[int, ...], width: int = 392, depth: int = 2, amp: bool | None = False) -> Bijection:
+    """Build GIN's network for EMNIST, from images (B, C, H, W) to latents (B, C H W). Sides must be multiples of 4.
+
+    `width` and `depth` are those of the dense couplings' networks. With `amp` the networks train in bfloat16.
+    """
     layers: list[Bijection] = []
     for count, conv_width in GIN_STAGES:
         shape = (shape[0] * 4, shape[1] // 2, shape[2] // 2)

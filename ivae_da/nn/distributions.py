@@ -1,7 +1,4 @@
-"""The noise in a = f(z) + noise, and the VAE's Gaussian posterior q(z | a) with its exact divergence.
-
-Both kinds of noise have a characteristic function without zeros.
-"""
+"""The likelihood p(view | z), and the VAE's Gaussian posterior q(z | view) with its exact divergence."""
 
 import math
 from collections.abc import Sequence
@@ -9,76 +6,97 @@ from collections.abc import Sequence
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor, nn
-from torch.distributions import Independent, MultivariateNormal, Normal, kl_divergence, register_kl
+from torch.distributions import Independent, Laplace, MultivariateNormal, Normal, kl_divergence, register_kl
 
+from ivae_da.errors import require_choice
 from ivae_da.nn.networks import soft_clamp
 from ivae_da.nn.priors import MAX_LOG_SCALE
 
-DRAWS = 8
-MIN_SCALE = 3e-3
-START_NOISE = 0.13
-START_SHARE = 0.35  # of the pixels' standard deviation
-
+MIN_SCALE = 3e-3  # is added to a learned scale of the noise, which would otherwise fall to zero on blank pixels
 LOG_SCALE_START = -2.0  # a narrow first posterior lets the decoder see the latents from the first step
+FIXED_DRAWS = 8
 
 
-def fixed_noise(*shape: int) -> Tensor:
-    """Standard normal draws (DRAWS, ...) in opposite pairs. Every item gets the same, whatever is read with it."""
-    noise = torch.randn(DRAWS // 2, *shape, generator=torch.Generator().manual_seed(0))
-    noise = noise / noise.square().mean(0).sqrt()
-    return torch.cat([noise, -noise])
+class Likelihood(nn.Module):
+    """The noise in view = f(z) + noise. Call it on the means f(z) for the distribution of the views.
 
+    Both laws have a characteristic function without zeros, as the theorem's condition (i) asks.
 
-class Residual(TorchDistribution):
-    """Independent Gaussian or Laplace noise about `loc` (B, D), with a scale of shape () or (D,).
-
-    torch's own classes broadcast the scale to (B, D) first, which costs several passes over the batch.
+    Arguments:
+        law: "gaussian" or "laplace". Laplace noise keeps strokes sharp.
+        scale: The scale of the noise, or where a learned one starts.
+        learned: How many scales to learn: 0, 1 for all of an item's values, or one for each value.
     """
-
-    arg_constraints = {"scale": constraints.positive}  # noqa: RUF012
-    support = constraints.real_vector
-
-    def __init__(self, kind: str, loc: Tensor, scale: Tensor) -> None:
-        self.kind, self.loc, self.scale = kind, loc, scale
-        super().__init__(loc.shape[:-1], loc.shape[-1:])
-
-    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> "Residual":
-        same = tuple(batch_shape) == self.batch_shape
-        return self if same else Residual(self.kind, self.loc.expand(*batch_shape, -1), self.scale)
-
-    def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:  # type: ignore[override]
-        family = torch.distributions.Normal if self.kind == "gaussian" else torch.distributions.Laplace
-        return family(self.loc, self.scale).sample(sample_shape)
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        scale = self.scale.expand(self.event_shape)
-        if self.kind == "gaussian":
-            return (value - self.loc).square() @ (-0.5 / scale**2) - (math.sqrt(2 * math.pi) * scale).log().sum()
-        return (value - self.loc).abs() @ (-1 / scale) - (2 * scale).log().sum()
-
-
-class Noise(nn.Module):
-    """Call it on the noiseless values (B, D) for their distribution. `learned` scales may be 0, 1 or D."""
 
     log_scale: Tensor
 
-    def __init__(self, kind: str, scale: float, learned: int = 0) -> None:
+    def __init__(self, law: str = "gaussian", scale: float = 0.1, learned: int = 0) -> None:
         super().__init__()
-        self.kind, self.least = kind, MIN_SCALE if learned else 0.0
+        require_choice("law", law, ("gaussian", "laplace"))
+        self.law = law
+        self.min_scale = MIN_SCALE if learned else 0.0
         log_scale = torch.full((learned or 1,), math.log(scale))
         if learned:
             self.log_scale = nn.Parameter(log_scale)
         else:
             self.register_buffer("log_scale", log_scale)
 
-    def forward(self, loc: Tensor) -> Residual:
-        return Residual(self.kind, loc, self.log_scale.exp() + self.least)
+    @property
+    def scale(self) -> Tensor:
+        """The scale of the noise, shaped (1,) or with one for each of an item's values."""
+        return self.log_scale.exp() + self.min_scale
+
+    def forward(self, mean: Tensor, item_dims: int = 1) -> "AdditiveNoise":
+        """Return the distribution of items about `mean`, whose last `item_dims` dimensions are those of one item."""
+        return AdditiveNoise(self.law, mean, self.scale, item_dims)
+
+
+class AdditiveNoise(TorchDistribution):
+    """Independent Gaussian or Laplace noise about `loc`, whose last `item_dims` dimensions are one event.
+
+    `scale` is shaped (1,), or (D,) for events of D values. torch's own classes would first broadcast it to the whole
+    batch, which costs several passes over that.
+    """
+
+    arg_constraints = {}  # noqa: RUF012
+    has_rsample = True
+
+    def __init__(self, law: str, loc: Tensor, scale: Tensor, item_dims: int = 1) -> None:
+        self.law = law
+        self.loc = loc
+        self.scale = scale
+        super().__init__(torch.Size(loc.shape[:-item_dims]), torch.Size(loc.shape[-item_dims:]))
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.independent(constraints.real, self.event_dim)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> "AdditiveNoise":
+        loc = self.loc.expand(*batch_shape, *self.event_shape)
+        return AdditiveNoise(self.law, loc, self.scale, self.event_dim)
+
+    def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:  # type: ignore[override]
+        scale = self.scale.expand(self.event_shape.numel()).view(self.event_shape)
+        law = Normal if self.law == "gaussian" else Laplace
+        return law(self.loc, scale).rsample(sample_shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        errors = (value - self.loc).flatten(-self.event_dim)
+        scale = self.scale.expand(self.event_shape.numel())
+        if self.law == "gaussian":
+            return errors.square() @ (-0.5 / scale**2) - (math.sqrt(2 * math.pi) * scale).log().sum()
+        return errors.abs() @ (-1 / scale) - (2 * scale).log().sum()
 
 
 class Posterior(TorchDistribution):
-    """The law of loc + root @ e for standard normal e, whose draw is made with the given `noise`.
+    """A Gaussian, as the law of loc + root @ e for standard normal e.
 
     Arguments:
+        loc: The means, shaped (B, n).
         root: A square root of the covariance: (B, n, n), or (B, n) for a diagonal one.
         log_volume: log |det root|, shaped (B,).
     """
@@ -87,50 +105,86 @@ class Posterior(TorchDistribution):
     support = constraints.real_vector
     has_rsample = True
 
-    def __init__(self, loc: Tensor, root: Tensor, log_volume: Tensor, noise: Tensor | None = None) -> None:
-        self.loc, self.root, self.log_volume, self.noise = loc, root, log_volume, noise
+    def __init__(self, loc: Tensor, root: Tensor, log_volume: Tensor) -> None:
+        self.loc = loc
+        self.root = root
+        self.log_volume = log_volume
         self.is_diagonal = root.ndim == loc.ndim
         super().__init__(loc.shape[:-1], loc.shape[-1:])
 
-    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> TorchDistribution:
-        return self if tuple(batch_shape) == self.batch_shape else super().expand(torch.Size(batch_shape))
+    @staticmethod
+    def from_outputs(outputs: Tensor, latents: int) -> "Posterior":
+        """Read an encoder's outputs: n means and n log-scales, and for a full covariance n * n further values."""
+        loc, log_scale, mixing = outputs.split([latents, latents, outputs.shape[-1] - 2 * latents], -1)
+        log_scale = soft_clamp(log_scale + LOG_SCALE_START, MAX_LOG_SCALE)
+        root = log_scale.exp()
+        if mixing.shape[-1]:
+            identity = torch.eye(latents, dtype=loc.dtype, device=loc.device)
+            unit_triangle = mixing.unflatten(-1, (latents, latents)).tril(-1) + identity
+            root = unit_triangle * root[..., None, :]
+        return Posterior(loc, root, log_scale.sum(-1))
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
 
     @property
     def stddev(self) -> Tensor:
         return self.root if self.is_diagonal else self.root.norm(dim=-1)
 
     def full_root(self) -> Tensor:
+        """Return the square root of the covariance as matrices (B, n, n), even if it is diagonal."""
         return self.root.diag_embed() if self.is_diagonal else self.root
 
     def times(self, matrix: Tensor, log_volume: Tensor | float) -> "Posterior":
-        """The law of z @ matrix."""
-        return Posterior(self.loc @ matrix, matrix.T @ self.full_root(), self.log_volume + log_volume, self.noise)
+        """Return the law of z @ matrix, where `log_volume` is log |det matrix|."""
+        return Posterior(self.loc @ matrix, matrix.T @ self.full_root(), self.log_volume + log_volume)
+
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> "Posterior":
+        root_shape = self.root.shape[len(self.batch_shape) :]
+        loc, root = self.loc.expand(*batch_shape, -1), self.root.expand(*batch_shape, *root_shape)
+        return Posterior(loc, root, self.log_volume.expand(*batch_shape))
+
+    def at(self, draws: Tensor | None) -> Tensor:
+        """Return the sample (B, n) that the standard normal `draws` (B, n) give. With None, fresh ones are drawn."""
+        if draws is None:
+            return self.rsample()
+        if self.is_diagonal:
+            return self.loc + self.root * draws
+        return self.loc + (self.root * draws[..., None, :]).sum(-1)
 
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:  # type: ignore[override]
-        noise = self.noise
-        if noise is None or sample_shape:
-            noise = torch.randn(*sample_shape, *self.loc.shape, dtype=self.loc.dtype, device=self.loc.device)
-        return self.loc + (self.root * noise if self.is_diagonal else (self.root * noise[..., None, :]).sum(-1))
+        return self.at(torch.randn(*sample_shape, *self.loc.shape, dtype=self.loc.dtype, device=self.loc.device))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        root = self.full_root()
-        return MultivariateNormal(self.loc, root @ root.mT).log_prob(value)
-
-
-def posterior_from(outputs: Tensor, n: int, noise: Tensor | None = None) -> Posterior:
-    """An encoder's outputs are n means and n log-scales, and for a full covariance n n more values."""
-    loc, log_scale, mixing = outputs.split([n, n, outputs.shape[-1] - 2 * n], -1)
-    log_scale = soft_clamp(log_scale + LOG_SCALE_START, MAX_LOG_SCALE)
-    root = log_scale.exp()
-    if mixing.shape[-1]:
-        unit = mixing.unflatten(-1, (n, n)).tril(-1) + torch.eye(n, dtype=loc.dtype, device=loc.device)
-        root = unit * root[..., None, :]
-    return Posterior(loc, root, log_scale.sum(-1), noise)
+        if self.is_diagonal:
+            return Normal(self.loc, self.root).log_prob(value).sum(-1)
+        return MultivariateNormal(self.loc, self.root @ self.root.mT).log_prob(value)
 
 
 @register_kl(Posterior, Independent)
 def _divergence(posterior: Posterior, prior: Independent) -> Tensor:
-    """Against independent latents, the marginals' divergences plus the posterior's total correlation."""
-    std = posterior.stddev
-    marginals = kl_divergence(Normal(posterior.loc, std), prior.base_dist).sum(-1)
-    return marginals if posterior.is_diagonal else marginals + std.log().sum(-1) - posterior.log_volume
+    """Return KL(posterior || independent latents): the marginals' divergences plus the total correlation."""
+    stddev = posterior.stddev
+    marginals = kl_divergence(Normal(posterior.loc, stddev), prior.base_dist).sum(-1)
+    if posterior.is_diagonal:
+        return marginals
+    return marginals + stddev.log().sum(-1) - posterior.log_volume
+
+
+def divergence(posterior: Posterior, prior: torch.distributions.Distribution, z: Tensor) -> Tensor:
+    """Return KL(posterior || prior), shaped (B,): exactly where torch has a formula, and else from the sample z."""
+    try:
+        return kl_divergence(posterior, prior)
+    except NotImplementedError:
+        return posterior.log_prob(z) - prior.log_prob(z)
+
+
+def fixed_draws(*shape: int) -> Tensor:
+    """Return standard normal draws (8, *shape), in opposite pairs and the same in every call.
+
+    An estimate from them gives an item the same result whatever other items are read with it.
+    """
+    draws = torch.randn(FIXED_DRAWS // 2, *shape, generator=torch.Generator().manual_seed(0))
+    draws = draws / draws.square().mean(0).sqrt()
+    return torch.cat([draws, -draws])

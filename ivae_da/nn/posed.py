@@ -1,4 +1,4 @@
-"""The parts of the models with a pose: networks that read it, the encoder that undoes it, and its prior."""
+"""The encoder and the prior of the models that warp."""
 
 import math
 from collections.abc import Callable
@@ -8,91 +8,51 @@ import torch
 from torch import Tensor, nn
 
 from ivae_da.augment.pose import SHIFTS, Pose
-from ivae_da.augment.term import Parameters, counting
-from ivae_da.augment.warp import resample, sample_at
-from ivae_da.nn.networks import Resize, coarse_shape, mlp, zero_last_layer
-from ivae_da.nn.priors import GaussianMean, Prior
-
-RADII, ANGLES = 12, 48
-REACH = 0.9  # of half the shorter side
-RING_CHANNELS = 16
-PEAK = 3  # angles to each side of the best, over which it is refined
-GAIN = 4.0
+from ivae_da.augment.term import Parameters
+from ivae_da.augment.warp import resample
+from ivae_da.nn.compass import Compass, peak
+from ivae_da.nn.families import GaussianMean
+from ivae_da.nn.networks import Network, Resize, coarse_shape, joined, mlp, zero_last_layer
+from ivae_da.nn.priors import Prior
+from ivae_da.nn.views import for_each_view
 
 LOG_SCALE_START = -1.0
 MIN_SCALE = 1e-3
-POLICY_VARIANCE = 1 / 3  # of a pose that is uniform from -1 to 1
+POLICY_VARIANCE = 1 / 3  # of a coordinate of the pose that is uniform from -1 to 1
 
 
 class Standardise(nn.Module):
-    """Images of low contrast would otherwise be nearly all offset."""
+    """Brings pixels to a size near 1 about their median. Images of low contrast would otherwise be nearly all offset.
+
+    Arguments:
+        examples: Images (N, C, H, W) from which the median and the contrast are taken. With None, pixels stay as they
+            are.
+    """
 
     level: Tensor
     contrast: Tensor
 
     def __init__(self, examples: Tensor | None, channels: int) -> None:
         super().__init__()
-        examples = torch.rand(2, channels, 1, 1) if examples is None else examples
-        level = examples.transpose(0, 1).flatten(1).median(1).values[:, None, None]
+        level, contrast = torch.zeros(channels, 1, 1), torch.ones(())
+        if examples is not None:
+            level = examples.transpose(0, 1).flatten(1).median(1).values[:, None, None]
+            contrast = 3 * (examples - level).square().mean().sqrt().clamp_min(1e-3)
         self.register_buffer("level", level)
-        self.register_buffer("contrast", 3 * (examples - level).square().mean().sqrt().clamp_min(1e-3))
+        self.register_buffer("contrast", contrast)
 
     def forward(self, images: Tensor) -> Tensor:
         return (images - self.level) / self.contrast
 
 
-def pose_network(standardise: Standardise, shape: tuple[int, ...], width: int, outputs: int) -> nn.Module:
-    """It starts by seeing no pose at all."""
-    coarse = coarse_shape(shape)
-    core = zero_last_layer(mlp(math.prod(coarse), width, 2, outputs, normalised=True))
-    return nn.Sequential(Resize(shape, coarse), standardise, nn.Flatten(), core)
-
-
-class Compass(nn.Module):
-    """A logit for each of 48 directions, which turn exactly as the image does.
-
-    It resamples the image on rings about a centre, and convolves around them.
-    """
-
-    rings: Tensor
-
-    def __init__(self, standardise: Standardise, shape: tuple[int, ...], padding: str) -> None:
-        super().__init__()
-        self.standardise, self.padding = standardise, padding
-        angles = torch.arange(ANGLES) * (2 * math.pi / ANGLES)
-        # The rings lie closer near the centre, so that small objects get enough of them.
-        radii = REACH * min(shape[1:]) * (torch.arange(1, RADII + 1) / RADII)[:, None] ** 1.5
-        rings = torch.stack([radii * angles.cos() / shape[2], -radii * angles.sin() / shape[1]], 2)
-        self.register_buffer("rings", rings, persistent=False)
-        self.network = nn.Sequential(
-            nn.Conv1d(RADII * shape[0], RING_CHANNELS, 9, padding=4, padding_mode="circular"),
-            nn.SiLU(),
-            nn.Conv1d(RING_CHANNELS, 1, 9, padding=8, dilation=2, padding_mode="circular"),
-        )
-
-    def forward(self, images: Tensor, shift: Tensor) -> Tensor:
-        """`shift` is the centre (B, 2), in shares of the width and the height."""
-        polar = sample_at(images, self.rings + 2 * shift[:, None, None], self.padding)
-        return GAIN * self.network(self.standardise(polar).flatten(1, 2))[:, 0]
-
-
-def peak(logits: Tensor) -> Tensor:
-    """The direction of the highest logit, refined by its neighbours, in half turns from -1 to 1."""
-    best = logits.argmax(1, keepdim=True)
-    offsets = counting(best, 2 * PEAK + 1) - PEAK
-    place = best[:, 0] + (logits.gather(1, (best + offsets) % ANGLES).softmax(1) * offsets).sum(1)
-    return (place * (2 / ANGLES) + 1) % 2 - 1
-
-
-def direction_log_prob(logits: Tensor, half_turns: Tensor) -> Tensor:
-    """The log-probability that the logits give to the directions within a few degrees of these."""
-    angles = torch.arange(ANGLES, device=logits.device) * (2 * math.pi / ANGLES)
-    nearness = (30 * (angles - math.pi * half_turns[..., None]).cos()).softmax(-1)
-    return (nearness * logits.log_softmax(-1)).sum(-1)
-
-
 class Encoded(NamedTuple):
-    """`content` holds the free latents' means and log-scales, and `directions` the compass's logits, if it has one."""
+    """What the encoder reads in B images.
+
+    Attributes:
+        content: The means and then the log-scales of the C latents of content, shaped (B, 2 C).
+        pose: The coordinates (B, P) of the warp, with any of a deformation first.
+        directions: The compass's logits (B, 48), if there is a compass.
+    """
 
     content: Tensor
     pose: Tensor
@@ -100,71 +60,128 @@ class Encoded(NamedTuple):
 
     @property
     def latents(self) -> Tensor:
-        return torch.cat([self.content.chunk(2, 1)[0], self.pose], 1)
+        """The means of the content and then the pose, shaped (B, C + P)."""
+        means, _ = self.content.chunk(2, 1)
+        return torch.cat([means, self.pose], 1)
 
     def split(self, count: int) -> tuple["Encoded", "Encoded"]:
-        """Those of the first `count` images, and of the others."""
-        parts = [(None, None) if each is None else each.split([count, len(each) - count]) for each in self]
-        first, second = (Encoded(*part) for part in zip(*parts))
-        return first, second
+        """Return the reading of the first `count` images, and that of the others."""
+        sizes = [count, len(self.pose) - count]
+        content, pose = self.content.split(sizes), self.pose.split(sizes)
+        directions = (None, None) if self.directions is None else self.directions.split(sizes)
+        return Encoded(content[0], pose[0], directions[0]), Encoded(content[1], pose[1], directions[1])
+
+    def repeated(self, count: int) -> "Encoded":
+        """Return this reading with each image's row repeated `count` times."""
+        directions = None if self.directions is None else for_each_view(self.directions, count)
+        return Encoded(for_each_view(self.content, count), for_each_view(self.pose, count), directions)
 
 
 class PosedEncoder(nn.Module):
-    """With a compass, a network of its own reads the deformation, from the upright image: none can at every angle."""
+    """An encoder that reads an image's pose, warps the image back, and then reads its content.
+
+    Where the angle goes around the whole circle, a compass reads it. A network of its own then reads any deformation
+    from the upright image, since none can at every angle.
+
+    Arguments:
+        space: The coordinates of the warp: a `Pose`, or a `PoseAndShape` for a `ShapeVAE`.
+        content: Maps B images, with their warp undone, to (B, 2 C): C means and then C log-scales.
+        shape: The shape (C, H, W) of one image.
+        width: The units in each hidden layer of the networks that read the warp.
+        examples: A few hundred training images, by which those networks standardise their pixels.
+        amp: Whether those networks train in bfloat16.
+    """
 
     def __init__(
-        self, space: Pose, pose: nn.Module, compass: Compass | None, deformation: nn.Module | None, content: nn.Module
+        self,
+        space: Pose,
+        content: nn.Module,
+        shape: tuple[int, ...],
+        width: int = 128,
+        examples: Tensor | None = None,
+        amp: bool | None = False,
     ) -> None:
         super().__init__()
-        self.space, self.pose, self.compass, self.deformation, self.content = space, pose, compass, deformation, content
+        standardise = Standardise(examples, shape[0])
+        coarse = coarse_shape(shape)
+
+        def reader(outputs: int) -> Network:
+            core = zero_last_layer(mlp(math.prod(coarse), width, 2, outputs, normalised=True))  # so it sees no warp yet
+            return Network(nn.Sequential(Resize(shape, coarse), standardise, nn.Flatten(), core), amp)
+
+        read_upright = space.deformations if space.is_circular else 0
+        self.space = space
+        self.pose = reader(space.deformations - read_upright + len(space.names))
+        self.compass = Compass(standardise, shape, space.padding) if space.is_circular else None
+        self.deformation = reader(read_upright) if read_upright else None
+        self.content = content
 
     def forward(self, images: Tensor) -> Encoded:
+        """Read images (B, C, H, W)."""
         pose, directions = self.pose(images), None
         if self.compass is not None:
-            values, columns = self.space.values(self._given(pose)), list(pose.unbind(1))
-            shift = torch.stack([values.get(name, 0 * values["rotate"]) for name in SHIFTS], 1)
-            directions = self.compass(images, shift)
+            columns = list(pose.unbind(1))
+            directions = self.compass(images, self._centre(self._held(pose)))
             columns[self.space.names.index("rotate")] = peak(directions)
             pose = torch.stack(columns, 1)
         if self.deformation is not None:
-            upright = resample(images, Pose.undoing_steps(self.space, self._given(pose)), self.space.padding)
+            upright = resample(images, Pose.undoing_steps(self.space, self._held(pose)), self.space.padding)
             pose = torch.cat([self.deformation(upright), pose], 1)
-        return Encoded(self.content(self.space.undo(images, self._given(pose))), pose, directions)
+        return Encoded(self.read_content(images, self._held(pose)), pose, directions)
 
-    def _given(self, pose: Tensor) -> Tensor:
-        """The pose is learned from the picture and the pairs, and not from what suits the networks after it."""
+    def read_content(self, images: Tensor, pose: Tensor) -> Tensor:
+        """Return the content's means and log-scales (B, 2 C) of images that have the warps `pose` (B, P)."""
+        return joined(self.content(self.space.undo(images, pose)))
+
+    def _centre(self, pose: Tensor) -> Tensor:
+        """Return the shift (B, 2) that these poses have."""
+        values = self.space.values(pose)
+        no_shift = torch.zeros_like(values["rotate"])
+        return torch.stack([values.get(name, no_shift) for name in SHIFTS], 1)
+
+    def _held(self, pose: Tensor) -> Tensor:
+        """Detach the pose in training, where it must learn from the pairs and not from what suits later networks."""
         return pose.detach() if self.training else pose
 
 
 class PosedPrior(Prior):
-    """The free latents lie about those of x, whatever theta is. The pose lies about theta composed with that of x.
+    """The prior p(z | x, theta) of a view that the augmentation theta makes of the image x.
 
-    Called on x alone, it gives a Gaussian that stands for all the policy's views of x.
+    The content lies about that of x, whatever theta is. The pose lies about theta composed with the pose of x. Called
+    on x alone, it gives a Gaussian that stands for all the policy's views of x.
+
+    Arguments:
+        content: The number of latents of content, which come first.
+        space: The coordinates of the warp.
+        read: Reads a batch of images.
     """
 
-    def __init__(self, size: int, space: Pose, read: Callable[[Tensor], Encoded]) -> None:
-        super().__init__(GaussianMean(), size)
-        self.space, self.read, self.free = space, read, size - len(space.names) - space.deformations
-        self.log_scale = nn.Parameter(torch.full((size,), LOG_SCALE_START))
+    def __init__(self, content: int, space: Pose, read: Callable[[Tensor], Encoded]) -> None:
+        super().__init__(GaussianMean(), content + space.deformations + len(space.names))
+        self.content = content
+        self.space = space
+        self.read = read
+        self.log_scale = nn.Parameter(torch.full((self.size,), LOG_SCALE_START))
 
     @property
     def scale(self) -> Tensor:
+        """Each latent's scale (n,) about its location, which all views share."""
         return self.log_scale.exp() + MIN_SCALE
 
     def location(self, clean: Encoded, theta: Tensor) -> Tensor:
-        """For K poses theta (B, K, P) of each clean image, shaped (B, K, n)."""
-        latents = clean.latents[:, None].expand(-1, theta.shape[1], -1)
-        pose = self.space.compose(theta.flatten(0, 1), latents[..., self.free :].flatten(0, 1))
-        return torch.cat([latents[..., : self.free], pose.view_as(theta)], 2)
+        """Return where the latents (B, n) of clean images should lie after warps with the coordinates theta (B, P)."""
+        latents = clean.latents
+        return torch.cat([latents[:, : self.content], self.space.compose(theta, latents[:, self.content :])], 1)
 
     def location_and_scale(self, condition: Tensor, theta: Parameters | None = None) -> tuple[Tensor, Tensor]:
+        """Return the location and the scale (B, n), for parameters theta as `Policy.draw` gives them, or for any."""
         clean, scale = self.read(condition), self.scale
         if theta is not None:
-            loc = self.location(clean, self.space.of(theta)[:, None])[:, 0]
+            loc = self.location(clean, self.space.of(theta))
             return loc, scale.expand_as(loc)
-        scale = torch.cat([scale[: self.free], (scale[self.free :].square() + POLICY_VARIANCE).sqrt()])
+        scale = torch.cat([scale[: self.content], (scale[self.content :].square() + POLICY_VARIANCE).sqrt()])
         return clean.latents, scale.expand(len(condition), -1)
 
     def natural_parameters(self, condition: Tensor, theta: Parameters | None = None) -> Tensor:
-        """lambda(x, theta), for theta as `Policy.draw` gives it."""
+        """Return lambda(x, theta), shaped (B, n, 1), for theta as `Policy.draw` gives it."""
         return self.family.natural(*self.location_and_scale(condition, theta))

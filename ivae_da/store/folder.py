@@ -273,7 +273,7 @@ class RunFolder:
                     of_summary[name.removeprefix(SUMMARY_PREFIX)] = tensor
                 else:
                     of_model[name.removeprefix(TRAINED_PREFIX)] = tensor
-            model.load_state_dict(of_model)
+            model.load_stored_state(of_model)
             model.summary = _summary_from(of_summary, about)
         if model.summary.outcome and self.timing.exists():
             model.summary.outcome.seconds = if_whole(self.timing, lambda: float(read_json(self.timing)["seconds"]))
@@ -318,7 +318,7 @@ def if_whole(file: object, read: Callable[[], T]) -> T | None:
 def stored_tensors(model: Model) -> dict[str, Tensor]:
     """Return the model's tensors under their names in the weights file, where the trained ones have a prefix."""
     trained = model.weights()
-    return {TRAINED_PREFIX + name if name in trained else name: tensor for name, tensor in model.state_dict().items()}
+    return {TRAINED_PREFIX + name if name in trained else name: tensor for name, tensor in model.stored_state().items()}
 
 
 def digest(tensors: dict[str, Tensor]) -> str:

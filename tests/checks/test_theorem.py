@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import ivae_da
 from ivae_da.models.theorem import NAMES, statistics_rank
-from ivae_da.nn.priors import FAMILIES, Gaussian
+from ivae_da.nn.families import FAMILIES, Gaussian
 from tests.helpers import fit, strokes, vectors
 
 

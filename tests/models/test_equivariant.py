@@ -1,17 +1,17 @@
+"""The family of the equivariant VAE, and the poses that it reads."""
+
 import csv
 
 import numpy as np
 import pyro
 import pytest
 import torch
-from pyro.infer import TraceMeanField_ELBO
 
 import ivae_da
 from ivae_da import Policy, UserError
 from ivae_da.augment.pose import Pose
 from ivae_da.identify import image_factors
 from ivae_da.models.base import Batch
-from ivae_da.nn.posed import ANGLES, Compass, Standardise, peak
 from tests.helpers import build, coloured_strokes, error_ratio, fit, logged_steps, randomise, strokes, vectors
 
 EVERY_TERM = "affine,rotate=20,zoom=0.1,shear_y=5,bend=0.1,taper=0.2,waist=0.1,jitter=0.2,hue=0.1"
@@ -42,25 +42,17 @@ def test_composed_poses_equal_one_after_the_other(text):
     assert error < 0.05 * (twice - images).abs().mean()
 
 
-def test_the_compass_turns_with_the_image():
-    compass, images = Compass(Standardise(None, 1), (1, 16, 16), "zeros"), torch.rand(8, 1, 16, 16)
-    before, after = (compass(each, torch.zeros(8, 2)) for each in (images, Policy("rotate=90:90")(images)))
-    torch.testing.assert_close(after, before.roll(ANGLES // 4, 1), atol=1e-3, rtol=0)
-    torch.testing.assert_close((peak(after) - peak(before)) % 2, torch.full((8,), 0.5), atol=1e-3, rtol=0)
-
-
 @pytest.mark.parametrize("policy", [EVERY_TERM, "rotate=180,translate=0.1,hflip=0.5,blur=0.5,noise=0.01"])
 @pytest.mark.parametrize(("points", "views"), [(1, 1), (3, 2)])
-def test_the_terms_sum_to_pyros_elbo_with_validation_on(policy, points, views):
+def test_a_step_reaches_every_parameter_with_validation_on(policy, points, views):
     model, pairs = build(coloured_strokes(20), model="equivariant", policy=policy, width=8)
-    model = randomise(model, 0.05)
-    batch = Batch(*pairs.draw(torch.arange(points), views, model.prepare), torch.randn(points, views, model.content))
+    drawn = pairs.draw(torch.arange(points), views, model.prepare)
     with pyro.validation_enabled(True):
-        loss = sum(model(batch).values())
-        loss.backward()
-        expected = TraceMeanField_ELBO(max_plate_nesting=2).loss(model.model, model.guide, batch) / (points * views)
-    assert loss.item() == pytest.approx(expected, rel=1e-4)
-    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+        terms = randomise(model, 0.05)(Batch(*drawn, torch.randn(points, views, *model.noise_shape)))
+    sum(terms.values()).backward()
+    for parameter in model.parameters():
+        assert parameter.grad.isfinite().all()
+    assert all(parameter.grad.any() for parameter in model.module.encoder.pose.parameters())
 
 
 @pytest.fixture(scope="module")
@@ -84,12 +76,15 @@ def shifted(tmp_path_factory):
 
 def test_what_is_augmented_becomes_a_named_latent_and_the_rest_are_invariant(shifted):
     run = ivae_da.load(shifted[0])
-    assert run.pinned == ["translate_x", "translate_y"] and set(run.pinned) < set(run.names)
+    assert run.pinned == ["translate_x", "translate_y"]
+    assert set(run.pinned) < set(run.names)
     assert np.corrcoef(run.encode()[:, run.names.index("translate_x")], shifted[1])[0, 1] > 0.98
-    assert error_ratio(run) < 0.2 and (np.diff(run.spectrum) <= 0).all()
+    assert error_ratio(run) < 0.2
+    assert (np.diff(run.spectrum) <= 0).all()
     check = run.check()
-    assert all(check[f"pinned.{name}"].value == pytest.approx(1, abs=0.1) for name in run.pinned)
-    assert check["pinned.translate_x"].untrained == 0 and check["leakage"].value < 0.05 < check["leakage"].pca
+    assert [check[f"pinned.{name}"].value for name in run.pinned] == pytest.approx([1, 1], abs=0.1)
+    assert check["pinned.translate_x"].untrained == 0
+    assert check["leakage"].value < 0.05 < check["leakage"].pca
     assert "translate_x" in run.traverse().titles[run.names.index("translate_x")]
     assert {"traversals/translate_x", "train/pose"} <= logged_steps(shifted[0]).keys()
 
@@ -121,7 +116,8 @@ def test_the_full_circle_gives_invariant_free_latents():
     turned = Policy("rotate=180")(torch.from_numpy(strokes(400, 16, 16)["x"])[:, None] / 255)
     run = fit(turned, model="equivariant", policy="rotate=180", width=32, steps=300, learning_rate=0.005)
     check = run.check()
-    assert run.settings["compass"] and check["leakage"].value < 0.1 * check["leakage"].pca
+    assert run.settings["compass"]
+    assert check["leakage"].value < 0.1 * check["leakage"].pca
     assert check["reconstruction"].verdict == "better than PCA"
 
 
@@ -159,8 +155,11 @@ def test_a_pinned_latents_interval_holds_the_true_shift_nine_times_in_ten(shifte
 def test_the_density_uses_the_warp_that_was_trained(shifted, monkeypatch):
     modes, sample = set(), torch.nn.functional.grid_sample
     run = ivae_da.load(shifted[0])
-    monkeypatch.setattr(
-        "torch.nn.functional.grid_sample", lambda *given, **named: modes.add(given[2]) or sample(*given, **named)
-    )
+
+    def noting_the_mode(images, grid, mode, *rest, **named):
+        modes.add(mode)
+        return sample(images, grid, mode, *rest, **named)
+
+    monkeypatch.setattr("torch.nn.functional.grid_sample", noting_the_mode)
     run.log_likelihood(split="test")
     assert modes == {"bilinear"}

@@ -1,3 +1,5 @@
+"""The family of the flow, in each of its architectures."""
+
 import numpy as np
 import pyro.distributions as dist
 import pytest
@@ -26,7 +28,8 @@ def fresh_flow(shape, settings):
 
 @pytest.mark.parametrize(("shape", "settings"), EVERY_CASE.values(), ids=EVERY_CASE)
 def test_the_flow_inverts_and_preserves_volume(shape, settings):
-    flow, x = randomise(fresh_flow(shape, settings), 0.05), torch.rand(2, *shape).double().requires_grad_()
+    flow = randomise(fresh_flow(shape, settings), 0.05)
+    x = torch.rand(2, *shape).double().requires_grad_()
     z = flow.encode(x)
     torch.testing.assert_close(flow.decode(z), x, atol=1e-5, rtol=0)
     matrix = jacobian(flow.encode, x[:1], vectorize=True).view(z.shape[1], -1)
@@ -46,7 +49,7 @@ def test_the_flow_starts_as_an_orthogonal_map(shape, settings):
 @pytest.mark.parametrize(("shape", "settings"), CASES.values(), ids=CASES)
 def test_huge_network_outputs_leave_gradients_finite(shape, settings):
     flow = fresh_flow(shape, settings).float()
-    for name, parameter in flow.bijection.named_parameters():
+    for name, parameter in flow.module.bijection.named_parameters():
         if name.endswith("bias"):
             parameter.data.normal_(0, 1e4)
     x = torch.rand(3, *shape, requires_grad=True)
@@ -63,13 +66,11 @@ def test_the_likelihood_is_a_density():
 
 
 def test_the_loss_is_the_exact_likelihood_of_a_pyro_distribution():
-    flow, x = (
-        randomise(fresh_flow((1, 8, 8), {"latents": 4, "likelihood": "laplace"}), 0.05),
-        torch.rand(3, 1, 8, 8).double(),
-    )
+    flow = randomise(fresh_flow((1, 8, 8), {"latents": 4, "likelihood": "laplace"}), 0.05)
+    x = torch.rand(3, 1, 8, 8).double()
     loss = sum(flow(Batch(x, x[:, None], {}, torch.zeros(3, 1, 1, 8, 8))).values())
     z = flow.encode(x)
-    rest = dist.Laplace(flow.rest_centre, flow.rest(flow.rest_centre).scale)
+    rest = dist.Laplace(flow.module.residual_centre, flow.module.residual.scale)
     torch.testing.assert_close(loss, -(flow.prior(x).log_prob(z[:, :4]) + rest.log_prob(z[:, 4:]).sum(1)).mean())
 
 

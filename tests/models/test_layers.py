@@ -1,3 +1,5 @@
+"""The convolutional networks."""
+
 import pytest
 import torch
 from torch.nn.functional import interpolate

@@ -1,6 +1,8 @@
 """The shape model on planted motions: its atlas, its units, its found axes and their names and verdict."""
 
+import copy
 from dataclasses import replace
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -13,8 +15,8 @@ from ivae_da.augment.pose import PoseAndShape
 from ivae_da.checks.subject import Evidence
 from ivae_da.checks.verdicts import decide
 from ivae_da.models.axes import fit_axes
-from ivae_da.models.motions import shape_names
-from ivae_da.nn.atlas import TrueUnits
+from ivae_da.nn.units import TrueUnits
+from ivae_da.settings import AXES
 from tests.helpers import fit
 
 
@@ -45,8 +47,10 @@ def planted_matches(run):
 
 def test_planted_motions_are_found_and_called_identified(run):
     found, check = planted_matches(run), run.check()
-    assert min(found.values()) > 0.85 and set(run.latents.origin[list(found)]) == {"found"}
-    assert {each.index for each in check.latents if each.role == "shape" and each.status == "identified"} == set(found)
+    assert min(found.values()) > 0.85
+    assert set(run.latents.origin[list(found)]) == {"found"}
+    shapes = [latent for latent in check.latents if latent.role == "shape"]
+    assert {latent.index for latent in shapes if latent.status == "identified"} == set(found)
     check.disjoint, mode = True, check.latents[min(found)]
     mode.reproduces = 0.5
     decide(check, Evidence(separated={mode.index: True}))
@@ -59,24 +63,31 @@ def test_aimed_axes_miss_them_and_are_called_asked_for(run):
     aimed = run.refit_axes("local")
     assert np.mean(list(planted_matches(aimed).values())) < np.mean(list(planted_matches(run).values())) - 0.03
     shapes = aimed.latents[aimed.latents.role == "shape"]
-    assert set(shapes.origin) == {"asked for"} and all("(shape, asked for)" in aimed.titles[i] for i in shapes.index)
+    assert set(shapes.origin) == {"asked for"}
+    assert all("(shape, asked for)" in aimed.titles[i] for i in shapes.index)
+
+
+@pytest.mark.parametrize("axes", ["principal", "common", "found", "local", "raw"])
+def test_finding_axes_leaves_the_model_as_it_is(run, axes):
+    before = copy.deepcopy(run.model.state_dict())
+    fitted = resolve_name(AXES[axes])(run.model, run.pairs(run.read()), replace(run.model.settings, steps=0))
+    torch.testing.assert_close(run.model.state_dict(), before, rtol=0, atol=0)
+    assert not torch.equal(fitted.matrix, run.model.axes.matrix)  # so keeping them would have shown
 
 
 def test_noise_in_place_of_the_shape_gets_no_name(run, monkeypatch):
     model, data = ivae_da.load(run.folder.path).model, run.read()
     items, encode, shape = data.take(data.train[:500]), model.encode, model.raw_columns("shape")
-    assert shape_names(model, items)
+    assert model.names_of_shapes(items)
 
     def noisy(items):
         raw = encode(items)
-        raw[:, shape] += (
-            0.3 * torch.randn(len(raw), len(shape)) - raw[:, shape] + model.atlas.frames[:, : len(shape)].mean(0)
-        )
+        raw[:, shape] = 0.3 * torch.randn(len(raw), len(shape)) + model.module.atlas.frames[:, : len(shape)].mean(0)
         return raw
 
     monkeypatch.setattr(model, "encode", noisy)
     fit_axes(model, run.pairs(data), replace(model.settings, steps=0))
-    assert shape_names(model, items) == {}
+    assert model.names_of_shapes(items) == {}
 
 
 def test_the_exported_encoder_has_the_atlas(run, tmp_path):
@@ -89,12 +100,14 @@ def test_a_term_that_its_latent_does_not_follow_loses_its_name_and_the_others_ge
     space = PoseAndShape(Policy("translate=0.1,zoom=0.2"), (1, 20, 20), False, 4)
     units, theta = TrueUnits(space), torch.cat([torch.zeros(500, 4), torch.randn(500, 3)], 1)
     units.fit(templates())
-    units.calibrate(0 * theta, theta * torch.tensor([0] * 4 + [0.7, 0.1, 1.0]) + 0.1 * torch.randn(500, 7), theta)
+    read = theta * torch.tensor([0] * 4 + [0.7, 0.1, 1.0]) + 0.1 * torch.randn(500, 7)
+    units.calibrate(torch.zeros_like(theta), read, theta)
     assert units.is_measured.tolist() == [True, False, True]
     np.testing.assert_allclose(units.slopes[4:], [0.7, 1, 1], atol=0.02)
     torch.testing.assert_close(units.undo(units(warps := 0.3 * torch.randn(9, 7))), warps, atol=2e-3, rtol=0)
 
     model = ivae_da.load(run.folder.path).model
-    model.units.is_measured[0] = False
+    model.module.units.is_measured[0] = False
     row = model.latents.iloc[model.pinned[model.space.names[0]]]
-    assert row["name"].startswith("pose ") and not row.does
+    assert row["name"].startswith("pose ")
+    assert not row.does

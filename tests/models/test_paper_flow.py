@@ -64,11 +64,8 @@ def test_the_loss_is_the_mean_likelihood_of_every_pair(prior):
     for view in range(2):
         z = model.encode(drawn.views[:, view])
         if prior == "shifted":
-            z = (
-                z
-                - model.prior.coordinates({name: values[:, view] for name, values in drawn.parameters.items()})
-                @ model.prior.shifts
-            )
+            w = model.prior.coordinates({name: values[:, view] for name, values in drawn.parameters.items()})
+            z = z - w @ model.prior.shifts
         members.append(z)
     scale = model.prior.log_scale.exp()
     pairs = [Normal(first, scale).log_prob(second).sum(1) for first, second in itertools.combinations(members, 2)]
@@ -102,7 +99,7 @@ def test_it_learns_in_either_precision(amp):
 def test_the_precision_follows_the_processor(is_quick, monkeypatch):
     monkeypatch.setattr("ivae_da.machine.has_quick_bfloat16", lambda _: is_quick)
     model, seen = build(strokes(20, 8, 8), **SMALL)[0].train(), []
-    model.bijection.predictor.body.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
+    model.module.bijection.predictor.body.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
     model.encode(torch.rand(2, 1, 8, 8))
     assert seen == [torch.bfloat16 if is_quick else torch.float32]
 

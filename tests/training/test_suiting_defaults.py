@@ -12,7 +12,7 @@ from experiments.units import stretch_slopes
 from ivae_da.analysis.kinds import Sorting, kept_kinds
 from ivae_da.identify.agreement import explained
 from ivae_da.models import new_model
-from ivae_da.nn.atlas import Curve
+from ivae_da.nn.units import Curve
 from tests.helpers import strokes
 
 SHIPPED = Path(__file__).parents[2] / "checkpoints" / "emnist-shape"

@@ -1,0 +1,28 @@
+"""The names under which a model's tensors stand in a run's files, which do not depend on how the code is arranged."""
+
+# The start of a tensor's name in the model, and the start of its name in the files. The first that fits counts.
+PREFIXES = {
+    "module.likelihood.": "noise.",
+    "module.residual.": "rest.",
+    "module.residual_centre": "rest_centre",
+    "module.atlas.classifier.": "atlas.sorter.",
+    "module.": "",
+}
+FITTED_BESIDE_MODULE = ("scaling.", "axes.", "refitted_prior.")
+FITTED = (*FITTED_BESIDE_MODULE, "atlas.", "units.")  # the parts that are fitted after training, as they are stored
+
+
+def stored_name(name: str) -> str:
+    """Return the name in the files for this name in a model's `state_dict`."""
+    for in_model, in_files in PREFIXES.items():
+        if name.startswith(in_model):
+            return in_files + name.removeprefix(in_model)
+    return name
+
+
+def name_in_model(stored: str) -> str:
+    """Return the name in the `state_dict` of a model that has a `module`, for this name in the files."""
+    if stored.startswith(FITTED_BESIDE_MODULE):
+        return stored
+    in_model, in_files = next(pair for pair in PREFIXES.items() if stored.startswith(pair[1]))
+    return in_model + stored.removeprefix(in_files)
