@@ -22,7 +22,7 @@ from ivae_da.identify.pca import ONE, squared_errors
 from ivae_da.machine import seeded
 from ivae_da.models.custom import Custom
 from ivae_da.models.latents import POSE, SHAPE, Axes, RawLatent, Summary, latent_table
-from ivae_da.models.stored_names import FITTED, name_in_model, stored_name
+from ivae_da.models.stored_names import FITTED, name_in_module, stored_name
 from ivae_da.nn.distributions import Posterior
 from ivae_da.nn.priors import Prior, RefittedPrior
 from ivae_da.settings import Settings
@@ -138,7 +138,8 @@ class LatentModel(nn.Module):
     def load_stored_state(self, state: Mapping[str, Tensor]) -> None:
         """Load all its tensors, as `stored_state` names them."""
         if hasattr(self, "module"):
-            state = {name_in_model(name): tensor for name, tensor in state.items()}
+            beside = self.state_dict()  # the tensors outside the module have the same names in the files
+            state = {name if name in beside else name_in_module(name): tensor for name, tensor in state.items()}
         self.load_state_dict(state)
 
     def weights(self) -> dict[str, Tensor]:

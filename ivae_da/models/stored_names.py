@@ -8,8 +8,7 @@ PREFIXES = {
     "module.atlas.classifier.": "atlas.sorter.",
     "module.": "",
 }
-FITTED_BESIDE_MODULE = ("scaling.", "axes.", "refitted_prior.")
-FITTED = (*FITTED_BESIDE_MODULE, "atlas.", "units.")  # the parts that are fitted after training, as they are stored
+FITTED = ("scaling.", "axes.", "refitted_prior.", "atlas.", "units.")  # the stored parts that are fitted after training
 
 
 def stored_name(name: str) -> str:
@@ -20,9 +19,7 @@ def stored_name(name: str) -> str:
     return name
 
 
-def name_in_model(stored: str) -> str:
-    """Return the name in the `state_dict` of a model that has a `module`, for this name in the files."""
-    if stored.startswith(FITTED_BESIDE_MODULE):
-        return stored
+def name_in_module(stored: str) -> str:
+    """Return the name in a model's `state_dict` of a tensor of its `module`, for this name in the files."""
     in_model, in_files = next(pair for pair in PREFIXES.items() if stored.startswith(pair[1]))
     return in_model + stored.removeprefix(in_files)
