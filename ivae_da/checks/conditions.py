@@ -1,9 +1,11 @@
 """The lines of a check on Theorem 1's conditions, and on the further evidence about the prior."""
 
+from dataclasses import replace
+
 import torch
 
-from ivae_da.checks.record import Check, Line
-from ivae_da.checks.subject import Inquiry
+from ivae_da.checks.record import Line
+from ivae_da.checks.subject import Inquiry, Result
 from ivae_da.data.pairs import Pairs
 from ivae_da.identify import intervals
 from ivae_da.identify.ranks import EFFECTIVE
@@ -12,104 +14,141 @@ from ivae_da.models.base import Model, needs
 from ivae_da.models.ranks import Ranks, data_tangents, measure_ranks
 from ivae_da.models.theorem import FAILS, NAMES, Condition
 
-THEOREM, SECTION = "Theorem 1's conditions", "Further evidence on the prior"
-PASSES = "not contradicted"
-MEANINGS = {
-    "tangent": "Real data moves the prior in too few directions.",
-    "variability": "Some latents share their way of depending on the condition, so no theorem tells them all apart.",
+THEOREM_SECTION = "Theorem 1's conditions"
+EVIDENCE_SECTION = "Further evidence on the prior"
+PASSES = "not contradicted"  # the best verdict on the further evidence, since a finite test proves nothing
+FAILURE_MEANS = {
+    "tangent": "As real items vary, the prior changes in too few directions.",
+    "variability": "Some latents depend on the condition in the same way, so no theorem tells them all apart.",
     "dependence": "The condition says nothing about its views, or too few items are held out to show that it does.",
 }
+DEPENDENCE_PAIRS = 1000
+CHUNK = 100  # pairs that are scored at once
+MIN_STANDARD_ERRORS = 3  # by which the test of dependence must beat chance
 
 
 @needs("prior")
-def check_conditions(inquiry: Inquiry, check: Check) -> None:
+def check_conditions(inquiry: Inquiry) -> Result:
+    """Answer each condition of Theorem 1, and test how the prior depends on its condition."""
     subject, model = inquiry.subject, inquiry.model
     tangents = data_tangents(model, subject.pairs) if model.condition == "data" else None
-    trained, untrained = (
-        measure_ranks(each, subject.pairs, subject.checked, tangents) for each in (model, subject.untrained)
-    )
+    untrained_model = subject.untrained
+    trained = measure_ranks(model, subject.pairs, subject.checked, tangents)
+    untrained = measure_ranks(untrained_model, subject.pairs, subject.checked, tangents)
     jacobian = theorem.jacobian_condition(model, subject.data)
-    check.theorem = [
+    conditions = [
         theorem.noise_condition(model),
         theorem.statistics_condition(model.fitted_prior.family),
         jacobian,
         theorem.decoder_condition(model, trained.decoder),
     ]
-    evidence = {
-        line.key: line for line in [*rank_lines(trained, untrained, model), dependence_line(model, subject.pairs)]
-    }
-    failing = {key for key, line in evidence.items() if line.verdict == FAILS}
-    for key in failing:
-        evidence[key].note = f"{MEANINGS[key]} {_weight(key, failing, model)} {evidence[key].note}".strip()
-    check.lines += [*map(_as_line, NAMES, check.theorem), *evidence.values()]
-    check.conclusion = conclusion(jacobian, failing, model)
-    for suffix, ranks in (("", trained), (", untrained", untrained)):
-        check.singular_values |= {name + suffix: rank.singular_values for name, rank in vars(ranks).items() if rank}
+    further = [*_rank_lines(trained, untrained, model), _dependence_line(model, subject.pairs)]
+    failing = {line.key for line in further if line.verdict == FAILS}
+
+    lines = [_condition_line(key, condition) for key, condition in zip(NAMES, conditions)]
+    lines += [_explained(line, failing, model) if line.key in failing else line for line in further]
+    return Result(
+        lines,
+        conclusions=[_conclusion(jacobian, failing, model)],
+        theorem=conditions,
+        singular_values=_singular_values(trained) | _singular_values(untrained, ", untrained"),
+    )
 
 
-def _as_line(key: str, condition: Condition) -> Line:
-    """Programs look a condition up by its key, as they do every other line."""
-    name, verdict = condition.name, condition.verdict
-    return Line(key, THEOREM, name, verdict, value=condition.rank, needed=condition.needed, note=condition.sentence)
+def _singular_values(ranks: Ranks, suffix: str = "") -> dict[str, list[float]]:
+    return {name + suffix: rank.singular_values for name, rank in vars(ranks).items() if rank is not None}
 
 
-def _weight(key: str, failing: set[str], model: Model) -> str:
-    """Say whether a failing line matters."""
-    if key == "dependence":
-        return "This matters: without it the pairs identify nothing."
-    if model.pinned:
-        return "This does not matter for pinned latents; for the others, go by their status."
-    if "variability" not in failing and model.fitted_prior.family.has_scale:
-        return "This does not matter here: variability passes, and is enough."
-    return "This matters only for a claim of identifiability; go by each latent's status."
+def _condition_line(key: str, condition: Condition) -> Line:
+    """Return a condition as a line, so that programs can look it up by its key as they do every other line."""
+    return Line(
+        key,
+        THEOREM_SECTION,
+        condition.name,
+        condition.verdict,
+        value=condition.rank,
+        needed=condition.needed,
+        note=condition.sentence,
+    )
 
 
-def rank_lines(trained: Ranks, untrained: Ranks, model: Model) -> list[Line]:
-    """Give the ranks of lambda along the data's tangents and over the conditions, on the informative latents."""
-    prior, needed, classes = model.fitted_prior, trained.variability.needed, len(model.classes)
+def _explained(line: Line, failing: set[str], model: Model) -> Line:
+    """Return a failing line with a note that says what the failure means, and whether it matters."""
+    if line.key == "dependence":
+        weight = "This matters: without such a dependence the pairs identify nothing."
+    elif model.pinned:
+        weight = "This does not matter for pinned latents; for the others, go by their status."
+    elif "variability" not in failing and model.fitted_prior.family.has_scale:
+        weight = "This does not matter here: the variability of lambda passes, and that is enough."
+    else:
+        weight = "This matters only for a claim of identifiability; go by each latent's status."
+    return replace(line, note=f"{FAILURE_MEANS[line.key]} {weight} {line.note}".strip())
+
+
+def _rank_lines(trained: Ranks, untrained: Ranks, model: Model) -> list[Line]:
+    """Return the lines on lambda's rank over the conditions and along the data's tangents."""
+    prior = model.fitted_prior
+    needed = trained.variability.needed
     k = len(prior.family.kinds)
 
     def line(key: str, name: str, note: str) -> Line:
-        rank, initial = getattr(trained, key).effective, getattr(untrained, key).effective
+        rank = getattr(trained, key).effective
+        initial = getattr(untrained, key).effective
         verdict = PASSES if rank == needed else FAILS
-        return Line(key, SECTION, name, verdict, value=rank, needed=needed, untrained=initial, note=note)
+        return Line(key, EVIDENCE_SECTION, name, verdict, value=rank, needed=needed, untrained=initial, note=note)
 
-    note = f"Checked on the n = {needed // k} most informative of the prior's {prior.size} latents, with k = {k}."
-    if model.condition == "label" and classes <= needed:
-        note += f" It takes n*k + 1 = {needed + 1} labels, and there are {classes}."
+    note = (
+        f"Checked on the n = {needed // k} most informative of the prior's {prior.size} latents. "
+        f"The number of statistics for each is k = {k}."
+    )
+    if model.condition == "label" and len(model.classes) <= needed:
+        note += f" Full rank takes n*k + 1 = {needed + 1} labels, and there are {len(model.classes)}."
     lines = [line("variability", "variability of lambda", note)]
     if trained.tangent is not None:
-        note = f"Counts singular values above {EFFECTIVE:g} of the largest, and above {EFFECTIVE:g} prior deviations."
-        if (directions := len(trained.tangent.singular_values)) < needed:
+        note = (
+            f"The rank counts singular values above {EFFECTIVE:g} of the largest, and above {EFFECTIVE:g} of the "
+            "prior's standard deviation."
+        )
+        directions = len(trained.tangent.singular_values)
+        if directions < needed:
             note += f" The data varies in only {directions} directions here."
         lines.append(line("tangent", "lambda along the data's tangents", note))
     return lines
 
 
 @torch.no_grad()
-def dependence_line(model: Model, pairs: Pairs) -> Line:
-    """A network of x has some rank even where x says nothing about a, so test that on held-out pairs."""
-    condition, views, _ = pairs.draw(model.rows(pairs.data, "test", 1000), 1, model.prepare)
-    prior, gains = model.fitted_prior, []
-    for given, seen in zip(condition.split(100), views[:, 0].split(100)):
-        z, fitted = prior.factorised(model.encode(seen)), prior(given)
-        gains.append(fitted.log_prob(z) > fitted.log_prob(z.roll(1, 0)))
-    share, count = float(torch.cat(gains).float().mean()), len(condition)
-    needed = 0.5 + 3 * (0.25 / count) ** 0.5
-    note = f"How often p(z | x) prefers its own view to another's. Chance is 0.5, and it takes {needed:.2f}."
+def _dependence_line(model: Model, pairs: Pairs) -> Line:
+    """Test on held-out pairs whether p(z | x) gives an item's own view a higher density than another item's view.
+
+    The ranks cannot show this, since a network of x has some rank even where x says nothing about the views.
+    """
+    condition, views, _ = pairs.draw(model.rows(pairs.data, "test", DEPENDENCE_PAIRS), 1, model.prepare)
+    prior = model.fitted_prior
+    prefers_own = []
+    for given, seen in zip(condition.split(CHUNK), views[:, 0].split(CHUNK)):
+        z = prior.factorised(model.encode(seen))
+        conditional = prior(given)
+        prefers_own.append(conditional.log_prob(z) > conditional.log_prob(z.roll(1, 0)))
+    share = float(torch.cat(prefers_own).float().mean())
+    count = len(condition)
+    standard_error = (0.25 / count) ** 0.5  # of the share of heads in as many tosses of a coin
+    needed = 0.5 + MIN_STANDARD_ERRORS * standard_error
     return Line(
         "dependence",
-        SECTION,
+        EVIDENCE_SECTION,
         "x predicts its held-out views",
         PASSES if share > needed else FAILS,
         value=share,
-        note=note,
+        note=(
+            "How often p(z | x) prefers the item's own view to another item's. "
+            f"Chance gives 0.5, and a pass takes {needed:.2f}."
+        ),
         items=count,
         interval=intervals.of_share(share, count),
     )
 
 
-def conclusion(jacobian: Condition, failing: set[str], model: Model) -> str:
+def _conclusion(jacobian: Condition, failing: set[str], model: Model) -> str:
     """Say what follows from the answers, without answering any condition again."""
     if "dependence" in failing:
         text = (

@@ -1,7 +1,6 @@
-"""The record that a check returns, and its text."""
+"""The record that `Run.check` returns, and how it is printed. The fields here are the keys of check.json."""
 
 import html
-import itertools
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,19 +11,29 @@ from matplotlib.figure import Figure
 
 from ivae_da.figures.plots import correlations_figure, singular_values_figure
 from ivae_da.identify.factors import FactorMatch
+from ivae_da.models.latents import CONTENT, FOUND, SHAPE, WITHIN
+from ivae_da.models.status import UNTESTED
 from ivae_da.models.theorem import NAMES, Condition
 
-AGAINST, REPEAT = "against_", "repeat"
+# How the keys of a comparison's lines start.
+AGAINST = "against_"  # with another run, as in "against_1.strong"
+REPEAT = "repeat"  # between the run's two halves, as in "repeat.strong"
 
-WIDTH = 100
+WIDTH = 100  # of printed text, in characters
+BLANK = "-"  # a cell without a number
 
 
 @dataclass
 class Line:
-    """One finding. `key` is stable for programs; `name`, `verdict` and `note` are for people.
+    """One row of a check's tables. `key` is stable for programs; `name`, `verdict` and `note` are for people.
 
-    `items` is how many were scored, and `interval` the 95% interval of `value` over the choice of them.
-    `too_few` says that there were not enough for a score.
+    Attributes:
+        section: The title of its table.
+        value: The model's score. If that is a rank or a count, it is out of `needed`.
+        pca: The same score for PCA, as `untrained` is that for the model before training.
+        items: How many items were scored.
+        interval: The 95% interval of `value` over the choice of those items.
+        too_few: Whether there were too few items for a score.
     """
 
     key: str
@@ -43,24 +52,27 @@ class Line:
 
     @staticmethod
     def scored(key: str, section: str, name: str, verdict: str, scores: Mapping[str, float], **rest: Any) -> "Line":
-        """`scores` holds the model's "value", and the baselines by name."""
+        """Return a line whose `scores` hold the model's "value", and any baselines by name."""
         return Line(key, section, name, verdict, **{**scores, **rest})
 
     @staticmethod
     def unscored(key: str, section: str, name: str, items: int, needed: int) -> "Line":
+        """Return a line which says that there are only `items` held-out items, where the score needs more."""
         return Line(key, section, name, f"too few held-out items: {items}, where it takes {needed}", too_few=True)
 
     def against_pca(self) -> "Line":
         """Return the line with its verdict, which is "above PCA" only if its whole interval is."""
         assert self.value is not None and self.pca is not None
-        is_clear = self.interval is not None and self.interval[0] > self.pca
-        above = "above PCA" if is_clear else "not clearly above PCA"
-        return replace(self, verdict=above if self.value > self.pca else "not above PCA")
+        if self.value > self.pca:
+            is_clear = self.interval is not None and self.interval[0] > self.pca
+            return replace(self, verdict="above PCA" if is_clear else "not clearly above PCA")
+        return replace(self, verdict="not above PCA")
 
     def cells(self) -> dict[str, str]:
+        """Return the line's numbers as text, by the heading of their column."""
         return {
             "model": number(self.value) + ("" if self.needed is None else f" of {self.needed}"),
-            "95% interval": " to ".join(map(number, self.interval)) if self.interval else "-",
+            "95% interval": " to ".join(map(number, self.interval)) if self.interval else BLANK,
             "items": number(self.items),
             "PCA": number(self.pca),
             "untrained": number(self.untrained),
@@ -69,14 +81,20 @@ class Line:
 
 @dataclass
 class Latent:
-    """`index` and `mixes_with` count from 0, and are shown from 1.
+    """What a check says about one latent. `index` and `mixes_with` count from 0, and are shown from 1.
 
     Attributes:
+        spread: Its standard deviation. It is `informative` if that stands clearly above its noise floor.
         information: What it tells about the condition, in nats; None without a prior.
         reproduces: Its mean correlation with other runs; with only those on disjoint data, if there are any.
-        separation: Its least gain in nats against another latent, where it is one of the prior's own axes.
-        name: The one that the user gave it.
-        role: As in the table of latents, like `origin`; and `does`, for a latent of shape or a measurement, what it is.
+        recovers: Its correlation with a true latent, if the data has those.
+        pinned: The augmentation's parameter that it is trained to measure, if any.
+        status: What `models.status.status_of` makes of the evidence.
+        mixes_with: The latents from which it could not be told.
+        separation: Its least gain in nats against another latent, where that could be tested.
+        name: The name that the user gave it.
+        role: As in the table of latents, like `origin`.
+        does: For a latent of shape or a measurement, what it measures.
     """
 
     index: int
@@ -86,29 +104,31 @@ class Latent:
     reproduces: float | None = None
     recovers: float | None = None
     pinned: str | None = None
-    status: str = "untested"
+    status: str = UNTESTED
     mixes_with: list[int] = field(default_factory=list)
     separation: float | None = None
     name: str | None = None
-    role: str = "content"
+    role: str = CONTENT
     does: str | None = None
-    origin: str = "found"
+    origin: str = FOUND
 
     @property
     def standing(self) -> str:
+        """The status, with the partners of a latent that mixes, as in "mixes with 2, 5"."""
         partners = ", ".join(str(index + 1) for index in self.mixes_with)
         return f"mixes with {partners}" if partners else self.status
 
 
 @dataclass
 class Answers:
-    """Did it train, which latents can be trusted, and what to run next.
+    """The answers to three questions: did it train, which latents can be trusted, and what to run next.
 
     Attributes:
         trained: yes, poorly or no.
         problems: Any of collapse, worse_than_pca, overfitting and unlike_data.
-        training: The first answer in words, as `trust` is the second.
-        advice: Commands, each with its entry in `reasons`.
+        training: The first answer in words.
+        trust: The second answer in words.
+        advice: The commands to run next, each with its entry in `reasons`.
     """
 
     trained: str
@@ -121,13 +141,18 @@ class Answers:
 
 @dataclass(repr=False)
 class Check:
-    """Print it for the table. `check[key]` gives one `Line`.
+    """All that a check of a run has found. Print it for the answers and the tables. `check[key]` gives one `Line`.
 
     Attributes:
-        data: Names what the scores were taken on.
-        left_out: How many of its held-out items were not scored, because the run was trained on them.
+        conclusion: What follows from the tables, in words.
+        data: The name of the data on which the scores were taken, as `fingerprint` is its hash.
+        factors: The measurements after which latents are named.
+        singular_values: Those behind each rank, for a figure.
+        correlations: The matrix of each comparison, for a figure.
         summary: The three answers, if the check has them.
         disjoint: Whether the latents' `reproduces` comes from runs that share no training rows.
+        left_out: How many held-out items were not scored, because the run was trained on them.
+        theorem: The answer to each condition of Theorem 1, for a model with a prior.
         following: The kinds and the reliable latents that only follow a column of the data, in words.
     """
 
@@ -150,64 +175,82 @@ class Check:
 
     @property
     def scope(self) -> str:
-        left_out = (
-            f" {self.left_out:,} others were left out, since the run was trained on them." if self.left_out else ""
-        )
-        return f"Scores are on the held-out items of {self.data}.{left_out}" if self.data else ""
+        """The sentences that say on which items the scores were taken."""
+        if not self.data:
+            return ""
+        text = f"Scores are on the held-out items of {self.data}."
+        if self.left_out:
+            text += f" {self.left_out:,} others were left out, since the run was trained on them."
+        return text
 
     def name_latents(self, matches: Iterable[FactorMatch]) -> None:
-        """A match names its latent, unless that has a name already."""
+        """Add each match to `factors`, unless its latent has one there already."""
         for match in matches:
             if all(known.latent != match.latent for known in self.factors):
                 self.factors.append(match)
 
     def with_status(self, *statuses: str) -> list[int]:
+        """Return the indices of the latents that have one of these statuses."""
         return [latent.index for latent in self.latents if latent.status in statuses]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the content of check.json, with the summary first."""
         content = asdict(self)
-        return {"summary": content.pop("summary"), **content}
+        summary = content.pop("summary")
+        return {"summary": summary, **content}
 
     @staticmethod
     def from_dict(content: dict[str, Any]) -> "Check":
-        records = {"lines": Line, "latents": Latent, "factors": FactorMatch, "theorem": Condition}
-        typed: dict[str, Any] = {name: [kind(**row) for row in content[name]] for name, kind in records.items()}
-        typed["summary"] = content["summary"] and Answers(**content["summary"])
-        return Check(**{**content, **typed})
+        """Rebuild a check from what `to_dict` gave."""
+        classes = {"lines": Line, "latents": Latent, "factors": FactorMatch, "theorem": Condition}
+        typed: dict[str, Any] = {name: [build(**row) for row in content[name]] for name, build in classes.items()}
+        typed["summary"] = Answers(**content["summary"]) if content["summary"] else None
+        return Check(**(content | typed))
 
     def figures(self) -> dict[str, Figure]:
-        figures = {"singular-values": singular_values_figure(self.singular_values)} if self.singular_values else {}
-        return figures | ({"correlations": correlations_figure(self.correlations)} if self.correlations else {})
+        """Draw the singular values and the correlations, where there are any. The keys name the files."""
+        figures: dict[str, Figure] = {}
+        if self.singular_values:
+            figures["singular-values"] = singular_values_figure(self.singular_values)
+        if self.correlations:
+            figures["correlations"] = correlations_figure(self.correlations)
+        return figures
 
     def sections(self) -> dict[str, list[Line]]:
-        """The tables. The theorem's conditions are left out of them, since they are told in sentences."""
-        lines = [line for line in self.lines if not (self.theorem and line.key in NAMES)]
-        return {line.section: [other for other in lines if other.section == line.section] for line in lines}
+        """Return the lines of each table, by its title. The theorem's conditions are told in sentences instead."""
+        sections: dict[str, list[Line]] = {}
+        for line in self.lines:
+            if not (self.theorem and line.key in NAMES):
+                sections.setdefault(line.section, []).append(line)
+        return sections
 
     def __repr__(self) -> str:
-        counts = [f"{count} {status}" for status, count in Counter(each.status for each in self.latents).items()]
-        return f"<Check: {f'trained: {self.summary.trained}; ' if self.summary else ''}{', '.join(counts)}>"
-
-    def _repr_html_(self) -> str:
-        first, rest = (html.escape("\n\n".join(filter(None, parts))) for parts in self._parts())
-        return f"<pre>{first}</pre><details><summary>All the checks</summary><pre>{rest}</pre></details>"
+        counts = Counter(latent.status for latent in self.latents)
+        statuses = ", ".join(f"{count} {status}" for status, count in counts.items())
+        trained = f"trained: {self.summary.trained}; " if self.summary else ""
+        return f"<Check: {trained}{statuses}>"
 
     def __str__(self) -> str:
-        (answers, latents), (tables, conclusion) = self._parts()
-        return "\n\n".join(filter(None, [answers, tables, conclusion, latents]))
+        return _paragraphs(self._answers(), self._tables(), wrapped(self.conclusion), self._latent_table())
 
-    def _parts(self) -> tuple[tuple[str, str], tuple[str, str]]:
-        return (self._answers(), self._latent_table()), (self._tables(), wrapped(self.conclusion))
+    def _repr_html_(self) -> str:
+        """Show the answers and the latents in a notebook, with the tables folded away."""
+        shown = html.escape(_paragraphs(self._answers(), self._latent_table()))
+        folded = html.escape(_paragraphs(self._tables(), wrapped(self.conclusion)))
+        return f"<pre>{shown}</pre><details><summary>All the checks</summary><pre>{folded}</pre></details>"
 
     def _answers(self) -> str:
         if self.summary is None:
             return ""
         text = ["Did it train?", wrapped(self.summary.training, 2)]
-        text += ["Which latents can be trusted?", wrapped(self.summary.trust, 2), "What to run next?"]
+        text += ["Which latents can be trusted?", wrapped(self.summary.trust, 2)]
+        text.append("What to run next?")
         for reason, command in zip(self.summary.reasons, self.summary.advice):
             text += [wrapped(reason, 2), f"    {command}"]
-        text += ["Do Theorem 1's conditions hold? They concern the theory, and change no status."] * bool(self.theorem)
-        return "\n".join([*text, *(wrapped(str(each), 2) for each in self.theorem)])
+        if self.theorem:
+            text.append("Do Theorem 1's conditions hold? The answers concern the theory, and change no status.")
+            text += [wrapped(str(condition), 2) for condition in self.theorem]
+        return "\n".join(text)
 
     def _tables(self) -> str:
         text = [wrapped(self.scope)]
@@ -216,63 +259,87 @@ class Check:
             header, *body = aligned([[section, *lines[0].cells(), "verdict"], *rows])
             text += ["", header]
             for row, line in zip(body, lines):
-                text += filter(None, [row, wrapped(line.note, 6)])
+                text.append(row)
+                if line.note:
+                    text.append(wrapped(line.note, 6))
         return "\n".join(text).lstrip("\n")
 
     def _latent_table(self) -> str:
         shown = [latent for latent in self.latents if latent.informative or latent.pinned or latent.name]
-        ranked = sorted(shown, key=lambda latent: -(latent.information or 0))
-        follows = {match.latent: f"{match.factor} ({match.strength})" for match in self.factors}
+        if not shown:
+            return ""
+        by_information = sorted(shown, key=lambda latent: -(latent.information or 0))
         rows = [["Latent and status", "spread", "information (nats)", "its rank", "reproduces", "recovers z", "name"]]
         for latent in shown:
             scores = (
                 latent.spread,
                 latent.information,
-                None if latent.information is None else ranked.index(latent) + 1,
+                None if latent.information is None else by_information.index(latent) + 1,
                 latent.reproduces if self.disjoint else None,
                 latent.recovers,
             )
-            role = latent.role if any(each.role in ("shape", "within") for each in self.latents) else None
-            names = [
-                latent.name,
-                role,
-                latent.does,
-                latent.pinned and f"pinned to {latent.pinned}",
-                follows.get(latent.index),
-            ]
-            about = ", ".join(filter(None, names))
-            about += f" ({latent.origin})" * bool(about)
-            rows.append([f"{latent.index + 1:4} {latent.standing}", *map(number, scores), about])
-        return "\n".join(aligned(rows)) if shown else ""
+            rows.append([f"{latent.index + 1:4} {latent.standing}", *map(number, scores), self._names_of(latent)])
+        return "\n".join(aligned(rows))
+
+    def _names_of(self, latent: Latent) -> str:
+        """List all that a latent is called, followed by its origin."""
+        shows_roles = any(other.role in (SHAPE, WITHIN) for other in self.latents)
+        follows = {match.latent: f"{match.factor} ({match.strength})" for match in self.factors}
+        names = [
+            latent.name,
+            latent.role if shows_roles else None,
+            latent.does,
+            f"pinned to {latent.pinned}" if latent.pinned else None,
+            follows.get(latent.index),
+        ]
+        listed = ", ".join(name for name in names if name)
+        return f"{listed} ({latent.origin})" if listed else ""
+
+
+def _paragraphs(*parts: str) -> str:
+    return "\n\n".join(part for part in parts if part)
 
 
 def number(value: float | None) -> str:
+    """Format a number for a table: with three decimals, or with three digits if it is very small or large."""
     if value is None:
-        return "-"
+        return BLANK
     if isinstance(value, int):
         return str(value)
     return f"{value:.3f}" if 0.01 <= abs(value) < 1000 else f"{value:.3g}"
 
 
 def wrapped(text: str, indent: int = 0) -> str:
+    """Wrap each line of the text for the terminal, and indent it by this many spaces."""
     wrapper = textwrap.TextWrapper(WIDTH, " " * indent, " " * indent, break_on_hyphens=False)
-    return "\n".join(map(wrapper.fill, text.splitlines()))
+    return "\n".join(wrapper.fill(line) for line in text.splitlines())
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Words in the first and the last column, and numbers between. A column without any number is left out."""
+    """Lay out a table whose first row is its header, and return its lines.
+
+    The first and the last column hold words, and those between hold numbers. One without any number is left out.
+    """
     names, *numbers, remarks = zip(*rows)
     columns = [[name.ljust(max(map(len, names))) for name in names]]
     for column in numbers:
-        if set(column[1:]) != {"-"}:
+        if set(column[1:]) != {BLANK}:
             columns.append([cell.rjust(max(map(len, column))) for cell in column])
     return ["  ".join(cells).rstrip() for cells in zip(*columns, remarks)]
 
 
 def ranges(indices: Sequence[int]) -> str:
-    """Latents counted from 0, as people count them: 1, 2, 5-9."""
+    """List latents as people count them, from 1: the indices 0, 1, 4, 5, 6 become "1, 2, 5-7"."""
+    stretches: list[list[int]] = []  # of consecutive numbers
+    for index in sorted(indices):
+        if stretches and stretches[-1][-1] == index:
+            stretches[-1].append(index + 1)
+        else:
+            stretches.append([index + 1])
     parts = []
-    for _, run in itertools.groupby(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0]):
-        shown = [str(index + 1) for _, index in run]
-        parts += shown if len(shown) < 3 else [f"{shown[0]}-{shown[-1]}"]
+    for stretch in stretches:
+        if len(stretch) < 3:
+            parts += [str(shown) for shown in stretch]
+        else:
+            parts.append(f"{stretch[0]}-{stretch[-1]}")
     return ", ".join(parts)

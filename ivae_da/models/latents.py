@@ -1,5 +1,8 @@
 """The table of latents, and what it is made from: the fitted axes, and the summary of the training items.
 
+An encoder's outputs are the *raw* latents. The *delivered* latents, which users get, are the raw ones in the fitted
+axes and in order of significance. The *code* is the leading part of the raw latents, which the axes may mix.
+
 A model says what each of its raw latents stands for. All other code learns that from the table, by role or by name.
 """
 
@@ -18,27 +21,45 @@ from ivae_da.data.readers.header import is_number
 from ivae_da.errors import UserError
 from ivae_da.identify.factors import FactorMatch
 
-TOP = 20  # latents, which figures show and comparisons match
-MARGIN = 2.0  # an informative latent's standard deviation is this many times its noise floor
-LOCAL = 14  # latents of shape that get a name. Further ones move a picture too little to be seen
-CONTENT, SHAPE, POSE = "content", "shape", "pose"
-WITHIN, MEASURED = "within", "measured"  # what varies between the items of one thing; a plain measurement
-ASKED, FOUND = "asked for", "found"
-IDENTIFIED, REPRODUCES, MIXES, UNTESTED, INACTIVE = "identified", "reproduces", "mixes", "untested", "inactive"
-ON_AVERAGE, FAILS = "on average", "fails"  # statuses of a pinned latent that does not pass its test
-HIGH = 0.9  # the correlation from which a latent repeats
+# The values of the table's column `status` can be imported from here too, beside those of `role` and `origin`.
+from ivae_da.models.status import FAILS as FAILS
+from ivae_da.models.status import HIGH as HIGH
+from ivae_da.models.status import IDENTIFIED as IDENTIFIED
+from ivae_da.models.status import INACTIVE as INACTIVE
+from ivae_da.models.status import MEASURED, LatentEvidence, status_of
+from ivae_da.models.status import MIXES as MIXES
+from ivae_da.models.status import ON_AVERAGE as ON_AVERAGE
+from ivae_da.models.status import REPRODUCES as REPRODUCES
+from ivae_da.models.status import UNTESTED as UNTESTED
+
+TOP = 20  # how many of the leading latents figures show and comparisons match
+MARGIN = 2.0  # a latent is informative if its standard deviation is over this many times its noise floor
+LOCAL = 14  # how many latents of shape get a name. Further ones move a picture too little to be seen
+
+# The roles of a latent. One more is MEASURED, for a plain measurement such as the area.
+CONTENT = "content"
+SHAPE = "shape"
+POSE = "pose"
+WITHIN = "within"  # what varies between the items of one identity
 RESIDUAL = "residual"  # content beyond the code, which no axes mix: most of a flow's latents
-MAX_LENGTH = 80
-OTHER_COLUMNS = ("file", "index", "label", "log_likelihood", "kind_confidence")
+
+# The origins of a latent: either somebody chose what it measures, or the data did.
+ASKED = "asked for"
+FOUND = "found"
+
+MAX_NAME_LENGTH = 80
+OTHER_COLUMNS = ("file", "index", "label", "log_likelihood", "kind_confidence")  # beside the latents in a CSV file
+UNPRINTABLE = ("Cc", "Cs")  # Unicode's categories of control characters and of lone surrogates
 
 
 class RawLatent(NamedTuple):
-    """One of the model's own outputs.
+    """What one of the encoder's outputs stands for.
 
     Attributes:
-        term: Of the policy, if it is pinned to one. A raw value of 1 is then `reach` in `unit`.
+        role: One of the roles above.
+        term: The term of the policy to which it is pinned, if any. A raw value of 1 then means `reach` in `unit`.
         is_fine: Whether it is of shape, and moves a picture too little to be named or to count beside PCA.
-        name: Of its term, if it measures that; or of a measurement, which is in `unit` itself.
+        name: The name of its term, if it measures that term, or the name of a measurement, which is in `unit` itself.
         is_asked: Whether the user or the model's authors chose what it measures, and not the data.
     """
 
@@ -52,12 +73,12 @@ class RawLatent(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """What a closed-form fit knows at once of a learned latent.
+    """What a closed-form fit knows about a learned latent, before any check.
 
     Attributes:
-        is_apart: Whether its eigenvalue stands apart from the others. That fixes an axis, which may blend causes.
+        is_apart: Whether its eigenvalue stands apart from the others. That fixes an axis, which may still blend causes.
         repeats: Its correlation between fits on disjoint halves, on held-out items; None if those are too few.
-        partners: The latents together with which it repeats, if it does not alone.
+        partners: The latents together with which it repeats, if it does not repeat alone.
         measured: The share of its variance that the measurements explain.
     """
 
@@ -66,33 +87,39 @@ class Verdict(NamedTuple):
     partners: list[int]
     measured: float
 
-    @property
-    def status(self) -> str:
-        if self.repeats is None:
-            return UNTESTED
-        return REPRODUCES if self.repeats >= HIGH else MIXES
-
 
 class Axes(nn.Module):
-    """Raw latents to delivered ones: the code is centred and mixed by `matrix`, then all are reordered."""
+    """The map from raw latents to delivered ones. It centres the code, mixes it, and then reorders all latents.
+
+    Attributes:
+        centre: The mean (code,) that is subtracted from the code.
+        matrix: The matrix (code, code) by which the centred code is multiplied, from the right.
+        order: For each delivered latent, its column before the reordering, shaped (latents,).
+    """
 
     centre: Tensor
     matrix: Tensor
     order: Tensor
 
     def __init__(self, code: int, latents: int) -> None:
+        """Start as the identity on `latents` latents, of which the first `code` are the code."""
         super().__init__()
         self.register_buffer("centre", torch.zeros(code))
         self.register_buffer("matrix", torch.eye(code))
         self.register_buffer("order", torch.arange(latents))
 
     def forward(self, raw: Tensor) -> Tensor:
-        code = len(self.matrix)
-        return torch.cat([(raw[:, :code] - self.centre) @ self.matrix, raw[:, code:]], 1)[:, self.order]
+        """Map raw latents (N, latents) to delivered ones (N, latents)."""
+        size = len(self.matrix)
+        code = (raw[:, :size] - self.centre) @ self.matrix
+        return torch.cat([code, raw[:, size:]], 1)[:, self.order]
 
     def undo(self, z: Tensor) -> Tensor:
-        code, z = len(self.matrix), z[:, self.order.argsort()]
-        return torch.cat([z[:, :code] @ self.matrix.double().inverse().to(z) + self.centre, z[:, code:]], 1)
+        """Map delivered latents (N, latents) back to raw ones (N, latents)."""
+        size = len(self.matrix)
+        z = z[:, self.order.argsort()]
+        code = z[:, :size] @ self.matrix.double().inverse().to(z) + self.centre
+        return torch.cat([code, z[:, size:]], 1)
 
 
 @dataclass(kw_only=True)
@@ -101,8 +128,8 @@ class Outcome:
 
     Attributes:
         error: The held-out mean squared error through `count` latents; None without a decoder.
-        pca_error: That through as many principal components.
-        steps: How many were trained, in `seconds`, on `items` training items.
+        pca_error: The same error through as many principal components.
+        steps: How many steps were trained. They took `seconds`, on `items` training items.
         kept_step: The step whose weights were kept as the best, on a small set.
         collapsed: Whether training was stopped because every item got the same picture.
     """
@@ -119,7 +146,8 @@ class Outcome:
     def __str__(self) -> str:
         lines = []
         if self.error is not None and self.pca_error is not None:
-            ratio = f" ({self.error / self.pca_error:.2f} times)" if self.pca_error > 1e-6 * self.error else ""
+            is_pca_exact = self.pca_error <= 1e-6 * self.error  # the ratio would then only show rounding
+            ratio = "" if is_pca_exact else f" ({self.error / self.pca_error:.2f} times)"
             lines.append(
                 f"Held-out squared error through {self.count} latents: {self.error:.3g}; "
                 f"PCA's: {self.pca_error:.3g}{ratio}"
@@ -137,13 +165,17 @@ class Summary:
     """What a model keeps of its training items, in delivered axes, so that figures need no data.
 
     Attributes:
-        spectrum: Each latent's standard deviation; `initial_spectrum` before training; `floor` if it carried nothing.
-        centres: The mean of each class, or without labels of each cluster. `stds` and `row_names` have the same rows.
-        factors: Measurements of ink that follow a latent.
+        spectrum: Each latent's standard deviation, shaped (latents,).
+        initial_spectrum: The same before training.
+        floor: The standard deviation that each latent would have if it carried nothing.
+        centres: The mean (rows, latents) of each class, or without labels of each cluster.
+        stds: The standard deviations within the same rows, whose names are `row_names`.
+        factors: The measurements of the images that follow a latent.
         strays: The uncertainty of each latent that is read as a point, and 0 for the others.
-        column_stds: The spreads of vectors' columns.
-        kind_directions: Where the axes give them, the directions (latents, k) in which the kinds lie apart.
-        within: The latents of content that turned out to vary more within a thing than between things.
+        column_stds: For vectors, the standard deviation of each of their columns.
+        kind_directions: The directions (latents, k) in which the kinds lie apart, where the axes give them.
+        shape_names: What a latent does to a picture, by the latent's index, for those that have such a name.
+        within: The latents of content that turned out to vary more within an identity than between identities.
         verdicts: One for each of the first latents, if the fit gives any.
         backbone: How a pretrained network gave the features, as the fields of `backbones.Setup`.
     """
@@ -166,40 +198,44 @@ class Summary:
 
     @staticmethod
     def blank(size: int) -> "Summary":
-        """Of a model that has seen no item yet."""
+        """Return the summary of a model with `size` latents that has seen no item yet."""
         zeros = torch.zeros(size)
         return Summary(zeros, zeros, zeros, zeros[None], zeros[None], [""], [])
 
     @property
     def informative(self) -> Tensor:
+        """Whether each latent stands clearly above its noise floor, shaped (latents,)."""
         return self.spectrum > MARGIN * self.floor
 
 
 def latent_table(raw_latents: Sequence[RawLatent], axes: Axes, summary: Summary, unit: str) -> pd.DataFrame:
-    """A row for each delivered latent. `Run.latents` documents the columns, and `unit` is that of the unpinned ones."""
+    """Return a table with a row for each delivered latent. `Run.latents` documents its columns.
+
+    `unit` is the unit of the latents that are neither pinned nor measured.
+    """
     order = axes.order.tolist()
     raw = pd.DataFrame([raw_latents[i] for i in order])
-    lengths = functional.pad(axes.matrix.diagonal(), (0, len(order) - len(axes.matrix)), value=1)[order].numpy(
-        force=True
-    )
-    role, is_pinned, informative = raw.role.replace(RESIDUAL, CONTENT), raw.term != "", summary.informative.numpy()
-    role = role.mask(raw.index.isin(summary.within), WITHIN)
+    role = raw.role.replace(RESIDUAL, CONTENT).mask(raw.index.isin(summary.within), WITHIN)
+    is_pinned = raw.term != ""
+    is_measured = role == MEASURED
     does = pd.Series([summary.shape_names.get(i, name) for i, name in enumerate(raw.name)], dtype=str)
-    statuses = [each.status for each in summary.verdicts] + [UNTESTED] * (len(raw) - len(summary.verdicts))
-    is_active = informative & (not (summary.outcome and summary.outcome.collapsed))
+
+    # The axes only rescale a pinned latent, so the diagonal says by how much. They leave a residual as it is.
+    scales = functional.pad(axes.matrix.diagonal(), (0, len(order) - len(axes.matrix)), value=1)[order]
+
     numbered = [f"z{i + 1}" for i in raw.index]
-    if (role == SHAPE).any():
+    if (role == SHAPE).any():  # number them within each role, as in "shape 2"
         numbered = role + " " + (role.groupby(role).cumcount() + 1).astype(str)
     return pd.DataFrame(
         {
             "name": does.where(does != "", numbered),
             "role": role,
-            "unit": raw.unit.where(is_pinned | (role == MEASURED), unit),
-            "step": (raw.reach / lengths).where(is_pinned, 1.0),
-            "origin": np.where(raw.is_asked | (role == MEASURED), ASKED, FOUND),
-            "status": np.where(is_active, np.where(role == MEASURED, MEASURED, statuses), INACTIVE),
+            "unit": raw.unit.where(is_pinned | is_measured, unit),
+            "step": (raw.reach / scales.numpy(force=True)).where(is_pinned, 1.0),
+            "origin": np.where(raw.is_asked | is_measured, ASKED, FOUND),
+            "status": _statuses_before_a_check(summary, is_measured.tolist()),
             "spread": summary.spectrum.numpy(),
-            "informative": informative,
+            "informative": summary.informative.numpy(),
             "term": raw.term,
             "does": does,
             "raw": order,
@@ -209,43 +245,78 @@ def latent_table(raw_latents: Sequence[RawLatent], axes: Axes, summary: Summary,
     )
 
 
+def _statuses_before_a_check(summary: Summary, is_measured: list[bool]) -> list[str]:
+    """Return each latent's status from what the fit itself has found."""
+    collapsed = summary.outcome is not None and summary.outcome.collapsed
+    repeats = {i: verdict.repeats for i, verdict in enumerate(summary.verdicts)}
+    return [
+        status_of(LatentEvidence(informative, collapsed, is_measurement=is_measured[i], repeats=repeats.get(i)))
+        for i, informative in enumerate(summary.informative.tolist())
+    ]
+
+
 def places(chosen: pd.Series) -> list[int]:
-    """The latents for which a condition on the table holds."""
+    """Return the indices of the latents for which a condition on the table holds."""
     return np.flatnonzero(chosen).tolist()
 
 
 def titles_of(table: pd.DataFrame, given: Mapping[int, str], matches: Sequence[FactorMatch]) -> list[str]:
-    """The user's name stands alone. Otherwise a latent has what it does, and the measurement that it follows.
+    """Return a title for each latent, such as "Latent 2 (found): slant (r = +0.93)".
 
-    Every name comes with the latent's origin.
+    A name that the user has `given` stands alone. Without one, the title says what the latent does and which
+    measurements it follows. A title with any such name also gives the latent's origin.
     """
-    has_shape, titles = (table.role == SHAPE).any(), []
+    has_shape = (table.role == SHAPE).any()
+    titles = []
     for i, (role, does, origin) in enumerate(zip(table.role, table.does, table.origin)):
-        follows = {match.factor: f"{match.factor} ({match.strength})" for match in matches if match.latent == i}
-        about = given.get(i) or ", ".join(({does: does} | follows if does else follows).values())
-        marks = [role] * bool(has_shape or role in (WITHIN, MEASURED)) + [origin] * bool(has_shape or about)
-        marked = f" ({', '.join(marks)})" if marks else ""
-        titles.append(f"Latent {i + 1}{marked}{f': {about}' * bool(about)}")
+        name = given.get(i) or _describe(does, [match for match in matches if match.latent == i])
+        marks = []
+        if has_shape or role in (WITHIN, MEASURED):
+            marks.append(role)
+        if has_shape or name:
+            marks.append(origin)
+        title = f"Latent {i + 1}"
+        if marks:
+            title += f" ({', '.join(marks)})"
+        titles.append(f"{title}: {name}" if name else title)
     return titles
+
+
+def _describe(does: str, matches: list[FactorMatch]) -> str:
+    """List what a latent does and the measurements that it follows. A word that is both is listed once."""
+    phrases = {does: does} if does else {}
+    for match in matches:
+        phrases[match.factor] = f"{match.factor} ({match.strength})"
+    return ", ".join(phrases.values())
 
 
 def renamed(
     names: Mapping[int, str], changes: Mapping[int, str | None], defaults: list[str], what: str = "latents"
 ) -> dict[int, str]:
-    """An empty name takes one away. Names head the columns of a CSV file, so each must be told from the others."""
+    """Return the user's `names`, by index, after these `changes`. An empty name or None takes a name away.
+
+    `defaults` has the name that each latent or kind bears without the user's, and `what` says which of the two they
+    are. Names head the columns of a CSV file, so no two may be alike.
+    """
     result = dict(names)
-    for latent, name in changes.items():
-        if latent not in range(len(defaults)):
+    for index, name in changes.items():
+        if index not in range(len(defaults)):
             raise UserError(f"choose among this run's {len(defaults)} {what}")
-        if name is not None and not isinstance(name, str):
-            raise UserError(f"a name must be text, not {name!r}")
-        result[int(latent)] = name = (name or "").strip()
-        if len(name) > MAX_LENGTH or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
-            raise UserError(f"a name is one line of at most {MAX_LENGTH} characters, and {name[:20]!r} is not")
-        if is_number(name) or name.lower() in OTHER_COLUMNS:
-            raise UserError(f"{name!r} would be misread at the head of a CSV column; choose another name")
-    every = [result.get(latent) or default for latent, default in enumerate(defaults)]
-    for name in filter(None, result.values()):
-        if every.count(name) > 1:
+        result[int(index)] = _valid_name(name)
+    all_names = [result.get(index) or default for index, default in enumerate(defaults)]
+    for name in result.values():
+        if name and all_names.count(name) > 1:
             raise UserError(f"two {what} would be called {name!r}; choose another name")
-    return {latent: name for latent, name in sorted(result.items()) if name}
+    return {index: name for index, name in sorted(result.items()) if name}
+
+
+def _valid_name(name: str | None) -> str:
+    """Return the name without the space around it, or raise `UserError` if it cannot head a column."""
+    if name is not None and not isinstance(name, str):
+        raise UserError(f"a name must be text, not {name!r}")
+    name = (name or "").strip()
+    if len(name) > MAX_NAME_LENGTH or any(unicodedata.category(letter) in UNPRINTABLE for letter in name):
+        raise UserError(f"a name is one line of at most {MAX_NAME_LENGTH} characters, and {name[:20]!r} is not")
+    if is_number(name) or name.lower() in OTHER_COLUMNS:
+        raise UserError(f"{name!r} would be misread at the head of a CSV column; choose another name")
+    return name

@@ -1,4 +1,7 @@
-"""The ranks of a model's prior and decoder, measured on its informative latents."""
+"""The ranks of a model's prior and decoder, measured on its informative latents.
+
+The "prior's axes" are those in which the prior factorises. They need not be the axes of the delivered latents.
+"""
 
 import copy
 from dataclasses import dataclass
@@ -11,13 +14,25 @@ from ivae_da.identify.ranks import Rank, injectivity_rank, jacobian_rank, local_
 from ivae_da.models.base import FLOOR_ROWS, Model
 from ivae_da.models.latents import MARGIN
 
-MAX_CHECKED = 32
-POINTS, SLOW_POINTS = 16, 2
+MAX_CHECKED = 32  # the most latents on which a rank is taken
+NEIGHBOUR_ROWS = 20_000  # the training items among which a point's neighbours are sought
+
+# A prior that runs a whole flow is slow, and so it is tried on fewer items.
+POINTS = 16  # held-out points at which a Jacobian is taken
+SLOW_POINTS = 2
+CONDITIONS = 2000  # held-out items over which lambda's variability is taken
+SLOW_CONDITIONS = 200
 
 
 @dataclass
 class Ranks:
-    """`tangent` is None where lambda is no function of x, and `decoder` is None for a flow."""
+    """The three ranks of one model.
+
+    Attributes:
+        tangent: That of d lambda / dx along the directions in which the data varies; None if lambda does not see x.
+        variability: That of the differences of lambda between conditions.
+        decoder: That of the decoder's Jacobian; None for a flow, and for a model without a decoder.
+    """
 
     tangent: Rank | None
     variability: Rank
@@ -26,54 +41,73 @@ class Ranks:
 
 @torch.no_grad()
 def informative_in_prior_axes(model: Model, pairs: Pairs) -> Tensor:
-    """The prior's latents that stand above the noise floor, most clearly first; or all, if none does."""
+    """Return the indices of the prior's latents that stand above the noise floor, the clearest first.
+
+    If no latent does, all count. There are at most `MAX_CHECKED`.
+    """
     prior, data = model.fitted_prior, pairs.data
     items = data.take(model.rows(data, "test"))
     stds = prior.factorised(model.embed(items, raw=True)).std(0)
-    basis, prepared = prior.factorised(torch.eye(prior.size)), model.prepare(items[:FLOOR_ROWS])
-    clearance = stds / model.prior_noise_floor(prepared, basis)
-    count = min(MAX_CHECKED, int((clearance > MARGIN).sum()) or prior.size)
-    return clearance.argsort(descending=True, stable=True)[:count]
+    basis = prior.factorised(torch.eye(prior.size))
+    clearance = stds / model.prior_noise_floor(model.prepare(items[:FLOOR_ROWS]), basis)
+    count = int((clearance > MARGIN).sum()) or prior.size
+    return clearance.argsort(descending=True, stable=True)[: min(MAX_CHECKED, count)]
 
 
 def data_tangents(model: Model, pairs: Pairs, points: int = POINTS) -> list[Tensor]:
-    """At the points that `measure_ranks` tries."""
+    """Return the directions (d, D) in which the data varies around each of the points that `measure_ranks` tries."""
     data = pairs.data
     at = model.prepare(data.take(model.rows(data, "test", points))).double()
-    return local_tangents(model.prepare(data.take(model.rows(data, "train", 20_000))), at)
+    neighbours = model.prepare(data.take(model.rows(data, "train", NEIGHBOUR_ROWS)))
+    return local_tangents(neighbours, at)
 
 
 def measure_ranks(model: Model, pairs: Pairs, checked: Tensor, tangents: list[Tensor] | None = None) -> Ranks:
-    """At as many points as there are `tangents`."""
-    data, condition = pairs.data, model.condition
+    """Measure the model's ranks on held-out items, in float64.
+
+    Arguments:
+        checked: The indices of the latents that count, in the prior's axes.
+        tangents: What `data_tangents` gave, to save computing it again. One point is tried for each of them.
+    """
+    data = pairs.data
     precise = copy.deepcopy(model).double().requires_grad_(False)
     prior = precise.fitted_prior
-    conditions, points = 2000, POINTS if tangents is None else len(tangents)
+    points = POINTS if tangents is None else len(tangents)
     if prior.slow:
-        points, conditions = min(points, SLOW_POINTS), 200
-    items = precise.prepare(data.take(model.rows(data, "test", conditions)))
+        points = min(points, SLOW_POINTS)
+    items = precise.prepare(data.take(model.rows(data, "test", SLOW_CONDITIONS if prior.slow else CONDITIONS)))
 
-    def natural(x: Tensor) -> Tensor:
-        return prior.natural_parameters(x)[:, checked].flatten(1)
+    def natural(condition: Tensor) -> Tensor:
+        return prior.natural_parameters(condition)[:, checked].flatten(1)
 
-    def fisher_roots(x: Tensor) -> Tensor:
-        return prior.family.fisher_root(*prior.location_and_scale(x))[:, checked]
+    def fisher_roots(condition: Tensor) -> Tensor:
+        """Return the matrices (N, n, k, k) that express a change of lambda in the prior's standard deviations."""
+        return prior.family.fisher_root(*prior.location_and_scale(condition))[:, checked]
 
-    given = torch.arange(len(data.classes)) if condition == "label" else items
-    typical_root = torch.block_diag(*fisher_roots(given).mean(0))
-    ranks = Ranks(None, variability_rank(natural(given) @ typical_root.T), None)
-    at = items[:points]
-    if condition == "data":
-        metrics = torch.stack([torch.block_diag(*roots) for roots in fisher_roots(at)])
+    conditions = torch.arange(len(data.classes)) if model.condition == "label" else items
+    typical_root = torch.block_diag(*fisher_roots(conditions).mean(0))
+    variability = variability_rank(natural(conditions) @ typical_root.T)
+
+    tangent = None
+    if model.condition == "data":
+        metrics = torch.stack([torch.block_diag(*roots) for roots in fisher_roots(items[:points])])
         tangents = tangents or data_tangents(model, pairs, points)
-        ranks.tangent = jacobian_rank(natural, at, tangents[:points], metrics)
+        tangent = jacobian_rank(natural, items[:points], tangents[:points], metrics)
+
+    decoder = None
     if "decoder" in model.parts and not model.invertible:
-        z = prior.factorised(precise.encode(items))
-        others = z.mean(0).index_fill(0, checked, 0)
-        placed = torch.eye(prior.size, dtype=z.dtype)[checked]
-        ranks.decoder = injectivity_rank(
-            lambda values: precise.decode(prior.to_raw(values @ placed + others)),
-            z[:points, checked],
-            z[:, checked].std(0).clamp_min(1e-9),
-        )
-    return ranks
+        decoder = _decoder_rank(precise, items, checked, points)
+    return Ranks(tangent, variability, decoder)
+
+
+def _decoder_rank(model: Model, items: Tensor, checked: Tensor, points: int) -> Rank:
+    """Return the rank of the decoder's Jacobian in the `checked` latents, with the others held at their mean."""
+    prior = model.fitted_prior
+    z = prior.factorised(model.encode(items))
+    others = z.mean(0).index_fill(0, checked, 0)
+    placement = torch.eye(prior.size, dtype=z.dtype)[checked]
+
+    def decode(values: Tensor) -> Tensor:
+        return model.decode(prior.to_raw(values @ placement + others))
+
+    return injectivity_rank(decode, z[:points, checked], z[:, checked].std(0).clamp_min(1e-9))

@@ -1,3 +1,5 @@
+"""The ranks, the mutual information and the comparisons of a check, against known answers."""
+
 import json
 import math
 
@@ -7,7 +9,7 @@ import torch
 
 import ivae_da
 from experiments.pairs import synthetic_pairs
-from ivae_da.checks.pairs import mutual_information
+from ivae_da.checks.information import mutual_information
 from ivae_da.identify import mcc
 from ivae_da.models.axes import fit_axes
 from ivae_da.models.ranks import measure_ranks
@@ -16,6 +18,7 @@ from tests.helpers import TINY, build, strokes
 
 @pytest.fixture(scope="module")
 def square():
+    """Pairs with as many latents as values, and a run on them."""
     arrays = {name: values[:4000] for name, values in synthetic_pairs(2, 2, seed=0).items()}
     arrays["z"] = arrays["z"][:, None]  # they are those of the views
     return arrays, ivae_da.fit(arrays, steps=1200, batch_size=256, quiet=True)
@@ -43,9 +46,8 @@ def test_shuffled_pairs_fail_whatever_rank_the_network_has(square):
 def test_own_measurements_name_latents_in_the_titles(square, tmp_path):
     arrays, run = square
     z = run.encode()
-    (tmp_path / "table.csv").write_text(
-        "age;luck\n" + "".join(f"{-v:.5f};{i % 7}\n".replace(".", ",") for i, v in enumerate(z[:, 1]))
-    )
+    rows = [f"{-value:.5f};{i % 7}\n" for i, value in enumerate(z[:, 1])]
+    (tmp_path / "table.csv").write_text("age;luck\n" + "".join(rows).replace(".", ","))  # with decimal commas
     assert run.check(factors=tmp_path / "table.csv")["measured.luck"].verdict == "unrelated"
     assert run.traverse().titles == ["Latent 1", "Latent 2 (found): age (r = -1.00)"]
     with pytest.raises(ivae_da.UserError, match="4000 rows"):
@@ -62,7 +64,8 @@ def test_own_measurements_name_latents_in_the_titles(square, tmp_path):
 )
 def test_priors_that_cannot_identify_are_called_out(settings, verdicts, words):
     check = ivae_da.fit(strokes(100), quiet=True, **TINY, **settings).check()
-    assert verdicts in (None, [check["jacobian"].verdict, check["variability"].verdict])
+    if verdicts is not None:
+        assert [check["jacobian"].verdict, check["variability"].verdict] == verdicts
     assert words in " ".join(str(check).split())
 
 
@@ -89,7 +92,8 @@ def test_a_trained_32_latent_prior_on_a_surface_fails():
 
 
 def test_likelihood_axes_undo_a_linear_mixture_of_labelled_sources():
-    random, labels = np.random.default_rng(0), np.arange(6000) % 12
+    random = np.random.default_rng(0)
+    labels = np.arange(6000) % 12
     z = random.normal(size=(6000, 3)) * random.uniform(0.3, 3, (12, 3))[labels]
     model, pairs = build({"x": z @ random.normal(size=(3, 3)), "y": labels}, model="flow", condition="label", steps=600)
     assert mcc(model.embed(pairs.data.x), z).strong < 0.9
@@ -115,11 +119,10 @@ def test_check_compares_runs_with_baselines_and_keeps_its_results(trained, strok
     assert lines["against_1.strong"]["value"] == pytest.approx(1)
     assert lines["against_2.strong"]["value"] < 0.99
     assert lines["reconstruction"]["value"] < lines["reconstruction"]["untrained"]
-    assert all(
-        lines[key][column] is not None
-        for key in ("factor.slant", "against_2.relation.z^2")
-        for column in ("pca", "untrained")
-    )
+    for baseline in ("pca", "untrained"):
+        assert 0 < lines["factor.slant"][baseline] < 1
+        assert lines["against_2.relation.z^2"][baseline] is not None
+    assert lines["against_1.strong"]["pca"] == pytest.approx(1)
     assert "augmentation.zoom" in lines
     assert ivae_da.load(run).last_check.to_dict() == result
     assert {path.name for path in (run / "figures").iterdir()} == {"singular-values.png", "correlations.png"}

@@ -17,23 +17,28 @@ def fitted(data, **settings):
 
 
 def count_of_kinds(unscaled, measurement=None):
+    """Count the kinds among points that are brought to unit length, with or without knowing where they came from."""
     points = unscaled / np.linalg.norm(unscaled, axis=1, keepdims=True)
     return find_kinds(points, origin=None if measurement is None else Origin(unscaled, measurement[:, None])).count
 
 
 def test_bringing_one_bell_curve_to_unit_length_makes_no_kinds():
     random = np.random.default_rng(0)
-    points, unrelated = random.normal(size=(800, 3)) * [8, 1, 1], random.normal(size=800)
-    assert (count_of_kinds(points), count_of_kinds(points, unrelated)) == (2, 1)
+    points = random.normal(size=(800, 3)) * [8, 1, 1]
+    unrelated = random.normal(size=800)
+    assert count_of_kinds(points) == 2
+    assert count_of_kinds(points, unrelated) == 1
     points[:, 0] = random.normal(np.resize([-8, 8], 800))
     assert count_of_kinds(points, unrelated) == 2
 
 
 def test_a_network_that_stretches_one_range_of_sizes_makes_no_kinds():
     random = np.random.default_rng(0)
-    size, points = random.normal(size=800), random.normal(size=(800, 3))
+    size = random.normal(size=800)
+    points = random.normal(size=(800, 3))
     points[:, 0] += 4 * size + 6 * np.tanh(5 * size)
-    assert (count_of_kinds(points, random.normal(size=800)), count_of_kinds(points, size)) == (2, 1)
+    assert count_of_kinds(points, random.normal(size=800)) == 2
+    assert count_of_kinds(points, size) == 1
 
 
 @pytest.mark.parametrize("noise", [0, 2])
@@ -50,7 +55,8 @@ def test_kinds_and_latents_that_are_the_plates_say_so(tmp_path, cli):
     data = specimens(400)
     np.savez(tmp_path / "x.npz", x=data["x"], well=data["y"] + 2 * (np.arange(400) % 10 // 2), plate=data["y"])
     said = cli("train", "--data", tmp_path / "x.npz", "--backbone", "pixels", "--kinds", 2, "--out", tmp_path / "run")
-    run, words = ivae_da.load(tmp_path / "run"), "the kinds mostly follow the column plate"
+    run = ivae_da.load(tmp_path / "run")
+    words = "the kinds mostly follow the column plate"
     sorting = Sorting(run.model, kept_kinds(run), run.read())
     for text in (said, str(sorting), str(run.check()), run.report().read_text()):
         assert words in " ".join(text.split())

@@ -28,11 +28,12 @@ def test_runs_that_start_alike_are_not_independent():
     assert not np.allclose(first.encode(raw=True), second.encode(raw=True), atol=0.01)
     assert first.check([second])["against_1.shared"].verdict == "disjoint"
     check = fit(X[:120]).check([fit(X[120:])])
-    assert check["against_1.shared"].verdict == "shares its starting weights" and not check.disjoint
+    assert check["against_1.shared"].verdict == "shares its starting weights"
+    assert not check.disjoint
 
 
 class Plain(nn.Module):
-    """It has no `reset_parameters`."""
+    """An encoder that has no `reset_parameters`."""
 
     def __init__(self):
         super().__init__()
@@ -47,18 +48,19 @@ def test_your_own_modules_start_afresh_in_each_half(encoder):
     module = encoder()
     run, twin = (fit(X, encoder=copy.deepcopy(module), part=part, steps=0) for part in ("1/2", "2/2"))
     check = run.check([twin], repeat=True)
-    assert (check["against_1.shared"].verdict, check["repeat.shared"].verdict) == (
-        "shares its starting weights",
-        "disjoint",
-    )
+    assert check["against_1.shared"].verdict == "shares its starting weights"
+    assert check["repeat.shared"].verdict == "disjoint"
     assert not np.allclose(*(half.model.embed(run.read().x, raw=True) for half in run.halves.values()))
 
 
 def test_training_items_are_known_by_their_content_without_the_runs_data(tmp_path):
-    run, new = ivae_da.load(fit(X).save(tmp_path / "run")), strokes(10, seed=1)["x"]
+    run = ivae_da.load(fit(X).save(tmp_path / "run"))
+    new = strokes(10, seed=1)["x"]
     trained_on = X[load_data(X).train]
     check = run.check(data={"x_train": X / 255, "x_test": np.concatenate([trained_on[:30], new]) / 255})
-    assert (check.left_out, check["reconstruction"].items) == (30, 10) and "trained on them" in check.scope
+    assert check.left_out == 30
+    assert check["reconstruction"].items == 10
+    assert "trained on them" in check.scope
     with pytest.raises(UserError, match="only items that were trained on"):
         run.check(data=trained_on[::-1])
     with pytest.warns(UserWarning, match="left out 216"):

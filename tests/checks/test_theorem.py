@@ -1,3 +1,5 @@
+"""Each condition of Theorem 1 gets one answer, which is the same wherever it is shown."""
+
 import shutil
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from tests.helpers import fit, strokes, vectors
 
 
 def assert_one_answer(check):
+    """Assert that each condition is printed once, and that its line says the same."""
     assert str(check).count("(iii)") == 1
     for key, condition in zip(NAMES, check.theorem):
         line = check[key]
@@ -19,12 +22,16 @@ def assert_one_answer(check):
 
 
 class Folded(Gaussian):
+    """A family whose two statistics are equal for positive z."""
+
     def statistics(self, z):
         return torch.stack([z, z.abs()], -1)
 
 
 def test_statistics_that_agree_on_one_side_are_not_independent():
-    assert all(statistics_rank(each) == len(each.kinds) for each in FAMILIES.values())
+    for family in FAMILIES.values():
+        assert statistics_rank(family) == len(family.kinds)
+    assert statistics_rank(Folded()) == 1
     assert fit(strokes(100), prior=Folded()).check().theorem[1].verdict == "fails"
 
 

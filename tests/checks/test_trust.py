@@ -1,3 +1,5 @@
+"""The statuses and the verdict on training, on runs whose truth is known."""
+
 import json
 import shlex
 import shutil
@@ -9,11 +11,8 @@ import torch
 import ivae_da
 from experiments.calibration import planted
 from experiments.pairs import fit_blind
-from ivae_da.checks.comparisons import grade
-from ivae_da.checks.pairs import coupling, pair_gains
-from ivae_da.checks.record import Check, Latent
-from ivae_da.checks.subject import Evidence
-from ivae_da.checks.verdicts import decide
+from ivae_da.checks.agreement import grade
+from ivae_da.checks.separation import coupling, pair_gains
 from ivae_da.identify import intervals
 from ivae_da.training import halves
 from tests.helpers import TINY, fit, strokes
@@ -34,14 +33,16 @@ def test_only_latents_whose_spreads_differ_are_identified(case, identified):
     check = run.check(data={name: arrays[name] for name in "xa"})
     assert sorted(statuses(check)) == ["identified"] * identified + ["mixes"] * (5 - identified)
     mixed = check.with_status("mixes")
-    assert all(check.latents[i].mixes_with == [j for j in mixed if j != i] for i in mixed)
+    for index in mixed:
+        assert check.latents[index].mixes_with == [other for other in mixed if other != index]
     agreement = ivae_da.identify.mcc(run.encode(arrays["a"]), arrays["z"])
     assert (agreement.per_latent[check.with_status("identified")] > 0.95).all()
 
 
 def test_the_gain_and_the_coupling_have_their_closed_forms():
     side = torch.randint(2, (200_000, 1)).double() * 2 - 1
-    scales, other = 2.0 ** torch.cat([side, -side], 1), torch.tensor([1])
+    scales = 2.0 ** torch.cat([side, -side], 1)
+    other = torch.tensor([1])
     residuals = scales * torch.randn_like(scales) * torch.tensor([3.0, 0.1])
     assert pair_gains(residuals, scales, 0, other).mean() == pytest.approx(np.log((4 + 1 / 4) / 2), abs=0.01)
     assert coupling(residuals, scales, side.repeat(1, 2), 0, other) < 0.02
@@ -51,7 +52,8 @@ def test_the_gain_and_the_coupling_have_their_closed_forms():
 
 
 def test_intervals_hold_the_truth_19_times_in_20():
-    random, held = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    held = []
     for _ in range(1500):
         x, noise = random.normal(size=(2, 80))
         y = 0.8 * x + 0.6 * noise
@@ -80,10 +82,11 @@ def test_repeating_trains_halves_once_and_keeps_them(trained, tmp_path, cli, mon
     (folder / "check.json").unlink()
     check = ivae_da.load(ivae_da.load(folder).save(tmp_path / "copy")).check()
     assert check["repeat.shared"].verdict == "disjoint"
-    assert "untested" not in statuses(check) and "reproduces" in statuses(check)
-    assert all(
-        (latent.reproduces >= 0.9) == (latent.status == "reproduces") for latent in check.latents if latent.informative
-    )
+    assert "untested" not in statuses(check)
+    assert "reproduces" in statuses(check)
+    for latent in check.latents:
+        if latent.informative:
+            assert (latent.reproduces >= 0.9) == (latent.status == "reproduces")
     for command in check.summary.advice:
         cli(*shlex.split(command)[1:])
 
@@ -108,20 +111,11 @@ def test_only_a_run_on_disjoint_rows_counts():
     copied = fit({"x": data["x"][::-1][:300]})
     for overlapping in (fit(data, part="1/4"), copied):
         assert run.check([overlapping])["against_1.shared"].verdict == "shares training rows"
-    assert (
-        run.check([fit(strokes(60, seed=1), init=run, width=64)])["against_1.shared"].verdict
-        == "shares its starting weights"
-    )
+    fine_tuned = fit(strokes(60, seed=1), init=run, width=64)
+    assert run.check([fine_tuned])["against_1.shared"].verdict == "shares its starting weights"
     assert set(statuses(run.last_check)) == {"untested"}
     assert "reproduces" in statuses(run.check([other]))
     assert statuses(run.check([run])) == statuses(run.check([other]))
-
-
-@pytest.mark.parametrize("own_test", ["identified", "on average", "fails"])
-def test_no_repeating_makes_up_for_a_pinned_latents_own_test(own_test):
-    check = Check(latents=[Latent(i, 1.0, True, None, reproduces=0.99) for i in range(2)], disjoint=True)
-    decide(check, Evidence(pinned={0: own_test}))
-    assert statuses(check) == [own_test, "reproduces"]
 
 
 def test_agreement_that_the_untrained_model_reaches_is_not_high():
@@ -132,9 +126,11 @@ def test_agreement_that_the_untrained_model_reaches_is_not_high():
 def test_too_few_held_out_items_give_words_and_no_score():
     run, other = (fit(strokes(300), latents=12, seed=seed) for seed in range(2))
     check = run.check([other])
-    assert (check["against_1.weak"].value, check["against_1.weak"].verdict[:7]) == (None, "too few")
+    assert check["against_1.weak"].value is None
+    assert check["against_1.weak"].verdict.startswith("too few")
     low, high = check["against_1.strong"].interval
-    assert low < check["against_1.strong"].value < high and check["against_1.strong"].items == 15
+    assert low < check["against_1.strong"].value < high
+    assert check["against_1.strong"].items == 15
 
 
 NOISE = np.random.default_rng(0).integers(0, 256, (100, 16, 16), np.uint8)
@@ -156,7 +152,8 @@ def test_a_failed_run_is_named_and_its_advice_runs(
     check = ivae_da.fit("it's.npy", out="run", quiet=True, **{**TINY, **settings}).check()
     assert (check.summary.trained, check.summary.problems) == (trained, [problem])
     if trained == "no":
-        assert set(statuses(check)) == {"inactive"} and not check.factors
+        assert set(statuses(check)) == {"inactive"}
+        assert not check.factors
     assert "Trained" in cli(*shlex.split(check.summary.advice[0])[1:], "--steps", 1)
 
 
@@ -164,7 +161,8 @@ def test_overfitting_is_named():
     random = np.random.default_rng(0)
     x = random.normal(size=(40, 6)) @ random.normal(size=(6, 30)) + random.normal(size=(40, 30))
     check = fit(x, condition="none", steps=400, width=64, latents=6, learning_rate=0.005).check()
-    assert check.summary.trained == "poorly" and "overfitting" in check.summary.problems
+    assert check.summary.trained == "poorly"
+    assert "overfitting" in check.summary.problems
     assert "width=32" in check.summary.advice[0]
 
 
