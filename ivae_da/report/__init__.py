@@ -19,15 +19,21 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.figures.traversals import Traversal
 from ivae_da.files import shown, without_whole_paths
-from ivae_da.models.latents import INACTIVE, TOP, Verdict
-from ivae_da.report import words
+from ivae_da.models.latents import TOP, Verdict
+from ivae_da.models.status import INACTIVE
+from ivae_da.report import explanations, words
 from ivae_da.report.embedding import chart, tiles_uri
 from ivae_da.report.methods import methods_text
 from ivae_da.report.sections import Survey, result_sections
 from ivae_da.store import BaseRun
 from ivae_da.store.commands import repeat_command
 
-SLIDER_STEPS, SLIDER_VALUES, SLIDER_BYTES = 17, 200_000, 900_000
+# A slider shows a picture for each of its steps. It gets fewer steps if one step's pictures hold many values.
+SLIDER_STEPS = 17
+FEW_SLIDER_STEPS = 5
+MAX_STEP_VALUES = 200_000
+SLIDER_BYTES = 900_000  # for the pictures of all the sliders together
+
 CAPTIONS = {"spectrum": "The spread of each latent", "reconstructions": "Items above their reconstructions"}
 
 
@@ -40,84 +46,114 @@ def report_page(
     data: Dataset | None,
     show: list[str],
 ) -> str:
-    """`data` is for the parts that show items. Every status on the page is that of `run.latents`."""
+    """Return the page's HTML. Every status on it is that of `run.latents`.
+
+    Arguments:
+        titles: One for each latent.
+        survey: The map and the outliers of the items that the page shows.
+        data: The data for the parts that show items, which are left out without it.
+        show: The columns of the data that the page may hold, to colour the map by.
+    """
     if show and data is None:
         raise UserError("--show needs the run's data, which was not found; give that with --data")
-    model, record, outcome, table, adviser = (
-        run.model,
-        run.record,
-        run.model.summary.outcome,
-        run.latents,
-        Adviser.of(run),
-    )
-    is_small = len(model.summary.centres) * math.prod(model.shape) <= SLIDER_VALUES
-    traversal = usual_traversal(run, titles, data, SLIDER_STEPS if is_small else 5)
-    if traversal and record.preprocessing.reading.guessed_labels and "label" not in show:  # they may be patients' names
-        traversal = replace(traversal, row_names=[f"class {i + 1}" for i in range(len(traversal.row_names))])
-    again, differences = repeat_command(record, run.steps, outcome.items if outcome else None)
-    loader = jinja2.PackageLoader(__name__, "page")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["without_paths"] = without_whole_paths
-    return environment.get_template("report.html").render(
+    model, record, table = run.model, run.record, run.latents
+    outcome = model.summary.outcome
+    adviser = Adviser.of(run)
+    traversal = _traversal(run, titles, data, show)
+    command, differences = repeat_command(record, run.steps, outcome.items if outcome else None)
+    steps_after_contrast = adviser.after(contrast) if contrast else []
+    return _template().render(
+        # The first screen.
         name=run.title,
         about=words.about(run, check),
-        settings=record.with_paths(shown).settings(),
-        command=again,
-        differences=differences,
-        check=check,
-        meanings=MEANINGS,
         statuses=by_status(table),
+        meanings=MEANINGS,
         caveats=caveats(check) if check else [],
         kinds_standing="" if (table.status == INACTIVE).all() else words.kinds_standing(kept_kinds(run), check),
-        steps=(adviser.after(contrast) if contrast else []) + words.next_steps(adviser, check),
+        steps=steps_after_contrast + words.next_steps(adviser, check),
+        # What the advised commands depend on.
         adviser=adviser,
         has_own_data=data is not None and run.is_own(data),
         is_elsewhere=run.folder is not None and Path(shown(str(run.place))).resolve() != run.place.resolve(),
-        explain=words.explanation,
-        meaning=words.meaning,
-        findings=result_sections(run, contrast, survey, show),
+        # The contrast, the kinds, the map and the damaged items.
+        results=result_sections(run, contrast, survey, show),
         unsurveyed=len(data.rows()) - len(survey.z) if data and survey else 0,
-        methods=methods_text(run, contrast),
+        # The latents.
         latent_count=len(titles),
         latents=_latents(table, titles, check, model.summary.verdicts),
-        sliders=traversal and _sliders(traversal),
-        data_name=data and data.name,
+        sliders=_sliders(traversal) if traversal else None,
+        data_name=data.name if data else None,
         pictures={name: chart(figure, name, CAPTIONS[name]) for name, figure in charts_of(model, data).items()},
+        # The checks.
+        check=check,
+        explain=explanations.explain_line,
+        question_of=explanations.question_of,
         charts=[chart(figure, name, name) for name, figure in check.figures().items()] if check else [],
+        # The methods and the settings.
+        methods=methods_text(run, contrast),
+        settings=record.with_paths(shown).settings(),
+        command=command,
+        differences=differences,
     )
+
+
+def _template() -> jinja2.Template:
+    """Load the page's template. It escapes every value, since names come from the user's files."""
+    loader = jinja2.PackageLoader(__name__, "page")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["without_paths"] = without_whole_paths
+    return environment.get_template("report.html")
+
+
+def _traversal(run: BaseRun, titles: list[str], data: Dataset | None, show: list[str]) -> Traversal | None:
+    """Return the traversal that the sliders show, if one can be drawn."""
+    step_values = len(run.model.summary.centres) * math.prod(run.model.shape)
+    traversal = usual_traversal(run, titles, data, SLIDER_STEPS if step_values <= MAX_STEP_VALUES else FEW_SLIDER_STEPS)
+    # Labels that were only guessed from the data may be patients' names, and a page is passed on.
+    if traversal and run.record.preprocessing.reading.guessed_labels and "label" not in show:
+        return replace(traversal, row_names=[f"class {i + 1}" for i in range(len(traversal.row_names))])
+    return traversal
 
 
 def _latents(
     table: pd.DataFrame, titles: list[str], check: Check | None, verdicts: list[Verdict]
 ) -> list[dict[str, Any]]:
+    """Return what latent.html shows of each leading latent: its row of the table, and what the check adds."""
     checked = {latent.index: latent for latent in check.latents} if check else {}
+    is_disjoint = check is not None and check.disjoint
     return [
-        row
-        | {
+        {
+            **row,
             "number": i + 1,
             "title": titles[i],
-            "partners": [each + 1 for each in checked[i].mixes_with] if i in checked else [],
+            "partners": [index + 1 for index in checked[i].mixes_with] if i in checked else [],
             "measured": verdicts[i].measured if i < len(verdicts) else None,
-            "agreement": checked[i].reproduces if check and check.disjoint and i in checked else None,
+            "agreement": checked[i].reproduces if is_disjoint and i in checked else None,
         }
         for i, row in enumerate(table[:TOP].to_dict("records"))
     ]
 
 
 def _sliders(traversal: Traversal) -> dict[str, Any]:
-    """The script makes a picture to save from each sprite. Vectors get theirs from here."""
-    (_, steps, _, height, width), each = traversal.tiles(0).shape, []
-    for position in range(len(traversal.latents)):
-        if traversal.is_vectors:
-            columns = [(name, changes.round(2).tolist()) for name, changes in traversal.column_changes(position)]
-            each.append(chart(traversal.figure(range(position, position + 1)), "", "") | {"columns": columns})
-        else:
-            each.append({"sprite": tiles_uri(traversal.tiles(position), SLIDER_BYTES // len(traversal.latents))})
+    """Return what latent.html needs to give each latent of the traversal a slider."""
+    _, steps, _, height, width = traversal.tiles(0).shape
     return {
-        "each": each,
+        "by_latent": [_slider(traversal, position) for position in range(len(traversal.latents))],
         "steps": steps,
         "aspect": width / height,
         "traversal": traversal,
         "axis": "real items, from the 2nd percentile to the 98th" if traversal.is_items else "standard deviations",
-        "magnified": f", magnified {traversal.magnified:g} times" * (traversal.magnified != 1),
+        "magnified": f", magnified {traversal.magnified:g} times" if traversal.magnified != 1 else "",
     }
+
+
+def _slider(traversal: Traversal, position: int) -> dict[str, Any]:
+    """Return what one slider moves through.
+
+    For images that is a sprite of all its tiles, from which the script also makes a picture to save. For vectors it is
+    the change of each column at each step, and the picture to save is drawn here.
+    """
+    if not traversal.is_vectors:
+        return {"sprite": tiles_uri(traversal.tiles(position), SLIDER_BYTES // len(traversal.latents))}
+    columns = [(name, changes.round(2).tolist()) for name, changes in traversal.column_changes(position)]
+    return chart(traversal.figure(range(position, position + 1)), "", "") | {"columns": columns}

@@ -1,4 +1,4 @@
-"""A map as the page's script takes it. Its size has a limit, however many items there are."""
+"""Pack a map of the items for the page's script, map.js. Its size has a limit, however many items there are."""
 
 import json
 import math
@@ -14,24 +14,37 @@ from ivae_da.analysis.maps import Map
 from ivae_da.data.dataset import Dataset
 from ivae_da.figures.canvas import COLOURS, GREY, as_tiles
 from ivae_da.figures.maps import NO_VALUE, legend_of
-from ivae_da.report.embedding import packed, tiles_uri
+from ivae_da.report.embedding import as_base64, tiles_uri
 
-THUMBNAIL_PIXELS, THUMBNAIL_BYTES, THUMBNAIL_SIDES = 5_400_000, 800_000, (32, 48)
-COLOURING_BYTES, FEWEST_LATENTS = 400_000, 3
-LEVELS, MISSING = 254, 255
-STRIDE = 1_000_003  # a prime, which gives the scattered order in which items are drawn and pictured
+# The limits of the sheet that holds all the thumbnails.
+SHEET_PIXELS = 5_400_000
+SHEET_BYTES = 800_000
+THUMBNAIL_SIDES = (32, 48)  # the least and the greatest, in pixels
+CHUNK = 256  # images that are shrunk at once
+
+COLOURING_BYTES = 400_000  # for all the colourings, of which each takes a byte for each item
+MIN_LATENTS = 3  # by which the map can be coloured, even beyond that limit
+
+# map.js has these three too.
+LARGEST_PLACE = 65535  # a coordinate is stored in two bytes
+LEVELS = 254  # a colouring's byte holds one of this many categories, or a step from 0 to this
+MISSING = 255
+
+# Items are drawn and pictured in the order 0, STRIDE, 2 STRIDE, ... modulo their count. A prime scatters them.
+STRIDE = 1_000_003
 
 
 def map_content(found: Map) -> dict[str, Any]:
-    places, data, rows = found.coordinates, found.data, found.data.rows().tolist()
-    places = (places - places.min(0)) / max(np.ptp(places, axis=0).max(), 1e-9)
-    places += (1 - places.max(0)) / 2
-    latents = len(found.of_run.keys() - {"kind"})
-    most = max(len(found.colourings) - latents + FEWEST_LATENTS, COLOURING_BYTES // len(rows))
+    """Return the map as the JSON object that map.js reads."""
+    data = found.data
+    rows = data.rows().tolist()
     names = [data.file_names[row] if data.file_names else str(row) for row in rows]
+    # The colourings by latents come last, and so are the ones that are dropped.
+    latents = len(found.of_run.keys() - {"kind"})
+    most = max(len(found.colourings) - latents + MIN_LATENTS, COLOURING_BYTES // len(rows))
     return {
-        "places": packed((places * 65535).astype("<u2").tobytes()),
-        "names": packed(zlib.compress(json.dumps(names).encode())),
+        "places": as_base64((_in_unit_square(found.coordinates) * LARGEST_PLACE).astype("<u2").tobytes()),
+        "names": as_base64(zlib.compress(json.dumps(names).encode())),
         "colourings": [_colouring(name, values) for name, values in list(found.colourings.items())[:most]],
         "colours": COLOURS,
         "grey": GREY,
@@ -42,31 +55,46 @@ def map_content(found: Map) -> dict[str, Any]:
     }
 
 
+def _in_unit_square(places: np.ndarray) -> np.ndarray:
+    """Scale points (N, 2) by one factor so that they fit the unit square, and centre them there."""
+    places = (places - places.min(0)) / max(np.ptp(places, axis=0).max(), 1e-9)
+    return places + (1 - places.max(0)) / 2
+
+
 def _colouring(name: str, values: np.ndarray) -> dict[str, Any]:
-    """A byte for each item. The first `coloured` of the `levels` have a colour, and `others` says what is grey."""
-    about: dict[str, Any]
-    if values.dtype.kind == "f":
-        low, high = np.nanpercentile(values, [1, 99]).tolist()
-        codes = np.nan_to_num(((values - low) / max(high - low, 1e-30)).clip(0, 1) * LEVELS, nan=MISSING).round()
-        about = {"range": [low, high], "others": NO_VALUE * bool(np.isnan(values).any())}
-    else:
-        coloured, others = legend_of(values)
-        common = [level for level, _ in Counter(values[values != ""].tolist()).most_common(LEVELS)]
-        numbers = {level: number for number, level in enumerate(dict.fromkeys(coloured + common))}
-        codes = np.array([numbers.get(value, MISSING) for value in values.tolist()])
-        about = {"levels": list(numbers), "coloured": len(coloured), "others": others}
-    return {"name": name, "codes": packed(codes.astype(np.uint8).tobytes()), **about}
+    """Return one way to colour the map, with a byte for each of the values (N,). `others` says what is grey."""
+    codes, legend = _code_numbers(values) if values.dtype.kind == "f" else _code_categories(values)
+    return {"name": name, "codes": as_base64(codes.astype(np.uint8).tobytes()), **legend}
+
+
+def _code_numbers(values: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    """Cut the range from the 1st percentile to the 99th into equal steps, and return each value's step."""
+    low, high = np.nanpercentile(values, [1, 99]).tolist()
+    shares = ((values - low) / max(high - low, 1e-30)).clip(0, 1)
+    codes = np.nan_to_num(shares * LEVELS, nan=MISSING).round()
+    return codes, {"range": [low, high], "others": NO_VALUE if np.isnan(values).any() else ""}
+
+
+def _code_categories(values: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    """Number the commonest values, starting with those that have a colour, and return each value's number."""
+    coloured, others = legend_of(values)
+    common = [level for level, _ in Counter(values[values != ""].tolist()).most_common(LEVELS)]
+    numbers = {level: number for number, level in enumerate(dict.fromkeys(coloured + common))}
+    codes = np.array([numbers.get(value, MISSING) for value in values.tolist()])
+    return codes, {"levels": list(numbers), "coloured": len(coloured), "others": others}
 
 
 def _thumbnails(data: Dataset) -> dict[str, Any]:
-    """One square sheet. Of very many items, only some are pictured."""
+    """Return one square sheet of thumbnails. Of very many items, only the first in the scattered order are pictured."""
     rows = data.rows()
-    side = min(max(data.shape[1:]), int(np.clip(math.isqrt(THUMBNAIL_PIXELS // len(rows)), *THUMBNAIL_SIDES)))
-    rows = rows[torch.arange(min(len(rows), THUMBNAIL_PIXELS // side**2)) * STRIDE % len(rows)]
-    parts = (torch.from_numpy(as_tiles(data.items(part).numpy())) for part in rows.split(256))
-    tiles, across = (
-        torch.cat([functional.adaptive_avg_pool2d(part, side) for part in parts]),
-        math.isqrt(len(rows) - 1) + 1,
-    )
-    tiles = functional.pad(tiles, [0] * 7 + [-len(tiles) % across]).unflatten(0, (-1, across))
-    return {"sheet": tiles_uri(tiles.numpy(), THUMBNAIL_BYTES), "across": across, "pictured": len(rows)}
+    side_that_fits = int(np.clip(math.isqrt(SHEET_PIXELS // len(rows)), *THUMBNAIL_SIDES))
+    side = min(max(data.shape[1:]), side_that_fits)
+    count = min(len(rows), SHEET_PIXELS // side**2)
+    pictured = rows[torch.arange(count) * STRIDE % len(rows)]
+
+    chunks = (torch.from_numpy(as_tiles(data.items(chunk).numpy())) for chunk in pictured.split(CHUNK))
+    tiles = torch.cat([functional.adaptive_avg_pool2d(chunk, side) for chunk in chunks])
+    across = math.ceil(math.sqrt(count))
+    blanks = tiles.new_zeros(-count % across, *tiles.shape[1:])  # to fill the last row
+    sheet = torch.cat([tiles, blanks]).unflatten(0, (-1, across))
+    return {"sheet": tiles_uri(sheet.numpy(), SHEET_BYTES), "across": across, "pictured": count}

@@ -1,4 +1,7 @@
-"""Methods for a paper, in prose, from what the run stores and nothing else."""
+"""Write the methods for a paper, in prose, from what the run stores and nothing else.
+
+Each private function yields the sentences on one subject. Empty sentences are dropped.
+"""
 
 import math
 import re
@@ -14,117 +17,164 @@ from ivae_da.analysis.contrast.words import called, units_of
 from ivae_da.analysis.kinds import FITTED, Kinds, kept_kinds
 from ivae_da.errors import in_prose
 from ivae_da.identify.clustering import REPEATS, VALLEY
-from ivae_da.models import latents
+from ivae_da.models import status
 from ivae_da.models.describing import History
-from ivae_da.models.latents import HIGH, MEASURED
 from ivae_da.report.references import REFERENCES
 from ivae_da.settings import NONE
 from ivae_da.store import BaseRun
 from ivae_da.store.record import RunRecord
 
-STATUSES = {
-    latents.IDENTIFIED: "passed a test of being fixed by the data, on held-out items",
-    latents.REPRODUCES: f"repeated at a correlation of {HIGH} or more in models of disjoint data",
-    latents.ON_AVERAGE: "followed a known change only on average",
-    latents.FAILS: "failed to follow the known change that it was tied to",
-    latents.MIXES: "could not be told from the others one by one",
-    latents.UNTESTED: "remained untested",
-    latents.INACTIVE: "carried nothing",
+STATUSES = {  # each follows a count of latents
+    status.IDENTIFIED: "passed a test of being fixed by the data, on held-out items",
+    status.REPRODUCES: f"repeated at a correlation of {status.HIGH} or more in models of disjoint data",
+    status.ON_AVERAGE: "followed a known change only on average",
+    status.FAILS: "failed to follow the known change that it was tied to",
+    status.MIXES: "could not be told from the others one by one",
+    status.UNTESTED: "remained untested",
+    status.INACTIVE: "carried nothing",
 }
-TOLD = (  # the settings that the prose gives
-    "model seed policy latents kinds axes device steps minutes batch_size learning_rate architecture width likelihood "
-    "backbone backbone_size backbone_sha256 ignore within"
-)
+# The settings that the prose gives anyway. Any other that the user chose is listed at the end.
+DESCRIBED_SETTINGS = {
+    *("model", "seed", "policy", "latents", "kinds", "axes", "architecture", "width", "likelihood"),
+    *("device", "steps", "minutes", "batch_size", "learning_rate"),
+    *("backbone", "backbone_size", "backbone_sha256", "ignore", "within"),
+}
 
 
 def methods_text(run: BaseRun, contrast: Contrast | None) -> str:
-    noun = contrast.noun if contrast and contrast.is_familywise else "images" if run.model.is_images else "items"
-    kinds, model = kept_kinds(run), run.model.describe(history_of(run))
-    parts = [_data(run, noun), model, _outcome(run), _kinds(kinds, noun) if kinds else ()]
-    text = " ".join(filter(None, (each for part in [*parts, _contrast(contrast) if contrast else ()] for each in part)))
-    return "\n".join([text, "", "References", *sorted(entry for key, entry in REFERENCES.items() if key in text)])
+    """Return one paragraph on the data, the model, the kinds and the contrast, followed by the works that it cites."""
+    noun = "images" if run.model.is_images else "items"
+    if contrast and contrast.is_familywise:
+        noun = contrast.noun
+    sentences = [*_data(run, noun), *run.model.describe(history_of(run)), *_outcome(run)]
+    kinds = kept_kinds(run)
+    if kinds:
+        sentences += _kinds(kinds, noun)
+    if contrast:
+        sentences += [*_design(contrast), *_statistics(contrast)]
+    paragraph = " ".join(sentence for sentence in sentences if sentence)
+    cited = sorted(entry for citation, entry in REFERENCES.items() if citation in paragraph)
+    return "\n".join([paragraph, "", "References", *cited])
 
 
 def items_of(record: RunRecord) -> str:
-    if len(shape := record.preprocessing.shape) == 1:
+    """Say what a run's items are, as in "grey images of 28 x 28 pixels"."""
+    shape = record.preprocessing.shape
+    if len(shape) == 1:
         return f"vectors of {shape[0]} values"
-    is_colour = shape[0] == 3 and record.settings().get("colours", True)
-    sort = "grey" if shape[0] == 1 else "colour" if is_colour else f"{shape[0]}-channel"
-    return f"{sort} images of {shape[1]} x {shape[2]} pixels"
+    channels, height, width = shape
+    if channels == 1:
+        adjective = "grey"
+    elif channels == 3 and record.settings().get("colours", True):
+        adjective = "colour"
+    else:
+        adjective = f"{channels}-channel"
+    return f"{adjective} images of {height} x {width} pixels"
 
 
 def history_of(run: BaseRun) -> History:
+    """Return what a model must be told about its run in order to describe itself."""
     record = run.record
     return History(run.steps, record.options.same, record.own, is_fine_tuned=bool(record.ancestors))
 
 
 def _data(run: BaseRun, noun: str) -> Iterator[str]:
-    record, outcome, options, counts = run.record, run.model.summary.outcome, run.record.options, run.record.counts
-    software, items = f"ivae_da {record.version or ''}".strip(), f"{counts['items']:,} " if counts else ""
-    yield f"We analysed {items}{items_of(record)} with {software}."
-    yield from _pixels(record) if run.model.is_images else ()
+    """Describe the items, how they were split, and whether labels were used."""
+    record = run.record
+    options, counts = record.options, record.counts
+    software = f"ivae_da {record.version or ''}".strip()
+    how_many = f"{counts['items']:,} " if counts else ""
+    yield f"We analysed {how_many}{items_of(record)} with {software}."
+    if run.model.is_images:
+        yield from _pixels(record)
     if options.exclude:
-        yield f"Before training we excluded {format(counts['excluded'], ',') if counts else 'some'} of the {noun}."
+        excluded = f"{counts['excluded']:,}" if counts else "some"
+        yield f"Before training we excluded {excluded} of the {noun}."
+    yield _split(run, noun)
+    if options.same:
+        yield f"Those with the same {options.same} were taken as views of one identity."
+    yield "Labels were used in training." if _uses_labels(run) else "Labels were not used in training."
+
+
+def _split(run: BaseRun, noun: str) -> str:
+    """Say how many items were trained on and held out, and which groups were kept whole."""
+    outcome, counts = run.model.summary.outcome, run.record.counts
     trained = f"{outcome.items:,} {noun}" if outcome and outcome.items else f"some of the {noun}"
-    held = f"{counts['held_out']:,}" if counts else "others"
-    whole = ""
-    if groups := options.groups and Path(options.groups).name:
-        each = f"of the {counted(counts['groups'], groups)}" if counts else thing(groups)
-        whole = f", keeping each {each} on one side"
-    yield f"The model was fitted to {trained}, and {held} were held out to test it{whole}."
-    yield f"Those with the same {options.same} were taken as views of one thing." if options.same else ""
-    columns = re.split(r"\s*,\s*", f"{options.same or ''},{record.settings().get('ignore') or ''}".lower())
-    has_labels = run.model.condition == "label" or {"label", (options.label_column or "label").lower()} & {*columns}
-    yield f"Labels were {'' if has_labels else 'not '}used in training."
+    held_out = f"{counts['held_out']:,}" if counts else "others"
+    sentence = f"The model was fitted to {trained}, and {held_out} were held out to test it"
+    column = Path(run.record.options.groups or "").name
+    if not column:
+        return f"{sentence}."
+    groups = f"of the {counted(counts['groups'], column)}" if counts else thing(column)
+    return f"{sentence}, keeping each {groups} on one side."
+
+
+def _uses_labels(run: BaseRun) -> bool:
+    """Tell whether the prior saw the labels, or whether `--same` or `--ignore` named their column."""
+    options = run.record.options
+    named = f"{options.same or ''},{run.record.settings().get('ignore') or ''}".lower()
+    label_columns = {"label", (options.label_column or "label").lower()}
+    return run.model.condition == "label" or not label_columns.isdisjoint(re.split(r"\s*,\s*", named))
 
 
 def _pixels(record: RunRecord) -> Iterator[str]:
-    options, read, reading = record.options, record.preprocessing, record.preprocessing.reading
+    """Describe how the images were sized, masked and scaled."""
+    options, reading = record.options, record.preprocessing.reading
     if options.stretch:
         yield "Each image was stretched to that size."
     elif reading.scale not in (None, 1):
         yield f"All were brought to that size at one scale, by a factor of {reading.scale:.3g}, and padded as needed."
+    elif reading.mixed_sizes:
+        yield "Smaller ones were padded to that size, and none was rescaled."
     else:
-        yield (
-            "Smaller ones were padded to that size, and none was rescaled."
-            if reading.mixed_sizes
-            else "None was resized."
-        )
-    yield f"Their channels were {in_prose(reading.channels)}." if reading.channels else ""
-    yield "All that lay outside each object's mask was removed." if options.masks not in (None, NONE) else ""
-    if ranges := [f"{low:g} to {high:g}" for low, high in reading.channel_ranges or read.pixel_ranges.values()]:
-        each = ", channel by channel" * bool(reading.channel_ranges)
-        yield f"Pixel values of {in_prose(ranges)} were mapped to the range from 0 to 1{each}."
+        yield "None was resized."
+    if reading.channels:
+        yield f"Their channels were {in_prose(reading.channels)}."
+    if options.masks not in (None, NONE):
+        yield "All that lay outside each object's mask was removed."
+    ranges = [
+        f"{low:g} to {high:g}" for low, high in reading.channel_ranges or record.preprocessing.pixel_ranges.values()
+    ]
+    if ranges:
+        how = ", channel by channel" if reading.channel_ranges else ""
+        yield f"Pixel values of {in_prose(ranges)} were mapped to the range from 0 to 1{how}."
 
 
 def _outcome(run: BaseRun) -> Iterator[str]:
-    record, outcome, statuses = run.record, run.model.summary.outcome, Counter(run.latents.status)
-    settings = record.settings()
-    others = [name for name in record.chosen if name not in TOLD.split()] + ["split_seed"] * bool(
-        settings["split_seed"]
-    )
+    """Give the remaining settings, the held-out error, and how many latents have each status."""
+    settings = run.record.settings()
+    others = [name for name in run.record.chosen if name not in DESCRIBED_SETTINGS]
+    if settings["split_seed"]:
+        others.append("split_seed")
     changed = in_prose([f"{name.replace('_', ' ')} ({settings[name]})" for name in others if name in settings])
-    but = f" but {changed}" * bool(changed)
-    yield f"The seed was {settings['seed']}, and all other settings{but} were the defaults."
+    exceptions = f" but {changed}" if changed else ""
+    yield f"The seed was {settings['seed']}, and all other settings{exceptions} were the defaults."
+
+    outcome = run.model.summary.outcome
     if outcome and outcome.error is not None:
         yield (
             f"The held-out mean squared error through {outcome.count} latents was {outcome.error:.3g}, against "
             f"{outcome.pca_error:.3g} for as many principal components."
         )
-    counts = [f"{statuses[status]} {words}" for status, words in STATUSES.items() if statuses[status]]
-    yield f"Of the {statuses.total() - statuses[MEASURED]} learned latents, {'; '.join(counts)}."
+
+    counts = Counter(run.latents.status)
+    clauses = [f"{counts[name]} {words}" for name, words in STATUSES.items() if counts[name]]
+    yield f"Of the {counts.total() - counts[status.MEASURED]} learned latents, {'; '.join(clauses)}."
 
 
 def _kinds(kinds: Kinds, noun: str) -> Iterator[str]:
-    found, trial = kinds.found, kinds.found.trial
+    """Describe how the kinds were found, and their shares."""
+    found = kinds.found
     if found.count == 1 and found.was_given:
         return
-    left_out = f", leaving out {len(kinds.excluded):,} excluded ones" * bool(kinds.excluded)
-    further = in_prose(["size"] * kinds.size + ["position", "angle"] * kinds.pose)
-    yield (
-        f"To find kinds without labels, we clustered the latents{f', with {further},' * bool(further)} of up to "
-        f"{FITTED:,} training {noun}{left_out}."
-    )
+    further = []
+    if kinds.size:
+        further.append("size")
+    if kinds.pose:
+        further += ["position", "angle"]
+    clustered = f"the latents, with {in_prose(further)}," if further else "the latents"
+    left_out = f", leaving out {len(kinds.excluded):,} excluded ones" if kinds.excluded else ""
+    yield f"To find kinds without labels, we clustered {clustered} of up to {FITTED:,} training {noun}{left_out}."
     if not found.was_given:
         yield (
             f"We took the largest number of kinds on which two halves agreed for at least {REPEATS:.0%} of them, and "
@@ -133,47 +183,49 @@ def _kinds(kinds: Kinds, noun: str) -> Iterator[str]:
     if found.count == 1:
         yield "No division passed."
         return
-    shares = in_prose(
-        [
-            f"{share:.0%}{f' ({kinds.given_names.get(i)})' * (i in kinds.given_names)}"
-            for i, share in enumerate(kinds.shares)
-        ]
-    )
-    agreed = f", and two halves agreed for {trial.repeats:.0%}" if trial else ""
+    names = kinds.given_names
+    shares = [f"{share:.0%} ({names[i]})" if i in names else f"{share:.0%}" for i, share in enumerate(kinds.shares)]
+    agreed = f", and two halves agreed for {found.trial.repeats:.0%}" if found.trial else ""
     start = "We asked for" if found.was_given else "That gave"
-    yield f"{start} {found.count} kinds, which held {shares} of them{agreed}."
+    yield f"{start} {found.count} kinds, which held {in_prose(shares)} of them{agreed}."
 
 
-def _contrast(made: Contrast) -> Iterator[str]:
-    sizes = in_prose([f"{count:,} with {called(made, level)}" for level, count in zip(made.levels, made.group_units)])
-    sizes = (
-        f" ({sizes})"
-        if made.doses is None
-        else f", along {len(made.levels)} doses from {made.levels[0]} to {made.levels[-1]}"
-    )
-    items = f"{len(made.basis.rows):,} {made.noun} from " if made.basis and made.unit else ""
-    batches = f", in {counted(made.batches[0], made.batch)}" if made.batch else ""
-    excluded = f"After excluding {made.excluded:,} {made.noun}, we" if made.excluded else "We"
-    yield f"{excluded} compared {items}{units_of(made, made.unit_count)} by {made.by}{sizes}{batches}."
-    yield (
-        f"Values were averaged within each {thing(made.unit)}, which was the unit of analysis."
-        if made.unit
-        else "Each was taken as independent."
-    )
-    yield f"Groups were compared within each {thing(made.unit or '')}." * made.is_paired
-    yield "We tested the kinds' shares, and also compared the latents within kinds." * bool(
-        made.within and not made.only
-    )
-    yield "Latents were also compared within kinds." * bool(made.within and made.only)
-    yield f"The values of {made.by} were tested as groups, and trends were then fitted to those." * bool(made.trends)
-    yield made.unmeasured
-    yield made.scope
-    levels = f", with a level for each {thing(made.batch)}" if made.batch else ""
+def _design(contrast: Contrast) -> Iterator[str]:
+    """Describe what a contrast compared, and in which units."""
+    if contrast.doses is None:
+        sizes = zip(contrast.levels, contrast.group_units)
+        groups = f" ({in_prose([f'{count:,} with {called(contrast, level)}' for level, count in sizes])})"
+    else:
+        groups = f", along {len(contrast.levels)} doses from {contrast.levels[0]} to {contrast.levels[-1]}"
+    start = f"After excluding {contrast.excluded:,} {contrast.noun}, we" if contrast.excluded else "We"
+    items = f"{len(contrast.basis.rows):,} {contrast.noun} from " if contrast.basis and contrast.unit else ""
+    batches = f", in {counted(contrast.batches[0], contrast.batch)}" if contrast.batch else ""
+    yield f"{start} compared {items}{units_of(contrast, contrast.unit_count)} by {contrast.by}{groups}{batches}."
+
+    if contrast.unit:
+        yield f"Values were averaged within each {thing(contrast.unit)}, which was the unit of analysis."
+    else:
+        yield "Each was taken as independent."
+    if contrast.is_paired:
+        yield f"Groups were compared within each {thing(contrast.unit or '')}."
+    if contrast.within and contrast.only:
+        yield "Latents were also compared within kinds."
+    elif contrast.within:
+        yield "We tested the kinds' shares, and also compared the latents within kinds."
+    if contrast.trends:
+        yield f"The values of {contrast.by} were tested as groups, and trends were then fitted to those."
+    yield contrast.unmeasured
+    yield contrast.scope
+
+
+def _statistics(contrast: Contrast) -> Iterator[str]:
+    """Describe how a contrast estimated and tested its effects."""
+    levels = f", with a level for each {thing(contrast.batch)}" if contrast.batch else ""
     yield (
         f"Effects were estimated by weighted least squares{levels}, "
         "and standard errors were the larger of a pooled and a cluster-robust one (Bell and McCaffrey, 2002)."
     )
-    if made.is_familywise:
+    if contrast.is_familywise:
         yield (
             f"Two-sided tests were corrected by Bonferroni's rule, with the level of {ALPHA} divided equally between "
             "the shares, the latents with physical units and the others. A latent whose difference was explained by an "
@@ -181,8 +233,11 @@ def _contrast(made: Contrast) -> Iterator[str]:
         )
     else:
         yield f"The false discovery rate was held at {ALPHA} (Benjamini and Hochberg, 1995)."
-    if any(each.about == DIRECTION and len(each.latents) > 1 for each in made.findings):
+    if any(finding.about == DIRECTION and len(finding.latents) > 1 for finding in contrast.findings):
         yield "The remaining latents that differed were summed along the line between the groups' means."
-    if not math.isnan(made.p):
-        yield f"A joint test of all values, with up to {PERMUTATIONS} permutations of the units, gave p = {made.p:.2g}."
-    yield made.erased
+    if not math.isnan(contrast.p):
+        yield (
+            f"A joint test of all values, with up to {PERMUTATIONS} permutations of the units, "
+            f"gave p = {contrast.p:.2g}."
+        )
+    yield contrast.erased

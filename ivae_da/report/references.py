@@ -1,4 +1,4 @@
-"""The works that a methods paragraph may cite, by how it cites them."""
+"""The works that the methods may cite. Each is listed below the paragraph if its key occurs there."""
 
 REFERENCES = {
     "Kingma and Welling, 2014": "Kingma, D. P. and Welling, M. (2014). Auto-encoding variational Bayes. ICLR.",

@@ -1,3 +1,5 @@
+"""A real browser, for the tests of the page."""
+
 import shutil
 
 import pytest
@@ -15,18 +17,19 @@ def browser():
 
 @pytest.fixture
 def opened(browser):
-    """Open a page offline. It must run none of the user's text, fail nowhere and fetch nothing."""
-    pages, requests, errors = [], [], []
+    """Give a function that opens a page offline. The page must not run the user's text, fail, or fetch anything."""
+    pages, schemes, errors = [], [], []
 
     def open_page(path, **options):
-        pages.append(
-            page := browser.new_page(offline=True, permissions=["clipboard-read", "clipboard-write"], **options)
-        )
-        page.on("request", lambda request: requests.append(request.url.partition(":")[0]))
+        page = browser.new_page(offline=True, permissions=["clipboard-read", "clipboard-write"], **options)
+        pages.append(page)
+        page.on("request", lambda request: schemes.append(request.url.partition(":")[0]))
         page.on("pageerror", errors.append)
         page.goto(path.as_uri())
         return page
 
     yield open_page
-    assert ([page.evaluate("window.injected") for page in pages], errors) == ([None] * len(pages), [])
-    assert set(requests) - {"data", "blob"} == {"file"}
+    for page in pages:
+        assert page.evaluate("window.injected") is None  # which the hostile names in the tests would set
+    assert errors == []
+    assert set(schemes) - {"data", "blob"} == {"file"}

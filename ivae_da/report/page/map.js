@@ -1,121 +1,198 @@
-// Points are written straight into the canvas's pixels, which keeps 100,000 of them smooth.
+// The map of the items, as maps.py packs it. Points are written straight into the canvas's pixels, which keeps
+// 100,000 of them smooth.
 {
   const find = (selector) => document.querySelector(`#map ${selector}`);
-  const map = JSON.parse(find("script").textContent);
-  const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-  const [canvas, choice, tip, region] = [".points", "select", ".tip", ".region"].map(find);
-  const [SIDE, MARGIN, LEVELS, MISSING, count] = [canvas.width, 12, 254, 255, map.count];
-  const places = Uint16Array.from(new Uint16Array(bytes(map.places).buffer), (v) => MARGIN + v / 65535 * (SIDE - 2 * MARGIN));
-  const order = Uint32Array.from({ length: count }, (_, step) => step * map.stride % count); // so that no group lies on top
-  const radius = count > 30000 ? 0 : count > 5000 ? 1 : count > 500 ? 3 : 5;
-  const RAMP = [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]];
-  const rgb = (hex) => [1, 3, 5].map((place) => parseInt(hex.slice(place, place + 2), 16));
-  const named = new Response(new Blob([bytes(map.names)]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
-  let colouring, codes, palette, start;
+  const canvas = find(".points");
+  const menu = find("select");
+  const tip = find(".tip");
+  const region = find(".region");
 
+  // maps.py has these three too.
+  const LARGEST_PLACE = 65535;
+  const LEVELS = 254;
+  const MISSING = 255;
+
+  const SIDE = canvas.width; // this and the next three are in the canvas's pixels
+  const MARGIN = 12;
+  const PICTURE_REACH = 8; // within which the pointer prefers an item that has a thumbnail
+  const POINTER_REACH = 30; // within which it finds any item
+  const THUMBNAIL_REM = 6; // a thumbnail's side, as in report.css
+  const RAMP = [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]]; // viridis
+
+  // Unpacking.
+
+  const map = JSON.parse(find("script").textContent);
+  const bytes = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+  const onCanvas = (place) => MARGIN + place / LARGEST_PLACE * (SIDE - 2 * MARGIN);
+  const places = Uint16Array.from(new Uint16Array(bytes(map.places).buffer), onCanvas);
+  const xOf = (item) => places[2 * item];
+  const yOf = (item) => places[2 * item + 1];
+  const inflated = new Blob([bytes(map.names)]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const namesPromise = new Response(inflated).json();
+  // Items are drawn in a scattered order, so that no group lies on top. The thumbnails are in the same order.
+  const order = Uint32Array.from({ length: map.count }, (_, step) => step * map.stride % map.count);
+
+  const radiusFor = (count) => {
+    if (count > 30000) return 0;
+    if (count > 5000) return 1;
+    return count > 500 ? 3 : 5;
+  };
+  const radius = radiusFor(map.count);
+
+  // Colouring. A colouring with `levels` is of categories, and one with a `range` is of numbers.
+
+  let colouring; // the one that is chosen in the menu
+  let codes; // its byte for each item
+  let palette; // the colour of each byte
+
+  const rgb = (hex) => [1, 3, 5].map((start) => parseInt(hex.slice(start, start + 2), 16));
   const colourOf = (code) => {
     if (colouring.levels) return rgb(code < colouring.coloured ? map.colours[code] : map.grey);
     if (code === MISSING) return rgb(map.grey);
-    const place = code / MISSING * 4, low = Math.floor(place);
+    const place = code / MISSING * (RAMP.length - 1);
+    const low = Math.floor(place);
     return RAMP[low].map((part, i) => Math.round(part + (RAMP[low + 1][i] - part) * (place - low)));
   };
   const valueOf = (code) => {
     if (code === MISSING) return colouring.levels?.length === LEVELS ? "a rarer value, or none" : "no value";
     if (colouring.levels) return colouring.levels[code];
-    const value = (colouring.range[0] + code / LEVELS * (colouring.range[1] - colouring.range[0])).toPrecision(3);
-    return value + (code === 0 ? " or less" : code === LEVELS ? " or more" : "");
+    const [low, high] = colouring.range;
+    const value = (low + code / LEVELS * (high - low)).toPrecision(3);
+    if (code === 0) return `${value} or less`;
+    return code === LEVELS ? `${value} or more` : value;
   };
-  const legend = () => [
-    ...(colouring.levels ? [...Array(colouring.coloured).keys()] : [0, LEVELS / 2, LEVELS]).map((code) => [valueOf(code), palette[code]]),
-    ...(colouring.others ? [[colouring.others, palette[MISSING]]] : []),
-  ];
+  // Return the legend's entries, each as its text and its colour.
+  const legend = () => {
+    const shown = colouring.levels ? [...Array(colouring.coloured).keys()] : [0, LEVELS / 2, LEVELS];
+    const entries = shown.map((code) => [valueOf(code), palette[code]]);
+    if (colouring.others) entries.push([colouring.others, palette[MISSING]]);
+    return entries;
+  };
 
   const draw = () => {
-    colouring = map.colourings[choice.value];
+    colouring = map.colourings[menu.value];
     codes = bytes(colouring.codes);
     palette = Array.from({ length: 256 }, (_, code) => colourOf(code));
     const image = new ImageData(SIDE, SIDE);
     image.data.fill(255);
-    for (const i of order) {
+    for (const item of order) {
       for (let dy = -radius; dy <= radius + 1; dy++) {
         for (let dx = -radius; dx <= radius + 1; dx++) {
-          if ((dx - 0.5) ** 2 + (dy - 0.5) ** 2 > (radius + 1) ** 2) continue;
-          image.data.set(palette[codes[i]], 4 * ((places[2 * i + 1] + dy) * SIDE + places[2 * i] + dx));
+          if ((dx - 0.5) ** 2 + (dy - 0.5) ** 2 > (radius + 1) ** 2) continue; // outside the dot
+          image.data.set(palette[codes[item]], 4 * ((yOf(item) + dy) * SIDE + xOf(item) + dx));
         }
       }
     }
     canvas.getContext("2d").putImageData(image, 0, 0);
-    find(".legend").replaceChildren(...legend().map(([textContent, colour]) => {
-      const entry = Object.assign(document.createElement("span"), { textContent });
+    find(".legend").replaceChildren(...legend().map(([text, colour]) => {
+      const entry = document.createElement("span");
+      entry.textContent = text;
       entry.style.setProperty("--colour", `rgb(${colour})`);
       return entry;
     }));
   };
 
-  const placeOf = (event) => [event.offsetX, event.offsetY].map((part) => part * SIDE / canvas.clientWidth);
-  const percent = (part) => `${100 * part / SIDE}%`;
+  // Pointing at an item.
 
-  // Its place in the order, among the first of those.
-  const nearest = ([x, y], first, within) => {
-    let [best, least] = [-1, within ** 2];
-    for (let step = 0; step < first; step++) {
-      const distance = (places[2 * order[step]] - x) ** 2 + (places[2 * order[step] + 1] - y) ** 2;
-      if (distance < least) [best, least] = [step, distance];
+  const placeOf = (event) => [event.offsetX, event.offsetY].map((offset) => offset * SIDE / canvas.clientWidth);
+  const percent = (pixels) => `${100 * pixels / SIDE}%`;
+
+  // Among the first `count` steps of the order, return the step of the nearest item within reach, or else -1.
+  const nearest = ([x, y], count, reach) => {
+    let best = -1;
+    let least = reach ** 2;
+    for (let step = 0; step < count; step++) {
+      const squared = (xOf(order[step]) - x) ** 2 + (yOf(order[step]) - y) ** 2;
+      if (squared < least) {
+        best = step;
+        least = squared;
+      }
     }
     return best;
   };
-  const point = async ([x, y]) => {
-    const pictured = nearest([x, y], map.pictured, 8), step = pictured < 0 ? nearest([x, y], count, 30) : pictured;
+  const showTip = async ([x, y]) => {
+    let step = nearest([x, y], map.pictured, PICTURE_REACH);
+    if (step < 0) step = nearest([x, y], map.count, POINTER_REACH);
     tip.hidden = step < 0;
     if (tip.hidden) return;
-    Object.assign(tip.style, { left: percent(x), top: percent(y), translate: `${x > SIDE / 2 ? -105 : 5}% ${y > SIDE / 2 ? -105 : 5}%` });
+    const towardsMiddle = (pixels) => (pixels > SIDE / 2 ? "-105%" : "5%");
+    Object.assign(tip.style, { left: percent(x), top: percent(y), translate: `${towardsMiddle(x)} ${towardsMiddle(y)}` });
     const thumbnail = tip.querySelector(".thumbnail");
+    const column = step % map.across;
+    const row = Math.floor(step / map.across);
     thumbnail.hidden = step >= map.pictured;
-    thumbnail.style.backgroundPosition = `${-6 * (step % map.across)}rem ${-6 * Math.floor(step / map.across)}rem`;
-    tip.querySelector("span").textContent = `${(await named)[order[step]]}: ${valueOf(codes[order[step]])}`;
+    thumbnail.style.backgroundPosition = `${-THUMBNAIL_REM * column}rem ${-THUMBNAIL_REM * row}rem`;
+    const item = order[step];
+    tip.querySelector("span").textContent = `${(await namesPromise)[item]}: ${valueOf(codes[item])}`;
   };
 
+  // Selecting a region.
+
+  let dragStart; // where the pointer went down, for as long as it is down
+
   // A leading apostrophe stops a spreadsheet from running a name, and --exclude takes it off again.
-  const inert = (text) => `${/^\s*[=+@-]/.test(text) && isNaN(text) ? "'" : ""}${text}`;
-  const box = (end) => [0, 1].map((axis) => [Math.min(start[axis], end[axis]), Math.max(start[axis], end[axis])]);
-  const select = async (sides) => {
-    const names = (await named).filter((_, i) => sides.every(([low, high], axis) => low <= places[2 * i + axis] && places[2 * i + axis] <= high));
+  const inert = (text) => (/^\s*[=+@-]/.test(text) && isNaN(text) ? `'${text}` : text);
+  const draggedBox = ([x, y]) => ({
+    left: Math.min(dragStart[0], x),
+    right: Math.max(dragStart[0], x),
+    top: Math.min(dragStart[1], y),
+    bottom: Math.max(dragStart[1], y),
+  });
+  const select = async ({ left, right, top, bottom }) => {
+    const isInside = (item) => left <= xOf(item) && xOf(item) <= right && top <= yOf(item) && yOf(item) <= bottom;
+    const names = (await namesPromise).filter((_, item) => isInside(item));
     find(".selected").textContent = names.length ? `${names.length.toLocaleString("en")} selected.` : "Nothing is selected.";
-    Object.assign(find(".names"), { hidden: !names.length, href: URL.createObjectURL(new Blob(names.map((name) => `${inert(name)}\n`))) });
+    const link = find(".names");
+    link.hidden = names.length === 0;
+    link.href = URL.createObjectURL(new Blob(names.map((name) => `${inert(name)}\n`)));
   };
 
   canvas.addEventListener("pointerdown", (event) => {
     canvas.setPointerCapture(event.pointerId);
     region.hidden = true;
-    point(start = placeOf(event));
+    dragStart = placeOf(event);
+    showTip(dragStart);
   });
   canvas.addEventListener("pointermove", (event) => {
-    if (!start) return point(placeOf(event));
-    const [[left, right], [top, bottom]] = box(placeOf(event));
-    [region.hidden, tip.hidden] = [false, true];
+    if (!dragStart) {
+      showTip(placeOf(event));
+      return;
+    }
+    const { left, right, top, bottom } = draggedBox(placeOf(event));
+    region.hidden = false;
+    tip.hidden = true;
     Object.assign(region.style, { left: percent(left), top: percent(top), width: percent(right - left), height: percent(bottom - top) });
   });
   canvas.addEventListener("pointerup", (event) => {
-    if (start) select(box(placeOf(event)));
-    start = undefined;
+    if (dragStart) select(draggedBox(placeOf(event)));
+    dragStart = undefined;
   });
   canvas.addEventListener("mouseleave", () => { tip.hidden = true; });
 
+  // Saving.
+
   saveOnClick(find(".save"), "map.svg", () => {
+    const LEGEND_WIDTH = 280;
     const dot = (x, y, r, colour) => `<circle cx="${x}" cy="${y}" r="${r}" fill="rgb(${colour})"/>`;
-    const dots = Array.from(order, (i) => dot(places[2 * i], places[2 * i + 1], radius + 1, palette[codes[i]]));
+    const dots = Array.from(order, (item) => dot(xOf(item), yOf(item), radius + 1, palette[codes[item]]));
     const keys = legend().map(([text, colour], row) => dot(SIDE + 10, 54 + 26 * row, 7, colour) + svgText(SIDE + 24, 60 + 26 * row, text));
-    return svgFile(SIDE + 280, SIDE, [...dots, svgText(SIDE + 2, 28, colouring.name), ...keys]);
+    return svgFile(SIDE + LEGEND_WIDTH, SIDE, [...dots, svgText(SIDE + 2, 28, colouring.name), ...keys]);
   });
   saveOnClick(find(".numbers"), "map.csv", async () => {
     const cell = (text) => `"${inert(text).replaceAll('"', '""')}"`;
-    const lines = (await named).map((name, i) => `${cell(name)},${places[2 * i]},${SIDE - places[2 * i + 1]},${cell(valueOf(codes[i]))}\r\n`);
-    return new Blob([`\ufeffitem,x,y,${cell(colouring.name)}\r\n`, ...lines]);
+    const line = (name, item) => `${cell(name)},${xOf(item)},${SIDE - yOf(item)},${cell(valueOf(codes[item]))}\r\n`;
+    const header = `\ufeffitem,x,y,${cell(colouring.name)}\r\n`; // the mark tells a spreadsheet that this is UTF-8
+    return new Blob([header, ...(await namesPromise).map(line)]);
   });
 
-  if (map.sheet) Object.assign(find(".thumbnail").style, { backgroundImage: `url("${map.sheet}")`, backgroundSize: `${6 * map.across}rem auto` });
-  choice.append(...map.colourings.map(({ name }, i) => new Option(name, i)));
-  choice.addEventListener("change", draw);
+  // Starting.
+
+  if (map.sheet) {
+    find(".thumbnail").style.backgroundImage = `url("${map.sheet}")`;
+    find(".thumbnail").style.backgroundSize = `${THUMBNAIL_REM * map.across}rem auto`;
+  }
+  menu.append(...map.colourings.map(({ name }, i) => new Option(name, i)));
+  menu.addEventListener("change", draw);
   addEventListener("pageshow", draw); // after Back, a browser may have put the old choice into the menu
   draw();
 }
