@@ -9,16 +9,25 @@ LUMA = (0.299, 0.587, 0.114)  # the weights of red, green and blue in the bright
 
 def grey(images: Tensor) -> Tensor:
     """Return the brightness (B, 1, H, W): the luma of three channels, and the mean of any other number."""
+    if images.shape[1] == 1:
+        return images
     if images.shape[1] != 3:
-        return images if images.shape[1] == 1 else images.mean(1, keepdim=True)
+        return images.mean(1, keepdim=True)
     red, green, blue = images.split(1, 1)
     return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
 
 
+def corner_pixels(images: Tensor) -> Tensor:
+    """Return the four corners (B, C, 2, 2) of each image, which are taken to show its background."""
+    height, width = images.shape[2:]
+    return images[..., :: height - 1, :: width - 1]
+
+
 def ink_of(images: Tensor, size: tuple[int, int]) -> Tensor:
     """Measure how far each part of an image lies from the level of its corners, on a coarser grid (B, *size)."""
-    corners = images[..., :: images.shape[2] - 1, :: images.shape[3] - 1].mean((2, 3), keepdim=True)
-    return functional.interpolate((images - corners).abs().mean(1, keepdim=True), size, mode="bilinear")[:, 0]
+    background = corner_pixels(images).mean((2, 3), keepdim=True)
+    ink = (images - background).abs().mean(1, keepdim=True)
+    return functional.interpolate(ink, size, mode="bilinear")[:, 0]
 
 
 def blurred(items: Tensor, share: float, adjoint: bool = False) -> Tensor:
@@ -29,6 +38,14 @@ def blurred(items: Tensor, share: float, adjoint: bool = False) -> Tensor:
     if items.ndim != 4 or not share:
         return items
     deviation = share * min(items.shape[2:])
-    offsets = [torch.arange(side)[:, None] - torch.arange(side) for side in items.shape[2:]]
-    down, across = ((-0.5 * (offset / deviation) ** 2).softmax(1).to(items) for offset in offsets)
-    return down.T @ items @ across if adjoint else down @ items @ across.T
+    down = _blur_matrix(items.shape[2], deviation).to(items)
+    across = _blur_matrix(items.shape[3], deviation).to(items)
+    if adjoint:
+        return down.T @ items @ across
+    return down @ items @ across.T
+
+
+def _blur_matrix(side: int, deviation: float) -> Tensor:
+    """Return the matrix (side, side) that blurs a line of pixels. Each row sums to 1, so the borders do not darken."""
+    offsets = torch.arange(side)[:, None] - torch.arange(side)
+    return (-0.5 * (offsets / deviation) ** 2).softmax(1)

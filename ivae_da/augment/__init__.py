@@ -1,7 +1,14 @@
-"""A policy: a distribution over augmentations, written as text, which the sampler and the moments share."""
+"""Random augmentations of images. A `Policy` is a distribution over augmentations, written as text.
 
-import math
-import re
+The augmented copy of an item is called a view. Training draws views from a policy, and `ivae_da.moments` integrates
+over the same policy.
+
+- `parsing` reads a policy's text.
+- `term` says what a term such as `rotate` is, and `table` lists every term.
+- `warp` applies the terms to a batch. `elastic` and `deformation` hold the two random displacements.
+- `pose` and `coordinates` turn a view's parameters into numbers that a model can learn.
+"""
+
 from collections.abc import Sequence
 
 import torch
@@ -9,41 +16,38 @@ from torch import Tensor
 
 from ivae_da.augment.deformation import WEIGHTS, deformed
 from ivae_da.augment.elastic import MODES
-from ivae_da.augment.table import SHORTHANDS, TERMS, neutral_values, terms_among
-from ivae_da.augment.term import (
-    DRAWS_OF,
-    Discrete,
-    Distribution,
-    Gaussian,
-    Parameters,
-    Recolour,
-    Term,
-    Uniform,
-    support,
-)
+from ivae_da.augment.parsing import PAPER_TERMS, alternatives, parse
+from ivae_da.augment.table import neutral_values, terms_among
+from ivae_da.augment.term import DRAWS_OF, Parameters, Recolour, Term, support
 from ivae_da.augment.warp import recolour, warp
 from ivae_da.errors import UserError, require_choice
 
-Alternative = dict[str, Distribution]
-
-AFFINE = "translate=0.1,stretch=0.8:1.25,shear_x=17"
-PAPER_TERMS = ("translate=0.1", "rotate=0:5", "zoom=0.8:1.25")
-PAPER_TYPES = [
-    ",".join(term for bit, term in enumerate(PAPER_TERMS) if subset >> bit & 1) for subset in (1, 2, 4, 3, 5, 6, 7)
-]
+__all__ = ["PAPER_TERMS", "Policy", "alternatives"]
 
 
 class Policy:
-    """Call it on float images (B, C, H, W) or vectors (B, D) for one random view of each.
+    """A distribution over augmentations. Call it on a batch to get one random view of each item.
+
+        views = Policy("rotate=-20:20,translate=0.15")(images)
+
+    To know which augmentation each item got, call `draw` and then `apply`.
 
     Arguments:
-        text: `paper`, `affine`, `none`, or terms such as `rotate=-20:20,translate=0.15`.
+        text: `paper`, `affine`, `none`, or terms such as `rotate=-20:20,translate=0.15`. Terms that are joined by `,`
+            apply together, and `|` separates equally likely alternatives.
         padding: What a warp reads outside the image: `zeros`, or the nearest `border` pixel.
+
+    Attributes:
+        recipes: The alternatives. Each maps the names of its parameters to their distributions.
+        parameters: The names of the parameters of all the alternatives, in the order in which they are applied.
+        switches: The names of those parameters that are either on or off, such as `hflip`.
+        neutral: For every parameter that a policy can have, the value at which it does nothing.
     """
 
     def __init__(self, text: str = "paper", padding: str = "zeros") -> None:
         require_choice("padding", padding, ("zeros", "border"))
-        self.text, self.padding = text, padding
+        self.text = text
+        self.padding = padding
         self.recipes = parse(text)
         self.neutral = neutral_values()
         self.parameters = [name for name in self.neutral if any(name in recipe for recipe in self.recipes)]
@@ -53,42 +57,37 @@ class Policy:
         return f"Policy({self.text!r}, padding={self.padding!r})"
 
     def __call__(self, items: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """Return one random view of each item, in the shape of `items`.
+
+        Arguments:
+            items: Float images (B, C, H, W) with values from 0 to 1, or vectors (B, D), which take only `noise`.
+            generator: The source of the random draws, on the items' device. By default it is torch's global one.
+        """
         return self.apply(items, self.draw(len(items), generator, items.device), generator)
-
-    def without_and_with_pose(self, items: Tensor, drawn: Parameters) -> tuple[Tensor, Tensor]:
-        """Both get the switches, which have no latent. Neither gets a deformation, whose pose is not stated."""
-        switches = {name: drawn[name] for name in self.switches}
-        posed = {name: each for name, each in drawn.items() if name not in (*DRAWS_OF, *DRAWS_OF.values())}
-        return self.apply(items, switches), self.apply(items, posed)
-
-    def reach(self, name: str) -> tuple[float, float]:
-        """The least and the greatest value that a parameter is given."""
-        supports = [support(recipe[name]) for recipe in self.recipes if name in recipe] or [(self.neutral[name],) * 2]
-        return min(low for low, _ in supports), max(high for _, high in supports)
-
-    def require_fits(self, item_shape: Sequence[int]) -> None:
-        if len(item_shape) != 3 and set(self.parameters) - {"noise"}:
-            raise UserError(
-                f"policy {self.text!r} needs images (C, H, W), but items have shape {tuple(item_shape)}; "
-                "vectors take --policy noise=STD, or their own views as `a`"
-            )
-        for term in terms_among(self.parameters, Recolour):
-            if term.needs_colour and item_shape[0] not in (1, 3):
-                raise UserError(f"{term.name} needs red, green and blue, but the images have {item_shape[0]} channels")
 
     def draw(
         self, count: int, generator: torch.Generator | None = None, device: torch.device | None = None
     ) -> dict[str, Tensor]:
-        """Independent parameters for `count` views, each shaped (count,). Deformations have their draws too."""
+        """Draw the parameters of `count` independent views, and return them by name, each shaped (count,).
+
+        Each view picks one alternative, and the parameters that this alternative lacks get their neutral values.
+        `elastic` and `deform` also bring standard normal weights (count, M) for their patterns, under the names
+        `elastic_modes` and `deform_weights`.
+
+        Arguments:
+            count: The number of views.
+            generator: The source of the random draws. By default it is torch's global one.
+            device: Where the parameters are made.
+        """
         choice = torch.randint(len(self.recipes), (count,), generator=generator, device=device)
         levels = torch.rand(len(self.parameters), count, generator=generator, device=device)
-        chosen = [choice == index for index in range(len(self.recipes))]
+        masks = [choice == index for index in range(len(self.recipes))]
         drawn = {}
         for name, level in zip(self.parameters, levels):
             values = torch.full_like(level, self.neutral[name])
-            for recipe, mask in zip(self.recipes, chosen):
+            for recipe, uses_recipe in zip(self.recipes, masks):
                 if name in recipe:
-                    values = torch.where(mask, recipe[name].quantile(level), values)
+                    values = torch.where(uses_recipe, recipe[name].quantile(level), values)
             drawn[name] = values
         for name, size in (("elastic", MODES), ("deform", WEIGHTS)):
             if name in drawn:
@@ -96,82 +95,62 @@ class Policy:
         return drawn
 
     def apply(self, items: Tensor, parameters: Parameters, generator: torch.Generator | None = None) -> Tensor:
-        """The views for given parameters: `deform`, the warp, then colour and blur, then noise."""
+        """Return the views that given parameters make, in the shape of `items`.
+
+        The order is `deform`, then one warp for all other geometry, then colour and blur, and then noise.
+
+        Arguments:
+            items: Float images (B, C, H, W), or vectors (B, D).
+            parameters: Values for B views, as `draw` returns them. A term that is left out does nothing.
+            generator: The source of the noise, if `parameters` has that term.
+        """
         self.require_fits(items.shape[1:])
         if not items.is_floating_point():
             raise UserError(f"a policy takes floats, not {items.dtype}; divide the pixels by 255")
         if "deform" in parameters:
-            items = deformed(items, parameters["deform"][:, None] * parameters[DRAWS_OF["deform"]], self.padding)
-        items = recolour(warp(items, parameters, self.padding), parameters)
+            weights = parameters["deform"][:, None] * parameters[DRAWS_OF["deform"]]
+            items = deformed(items, weights, self.padding)
+        items = warp(items, parameters, self.padding)
+        items = recolour(items, parameters)
         if "noise" in parameters:
             noise = torch.randn(items.shape, generator=generator, device=items.device).to(items.dtype)
-            items = items + noise * parameters["noise"].view(-1, *[1] * (items.ndim - 1))
+            one_per_item = (-1,) + (1,) * (items.ndim - 1)
+            items = items + noise * parameters["noise"].view(one_per_item)
         return items
 
+    def without_and_with_pose(self, items: Tensor, drawn: Parameters) -> tuple[Tensor, Tensor]:
+        """Return two views (B, C, H, W) of each image that differ by a known pose, to test a model's pose latents.
 
-def alternatives(text: str) -> list[str]:
-    if text.strip() == "paper":
-        return PAPER_TYPES
-    return [each.strip() for each in re.sub(r"\baffine\b", AFFINE, text).split("|")]
+        The first gets only the switches, such as a flip, which have no latent. The second gets the continuous terms
+        too. Neither gets `elastic` or `deform`, which would change the pose by an amount that no parameter states.
 
+        Arguments:
+            items: Float images (B, C, H, W).
+            drawn: Values for B views, as `draw` returns them.
+        """
+        deformations = (*DRAWS_OF, *DRAWS_OF.values())
+        switches = {name: drawn[name] for name in self.switches}
+        posed = {name: values for name, values in drawn.items() if name not in deformations}
+        return self.apply(items, switches), self.apply(items, posed)
 
-def parse(text: str) -> list[Alternative]:
-    """The equally likely alternatives of a policy."""
-    try:
-        return list(map(_recipe, alternatives(text)))
-    except UserError as error:
-        raise UserError(
-            f"policy {text!r}: {error}. Write paper, affine, none, or terms as in rotate=-20:20,translate=0.15"
-        ) from None
+    def reach(self, name: str) -> tuple[float, float]:
+        """Return the least and the greatest value that the policy's text gives to the parameter `name`.
 
+        If no alternative has the parameter, both are its neutral value.
+        """
+        supports = [support(recipe[name]) for recipe in self.recipes if name in recipe]
+        if not supports:
+            return self.neutral[name], self.neutral[name]
+        return min(low for low, _ in supports), max(high for _, high in supports)
 
-def _recipe(text: str) -> Alternative:
-    recipe: Alternative = {}
-    terms = {term.name: term for term in TERMS}
-    for written in [] if text == "none" else text.split(","):
-        name, _, value = (part.strip() for part in written.partition("="))
-        if name not in terms and name not in SHORTHANDS:
-            raise UserError(f"unknown term {name!r}; the terms are {', '.join(sorted({*terms, *SHORTHANDS}))}")
-        for term in (terms[parameter] for parameter in SHORTHANDS.get(name, (name,))):
-            if term.name in recipe:
-                raise UserError(f"{term.name} is given twice")
-            recipe |= {term.name: _distribution(term, value), **term.companions}
-            (low, high), (least, most) = support(recipe[term.name]), term.bounds
-            if low < least or high > most:
-                raise UserError(f"{name} reaches {low:g} to {high:g}, but must stay within {least:g} to {most:g}")
-    return recipe
-
-
-def _distribution(term: Term, text: str) -> Distribution:
-    if term.switch:
-        chance = _number(text)
-        if not 0 <= chance <= 1:
-            raise UserError(f"{term.name} takes a probability from 0 to 1, not {text}")
-        return Discrete((0.0, 1.0), (1 - chance, chance))
-    if term.name in ("noise", "deform"):  # each is the deviation of Gaussian draws
-        return Discrete.of(_number(text))
-    if match := re.fullmatch(r"normal\((.*);(.*)\)", text):
-        mean, std = map(_number, match.groups())
-        if std < 0:
-            raise UserError(f"{text} has a negative deviation")
-        return Gaussian(mean, std) if std else Discrete.of(mean)
-    if "/" in text:
-        return Discrete.of(*map(_number, text.split("/")))
-    if ":" in text:
-        low, high = map(_number, text.split(":", 1))
-    elif term.neutral == term.bounds[1]:  # no range lies about such a neutral value
-        low = high = _number(text)
-    else:
-        low, high = max(term.least, term.neutral - _number(text)), term.neutral + _number(text)
-    if low > high:
-        raise UserError(f"{term.name}={text} is an empty range; write low:high")
-    return Uniform(low, high) if low < high else Discrete.of(low)
-
-
-def _number(text: str) -> float:
-    try:
-        if math.isfinite(value := float(text)):
-            return value
-    except ValueError:
-        pass
-    raise UserError(f"{text!r} is not a number")
+    def require_fits(self, item_shape: Sequence[int]) -> None:
+        """Raise a `UserError` unless the policy can augment items of this shape, which is (C, H, W) or (D,)."""
+        needs_images = any(name != "noise" for name in self.parameters)
+        if needs_images and len(item_shape) != 3:
+            raise UserError(
+                f"policy {self.text!r} needs images (C, H, W), but items have shape {tuple(item_shape)}; "
+                "vectors take --policy noise=STD, or their own views as `a`"
+            )
+        for term in terms_among(self.parameters, Recolour):
+            if term.needs_colour and item_shape[0] not in (1, 3):
+                raise UserError(f"{term.name} needs red, green and blue, but the images have {item_shape[0]} channels")

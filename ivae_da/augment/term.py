@@ -1,6 +1,7 @@
 """What a term of a policy declares about itself, and the distributions of its values.
 
-Each is given by its quantile function, so random and quasi-random points serve alike.
+A distribution is given by its quantile function, which maps levels from 0 to 1 to values. So the sampler can feed it
+random levels, and the moments quasi-random ones.
 """
 
 import math
@@ -10,42 +11,54 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-TAIL = 1e-7  # keeps a Gaussian draw finite, within 5.2 deviations
+GAUSSIAN_TAIL = 1e-7  # the probability that is cut from each tail, which keeps a draw within 5.2 deviations
 
 
 @dataclass(frozen=True)
 class Uniform:
+    """The uniform distribution from `low` to `high`."""
+
     low: float
     high: float
 
     def quantile(self, level: Tensor) -> Tensor:
+        """Map levels from 0 to 1 to values of the same shape."""
         return self.low + (self.high - self.low) * level
 
 
 @dataclass(frozen=True)
 class Gaussian:
+    """A normal distribution, with its far tails cut off so that every value is finite."""
+
     mean: float
     std: float
 
     def quantile(self, level: Tensor) -> Tensor:
-        # torch.special.ndtri says the same, but MPS lacks it.
-        return self.mean + self.std * math.sqrt(2) * torch.erfinv(2 * level.clamp(TAIL, 1 - TAIL) - 1)
+        """Map levels from 0 to 1 to values of the same shape."""
+        level = level.clamp(GAUSSIAN_TAIL, 1 - GAUSSIAN_TAIL)
+        # torch.special.ndtri computes the same, but MPS lacks it.
+        return self.mean + self.std * math.sqrt(2) * torch.erfinv(2 * level - 1)
 
 
 @dataclass(frozen=True)
 class Discrete:
+    """A choice among `values`, whose probabilities are `weights`."""
+
     values: tuple[float, ...]
     weights: tuple[float, ...]
 
     @staticmethod
     def of(*values: float) -> "Discrete":
+        """Return the distribution in which these values are equally likely."""
         return Discrete(values, (1 / len(values),) * len(values))
 
     def quantile(self, level: Tensor) -> Tensor:
-        result, below = torch.full_like(level, self.values[0]), 0.0
-        for value, weight in zip(self.values[1:], self.weights):
-            below += weight
-            result = torch.where(level >= below, value, result)
+        """Map levels from 0 to 1 to values of the same shape."""
+        result = torch.full_like(level, self.values[0])
+        weight_below = 0.0
+        for value, previous_weight in zip(self.values[1:], self.weights):
+            weight_below += previous_weight
+            result = torch.where(level >= weight_below, value, result)
         return result
 
 
@@ -53,23 +66,32 @@ Distribution = Uniform | Gaussian | Discrete
 
 
 def support(distribution: Distribution) -> tuple[float, float]:
+    """Return the least and the greatest value of a distribution."""
     if isinstance(distribution, Discrete):
         return min(distribution.values), max(distribution.values)
     low, high = distribution.quantile(torch.tensor([0.0, 1.0], dtype=torch.float64)).tolist()
     return low, high
 
 
-Parameters = Mapping[str, Tensor]  # each shaped (B,), but for the modes; a missing one does nothing
-MODE_DRAWS = "elastic_modes"  # the standard normal draws (B, M) that go with the strength `elastic`
-DRAWS_OF = {"elastic": MODE_DRAWS, "deform": "deform_weights"}  # the terms that come with such draws
+# The parameters of B views, by name. Each is shaped (B,), except for the draws below. A missing one does nothing.
+Parameters = Mapping[str, Tensor]
+
+# `elastic` and `deform` are strengths. Each multiplies standard normal draws (B, M), which weigh its M patterns.
+MODE_DRAWS = "elastic_modes"
+DRAWS_OF = {"elastic": MODE_DRAWS, "deform": "deform_weights"}  # the name of each such term's draws
 
 
 @dataclass(frozen=True)
 class Places:
     """Places in a batch of images, in pixels from the centre, with y pointing down.
 
-    `x` and `y` have a column for each pixel, and `one` is then 1. Affine terms also work on the three
-    coefficients of (x, y, 1), which is far cheaper; `one` is then the coefficients of the constant.
+    They come in two forms, and an affine term's effect works on both with the same code:
+
+    - As points: `x` and `y` are shaped (B, points), and `one` is 1.
+    - As an affine map of the pixel (u, v), which is far cheaper: `x` is shaped (B, 3) and holds a, b and c in
+      x = a u + b v + c, and `y` likewise. `one` is then (0, 0, 1), the coefficients of the constant 1.
+
+    So an effect must multiply any constant that it adds by `one`. `height` and `width` are the images', in pixels.
     """
 
     x: Tensor
@@ -79,18 +101,20 @@ class Places:
     width: int
 
     def at(self, x: Tensor | None = None, y: Tensor | None = None) -> "Places":
+        """Return a copy with a new `x`, a new `y`, or both."""
         return replace(self, x=self.x if x is None else x, y=self.y if y is None else y)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Term:
-    """One parameter of an augmentation.
+    """One parameter of an augmentation, such as `rotate`.
 
     Attributes:
-        unit: Of its latent. A factor counts by its logarithm.
+        name: What a policy's text calls it.
+        unit: The unit of the latent that measures it. A factor is measured by its logarithm.
         neutral: The value that does nothing.
-        bounds: The values that a policy may reach.
-        least: Where a range that is written as one number stops.
+        bounds: The least and the greatest value that a policy may give it.
+        least: The floor of a range that is written as one number, so that `brightness=1.5` starts at 0.
         switch: Whether the value is 0 or 1, and the policy gives the chance of 1.
         inverse: Maps a value to the one that undoes it, if there is one.
         linear: Whether the view is linear in the image, as the analytic moments need. A clipped view is not.
@@ -112,7 +136,13 @@ class Term:
 
 @dataclass(frozen=True, kw_only=True)
 class Warp(Term):
-    """`effect(places, value)` gives the places that the view's pixels read from. Values are shaped (B, 1)."""
+    """A term that moves pixels.
+
+    Attributes:
+        effect: Called as `effect(places, value)`, with values shaped (B, 1). It maps places in the view to the places
+            in the original that they read from. So it is the inverse of the motion that one sees.
+        affine: Whether the effect is an affine map, and so works on both forms of `Places`.
+    """
 
     effect: Callable[..., Places]
     affine: bool = True
@@ -120,11 +150,19 @@ class Warp(Term):
 
 @dataclass(frozen=True, kw_only=True)
 class Recolour(Term):
-    """`effect(images, value)` leaves the geometry alone and does not clip. Values are shaped (B, 1, 1, 1)."""
+    """A term that changes the values of pixels, and moves none.
+
+    Attributes:
+        effect: Called as `effect(images, value)`, with values shaped (B, 1, 1, 1). It returns the new images, and
+            must not clip them if the term is `linear`.
+    """
 
     effect: Callable[[Tensor, Tensor], Tensor]
 
 
 def counting(like: Tensor, count: int) -> Tensor:
-    """0, 1, 2, ... beside `like`. An export would fix the device of `torch.arange` for good."""
+    """Return 0, 1, ..., count - 1 with the dtype and device of `like`.
+
+    `torch.arange` would do, but an exported model would then be tied to the device that it was exported on.
+    """
     return like.new_ones(count).cumsum(0) - 1

@@ -1,4 +1,8 @@
-"""Can these latents be trusted? The metrics here take arrays or functions from any model."""
+"""Tests of whether latents can be trusted. They take arrays or functions, so they serve any model.
+
+Throughout, N is the number of items, n the number of latents, and k the number of true factors. Arrays may be NumPy's
+or torch's. docs/identify.md shows the public functions at work.
+"""
 
 from ivae_da.identify.agreement import Agreement, LinearRelation, accuracy, linear_relation, mcc
 from ivae_da.identify.disentanglement import DCI, dci, factor_vae_score, leakage, mig, rank_mcc, sap

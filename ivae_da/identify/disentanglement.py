@@ -1,31 +1,46 @@
-"""The field's scores of latents (N, n) against true factors (N, k), as Locatello et al. (2019) computed them.
+"""The field's disentanglement scores of latents (N, n) against true factors (N, k).
 
-A factor with few distinct values counts as those classes. Any other is cut into 20 classes of equal size.
+They are computed as in Locatello et al. (2019). Most need each factor as classes. A factor with few distinct values
+counts as those classes, and any other is cut into 20 classes of equal size. A constant factor is left out.
 """
 
 import math
 import warnings
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
 from ivae_da.errors import UserError
-from ivae_da.identify.agreement import MIN_ROWS, as_columns, correlations
+from ivae_da.identify.agreement import as_columns, correlations, require_same_items
 
-BINS = 20
-MAX_CLASSES, MIN_CLASS_SIZE = 256, 4
-TRAINED, TESTED = 10_000, 5000
-VOTE_BATCH, FEWEST_VOTERS = 64, 16
-ACTIVE = 0.05  # a latent with a smaller standard deviation gets no vote
-QUICK_ITEMS, QUICK_ROUNDS = 1500, 10
+BINS = 20  # the classes into which a continuous factor is cut, and the bins of a latent in MIG
+MAX_CLASSES = 256  # a factor with more distinct values than this is continuous
+MIN_CLASS_SIZE = 4  # so is one with over BINS values, if they have fewer items than this on average
+TRAINING_SIZE = 10_000  # the most items, or the number of votes, that a score is fitted on
+TEST_SIZE = 5000  # the most items, or the number of votes, that it is then tested on
+SAP_PENALTY = 0.01  # the parameter C of SAP's linear SVC
+VOTE_BATCH = 64  # the items that are drawn for one vote of the FactorVAE score
+MIN_VOTING_CLASS = 16  # classes with fewer items vote together
+MIN_VOTING_STD = 0.05  # a latent with a smaller standard deviation counts as unused, and gets no vote
+QUICK_ITEMS = 1500  # the items that `all_scores` gives to DCI and SAP
+QUICK_ROUNDS = 10  # the rounds of boosting that `all_scores` gives to DCI
 TITLES = {"mig": "MIG", "dci": "DCI", "sap": "SAP", "factor_vae_score": "FactorVAE score", "rank_mcc": "rank MCC"}
 
 
 @dataclass
 class DCI:
-    """`importance` is shaped (n, k). With one factor `disentanglement` is NaN, since any code would score 1."""
+    """The three scores that `dci` measures, each from 0 to 1, where 1 is best.
+
+    Attributes:
+        disentanglement: How far each latent matters for only one factor. With one factor it is NaN, since any latents
+            would score 1.
+        completeness: How far each factor is predicted from only one latent.
+        informativeness: The held-out accuracy of predicting the factors' classes from all the latents.
+        importance: How much each latent matters for each factor that varies, shaped (n, k).
+    """
 
     disentanglement: float
     completeness: float
@@ -33,96 +48,158 @@ class DCI:
     importance: np.ndarray
 
 
-def mig(latents: ArrayLike, factors: ArrayLike, seed: int = 0) -> float:
-    """The mutual information gap (Chen et al., 2018), on up to 10,000 items with each latent in 20 equal-width bins.
+class _Items(NamedTuple):
+    """Some items' latents (N, n), and their class in each factor (N, k)."""
 
-    For each factor, the largest mutual information with a latent less the second largest, over the factor's entropy.
+    latents: np.ndarray
+    classes: np.ndarray
+
+
+def mig(latents: ArrayLike, factors: ArrayLike, seed: int = 0) -> float:
+    """Return the mutual information gap (Chen et al., 2018), from 0 to 1, where 1 is best.
+
+    A factor's gap is its largest mutual information with a latent, less the second largest, over the factor's entropy.
+    The score is the mean gap. It takes up to 10,000 items, and cuts each latent into 20 bins of equal width.
+
+    Arguments:
+        latents: Shaped (N, n).
+        factors: The true factors, shaped (N, k). A continuous one is cut into 20 classes of equal size.
+        seed: The seed of the choice of items.
     """
-    z, classes = (each[:TRAINED] for each in _shuffled(latents, factors, seed))
-    bins = [np.digitize(column, np.histogram_bin_edges(column, BINS)[1:-1]) for column in z.T]
-    return float(
-        np.mean(
-            [
-                _gap([_information(each, factor) for each in bins]) / _entropy(np.bincount(factor))
-                for factor in classes.T
-            ]
-        )
-    )
+    z, classes = _shuffled(latents, factors, seed)
+    binned = [np.digitize(column, np.histogram_bin_edges(column, BINS)[1:-1]) for column in z[:TRAINING_SIZE].T]
+    gaps = []
+    for factor in classes[:TRAINING_SIZE].T:
+        informations = [_mutual_information(bins, factor) for bins in binned]
+        gaps.append(_gap(informations) / _entropy(np.bincount(factor)))
+    return float(np.mean(gaps))
 
 
 def dci(latents: ArrayLike, factors: ArrayLike, seed: int = 0, rounds: int = 100) -> DCI:
-    """Disentanglement, completeness and informativeness (Eastwood and Williams, 2018), by gradient-boosted trees.
+    """Measure disentanglement, completeness and informativeness (Eastwood and Williams, 2018).
+
+    Gradient-boosted trees predict each factor from the latents. The first two scores are one less the entropy of the
+    trees' feature importances: over the factors for each latent, and over the latents for each factor.
 
     Arguments:
-        rounds: Of boosting. Each grows a tree for every class of every factor, so 100 can take minutes.
+        latents: Shaped (N, n).
+        factors: The true factors, shaped (N, k). A continuous one is cut into 20 classes of equal size.
+        seed: The seed of the trees, and of the split into training and test items.
+        rounds: The rounds of boosting. Each grows a tree for every class of every factor, so 100 can take minutes.
     """
-    from sklearn.ensemble import GradientBoostingClassifier
+    from sklearn.ensemble import GradientBoostingClassifier  # scikit-learn takes a second to import
 
-    (z, classes), (z_test, classes_test) = _split(*_shuffled(latents, factors, seed))
-    importance, accuracies = np.zeros((z.shape[1], classes.shape[1])), []
-    for k, (factor, truth) in enumerate(zip(classes.T, classes_test.T)):
-        with warnings.catch_warnings(action="ignore"):  # of classes with few items, and of trees that cannot split
-            trees = GradientBoostingClassifier(n_estimators=rounds, random_state=seed).fit(z, _two_or_more(factor))
-            importance[:, k] = np.nan_to_num(trees.feature_importances_).clip(0)
-        accuracies.append(trees.score(z_test, truth))
-    disentanglement = _concentration(importance) if classes.shape[1] > 1 else math.nan
-    return DCI(disentanglement, _concentration(importance.T), float(np.mean(accuracies)), importance)
+    train, test = _split(_shuffled(latents, factors, seed))
+    factor_count = train.classes.shape[1]
+    importance = np.zeros((train.latents.shape[1], factor_count))
+    accuracies = []
+    for factor in range(factor_count):
+        trees = GradientBoostingClassifier(n_estimators=rounds, random_state=seed)
+        with warnings.catch_warnings(action="ignore"):  # about classes with few items, and trees that cannot split
+            trees.fit(train.latents, _with_two_classes(train.classes[:, factor]))
+            importance[:, factor] = np.nan_to_num(trees.feature_importances_).clip(0)
+        accuracies.append(trees.score(test.latents, test.classes[:, factor]))
+    return DCI(
+        disentanglement=_concentration(importance) if factor_count > 1 else math.nan,
+        completeness=_concentration(importance.T),
+        informativeness=float(np.mean(accuracies)),
+        importance=importance,
+    )
 
 
 def sap(latents: ArrayLike, factors: ArrayLike, seed: int = 0) -> float:
-    """Separated attribute predictability (Kumar et al., 2018), by a linear SVC with C = 0.01 on one latent at a time.
+    """Return the separated attribute predictability (Kumar et al., 2018), from 0 to 1, where higher is better.
 
-    For each factor, the best latent's held-out accuracy less the second best's.
+    A linear SVC with C = 0.01 predicts each factor from one latent at a time. A factor's gap is the best latent's
+    held-out accuracy less the second best's, and the score is the mean gap. Even a useless latent is right by chance,
+    so perfect latents score below 1.
+
+    Arguments:
+        latents: Shaped (N, n).
+        factors: The true factors, shaped (N, k). A continuous one is cut into 20 classes of equal size.
+        seed: The seed of the split into training and test items.
     """
-    from sklearn.svm import LinearSVC
+    from sklearn.svm import LinearSVC  # scikit-learn takes a second to import
 
-    (z, classes), (z_test, classes_test) = _split(*_shuffled(latents, factors, seed))
-    classifier = LinearSVC(C=0.01, class_weight="balanced", dual=False)
+    train, test = _split(_shuffled(latents, factors, seed))
+    classifier = LinearSVC(C=SAP_PENALTY, class_weight="balanced", dual=False)
+
+    def accuracy(latent: int, factor: int) -> float:
+        classifier.fit(train.latents[:, [latent]], _with_two_classes(train.classes[:, factor]))
+        return classifier.score(test.latents[:, [latent]], test.classes[:, factor])
+
+    gaps = []
     with warnings.catch_warnings(action="ignore"):
-        gaps = [
-            _gap(
-                [
-                    classifier.fit(z[:, [i]], _two_or_more(factor)).score(z_test[:, [i]], truth)
-                    for i in range(z.shape[1])
-                ]
-            )
-            for factor, truth in zip(classes.T, classes_test.T)
-        ]
+        for factor in range(train.classes.shape[1]):
+            gaps.append(_gap([accuracy(latent, factor) for latent in range(train.latents.shape[1])]))
     return float(np.mean(gaps))
 
 
 def factor_vae_score(latents: ArrayLike, factors: ArrayLike, seed: int = 0) -> float:
-    """The accuracy of Kim and Mnih's (2018) vote: which factor is fixed, given the latent that varies least?
+    """Return the FactorVAE score (Kim and Mnih, 2018), from about 1 / k by chance to 1 at best.
 
-    Each vote draws 64 items that share one factor's class. 10,000 votes fit the rule and 5,000 test it, on other items.
+    A vote draws 64 items that share one factor's class, and notes which latent varies least among them. The score is
+    the accuracy of telling the fixed factor from that latent. 10,000 votes fit the rule, and 5,000 votes on other items
+    test it. A latent with a standard deviation under 0.05 is left out, and the score is 0 if none is left.
+
+    Arguments:
+        latents: Shaped (N, n).
+        factors: The true factors, shaped (N, k). A continuous one is cut into 20 classes of equal size.
+        seed: The seed of the votes, and of the split into training and test items.
     """
     z, classes = _shuffled(latents, factors, seed)
-    active = z.std(0) >= ACTIVE
-    if not active.any():
+    is_active = z.std(0) >= MIN_VOTING_STD
+    if not is_active.any():
         return 0.0
-    random, parts = np.random.default_rng(seed), _split(z[:, active] / z[:, active].std(0), classes)
-    fitted, tested = (_votes(*part, count, random) for part, count in zip(parts, (TRAINED, TESTED)))
-    return float(tested[fitted.argmax(0), np.arange(fitted.shape[1])].sum() / max(tested.sum(), 1))
+    train, test = _split(_Items(z[:, is_active] / z[:, is_active].std(0), classes))
+    random = np.random.default_rng(seed)
+    training_votes = _votes(train, TRAINING_SIZE, random)
+    test_votes = _votes(test, TEST_SIZE, random)
+    factor_of_latent = training_votes.argmax(0)
+    right_votes = test_votes[factor_of_latent, np.arange(len(factor_of_latent))]
+    return float(right_votes.sum() / max(test_votes.sum(), 1))
 
 
 def rank_mcc(latents: ArrayLike, factors: ArrayLike) -> float:
-    """The mean absolute Spearman correlation of each factor with a latent of its own."""
-    from scipy.stats import rankdata
+    """Return the mean absolute Spearman correlation of each factor with a latent of its own, from 0 to 1.
+
+    Unlike `mcc`, it does not mind a latent that is a monotonic, nonlinear function of its factor. The latents are
+    matched and scored on the same items. A factor for which no latent is left counts as 0.
+
+    Arguments:
+        latents: Shaped (N, n).
+        factors: The true factors, shaped (N, k).
+    """
+    from scipy.stats import rankdata  # scipy.stats is slow to import
 
     z, values = _checked(latents, factors)
-    matrix = np.abs(correlations(rankdata(values, axis=0), rankdata(z, axis=0)))
-    return float(matrix[linear_sum_assignment(-matrix)].sum() / values.shape[1])
+    strengths = np.abs(correlations(rankdata(values, axis=0), rankdata(z, axis=0)))
+    return float(strengths[linear_sum_assignment(-strengths)].sum() / values.shape[1])
 
 
 def leakage(latents: ArrayLike, of_views: ArrayLike) -> float:
-    """The mean squared change from an item's latents to its view's, over twice their total variance."""
-    clean, seen = as_columns(latents), as_columns(of_views)
-    change, variance = np.square(seen - clean).sum(1).mean(), 2 * clean.var(0).sum()
-    return float(change / variance if variance > 1e-12 * change else change > 0)  # constant latents relate to nothing
+    """Measure how much an augmentation changes latents that should ignore it.
+
+    It is the mean squared change from an item's latents to its view's, over twice the latents' total variance. So it
+    is 0 if the views change nothing, and about 1 if a view is as far from its item as another item is.
+
+    Arguments:
+        latents: The latents of the clean items, shaped (N, n).
+        of_views: The latents of one view of each item, shaped (N, n).
+    """
+    clean = as_columns(latents)
+    change = np.square(as_columns(of_views) - clean).sum(1).mean()
+    between_items = 2 * clean.var(0).sum()
+    if between_items > 1e-12 * change:
+        return float(change / between_items)
+    return 1.0 if change > 0 else 0.0  # the clean latents are constant, so any change is all that they show
 
 
 def all_scores(latents: ArrayLike, factors: ArrayLike) -> dict[str, float]:
-    """By the keys of `TITLES`. To take seconds, the two that fit classifiers get 1,500 items, and DCI 10 rounds."""
+    """Return every score of latents (N, n) against factors (N, k) that is defined, under the keys of `TITLES`.
+
+    So that it takes seconds, DCI and SAP get only `QUICK_ITEMS` items, and DCI only `QUICK_ROUNDS` rounds.
+    """
     z, values = _checked(latents, factors)
     few = np.random.default_rng(0).permutation(len(z))[:QUICK_ITEMS]
     scores = {
@@ -136,69 +213,98 @@ def all_scores(latents: ArrayLike, factors: ArrayLike) -> dict[str, float]:
 
 
 def _checked(latents: ArrayLike, factors: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Without the factors that are constant."""
-    z, values = as_columns(latents), as_columns(factors)
-    if len(z) != len(values) or len(z) < MIN_ROWS:
-        raise UserError(f"give the same {MIN_ROWS} or more items in both arrays, not {len(z)} and {len(values)}")
-    if not np.ptp(values, axis=0).any():
+    """Return the latents and the factors that vary as float arrays, and refuse those that cannot be scored."""
+    z = as_columns(latents)
+    values = as_columns(factors)
+    require_same_items(z, values)
+    varies = np.ptp(values, axis=0) > 0
+    if not varies.any():
         raise UserError("every factor is constant; give one that varies")
-    return z, values[:, np.ptp(values, axis=0) > 0]
+    return z, values[:, varies]
 
 
-def _shuffled(latents: ArrayLike, factors: ArrayLike, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The latents and each factor's classes, in a random order of the items."""
+def _shuffled(latents: ArrayLike, factors: ArrayLike, seed: int) -> _Items:
+    """Return the items in a random order, with their factors turned into classes."""
     z, values = _checked(latents, factors)
+    classes = np.column_stack([_as_classes(column) for column in values.T])
     order = np.random.default_rng(seed).permutation(len(z))
-    return z[order], np.column_stack([_classes(column) for column in values.T])[order]
+    return _Items(z[order], classes[order])
 
 
-def _classes(values: np.ndarray) -> np.ndarray:
+def _as_classes(values: np.ndarray) -> np.ndarray:
+    """Number a factor's distinct values (N,) if they are few, and otherwise cut them into `BINS` equal classes."""
     distinct, numbers = np.unique(values, return_inverse=True)
-    if len(distinct) <= max(BINS, min(MAX_CLASSES, len(values) // MIN_CLASS_SIZE)):
+    most_classes = max(BINS, min(MAX_CLASSES, len(values) // MIN_CLASS_SIZE))
+    if len(distinct) <= most_classes:
         return numbers
     return np.searchsorted(np.quantile(values, np.arange(1, BINS) / BINS), values)
 
 
-def _split(z: np.ndarray, classes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    cut = min(TRAINED, 2 * len(z) // 3)
-    return [(z[rows], classes[rows]) for rows in (slice(cut), slice(cut, cut + TESTED))]
+def _split(items: _Items) -> tuple[_Items, _Items]:
+    """Split shuffled items into two thirds for training and the rest for testing, each up to its limit."""
+    cut = min(TRAINING_SIZE, 2 * len(items.latents) // 3)
+    train = slice(cut)
+    test = slice(cut, cut + TEST_SIZE)
+    return _Items(items.latents[train], items.classes[train]), _Items(items.latents[test], items.classes[test])
 
 
-def _two_or_more(classes: np.ndarray) -> np.ndarray:
-    """A classifier refuses a single class, which a rare value's absence can leave."""
-    return classes if np.ptp(classes) else np.append(classes[:-1], -1)
+def _with_two_classes(classes: np.ndarray) -> np.ndarray:
+    """Give the last item a class of its own if all have the same one, which a classifier would refuse.
+
+    That happens when a factor's other values are so rare that the training items lack them.
+    """
+    if np.ptp(classes) > 0:
+        return classes
+    return np.append(classes[:-1], -1)
 
 
-def _votes(z: np.ndarray, classes: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """How often each latent varied least while each factor was fixed, shaped (k, n)."""
+def _votes(items: _Items, count: int, random: np.random.Generator) -> np.ndarray:
+    """Cast about `count` votes. Return how often each latent varied least while each factor was fixed, as (k, n)."""
+    z, classes = items
     votes = np.zeros((classes.shape[1], z.shape[1]))
-    for k, factor in enumerate(classes.T):
-        groups = [z[factor == value] for value in np.flatnonzero(np.bincount(factor) > 1)]
-        # In a few items another factor is often fixed by chance, so small classes vote together, each about its mean.
-        small = [members - members.mean(0) for members in groups if len(members) < FEWEST_VOTERS]
-        pools = [members for members in groups if len(members) >= FEWEST_VOTERS]
-        for members in pools + ([np.concatenate(small)] if small else []):
-            batches = random.integers(len(members), size=(-(-count * len(members) // classes.size), VOTE_BATCH))
-            votes[k] += np.bincount(members[batches].var(1).argmin(1), minlength=z.shape[1])
+    for index, factor in enumerate(classes.T):
+        for pool in _voting_pools(z, factor):
+            pool_votes = math.ceil(count * len(pool) / classes.size)  # in proportion to its items
+            batches = random.integers(len(pool), size=(pool_votes, VOTE_BATCH))
+            steadiest = pool[batches].var(1).argmin(1)
+            votes[index] += np.bincount(steadiest, minlength=z.shape[1])
     return votes
 
 
+def _voting_pools(z: np.ndarray, factor: np.ndarray) -> list[np.ndarray]:
+    """Group latents (N, n) by a factor's classes (N,), into the pools from which a vote draws its items.
+
+    In a small class, another factor is often fixed too by chance. So the small classes form one pool, each centred on
+    its own mean. A class of one item is left out.
+    """
+    groups = [z[factor == value] for value in np.flatnonzero(np.bincount(factor) > 1)]
+    pools = [members for members in groups if len(members) >= MIN_VOTING_CLASS]
+    small = [members - members.mean(0) for members in groups if len(members) < MIN_VOTING_CLASS]
+    if small:
+        pools.append(np.concatenate(small))
+    return pools
+
+
 def _entropy(weights: np.ndarray) -> float:
+    """Return the entropy, in nats, of the distribution that is proportional to `weights`."""
     shares = weights[weights > 0] / weights.sum()
     return float(-(shares * np.log(shares)).sum())
 
 
-def _information(bins: np.ndarray, classes: np.ndarray) -> float:
-    return _entropy(np.bincount(bins)) + _entropy(np.bincount(classes)) - _entropy(np.bincount(classes * BINS + bins))
+def _mutual_information(bins: np.ndarray, classes: np.ndarray) -> float:
+    """Return the mutual information, in nats, between a latent's bins (N,) and a factor's classes (N,)."""
+    joint = classes * BINS + bins
+    return _entropy(np.bincount(bins)) + _entropy(np.bincount(classes)) - _entropy(np.bincount(joint))
 
 
 def _gap(scores: list[float]) -> float:
+    """Return the best score less the second best, which is 0 if there is only one."""
     second, best = sorted([0.0, *scores])[-2:]
     return best - second
 
 
 def _concentration(importance: np.ndarray) -> float:
-    """One less each row's normalised entropy, weighted by the row's sum."""
+    """Return the mean over rows of one less the row's normalised entropy, with each row weighted by its sum."""
     rows = [row for row in importance if row.any()]
     if not rows:
         return 0.0

@@ -1,4 +1,4 @@
-"""The plain methods that ours stand beside or build on: principal components, k-means and nearest neighbours."""
+"""The standard methods that ours build on or are compared with: PCA, k-means and nearest neighbours."""
 
 import warnings
 from dataclasses import dataclass
@@ -11,13 +11,21 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import row_budget
 from ivae_da.machine import seeded
 
-FITTED, SCORED = 10_000, 2000
-ONE = torch.ones(())
+BASELINE_ITEMS = 10_000  # the most training items that the baseline PCA is fitted on
+SCORED = 2000  # the most held-out items on which a model's error is compared with PCA's
+ONE = torch.ones(())  # the default unit of an item's values, which leaves them as they are
+ROUGH_ITERATIONS = 15  # the most iterations of a rough k-means
 
 
 @dataclass
 class PCA:
-    """`directions` is shaped (D, n), and `stds` holds the items' standard deviation along each."""
+    """The n leading principal components of items with D values each.
+
+    Attributes:
+        mean: The mean item, shaped (D,).
+        directions: The components, as the orthonormal columns of a matrix (D, n).
+        stds: The items' standard deviation along each component, shaped (n,).
+    """
 
     mean: Tensor
     directions: Tensor
@@ -25,49 +33,58 @@ class PCA:
 
     @staticmethod
     def fit(items: Tensor, count: int, passes: int = 6) -> "PCA":
-        """At most `count` components of float items (N, ...), by a seeded randomised method."""
+        """Fit at most `count` components to float items (N, ...), by a seeded randomised SVD with so many passes."""
         flat = items.flatten(1)
         mean = flat.mean(0)
+        spare = min(count, 32) + 16  # further directions, which make the leading ones accurate
         with seeded(0):
-            rank = min(count + min(count, 32) + 16, *flat.shape)
-            _, values, directions = torch.svd_lowrank(flat - mean, rank, niter=passes)
+            _, values, directions = torch.svd_lowrank(flat - mean, min(count + spare, *flat.shape), niter=passes)
         return PCA(mean, directions[:, :count].contiguous(), values[:count] / len(flat) ** 0.5)
 
     def encode(self, items: Tensor) -> Tensor:
+        """Return the scores (N, n) of items (N, ...) on the components."""
         return (items.flatten(1) - self.mean) @ self.directions
 
     def decode(self, z: Tensor) -> Tensor:
-        """Flat items, from the first columns of `encode`."""
+        """Rebuild flat items (N, D) from their scores (N, m) on the first m components."""
         return z @ self.directions[:, : z.shape[1]].T + self.mean
 
     def errors(self, items: Tensor) -> Tensor:
-        """What every model's error is held against."""
+        """Return the mean squared error (N,) of rebuilding each item (N, ...), which is every model's baseline."""
         return squared_errors(self.decode(self.encode(items)), items)
 
 
 def baseline_pca(data: Dataset, count: int, unit: Tensor = ONE) -> PCA:
-    """Of the training items, divided by `unit`."""
-    return PCA.fit(data.items(data.pick("train", row_budget(data.shape, FITTED))) / unit, count)
+    """Fit `count` components to a sample of the training items, after dividing their values by `unit`."""
+    rows = data.pick("train", row_budget(data.shape, BASELINE_ITEMS))
+    return PCA.fit(data.items(rows) / unit, count)
 
 
 def squared_errors(rebuilt: Tensor, items: Tensor, unit: Tensor = ONE) -> Tensor:
-    """Each item's mean."""
+    """Return the mean squared difference (N,) between each item (N, ...) and its reconstruction, in units of `unit`."""
     return ((rebuilt.flatten(1) - items.flatten(1)) / unit).square().mean(1)
 
 
 def k_means(points: np.ndarray, count: int, tries: int = 3, rough: bool = False) -> np.ndarray:
-    """`rough` is for many small cells, which need no finish, and of the start only that it reaches the far points."""
-    from sklearn.cluster import KMeans, kmeans_plusplus  # a second to import
+    """Divide points (N, D) into `count` clusters by seeded k-means, and return each point's cluster (N,).
 
-    effort = (
-        {"init": kmeans_plusplus(points, count, random_state=0, n_local_trials=1)[0], "max_iter": 15} if rough else {}
-    )
-    with warnings.catch_warnings(action="ignore"):  # of fewer distinct points than clusters
-        return KMeans(count, n_init=tries, random_state=0, **effort).fit_predict(points)
+    Arguments:
+        tries: The number of starts, of which the best is kept.
+        rough: Whether to start cheaply and stop early. That suits many small cells, which need not converge, and need
+            only a start that reaches the far points.
+    """
+    from sklearn.cluster import KMeans, kmeans_plusplus  # scikit-learn takes a second to import
+
+    options = {}
+    if rough:
+        centres, _ = kmeans_plusplus(points, count, random_state=0, n_local_trials=1)
+        options = {"init": centres, "max_iter": ROUGH_ITERATIONS}
+    with warnings.catch_warnings(action="ignore"):  # about having fewer distinct points than clusters
+        return KMeans(count, n_init=tries, random_state=0, **options).fit_predict(points)
 
 
 def nearest(points: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
-    """For each point, the rows of its `count` nearest, nearest first."""
-    from sklearn.neighbors import NearestNeighbors
+    """Return, for each point (N, D), the rows (N, count) of its nearest neighbours in `among` (M, D), nearest first."""
+    from sklearn.neighbors import NearestNeighbors  # scikit-learn takes a second to import
 
     return NearestNeighbors(n_neighbors=count, algorithm="brute").fit(among).kneighbors(points, return_distance=False)

@@ -1,6 +1,6 @@
-"""Moments of augmented images, computed from the policy and not from samples.
+"""The moments of augmented images, computed from the policy itself and not from random views.
 
-Follows Balestriero, Misra and LeCun, "A Data-Augmentation Is Worth A Thousand Samples" (2022).
+It follows Balestriero, Misra and LeCun, "A Data-Augmentation Is Worth A Thousand Samples" (2022).
 Images are float tensors (N, C, H, W) on the CPU, and results have their dtype.
 """
 
@@ -12,11 +12,11 @@ from ivae_da.moments.losses import (
     fit_sampled,
     loss_variance,
     regulariser,
-    taylor_loss,
     views_needed,
 )
 from ivae_da.moments.operator import warp_matrix
 from ivae_da.moments.statistics import covariance, eigen_images, mean_and_variance, pair_covariance, second_moment
+from ivae_da.moments.taylor import taylor_loss
 
 __all__ = [
     "LinearModel",

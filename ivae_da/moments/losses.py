@@ -1,7 +1,10 @@
-"""Losses in expectation over a policy's views: exact for a linear model, and to second order for any other."""
+"""A linear model's squared loss in expectation over a policy's views, and the fit that minimises it.
+
+T(x) is a random view of the image x, and D = C H W is the number of values in an image. The loss is quadratic in the
+view, so its expectation needs only the first two moments of T(x).
+"""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -9,26 +12,24 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment import Policy
-from ivae_da.errors import UserError, require_choice
+from ivae_da.errors import UserError
 from ivae_da.machine import require_seed
 from ivae_da.moments.operator import by_pixel, operators
 from ivae_da.moments.quadrature import NODES
-from ivae_da.moments.statistics import (
-    VALUES_AT_ONCE,
-    covariance_factor,
-    leading_directions,
-    mean_and_variance,
-    noise_variance,
-    require_dense,
-    require_images,
-    second_moment,
-)
+from ivae_da.moments.statistics import VALUES_AT_ONCE, mean_and_variance, require_dense, require_images, second_moment
 from ivae_da.settings import RIDGE
+
+IMAGES_AT_ONCE = 2048  # the images whose views are drawn together
 
 
 @dataclass
 class LinearModel:
-    """x -> W x + b, with `weight` W shaped (outputs, C H W) and `bias` b shaped (outputs,)."""
+    """The model x -> W x + b. Call it on images (N, C, H, W) for their outputs (N, outputs).
+
+    Attributes:
+        weight: W, shaped (outputs, C H W).
+        bias: b, shaped (outputs,).
+    """
 
     weight: Tensor
     bias: Tensor
@@ -37,74 +38,122 @@ class LinearModel:
         return images.flatten(1) @ self.weight.T + self.bias
 
     def accuracy(self, images: Tensor, labels: Tensor) -> float:
-        """The percentage of images whose largest output is their label."""
+        """Return the percentage of images (N, C, H, W) whose largest output is the one that their label (N,) names."""
         return 100 * int((self(images).argmax(1) == labels).sum()) / len(labels)
 
 
 def regulariser(model: LinearModel, images: Tensor, policy: Policy, nodes: int = NODES) -> Tensor:
-    """tr(W^T W Cov[T(x)]), averaged over images: what augmenting adds to the loss of the mean view."""
-    mean = mean_and_variance(images, policy, nodes)[0].flatten(1)
-    spread = second_moment(images, policy, nodes) - mean.T @ mean / len(mean)
-    return (model.weight @ spread * model.weight).sum()
+    """Return the penalty that augmenting adds to the mean view's loss: tr(W^T W Cov[T(x)]), averaged over images.
+
+    The result is a scalar, and is differentiable in W.
+
+    Arguments:
+        model: The linear model, whose weight is W.
+        images: Float images x, shaped (N, C, H, W).
+        policy: The distribution of the augmentation T.
+        nodes: The number of Sobol points for the terms that cannot be summed exactly.
+    """
+    means = _mean_views(images, policy, nodes).flatten(1)
+    mean_covariance = second_moment(images, policy, nodes) - means.T @ means / len(means)
+    return (model.weight @ mean_covariance * model.weight).sum()
 
 
 def expected_loss(model: LinearModel, images: Tensor, targets: Tensor, policy: Policy, nodes: int = NODES) -> Tensor:
-    """E |y - W T(x) - b|^2, averaged over images. `targets` y is shaped (N, outputs)."""
+    """Return the expected squared loss E |y - W T(x) - b|^2, averaged over images.
+
+    It is the loss of the mean view plus `regulariser`. The result is a scalar, and is differentiable in W and b.
+
+    Arguments:
+        model: The linear model, with the weight W and the bias b.
+        images: Float images x, shaped (N, C, H, W).
+        targets: y, shaped (N, outputs), with the images' dtype. For classes, use one-hot rows.
+        policy: The distribution of the augmentation T.
+        nodes: The number of Sobol points for the terms that cannot be summed exactly.
+    """
     _require_targets(images, targets)
-    mean = mean_and_variance(images, policy, nodes)[0]
-    return (targets - model(mean)).square().sum(1).mean() + regulariser(model, images, policy, nodes)
+    loss_of_means = (targets - model(_mean_views(images, policy, nodes))).square().sum(1).mean()
+    return loss_of_means + regulariser(model, images, policy, nodes)
 
 
 def loss_variance(model: LinearModel, images: Tensor, targets: Tensor, policy: Policy, nodes: int = NODES) -> Tensor:
-    """The variance of each image's squared loss over its views, shaped (N,)."""
+    """Return the variance of each image's squared loss |y - W T(x) - b|^2 over its views, shaped (N,).
+
+    Arguments:
+        model: The linear model, with the weight W and the bias b.
+        images: Float images x, shaped (N, C, H, W).
+        targets: y, shaped (N, outputs), with the images' dtype.
+        policy: The distribution of the augmentation T.
+        nodes: The number of Sobol points for the terms that cannot be summed exactly.
+    """
     shape = _require_targets(images, targets)
     gram = model.weight @ model.weight.T
-    step = max(1, VALUES_AT_ONCE // math.prod(shape))
+    images_at_once = max(1, VALUES_AT_ONCE // math.prod(shape))
     variances = []
-    for chunk, wanted in zip(images.split(step), targets.split(step)):
+    for chunk, chunk_targets in zip(images.split(images_at_once), targets.split(images_at_once)):
         clean = by_pixel(chunk)
-        first, second = torch.zeros(2, len(chunk), dtype=torch.float64)
+        mean_loss, mean_square = torch.zeros(2, len(chunk), dtype=torch.float64)
         for operator in operators(policy, shape, images.dtype, nodes):
-            error = wanted - model(operator(clean))
-            # Added noise makes the loss a quadratic form in a Gaussian, whose moments are known.
+            error = chunk_targets - model(operator(clean))
+            # Added noise makes the loss a quadratic form in a Gaussian, whose mean and variance are known.
             noise = operator.noise**2
-            loss = error.square().sum(1).double() + noise * gram.trace()
-            spread = 4 * noise * (error @ gram * error).sum(1) + 2 * noise**2 * gram.square().sum()
-            first += operator.weight * loss
-            second += operator.weight * (loss**2 + spread)
-        variances.append((second - first**2).clamp_min(0))
+            node_mean = error.square().sum(1).double() + noise * gram.trace()
+            node_variance = 4 * noise * (error @ gram * error).sum(1) + 2 * noise**2 * gram.square().sum()
+            mean_loss += operator.weight * node_mean
+            mean_square += operator.weight * (node_mean**2 + node_variance)
+        variances.append((mean_square - mean_loss**2).clamp_min(0))
     return torch.cat(variances).to(images.dtype)
 
 
 def views_needed(variances: Tensor, precision: float, confidence: float = 0.95) -> int:
-    """Views of each image that put the sampled mean loss within `precision` of the expected loss.
+    """Return how many views of each image put the sampled mean loss within `precision` of the expected loss.
 
     Arguments:
-        variances: From `loss_variance`, for the images that the mean is over.
+        variances: The result (N,) of `loss_variance`, for the images that the mean is over.
+        precision: The largest error that is accepted, in the unit of the loss.
         confidence: The chance of being that close, by the normal approximation.
     """
     if not (precision > 0 and 0 < confidence < 1):
         raise UserError("precision must be above 0, and confidence between 0 and 1")
     deviations = NormalDist().inv_cdf((1 + confidence) / 2)
-    return max(1, math.ceil(float(variances.sum()) / len(variances) ** 2 * (deviations / precision) ** 2))
+    variance_with_one_view = float(variances.sum()) / len(variances) ** 2
+    return max(1, math.ceil(variance_with_one_view * (deviations / precision) ** 2))
 
 
 def fit_expected(
     images: Tensor, targets: Tensor, policy: Policy, ridge: float = RIDGE, nodes: int = NODES
 ) -> LinearModel:
-    """Minimise the sum over images of E |y - W T(x) - b|^2, plus ridge |W|^2."""
+    """Fit a linear model as if on infinitely many views of each image, in closed form.
+
+    It minimises the sum over images of E |y - W T(x) - b|^2, plus ridge |W|^2. The bias b is not penalised.
+
+    Arguments:
+        images: Float images x, shaped (N, C, H, W).
+        targets: y, shaped (N, outputs), with the images' dtype. For classes, use one-hot rows.
+        policy: The distribution of the augmentation T.
+        ridge: The weight of the penalty. It stands beside the summed loss, so it counts for less with more images.
+        nodes: The number of Sobol points for the terms that cannot be summed exactly.
+    """
     shape = _require_targets(images, targets)
     second = second_moment(images, policy, nodes)
     # T is linear, so a weighted sum of mean views is the mean view of the weighted sum.
-    sums = (_with_ones(targets).T @ images.flatten(1)).view(-1, *shape)
-    cross = mean_and_variance(sums, policy, nodes)[0].flatten(1)
+    weighted_sums = (_with_ones(targets).T @ images.flatten(1)).view(-1, *shape)
+    cross = _mean_views(weighted_sums, policy, nodes).flatten(1)
     return solve(second * len(images), cross, targets, ridge)
 
 
 def fit_sampled(
     images: Tensor, targets: Tensor, policy: Policy, samples: int, ridge: float = RIDGE, seed: int = 0
 ) -> LinearModel:
-    """The same as `fit_expected`, with the mean over `samples` random views in place of the expectation."""
+    """Fit a linear model as `fit_expected` does, with the mean over random views in place of the expectation.
+
+    Arguments:
+        images: Float images, shaped (N, C, H, W).
+        targets: Shaped (N, outputs), with the images' dtype. For classes, use one-hot rows.
+        policy: The distribution of the augmentation.
+        samples: The number of views that are drawn of each image.
+        ridge: The weight of the penalty on the squared weights, beside the loss summed over images.
+        seed: The seed of the views.
+    """
     if samples < 1:
         raise UserError(f"samples must be at least 1, not {samples}")
     require_seed(seed)
@@ -116,115 +165,60 @@ def fit_sampled(
 def sampled_sums(
     images: Tensor, targets: Tensor, policy: Policy, samples: int, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Sums over images and views of a a^T and of (y, 1) a^T."""
+    """Draw `samples` views a of each image, and return the sums of a a^T (D, D) and of (y, 1) a^T (outputs + 1, D)."""
     size = require_dense(_require_targets(images, targets))
     second = torch.zeros(size, size, dtype=torch.float64)
     cross = torch.zeros(targets.shape[1] + 1, size, dtype=torch.float64)
-    for chunk, wanted in zip(images.split(2048), _with_ones(targets).split(2048)):
+    for chunk, chunk_targets in zip(images.split(IMAGES_AT_ONCE), _with_ones(targets).split(IMAGES_AT_ONCE)):
         for _ in range(samples):
             views = policy(chunk, generator).flatten(1)
             second += views.T @ views
-            cross += wanted.T @ views
+            cross += chunk_targets.T @ views
     return second, cross
 
 
 def solve(second: Tensor, cross: Tensor, targets: Tensor, ridge: float) -> LinearModel:
-    """The normal equations, from sums over images of E[a a^T] and of (y, 1) E[a]^T. The bias is free."""
+    """Solve the normal equations of a ridge regression of the targets y on the views a. The bias is not penalised.
+
+    Arguments:
+        second: The sum over images of E[a a^T], shaped (D, D).
+        cross: The sum over images of (y, 1) E[a]^T, shaped (outputs + 1, D). Its last row is the sum of the mean views.
+        targets: y, shaped (N, outputs).
+        ridge: The weight of the penalty on the squared weights.
+    """
     if not 0 <= ridge < math.inf:
         raise UserError(f"the ridge must be 0 or more, not {ridge}")
-    cross, total = cross[:-1].double(), cross[-1].double()
-    mean, mean_target = total / len(targets), targets.double().mean(0)
-    scatter = second.double() - total.outer(mean)
+    # Centring both sides takes the bias out of the equations.
+    view_sum = cross[-1].double()
+    mean_view = view_sum / len(targets)
+    mean_target = targets.double().mean(0)
+    centred_cross = cross[:-1].double() - mean_target.outer(view_sum)
+    scatter = second.double() - view_sum.outer(mean_view)
     scatter.diagonal().add_(ridge)
-    cross = cross - mean_target.outer(total)
+
     root, failed = torch.linalg.cholesky_ex(scatter)
     if ridge and not failed:
-        weight = torch.cholesky_solve(cross.T, root).T
-    else:  # the solution of least norm, ignoring directions that hold only rounding error
-        weight = cross @ torch.linalg.pinv(scatter, rtol=10 * torch.finfo(targets.dtype).eps, hermitian=True)
-    return LinearModel(weight.to(targets.dtype), (mean_target - weight @ mean).to(targets.dtype))
+        weight = torch.cholesky_solve(centred_cross.T, root).T
+    else:  # take the solution of least norm, and ignore directions that hold only rounding error
+        rounding = 10 * torch.finfo(targets.dtype).eps
+        weight = centred_cross @ torch.linalg.pinv(scatter, rtol=rounding, hermitian=True)
+    bias = mean_target - weight @ mean_view
+    return LinearModel(weight.to(targets.dtype), bias.to(targets.dtype))
+
+
+def _mean_views(images: Tensor, policy: Policy, nodes: int) -> Tensor:
+    mean, _ = mean_and_variance(images, policy, nodes)
+    return mean
 
 
 def _with_ones(targets: Tensor) -> Tensor:
+    """Append a column of ones, from (N, outputs) to (N, outputs + 1)."""
     return torch.cat([targets, torch.ones_like(targets[:, :1])], 1)
 
 
 def _require_targets(images: Tensor, targets: Tensor) -> tuple[int, ...]:
+    """Return the images' shape (C, H, W), and refuse images or targets that cannot be fitted."""
     shape = require_images(images)
     if targets.ndim != 2 or len(targets) != len(images) or targets.dtype != images.dtype:
         raise UserError(f"targets must be {images.dtype} of shape ({len(images)}, outputs); one-hot encode labels")
     return shape
-
-
-def taylor_loss(
-    model: Callable[[Tensor], Tensor],
-    loss: Callable[[Tensor, Tensor], Tensor],
-    images: Tensor,
-    targets: Tensor,
-    policy: Policy,
-    form: str = "full",
-    rank: int | None = None,
-    nodes: int = NODES,
-) -> Tensor:
-    """L(f(m)) + tr(H C) / 2 averaged over images, where m and C are the mean and covariance of the views.
-
-    The trace is a sum of Hessian-vector products along the rows of a square root of C, so
-    H is never formed. The result is differentiable in the model's parameters.
-
-    Arguments:
-        model: f. It must treat a batch's rows separately, so put batch norm and dropout in eval mode.
-        loss: L, called as loss(outputs, targets). It returns the batch's mean, or one value a row.
-        form: `full` for the Hessian of L(f(.)); `gauss-newton` for J^T H_L J, which drops f's own curvature.
-        rank: Keep only this many leading directions of C, to save time and memory.
-    """
-    require_choice("form", form, ("full", "gauss-newton"))
-    shape = require_images(images)
-    if len(targets) != len(images) or (rank is not None and rank < 1):
-        raise UserError("give one target for each image, and a rank of at least 1")
-    estimates = []
-    for image, target in zip(images, targets):
-        mean, factor = covariance_factor(image[None].detach().cpu(), policy, nodes)
-        root = _square_root(factor[0], noise_variance(policy, shape), shape, rank)
-        directions = root.reshape(-1, *shape).to(images.device)
-        points = mean.to(images.device).expand_as(directions).clone()
-        wanted = target.expand(len(points), *target.shape)
-        estimates.append(_estimate(model, loss, points, directions, wanted, form))
-    return torch.stack(estimates).mean()
-
-
-def _square_root(factor: Tensor, noise: float, shape: tuple[int, ...], rank: int | None) -> Tensor:
-    """Rows R with R^T R the covariance, or its leading part."""
-    if rank is not None:
-        values, vectors = leading_directions(factor, rank)
-        return (values + noise).sqrt()[:, None] * vectors
-    if noise:
-        factor = torch.cat([factor, noise**0.5 * torch.eye(require_dense(shape), dtype=factor.dtype)])
-    return torch.linalg.qr(factor, mode="r").R if len(factor) > factor.shape[1] else factor
-
-
-@torch.enable_grad()
-def _estimate(
-    model: Callable[[Tensor], Tensor],
-    loss: Callable[[Tensor, Tensor], Tensor],
-    points: Tensor,
-    directions: Tensor,
-    targets: Tensor,
-    form: str,
-) -> Tensor:
-    outputs = model(points.requires_grad_())
-    value = loss(outputs, targets).mean()
-    variable = points
-    if form == "gauss-newton":
-        # J v, as the derivative of the linear map u -> J^T u: this works for any differentiable model.
-        probe = torch.zeros_like(outputs, requires_grad=True)
-        directions = _gradient((_gradient((outputs * probe).sum(), points) * directions).sum(), probe)
-        variable = outputs
-    slope = _gradient(value * len(points), variable)
-    # Weighting by `directions` outside the derivative keeps it constant with respect to `variable`.
-    return value + (_gradient(slope, variable, directions) * directions).sum() / 2
-
-
-def _gradient(value: Tensor, variable: Tensor, weights: Tensor | None = None) -> Tensor:
-    if not value.requires_grad:
-        return torch.zeros_like(variable)
-    return torch.autograd.grad(value, variable, weights, create_graph=True, materialize_grads=True)[0]
