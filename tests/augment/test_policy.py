@@ -14,12 +14,14 @@ TERMS = sorted({*(term.name for term in table.TERMS), *table.SHORTHANDS})
 
 
 def dot(row, column, height=21, width=31):
+    """Return a batch of one black image with one white pixel."""
     image = torch.zeros(1, 1, height, width)
     image[0, 0, row, column] = 1
     return image
 
 
 def centroid(images):
+    """Return the row and the column of the centre of each image's ink."""
     factors = image_factors(images)
     return np.stack([factors["y position"], factors["x position"]], 1)
 
@@ -43,7 +45,8 @@ def test_a_point_lands_where_the_docs_say(text, place):
 @pytest.mark.parametrize("seed", range(5))
 def test_rotation_equals_torchvisions(seed):
     random = np.random.default_rng(seed)
-    images, angle = torch.rand(2, 3, *random.integers(8, 30, 2)), random.uniform(-180, 180)
+    images = torch.rand(2, 3, *random.integers(8, 30, 2))
+    angle = random.uniform(-180, 180)
     expected = reference.rotate(images, angle, InterpolationMode.BILINEAR)
     torch.testing.assert_close(Policy(f"rotate={angle}:{angle}")(images), expected, atol=1e-5, rtol=0)
 
@@ -71,13 +74,12 @@ def test_each_image_gets_its_own_draw():
     assert places.std(0) == pytest.approx(np.array([2.1, 3.1]) / 3**0.5, rel=0.15)
 
 
-def test_the_paper_policy_uses_its_seven_types_equally_within_its_ranges():
+def test_the_paper_policy_uses_its_seven_alternatives_equally_within_its_ranges():
     drawn = Policy("paper").draw(14_000)
-    kinds = Counter(
-        zip(*(used.tolist() for used in (drawn["translate_x"] != 0, drawn["rotate"] != 0, drawn["zoom"] != 1)))
-    )
-    assert (False, False, False) not in kinds
-    assert list(kinds.values()) == pytest.approx([2000] * 7, rel=0.1)
+    is_used = torch.stack([drawn["translate_x"] != 0, drawn["rotate"] != 0, drawn["zoom"] != 1], 1)
+    combinations = Counter(map(tuple, is_used.tolist()))
+    assert (False, False, False) not in combinations
+    assert list(combinations.values()) == pytest.approx([2000] * 7, rel=0.1)
     for name, ends in {"translate_y": (-0.1, 0.1), "rotate": (0, 5), "zoom": (0.8, 1.25)}.items():
         assert (drawn[name].min(), drawn[name].max()) == pytest.approx(ends, abs=0.005)
 
@@ -96,20 +98,33 @@ def test_a_crop_stays_inside_the_image():
 
 
 @pytest.mark.parametrize(
-    "text", ["", "spin=3", "rotate", "rotate=5:1", "zoom=-1:2", "flip=2", "rotate=nan", "rotate=1,rotate=2", "paper,"]
+    ("text", "cause"),
+    [
+        ("", "unknown term ''"),
+        ("spin=3", "unknown term 'spin'"),
+        ("rotate", "'' is not a number"),
+        ("rotate=5:1", "is an empty range"),
+        ("zoom=-1:2", "must stay within 0.01 to 100"),
+        ("flip=2", "takes a probability"),
+        ("rotate=nan", "'nan' is not a number"),
+        ("rotate=1,rotate=2", "rotate is given twice"),
+        ("paper,", "unknown term 'paper'"),
+    ],
 )
-def test_a_bad_policy_is_explained(text):
-    with pytest.raises(UserError, match="Write paper, affine, none, or terms"):
+def test_a_bad_policy_is_explained(text, cause):
+    with pytest.raises(UserError, match=f"{cause}.*Write paper, affine, none, or terms"):
         Policy(text)
 
 
 def test_random_text_is_refused_or_gives_finite_views():
-    random, accepted = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
+    accepted = 0
     values = ["0.1", "0.5:0.9", "0.2/0.4", "normal(0.5;0.05)", "1e9", "-1", "", ":", "normal(", "inf", "=", "0"]
     for _ in range(500):
-        text = "".join(f"{random.choice(TERMS)}={random.choice(values)}{random.choice([',', '|'])}" for _ in range(2))
+        terms = [f"{random.choice(TERMS)}={random.choice(values)}" for _ in range(2)]
+        text = random.choice([",", "|"]).join(terms)
         try:
-            policy = Policy(text[:-1])
+            policy = Policy(text)
         except UserError:
             continue
         accepted += 1
@@ -120,16 +135,16 @@ def test_random_text_is_refused_or_gives_finite_views():
 @pytest.mark.parametrize("term", ["brightness", "contrast", "saturation"])
 def test_a_factor_written_as_one_number_stops_at_zero(term):
     drawn = Policy(f"{term}=1.5").draw(5000)[term]
-    assert 0 <= drawn.min() < 0.01 and 2.49 < drawn.max() <= 2.5
+    assert 0 <= drawn.min() < 0.01
+    assert 2.49 < drawn.max() <= 2.5
 
 
 def test_normal_draws_need_no_operation_that_mps_lacks(monkeypatch):
     levels = torch.linspace(0.001, 0.999, 99)
     expected = 2 + 3 * torch.special.ndtri(levels)
     monkeypatch.delattr(torch.special, "ndtri")
-    torch.testing.assert_close(
-        Policy("rotate=normal(2;3)").recipes[0]["rotate"].quantile(levels), expected, atol=1e-4, rtol=0
-    )
+    distribution = Policy("rotate=normal(2;3)").recipes[0]["rotate"]
+    torch.testing.assert_close(distribution.quantile(levels), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +157,8 @@ def test_normal_draws_need_no_operation_that_mps_lacks(monkeypatch):
         ("waist=0.1:0.1", (10, 20 * (-0.5 + 0.2) / (1 - 0.1))),
     ],
 )
-def test_the_new_warps_move_a_point_as_documented(term, moved):
+def test_stretches_and_curved_warps_move_a_point_as_documented(term, moved):
     y, x = torch.meshgrid(torch.arange(40) - 19.5, torch.arange(50) - 24.5, indexing="ij")
-    view = Policy(term)(torch.exp(-((x - 10) ** 2 + (y + 10) ** 2) / 2)[None, None])[0, 0]
+    blob = torch.exp(-((x - 10) ** 2 + (y + 10) ** 2) / 2)  # at x = 10 and y = -10 from the centre
+    view = Policy(term)(blob[None, None])[0, 0]
     assert [float((view * axis).sum() / view.sum()) for axis in (x, y)] == pytest.approx(moved, abs=0.15)

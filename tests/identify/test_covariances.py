@@ -13,15 +13,15 @@ def covariance():
 
 
 def assert_same_axes(ours, theirs):
-    """Up to their order and signs."""
-    np.testing.assert_allclose(np.abs(np.linalg.solve(np.asarray(theirs), ours.numpy())).max(0), 1, atol=1e-3)
+    """Assert that two matrices have the same columns, up to their order and signs."""
+    ours_in_their_axes = np.linalg.solve(np.asarray(theirs), ours.numpy())
+    np.testing.assert_allclose(np.abs(ours_in_their_axes).max(0), 1, atol=1e-3)
 
 
 def test_ratio_axes_are_scipys_generalised_eigenvectors():
     signal, noise = covariance(), covariance()
-    np.testing.assert_allclose(
-        ratio_axes(signal, noise).abs(), np.abs(linalg.eigh(signal, noise)[1][:, ::-1]), atol=1e-8
-    )
+    _, rising = linalg.eigh(signal, noise)
+    np.testing.assert_allclose(ratio_axes(signal, noise).abs(), np.abs(rising[:, ::-1]), atol=1e-8)
 
 
 def test_the_logarithm_is_scipys():
@@ -41,7 +41,7 @@ def test_varimax_is_statsmodels():
 
 
 def test_kurtosis_does_not_count_spreads_that_differ_between_kinds():
-    kinds, z = torch.arange(20_000) % 2, torch.rand(20_000, 1)
-    assert excess_kurtosis(z * (1 + 9 * kinds[:, None]), kinds) == pytest.approx(
-        stats.uniform.stats(moments="k"), abs=0.03
-    )
+    kinds = torch.arange(20_000) % 2
+    spreads = torch.tensor([1, 10])[kinds, None]
+    z = torch.rand(20_000, 1) * spreads
+    assert excess_kurtosis(z, kinds) == pytest.approx(stats.uniform.stats(moments="k"), abs=0.03)

@@ -7,13 +7,14 @@ from torch import nn
 from ivae_da import UserError, identify
 from ivae_da.identify.ranks import injectivity_rank
 
-RANDOM = np.random.default_rng(0)
-Z = RANDOM.normal(size=(2000, 8))
+Z = np.random.default_rng(0).normal(size=(2000, 8))
 
 
 def test_a_permuted_flipped_rescaled_copy_scores_one():
-    order = RANDOM.permutation(8)
-    agreement = identify.mcc(Z, torch.tensor(Z[:, order] * np.logspace(-4, 4, 8) * (-1) ** np.arange(8) + 3))
+    order = np.random.default_rng(1).permutation(8)
+    scales = np.logspace(-4, 4, 8)
+    signs = (-1) ** np.arange(8)
+    agreement = identify.mcc(Z, torch.tensor(Z[:, order] * scales * signs + 3))
     assert (agreement.strong, agreement.weak) == pytest.approx((1, 1))
     assert agreement.matches.tolist() == np.argsort(order).tolist()
 
@@ -25,11 +26,11 @@ def test_a_rotated_copy_scores_one_only_weakly():
 
 @pytest.mark.parametrize("rows", [500, 2000])
 def test_independent_noise_scores_zero_even_with_784_latents(rows):
-    agreement = identify.mcc(*RANDOM.normal(size=(2, rows, 784)))
+    agreement = identify.mcc(*np.random.default_rng(1).normal(size=(2, rows, 784)))
     assert (agreement.strong, agreement.weak) == pytest.approx((0, 0), abs=0.01)
 
 
-def test_a_constant_latent_gives_a_finite_score_and_a_warning():
+def test_a_constant_latent_counts_as_uncorrelated_and_gives_a_warning():
     with pytest.warns(UserWarning, match="constant"):
         agreement = identify.mcc(Z, np.column_stack([Z[:, :7], np.full(len(Z), 0.1)]))
     assert (agreement.strong, agreement.weak) == pytest.approx((7 / 8, 7 / 8))
@@ -41,13 +42,13 @@ def test_a_duplicated_latent_counts_once():
     assert identify.mcc(Z, Z[:, [0] * 8]).strong == pytest.approx(1 / 8, abs=0.04)
 
 
-@pytest.mark.parametrize("other", [Z[:5], Z * np.nan])
-def test_mismatched_or_missing_values_are_refused(other):
-    with pytest.raises(UserError):
+@pytest.mark.parametrize(("other", "message"), [(Z[:5], "not 2000 and 5"), (Z * np.nan, "finite numbers")])
+def test_mismatched_or_missing_values_are_refused(other, message):
+    with pytest.raises(UserError, match=message):
         identify.mcc(Z, other)
 
 
-def test_the_linear_relation_tells_the_kinds_of_statistic_apart():
+def test_the_linear_relation_tells_the_types_of_statistic_apart():
     def statistics(z):
         return np.stack([z, z**2], 2)
 
@@ -59,14 +60,16 @@ def test_the_linear_relation_tells_the_kinds_of_statistic_apart():
 
 @pytest.mark.parametrize("inner", [0, 2, 6])
 def test_the_jacobian_rank_is_that_of_the_narrowest_layer(inner):
-    first, second = torch.randn(10, inner).double(), torch.randn(inner, 6).double()
+    first = torch.randn(10, inner).double()
+    second = torch.randn(inner, 6).double()
     rank = identify.jacobian_rank(lambda x: (x @ first / 4).tanh() @ second, torch.randn(8, 10).double())
     assert (rank.needed, rank.numerical) == (6, inner)
 
 
 def test_32_latents_on_a_surface_pass_the_plain_rank_and_fail_along_it():
     surface = (torch.rand(3000, 2).double() @ torch.randn(2, 100).double()).sin()
-    prior, points = nn.Sequential(nn.Linear(100, 200), nn.Tanh(), nn.Linear(200, 64)).double(), surface[:4]
+    prior = nn.Sequential(nn.Linear(100, 200), nn.Tanh(), nn.Linear(200, 64)).double()
+    points = surface[:4]
     assert identify.jacobian_rank(prior, points).numerical == 64
     assert identify.jacobian_rank(prior, points, identify.local_tangents(surface, points)).effective == 2
 
@@ -77,15 +80,18 @@ def test_variability_is_limited_by_the_number_of_labels(labels, expected):
 
 
 def test_a_decoder_that_ignores_a_latent_is_not_injective():
-    points, spreads = torch.randn(5, 3).double(), torch.ones(3).double()
+    points = torch.randn(5, 3).double()
+    spreads = torch.ones(3).double()
     assert injectivity_rank(lambda z: z + z.sin() / 2, points, spreads).effective == 3
     assert injectivity_rank(lambda z: z[:, [0, 1, 1]].exp(), points, spreads).numerical == 2
 
 
 def test_principal_axes_do_not_depend_on_the_raw_axes():
-    z, mixing = torch.tensor(Z).float() * torch.arange(8, 0, -1), torch.eye(8) + 0.3 * torch.randn(8, 8)
+    z = torch.tensor(Z).float() * torch.arange(8, 0, -1)
+    mixing = torch.eye(8) + 0.3 * torch.randn(8, 8)
     found = (z @ mixing).numpy() @ identify.principal_axes(z @ mixing, lambda mixed: mixed @ mixing.inverse())
-    np.testing.assert_allclose(abs(found), abs(z @ torch.linalg.eigh(z.T.cov()).eigenvectors.flip(1)), atol=0.03)
+    components = z @ torch.linalg.eigh(z.T.cov()).eigenvectors.flip(1)
+    np.testing.assert_allclose(abs(found), abs(components), atol=0.03)
 
 
 @pytest.mark.parametrize("light", [False, True])
@@ -93,7 +99,10 @@ def test_image_factors_of_a_sheared_gaussian(light):
     y, x = np.mgrid[:64, :64] - np.array([30, 34])[:, None, None]
     blob = np.exp(-((x - 0.4 * y) ** 2) / (2 * 3**2) - y**2 / (2 * 5**2))[None, None]
     found = {name: float(value[0]) for name, value in identify.image_factors(1 - blob if light else blob).items()}
-    assert found.pop("thickness") > 0
+    # The ink's area over the integral of its slope, from the Gaussian's exact gradient.
+    along = (x - 0.4 * y) / 3**2
+    slope = blob * np.hypot(along, y / 5**2 - 0.4 * along)
+    assert found.pop("thickness") == pytest.approx(blob.sum() / slope.sum(), rel=0.02)
     assert found == pytest.approx({"slant": 0.4, "width": 3, "height": 5, "x position": 34, "y position": 30}, abs=1e-3)
 
 
@@ -105,7 +114,9 @@ def test_a_bars_thickness_is_half_its_width():
 
 def test_factors_get_latents_of_their_own_and_class_means_do_not_count():
     labels = np.arange(len(Z)) % 2
-    z, factors = Z + 9 * labels[:, None] * (np.arange(8) == 0), {"u": -Z[:, 3], "v": Z[:, 5] + 9 * labels}
+    z = Z.copy()
+    z[:, 0] += 9 * labels  # so latent 0 follows the factor v, but only through the classes
+    factors = {"u": -Z[:, 3], "v": Z[:, 5] + 9 * labels}
     assert [match.latent for match in identify.match_factors(z, factors)] == [3, 0]
     matches = identify.match_factors(z, factors, labels)
     assert [(match.latent, round(match.correlation, 6)) for match in matches] == [(3, -1), (5, 1)]

@@ -7,24 +7,34 @@ from ivae_da.identify import mcc
 from ivae_da.identify.sources import _log_density, separation, unmixing
 
 
-def sources(law, count=3000, size=3):
+def sources(law, count=3000):
+    """Draw three sources in six kinds with different means, and return them with the kinds.
+
+    The law says what tells the sources apart: their spreads in the `kinds`, their `uniform` distribution, or `none`.
+    """
     kinds = torch.arange(count) % 6
-    z = (torch.rand(count, size) - 0.5 if law == "uniform" else torch.randn(count, size)).double()
-    spreads = torch.tensor([[0.4, 1.5, 1.0], [1.5, 0.4, 1.0], [1.0, 1.0, 0.4]]).repeat(2, 1)
-    return (z * spreads[kinds] if law == "kinds" else z) + 3 * kinds[:, None], kinds
+    z = (torch.rand(count, 3) - 0.5 if law == "uniform" else torch.randn(count, 3)).double()
+    if law == "kinds":
+        spreads = torch.tensor([[0.4, 1.5, 1.0], [1.5, 0.4, 1.0], [1.0, 1.0, 0.4]]).repeat(2, 1)
+        z = z * spreads[kinds]
+    return z + 3 * kinds[:, None], kinds
 
 
-def least(matrix):
-    return float((matrix + 9 * torch.eye(len(matrix))).min())
+def off_diagonal(matrix):
+    return matrix[~torch.eye(len(matrix), dtype=torch.bool)]
 
 
 @pytest.mark.parametrize("law", ["kinds", "uniform"])
 def test_one_prior_unmixes_both_laws(law):
-    (z, kinds), mixing = sources(law), torch.tensor([[1, 0.7, -0.5], [-0.6, 1, 0.8], [0.7, -0.4, 1]]).double()
+    z, kinds = sources(law)
+    mixing = torch.tensor([[1, 0.7, -0.5], [-0.6, 1, 0.8], [0.7, -0.4, 1]]).double()
     truth = z - 3 * kinds[:, None]
     found = truth @ mixing @ unmixing(z @ mixing, kinds)
-    assert mcc(truth @ mixing, truth).strong < 0.85 and mcc(found, truth).strong > 0.99
-    assert least(separation(found, kinds).gains) > 0.05 and separation(found, kinds).coupling.max() < 0.1
+    assert mcc(truth @ mixing, truth).strong < 0.85
+    assert mcc(found, truth).strong > 0.99
+    evidence = separation(found, kinds)
+    assert off_diagonal(evidence.gains).min() > 0.05
+    assert evidence.coupling.max() < 0.1
 
 
 def test_gaussians_that_are_alike_in_every_kind_are_not_separated():
@@ -36,7 +46,8 @@ def test_axes_in_which_the_kinds_correlate_are_coupled():
     z, kinds = sources("kinds")
     turned = torch.stack([z[:, 0] + z[:, 1], z[:, 0] - z[:, 1]], 1)
     found = separation(turned, kinds)
-    assert found.coupling[0, 1] > 0.5 and found.gains[0, 1] < 0
+    assert found.coupling[0, 1] > 0.5
+    assert found.gains[0, 1] < 0
 
 
 @pytest.mark.parametrize("power", [1.0, 2.0, 5.0])

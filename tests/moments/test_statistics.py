@@ -44,21 +44,26 @@ def test_the_sparse_matrix_is_the_samplers_warp(seed, padding):
     assert theta.keys() == {*neutral_values(Warp), "elastic_modes"}
     image = torch.rand(1, 1, height, width, dtype=torch.float64)
     matrix = moments.warp_matrix({name: value[0].tolist() for name, value in theta.items()}, height, width, padding)
-    assert matrix.is_sparse and matrix.values().numel() <= 4 * height * width
+    assert matrix.is_sparse
+    assert matrix.values().numel() <= 4 * height * width
     torch.testing.assert_close(matrix @ image.flatten(), policy.apply(image, theta).flatten())
 
 
 @pytest.mark.parametrize("text", POLICIES)
 def test_moments_agree_with_monte_carlo_over_the_sampler(text):
-    image, policy = torch.rand(1, 3, 8, 9, dtype=torch.float64), Policy(text, "border" if "crop" in text else "zeros")
+    image = torch.rand(1, 3, 8, 9, dtype=torch.float64)
+    policy = Policy(text, "border" if "crop" in text else "zeros")
     views = policy(image.expand(SAMPLES, -1, -1, -1)).flatten(1)
     mean, variance = moments.mean_and_variance(image, policy, nodes=4096)
     covariance = moments.covariance(image[0], policy, nodes=4096)
-    # 6 standard errors, since 23,000 entries are compared.
-    assert ((views.mean(0) - mean.flatten()).abs() <= 5 * views.std(0) / SAMPLES**0.5 + 1e-6).all()
+    error_of_mean = views.std(0) / SAMPLES**0.5
+    assert ((views.mean(0) - mean.flatten()).abs() <= 5 * error_of_mean + 1e-6).all()
     centred = views - mean.flatten()
-    error = ((centred.T**2 @ centred**2 / SAMPLES - (centred.T @ centred / SAMPLES) ** 2).abs() / SAMPLES).sqrt()
-    assert ((centred.T @ centred / SAMPLES - covariance).abs() <= 6 * error + 1e-6).all()
+    sampled_covariance = centred.T @ centred / SAMPLES
+    variance_of_products = (centred.T**2 @ centred**2 / SAMPLES - sampled_covariance**2).abs()
+    error_of_covariance = (variance_of_products / SAMPLES).sqrt()
+    # 6 standard errors, since 23,000 entries are compared.
+    assert ((sampled_covariance - covariance).abs() <= 6 * error_of_covariance + 1e-6).all()
     torch.testing.assert_close(variance.flatten(), covariance.diagonal())
 
 
@@ -67,6 +72,7 @@ def test_moments_agree_with_monte_carlo_over_the_sampler(text):
 )
 def test_a_shifts_mean_is_a_convolution(value, law, tolerance):
     image = torch.rand(1, 1, 12, 12, dtype=torch.float64)
+    # A shift by t pixels gives the pixel k away the weight 1 - |t - k|. The laws above are in pixels.
     kernel = [
         quad(lambda t, k=k: (1 - abs(t - k)) * law.pdf(t), k - 1, k + 1, points=[k, -1.2, 2.76])[0]
         for k in range(-8, 9)
@@ -85,14 +91,16 @@ def test_a_flip_has_the_moments_of_a_coin():
 @pytest.mark.parametrize("text", ["paper", "elastic=0.08,hflip=0.3|noise=0.2|none", "blur=0.5", POLICIES[-1]])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_the_second_moment_is_the_mean_of_each_images_own(text, channels):
-    images, policy = torch.rand(3, channels, 8, 9, dtype=torch.float64), Policy(text)
+    images = torch.rand(3, channels, 8, 9, dtype=torch.float64)
+    policy = Policy(text)
     means = moments.mean_and_variance(images, policy, 16)[0].flatten(1)
-    each = [moments.covariance(image, policy, 16) + mean.outer(mean) for image, mean in zip(images, means)]
-    torch.testing.assert_close(moments.second_moment(images, policy, 16), torch.stack(each).mean(0))
+    per_image = [moments.covariance(image, policy, 16) + mean.outer(mean) for image, mean in zip(images, means)]
+    torch.testing.assert_close(moments.second_moment(images, policy, 16), torch.stack(per_image).mean(0))
 
 
 def test_eigen_images_are_those_of_the_covariance():
-    image, policy = torch.rand(1, 14, 14, dtype=torch.float64), Policy("rotate=20,zoom=0.1,noise=0.1")
+    image = torch.rand(1, 14, 14, dtype=torch.float64)
+    policy = Policy("rotate=20,zoom=0.1,noise=0.1")
     values, vectors = moments.eigen_images(image, policy, 4)
     expected = torch.linalg.eigh(moments.covariance(image, policy))
     torch.testing.assert_close(values, expected.eigenvalues.flip(0)[:4])
@@ -100,7 +108,8 @@ def test_eigen_images_are_those_of_the_covariance():
 
 
 def test_a_large_image_gets_the_low_rank_form_and_no_dense_covariance():
-    image, policy = torch.rand(3, 128, 128), Policy("rotate=10")
+    image = torch.rand(3, 128, 128)
+    policy = Policy("rotate=10")
     with pytest.raises(UserError, match="limit of 8,192"):
         moments.covariance(image, policy)
     with pytest.raises(UserError, match="limit of 268,435,456"):
