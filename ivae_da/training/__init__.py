@@ -1,4 +1,14 @@
-"""Training a run: claim its folder, take the steps or solve for it, fix the axes, measure the model, and write it."""
+"""Training a run: fit its model, find its kinds (clusters), and write the results.
+
+A training passes through these functions, each of which calls the next:
+
+1. `api.fit` reads the data and settles the settings, with `starting.py` or `resuming.py`.
+2. `train`, below, gives the model a job, and writes the run once the model is fitted.
+3. `Model.fit` decides how the model is fitted. A model with a closed form solves it there, and takes no steps.
+4. `RunJob.descend`, in `job.py`, prepares the device, the run folder and TensorBoard.
+5. `Loop.run`, in `loop.py`, repeats the step, and decides when to log, to save and to stop.
+6. `Trainer.advance`, in `trainer.py`, takes one gradient step.
+"""
 
 import io
 import sys
@@ -19,10 +29,9 @@ from ivae_da.models.latents import Outcome
 from ivae_da.processes import ProcessGroup
 from ivae_da.settings import Choices
 from ivae_da.store import SEEN_FILE, AnyRun, BaseRun, training_hashes
-from ivae_da.store.folder import RunFolder
+from ivae_da.training.earlier import retire_results
 from ivae_da.training.job import RunJob
 from ivae_da.training.monitor import Monitor
-from ivae_da.training.starting import retire
 
 
 def train(
@@ -35,23 +44,29 @@ def train(
     quiet: bool = False,
     began: float | None = None,
 ) -> None:
-    """Only the group's leader prints, and has a folder.
+    """Fit the run's model in place, and write the run to its folder if it has one.
 
     Arguments:
-        run: With its data, and a model that is not yet initialised.
-        start: It gives the first weights, unless a checkpoint does.
-        is_half: Whether it is only to be compared with, and so needs no kinds.
-        began: When the command began, if its minutes count from then.
+        run: A run that holds its data, and a model that is not yet initialised.
+        group: The processes that share the work. Only their leader prints, and only its run has a folder.
+        start: The run whose weights are fine-tuned. A checkpoint takes precedence over it.
+        resume: Whether to go on from the checkpoint in the run's folder.
+        is_half: Whether the run only serves as a comparison for another, and so needs no kinds.
+        quiet: Whether to print nothing.
+        began: The `time.monotonic()` at which the command began, if the run's minutes count from then.
     """
-    model, pairs, quiet = run.model, run.pairs(cast(Dataset, run.data)), quiet or not group.leads
+    model = run.model
+    pairs = run.pairs(cast(Dataset, run.data))
+    quiet = quiet or not group.leads
     with ExitStack() as stack:
         job = RunJob(stack, run, pairs, group, start, resume, quiet, began)
-        searched = model.fit(job)
+        searched_kinds = model.fit(job)
         run.steps = cast(Outcome, model.summary.outcome).steps
-        files = {SEEN_FILE: _seen(pairs.data, start)}
-        if not is_half and (model.settings.kinds or not model.classes or searched or model.always_finds_kinds):
-            files[KINDS_FILE] = _kinds(model, pairs.data, searched).to_bytes()
-        _write(run, files, job.monitor, quiet)
+        files = {SEEN_FILE: _seen_file(pairs.data, start)}
+        needs_kinds = model.settings.kinds or not model.classes or searched_kinds or model.always_finds_kinds
+        if needs_kinds and not is_half:
+            files[KINDS_FILE] = _default_kinds(model, pairs.data, searched_kinds).to_bytes()
+        _write_run(run, files, job.monitor, quiet)
     if group.leads:
         _warn_of_failure(model, pairs.data)
         if not is_half:
@@ -59,65 +74,86 @@ def train(
     run.detach_own_networks()
 
 
-def _write(run: BaseRun, files: dict[str, bytes], monitor: Monitor | None, quiet: bool) -> None:
-    model, folder = run.model, run.folder
-    if folder and monitor:
-        _make_room(run, folder, quiet)
-        monitor.show(run.steps or 0, model)
-        monitor.project(model)
-    run.write(files)
-    if folder:
-        folder.write_weights(model)  # last, since they mark the run as finished
-
-
-def _make_room(run: BaseRun, folder: RunFolder, quiet: bool) -> None:
-    """What the folder keeps of earlier weights goes with those."""
-    if (earlier := retire(folder)) and not quiet:
-        print(f"The run as it was, with its checks, names and figures: {earlier}", file=sys.stderr)
-    run.files = folder.read_kept()
-
-
-def _kinds(model: Model, data: Dataset, searched: Mixture | None) -> Kinds:
-    """The evidence for their number is that from before the templates, which draw each kind together."""
-    if searched is None:
-        return fit_kinds(model, data, model.settings.kinds)
-    kinds = fit_kinds(model, data, searched.count)
-    return replace(kinds, found=replace(kinds.found, trials=searched.trials, was_given=searched.was_given))
-
-
 def with_new_axes(run: AnyRun, data: Dataset, changes: Choices) -> AnyRun:
-    """A copy with no folder, whose axes are fitted again on the training data, with these settings changed."""
-    if foreign := changes.keys() - run.record.settings().keys():
-        raise UserError(f"this run's model has no setting {min(foreign)}; drop it")
-    old, model = run.model, run.model.another(replace(run.model.settings, **changes))
+    """Return a copy of a trained run whose axes are fitted again, with some settings changed.
+
+    `data` must be the run's training data. The copy has no folder. Its kinds are found again in the new axes, and it
+    keeps no other result that depends on the axes.
+    """
+    if unknown := changes.keys() - run.record.settings().keys():
+        raise UserError(f"this run's model has no setting {min(unknown)}; drop it")
+    trained = run.model
+    model = trained.another(replace(trained.settings, **changes))
     model.check_architecture()
     model.check_axes()
     if data.fingerprint != run.record.fingerprint:
         raise UserError(f"{data.origin} is not the data that this run was trained on; give that as `data`")
     pairs = run.pairs(data)
     if model.settings.axes == "pairs":
-        model.check(pairs.data, run.augment is not None or data.a is not None)
-    searched = model.refit(old, pairs, None if run.record.ancestors else run.steps, fit_kinds)
-    model.summary.initial_spectrum, model.summary.outcome = old.summary.initial_spectrum, old.summary.outcome
+        has_custom_views = run.augment is not None or data.a is not None
+        model.check(pairs.data, has_custom_views)
+
+    is_fine_tuned = bool(run.record.ancestors)
+    searched_kinds = model.refit(trained, pairs, None if is_fine_tuned else run.steps, fit_kinds)
+    model.summary.initial_spectrum = trained.summary.initial_spectrum
+    model.summary.outcome = trained.summary.outcome
+
     files = {name: content for name, content in run.files.items() if name == SEEN_FILE}
-    if kinds := kept_kinds(run):
-        count = kinds.found.count if kinds.found.was_given else None
-        if (count, kinds.size, kinds.pose) == (model.settings.kinds, False, False):
-            kinds = _kinds(model, pairs.data, searched)
-        else:
-            kinds = fit_kinds(model, pairs.data, count, kinds.size, kinds.pose)
-        files[KINDS_FILE] = kinds.to_bytes()
+    if old_kinds := kept_kinds(run):
+        files[KINDS_FILE] = _kinds_like(old_kinds, model, pairs.data, searched_kinds).to_bytes()
     record = replace(run.record, config=model.settings, chosen=sorted({*run.record.chosen, *changes}))
     return replace(run, record=record, model=model, data=data, folder=None, files=files, halves={})
 
 
-def _seen(data: Dataset, start: BaseRun | None) -> bytes:
-    earlier, hashes = start.seen if start else None, training_hashes(data)
-    np.save(file := io.BytesIO(), hashes if earlier is None else np.union1d(earlier, hashes))
+def _default_kinds(model: Model, data: Dataset, searched: Mixture | None) -> Kinds:
+    """Find the kinds that the model's settings ask for.
+
+    `searched` holds any kinds that the model found while it was fitted. They decide the number of kinds, and give the
+    evidence for it: the model has since drawn each kind together around a template, which would inflate new evidence.
+    """
+    if searched is None:
+        return fit_kinds(model, data, model.settings.kinds)
+    kinds = fit_kinds(model, data, searched.count)
+    return replace(kinds, found=replace(kinds.found, trials=searched.trials, was_given=searched.was_given))
+
+
+def _kinds_like(old: Kinds, model: Model, data: Dataset, searched: Mixture | None) -> Kinds:
+    """Find the model's kinds with the options with which the `old` kinds were found."""
+    count = old.found.count if old.found.was_given else None
+    if count == model.settings.kinds and not old.size and not old.pose:
+        return _default_kinds(model, data, searched)
+    return fit_kinds(model, data, count, old.size, old.pose)
+
+
+def _seen_file(data: Dataset, start: BaseRun | None) -> bytes:
+    """Return the content of `SEEN_FILE`: the hashes of the training items, and of those that `start` was trained on."""
+    hashes = training_hashes(data)
+    inherited = start.seen if start else None
+    if inherited is not None:
+        hashes = np.union1d(inherited, hashes)
+    file = io.BytesIO()
+    np.save(file, hashes)
     return file.getvalue()
 
 
+def _write_run(run: BaseRun, files: dict[str, bytes], monitor: Monitor | None, quiet: bool) -> None:
+    """Show the finished model in TensorBoard, and write the run's `files` and weights."""
+    folder = run.folder
+    if folder and monitor:
+        # If a finished run was trained further, its results describe the old weights, and must move away with them.
+        earlier = retire_results(folder)
+        if earlier and not quiet:
+            print(f"The run as it was, with its checks, names and figures: {earlier}", file=sys.stderr)
+        run.files = folder.read_kept()
+        monitor.show(run.steps or 0, run.model)
+        monitor.project(run.model)
+    run.write(files)
+    if folder:
+        folder.write_weights(run.model)  # last, since they mark the run as finished
+
+
 def _warn_of_failure(model: Model, data: Dataset) -> None:
+    """Warn the caller of `fit` if training collapsed, or did worse than PCA."""
     outcome = cast(Outcome, model.summary.outcome)
     if outcome.collapsed:
         problem = f"training collapsed to one picture for every item, and was stopped at step {outcome.steps:,}"

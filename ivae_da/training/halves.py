@@ -1,4 +1,4 @@
-"""A run's two halves: runs like it on disjoint halves of its training rows, which show what repeats."""
+"""A run's two halves: runs with its settings on disjoint halves of its training rows, which show what reproduces."""
 
 import sys
 from collections.abc import Iterator
@@ -13,74 +13,111 @@ from ivae_da.errors import UserError
 from ivae_da.machine import CPU, choose_device
 from ivae_da.models import MIN_TRAINED
 from ivae_da.processes import ProcessGroup
-from ivae_da.settings import VERSION, Settings, parse_part
+from ivae_da.settings import VERSION, AnySettings, Settings, parse_part
 from ivae_da.store import AnyRun, BaseRun, beginnings
 from ivae_da.training import train
 
 HALVES = (1, 2)
-LONG = 600  # steps, from which a process for each repays its start
-COPIED_BYTES = 1 << 29  # each process gets its own copy of the items
+LONG = 600  # with this many steps or more, a process for each half saves more time than its start costs
+MAX_COPIED_BYTES = 1 << 29  # each process gets its own copy of the items, so larger data stays in one process
 
 
 def halves_of(run: AnyRun, data: Dataset | None = None) -> list[AnyRun]:
-    """Both or none. With `data`, missing ones are trained: on the run's own data, or on this if that is gone."""
-    halves, folder = run.halves, run.folder
+    """Return the run's two halves, or an empty list if it does not have both.
+
+    With `data`, a missing half is trained and kept. It trains on the run's own data, or on `data` if that is gone.
+    """
+    _open_stored_halves(run)
+    missing = [number for number in HALVES if number not in run.halves]
+    if missing:
+        if data is None:
+            return []
+        untrained = [_untrained_half(run, run.training_data(data) or data, number) for number in missing]
+        for number, half in zip(missing, _train_halves(untrained)):
+            run.halves[number] = half
+            if folder := run.writable:
+                half.copy_to(folder.half(number))
+    return [run.halves[number] for number in HALVES]
+
+
+def _open_stored_halves(run: BaseRun) -> None:
+    """Add to `run.halves` those that are in the run's folder and not yet in memory."""
+    if run.folder is None:
+        return
     for number in HALVES:
-        if number not in halves and folder and folder.half(number).config.exists():
-            own = run.model.another(afresh=True).custom._replace(augment=run.augment, loss=run.loss)
-            halves[number] = run.open(folder.half(number), own)
-            halves[number].data = run.data
-    if data is not None and (missing := [number for number in HALVES if number not in halves]):
-        untrained = [_half(run, run.training_data(data) or data, number) for number in missing]
-        for number, half in zip(missing, _train_all(untrained)):
-            halves[number] = half
-            if writable := run.writable:
-                half.copy_to(writable.half(number))
-    return [halves[number] for number in HALVES] if len(halves) == len(HALVES) else []
+        folder = run.folder.half(number)
+        if number not in run.halves and folder.config.exists():
+            custom = run.model.another(afresh=True).custom._replace(augment=run.augment, loss=run.loss)
+            half = run.open(folder, custom)
+            half.data = run.data
+            run.halves[number] = half
 
 
-def _half(run: AnyRun, data: Dataset, number: int) -> AnyRun:
-    """With the run's settings and steps but another seed, on one half of the run's own rows."""
-    config = run.record.config
+def _untrained_half(run: AnyRun, data: Dataset, number: int) -> AnyRun:
+    """Return half 1 or 2 of the run, which shares no weights with the run or with the runs that it started from."""
     run.record.require_own(augment=run.augment, loss=run.loss)
-    part, parts = parse_part(config.part or "1/1")
-    config = replace(config, part=f"{part + (number - 1) * parts}/{2 * parts}", seed=(config.seed + number) % 2**31)
-    if run.steps is not None and config.takes_steps:
-        config = replace(cast(Settings, config), steps=run.steps, minutes=None)
-    if config.device != "cpu":  # the run may come from another machine
-        config = replace(config, device="auto")
-    model = run.model.another(config, afresh=True)
-    record = replace(run.record, config=config, data=data.location, fingerprint=data.fingerprint, init=None)
-    record.ancestors, record.beginnings, record.version = [], beginnings(model), VERSION
+    settings = _half_settings(run, number)
+    model = run.model.another(settings, afresh=True)
+    record = replace(
+        run.record,
+        config=settings,
+        data=data.location,
+        fingerprint=data.fingerprint,
+        init=None,
+        ancestors=[],
+        beginnings=beginnings(model),
+        version=VERSION,
+    )
     half = replace(run, record=record, model=model, data=data, folder=None, files={}, halves={})
     if len(half.pairs(data).data.train) < MIN_TRAINED:
         raise UserError(f"{data.origin} has too few training items or groups to divide in halves")
     return half
 
 
-def _train_all(halves: list[AnyRun]) -> Iterator[AnyRun]:
-    """A step gains little from more threads, so two long runs go side by side."""
+def _half_settings(run: BaseRun, number: int) -> AnySettings:
+    """Return the run's settings and number of steps, with another seed and one half of the run's rows."""
+    settings = run.record.config
+    part, parts = parse_part(settings.part or "1/1")
+    half_part = part + (number - 1) * parts  # part i of n consists of the parts i and i + n of 2n
+    settings = replace(settings, part=f"{half_part}/{2 * parts}", seed=(settings.seed + number) % 2**31)
+    if run.steps is not None and settings.takes_steps:
+        settings = replace(cast(Settings, settings), steps=run.steps, minutes=None)
+    if settings.device != "cpu":  # the run may come from another machine
+        settings = replace(settings, device="auto")
+    return settings
+
+
+def _train_halves(halves: list[AnyRun]) -> Iterator[AnyRun]:
+    """Train the halves, and yield each once it is done, so that an interruption does not lose the first.
+
+    A step gains little from more threads, so two long trainings run side by side, in a process each.
+    """
     if len(halves) == 2 and _suits_a_process(halves[0]):
-        import joblib  # which can warn as it starts
+        import joblib  # imported late, since it can warn as it starts
 
         print("Training both halves", file=sys.stderr)
+        first, second = halves
+        tasks = [joblib.delayed(_train_half)(first), joblib.delayed(_train_half)(second, quiet=True)]
         with joblib.parallel_config("loky", inner_max_num_threads=torch.get_num_threads() // 2, idle_worker_timeout=1):
-            trained = joblib.Parallel(2)(joblib.delayed(_trained)(half, half is halves[1]) for half in halves)
+            trained_halves = joblib.Parallel(2)(tasks)
     else:
-        trained = (_trained(half) for half in halves)
-    yield from (replace(each, data=half.data) for each, half in zip(trained, halves))
+        trained_halves = (_train_half(half) for half in halves)
+    for trained, untrained in zip(trained_halves, halves):
+        yield replace(trained, data=untrained.data)
 
 
 def _suits_a_process(half: BaseRun) -> bool:
-    """The user's own code and open files may not survive the move."""
-    config, items = half.record.config, half.data and half.data.x
-    is_portable = not half.record.own and isinstance(items, Tensor) and items.nbytes <= COPIED_BYTES
-    is_long = (half.record.settings().get("steps") or 0) >= LONG
-    return is_portable and is_long and torch.get_num_threads() > 1 and choose_device(config.device) == CPU
+    """Return whether the half can be sent to another process, and would train long enough on the CPU to repay that."""
+    record = half.record
+    items = half.data.x if half.data else None
+    # Custom code and open files may not survive the move.
+    is_portable = not record.own and isinstance(items, Tensor) and items.nbytes <= MAX_COPIED_BYTES
+    is_long = (record.settings().get("steps") or 0) >= LONG
+    return is_portable and is_long and torch.get_num_threads() > 1 and choose_device(record.config.device) == CPU
 
 
-def _trained(half: AnyRun, quiet: bool = False) -> AnyRun:
-    """Without its data, which need not travel back."""
+def _train_half(half: AnyRun, quiet: bool = False) -> AnyRun:
+    """Train a half, and return it without its data, which need not travel back from another process."""
     if not quiet:
         print(f"Training on part {half.record.config.part}", file=sys.stderr)
     train(half, ProcessGroup(), is_half=True, quiet=quiet)

@@ -1,4 +1,4 @@
-"""One fit of a run's model: the device, the folder, TensorBoard and the loop, as the model asks for them."""
+"""One fit of a run's model: it provides the device, the run folder, TensorBoard and the loop when the model asks."""
 
 import copy
 import sys
@@ -25,17 +25,21 @@ from ivae_da.processes import ProcessGroup
 from ivae_da.settings import with_preset
 from ivae_da.store import BaseRun
 from ivae_da.store.folder import RunFolder
-from ivae_da.store.record import RunRecord
-from ivae_da.training.devices import agreed_device, describe, prepare_device
-from ivae_da.training.loop import Findings, Loop, Watch, is_small, watched_data
+from ivae_da.training.devices import agreed_device, describe_device, prepare_device
+from ivae_da.training.loop import Loop, Watch, WatchState, is_small, watched_data
 from ivae_da.training.monitor import Monitor
-from ivae_da.training.starting import restore_checkpoint
+from ivae_da.training.resuming import restore_checkpoint
 from ivae_da.training.trainer import Trainer
 
 
 @dataclass
 class RunJob:
-    """The `Job` that a run gives its model. What it opens stays open until `stack` closes."""
+    """The `Job` that a run gives to `Model.fit`. That protocol documents the public methods, and `train` the fields.
+
+    Attributes:
+        stack: Holds the folder's lock and TensorBoard's log open until `train` has written the run.
+        monitor: TensorBoard's log, once training has begun in a run that has a folder.
+    """
 
     stack: ExitStack
     run: BaseRun
@@ -47,9 +51,6 @@ class RunJob:
     began: float | None
     monitor: Monitor | None = None
 
-    def find_kinds(self, model: Model, data: Dataset, count: int | None) -> Kinds:
-        return fit_kinds(model, data, count)
-
     @property
     def is_fine_tuning(self) -> bool:
         return bool(self.run.record.ancestors)
@@ -58,93 +59,118 @@ class RunJob:
     def resume_command(self) -> str | None:
         return self.run.folder.resume_command if self.run.folder else None
 
+    def find_kinds(self, model: Model, data: Dataset, count: int | None) -> Kinds:
+        return fit_kinds(model, data, count)
+
     def choose_device(self) -> torch.device:
-        return agreed_device(self.run.model.settings.device, False, self.group)
+        return agreed_device(self.run.model.settings.device, self.group)
 
     def begin(self, device: torch.device, in_bfloat16: bool) -> None:
-        stack, run, folder = self.stack, self.run, self.run.folder
-        precision = ", in bfloat16" if in_bfloat16 else ""
-        _introduce(run, self.pairs.data, describe(device, self.group) + precision, self.quiet)
-        self.group.as_leader(lambda: folder and _claim(stack, folder, run.record, None, self.resume))
-        self.monitor = _open_monitor(stack, folder, 0, self.pairs, self.quiet) if folder else None
+        self._introduce(device, in_bfloat16)
+        self.group.as_leader(self._claim_folder)
+        self._open_monitor(step=0)
 
     def descend(self) -> Descent:
-        stack, run, pairs, group = self.stack, self.run, self.pairs, self.group
-        model, folder, data, device = run.model, run.folder, pairs.data, prepare_device(run.model, group)
-        model.initialise(data)
-        model.summary.initial_spectrum = _initial_spectrum(model, pairs)
+        model, data = self.run.model, self.pairs.data
+        device = prepare_device(model, self.group)
+        self._initialise_model()
+        watched = watched_data(data, model.settings)
+        trainer = Trainer(model, replace(self.pairs, data=watched), self.group, device, self.run.loss)
+        watch = Watch(trainer, watched, keeps_best=is_small(data))
+        trainer.try_custom_code()  # so that a fault in it leaves no folder behind
+        self._introduce(device)
+
+        checkpoint = self.group.as_leader(lambda: self._claim_folder(trainer))
+        if checkpoint:
+            watch.state = WatchState(**checkpoint["watch"])
+            if not self.group.leads:  # the leader restored its own trainer as it read the checkpoint
+                trainer.restore(checkpoint)
+        self._open_monitor(trainer.step)
+        if self.began is not None:
+            (trainer.startup_seconds,) = self.group.largest(time.monotonic() - self.began)
+
+        Loop(trainer, watch, self.run.folder, self.monitor, self.quiet).run()
+
+        kept_step = watch.restore_best()
+        model.cpu().eval()
+        return Descent(trainer.step, trainer.seconds, kept_step, watch.state.collapsed)
+
+    def _initialise_model(self) -> None:
+        """Give the model its first weights, which are those of `start` when fine-tuning."""
+        model = self.run.model
+        model.initialise(self.pairs.data)
+        model.summary.initial_spectrum = _initial_spectrum(model, self.pairs)
         if self.start:
             model.start_from(self.start.model)
-        watched = watched_data(data, model.settings)
-        trainer = Trainer(model, replace(pairs, data=watched), group, device, run.loss)
-        watch = Watch(trainer, watched, is_small(data))
-        trainer.try_own_code()  # before a folder is made
-        _introduce(run, data, describe(device, group), self.quiet)
 
-        if state := group.as_leader(lambda: folder and _claim(stack, folder, run.record, trainer, self.resume)):
-            watch.findings = Findings(**state["watch"])
-            if not group.leads:
-                trainer.restore(state)
-        self.monitor = _open_monitor(stack, folder, trainer.step, pairs, self.quiet) if folder else None
-        if self.began is not None:
-            (trainer.lead,) = group.largest(time.monotonic() - self.began)
+    def _introduce(self, device: torch.device, in_bfloat16: bool = False) -> None:
+        """Print what the data is, what was decided for the user, and where the work runs."""
+        if self.quiet:
+            return
+        record, data = self.run.record, self.pairs.data
+        lines = [data.describe()]
+        if "model" not in record.chosen and not self.is_fine_tuning:
+            lines.append(self._reason_for_model())
+        lines += self.run.model.announce(data, record.chosen)
+        precision = ", in bfloat16" if in_bfloat16 else ""
+        lines.append(f"device: {describe_device(device, self.group)}{precision}")
+        print("\n  ".join(lines), file=sys.stderr)
 
-        Loop(trainer, watch, folder, self.monitor, self.quiet).run()
+    def _reason_for_model(self) -> str:
+        """Say why this model was chosen for a user who named none."""
+        run, config = self.run, self.run.record.config
+        asked = with_preset({name: getattr(config, name) for name in run.record.chosen})
+        custom = run.model.custom._replace(augment=run.augment, loss=run.loss)
+        choice = choose_model(asked, self.pairs.data, custom)
+        reason = f"model: {config.model}, since {choice.reason}"
+        if choice.model != config.model:
+            reason += f", but the {choice.model} model cannot take these settings"
+        return reason
 
-        kept_step = watch.keep_best()
-        model.cpu().eval()
-        return Descent(trainer.step, trainer.seconds, kept_step, watch.findings.collapsed)
+    def _claim_folder(self, trainer: Trainer | None = None) -> dict[str, Any] | None:
+        """Lock the run's folder, if it has one, and start it or resume it. Only the group's leader calls this.
+
+        Return the checkpoint that was restored into `trainer`, if any. A model with a closed form has no trainer.
+        """
+        folder, record = self.run.folder, self.run.record
+        if folder is None:
+            return None
+        self.stack.enter_context(folder.locked())
+        if not self.resume:
+            folder.require_unused()
+            folder.write_record(record)
+            folder.keep_tables(record.options)
+            return None
+        if trainer is None:
+            folder.write_record(record)  # its data or its backbone may have moved
+            return None
+        return restore_checkpoint(folder, record, trainer)
+
+    def _open_monitor(self, step: int) -> None:
+        """Open TensorBoard's log after `step`, and save a preview of the data, if the run has a folder."""
+        folder, data = self.run.folder, self.pairs.data
+        if folder is None:
+            return
+        self.stack.enter_context(_stopping_if_unwritable(folder))
+        self.monitor = self.stack.enter_context(closing(Monitor(folder.events, step, self.pairs)))
+        preview = canvas.save(preview_figure(data), folder.figures / "preview.png")
+        canvas.save_key(data.classes, folder.figures)
+        if not self.quiet:
+            print(f"  preview: {preview}", file=sys.stderr)
 
 
 def _initial_spectrum(model: Model, pairs: Pairs) -> Tensor:
-    pairs = replace(pairs, data=replace(pairs.data, train=pairs.data.pick("train", FEWEST_ROWS)))
-    untrained, axes = copy.deepcopy(model), "raw" if model.settings.axes in ("raw", "motions") else "principal"
-    fit_axes(untrained, pairs, replace(model.settings, axes=axes, steps=0, minutes=None))
-    return spectrum_of(untrained, pairs.data)
-
-
-def _introduce(run: BaseRun, data: Dataset, device: str, quiet: bool) -> None:
-    if quiet:
-        return
-    record, config = run.record, run.record.config
-    lines = [data.describe()]
-    if "model" not in record.chosen and not record.ancestors:
-        asked = with_preset({name: getattr(config, name) for name in record.chosen})
-        choice = choose_model(asked, data, run.model.custom._replace(augment=run.augment, loss=run.loss))
-        fallback = f", but the {choice.model} model cannot take these settings" * (choice.model != config.model)
-        lines.append(f"model: {config.model}, since {choice.reason}{fallback}")
-    lines += run.model.announce(data, record.chosen)
-    print(*lines, f"device: {device}", sep="\n  ", file=sys.stderr)
-
-
-def _claim(
-    stack: ExitStack, folder: RunFolder, record: RunRecord, trainer: Trainer | None, resume: bool
-) -> dict[str, Any] | None:
-    """Lock the folder until `stack` closes. Start it, or restore its checkpoint and return that."""
-    stack.enter_context(folder.locked())
-    if resume and trainer is None:
-        folder.write_record(record)  # its data or its backbone may have moved
-        return None
-    if resume and trainer:
-        return restore_checkpoint(folder, record, trainer)
-    folder.require_unused()
-    folder.write_record(record)
-    folder.keep_tables(record.options)
-    return None
-
-
-def _open_monitor(stack: ExitStack, folder: RunFolder, step: int, pairs: Pairs, quiet: bool) -> Monitor:
-    stack.enter_context(_stopping_if_unwritable(folder))
-    monitor = stack.enter_context(closing(Monitor(folder.events, step, pairs)))
-    preview = canvas.save(preview_figure(pairs.data), folder.figures / "preview.png")
-    canvas.save_key(pairs.data.classes, folder.figures)
-    if not quiet:
-        print(f"  preview: {preview}", file=sys.stderr)
-    return monitor
+    """Return the spectrum (n,) of the untrained model's latents, in axes that are fitted quickly on a few rows."""
+    few = replace(pairs.data, train=pairs.data.pick("train", FEWEST_ROWS))
+    untrained = copy.deepcopy(model)
+    axes = "raw" if model.settings.axes in ("raw", "motions") else "principal"
+    fit_axes(untrained, replace(pairs, data=few), replace(model.settings, axes=axes, steps=0, minutes=None))
+    return spectrum_of(untrained, few)
 
 
 @contextmanager
 def _stopping_if_unwritable(folder: RunFolder) -> Iterator[None]:
+    """Turn a failed write, as on a full disk, into a message that says how to go on."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What TensorBoard shows as training goes on. It works on a copy of the model, so it cannot change the result."""
+"""What TensorBoard shows as training goes on. A snapshot works on a copy of the model, so it changes no result."""
 
 import copy
 import shutil
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ivae_da.analysis.pictures import spectrum_chart
-from ivae_da.data.dataset import as_float
+from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.data.limits import row_budget
 from ivae_da.data.pairs import Pairs
 from ivae_da.figures.canvas import as_tiles, drawn, mosaic
@@ -28,87 +28,110 @@ from ivae_da.models.summary import summarise
 from ivae_da.models.theorem import Condition, jacobian_condition
 from ivae_da.training.trainer import Trainer
 
-WATCHED, PROJECTED = 2000, 1000
-AXES_STEPS = 100
-SHOWN = 12
-TRAVERSED = 4
-SPRITE_SIDE = 32
-LOG = "events.out.tfevents."
+SNAPSHOT_ROWS = 2000  # how many rows of each split a snapshot uses
+SNAPSHOT_AXES_STEPS = 100  # a snapshot's axes get the effort that follows a training of this many steps
+SHOWN_ITEMS = 12  # in the pictures of views and of reconstructions
+TRAVERSED_LATENTS = 4  # the first so many latents get a traversal, as every pinned latent does
+PROJECTED_ITEMS = 1000
+THUMBNAIL_SIDE = 32  # pixels, at most, in the projector
+LOG_PREFIX = "events.out.tfevents."  # of the names of TensorBoard's files
+PROJECTOR_FOLDER = "00000"  # where TensorBoard puts an embedding that has no step
 
 
 class Monitor:
-    """TensorBoard forgets what an earlier log holds beyond `step`. Each write is flushed, so a full disk shows."""
+    """A run's TensorBoard log. Every write is flushed, so that a full disk shows at once.
+
+    Attributes:
+        data: All of the run's data.
+        pairs: The few rows on which snapshots are measured.
+        previous_latents: The held-out latents (N, n) at the last snapshot.
+    """
 
     def __init__(self, folder: Path, step: int, pairs: Pairs) -> None:
-        from torch.utils.tensorboard import SummaryWriter  # only training with a folder needs it
+        """Open a log that goes on after `step`. TensorBoard forgets what earlier logs hold beyond that step."""
+        from torch.utils.tensorboard import SummaryWriter  # imported late, since only a run with a folder needs it
 
-        earlier = sorted(folder.glob(f"{LOG}*"))
-        self.folder, self.writer, data = folder, SummaryWriter(str(folder), purge_step=step + 1), pairs.data
-        _keep_logs_in_order(folder, earlier)
-        few = replace(data, train=data.pick("train", WATCHED), test=data.pick("test", WATCHED))
-        self.data, self.pairs = data, replace(pairs, data=few)
-        self.previous: Tensor | None = None
+        earlier_logs = sorted(folder.glob(f"{LOG_PREFIX}*"))
+        self.folder = folder
+        self.writer = SummaryWriter(str(folder), purge_step=step + 1)
+        _keep_logs_in_order(folder, earlier_logs)
+
+        data = pairs.data
+        few = replace(data, train=data.pick("train", SNAPSHOT_ROWS), test=data.pick("test", SNAPSHOT_ROWS))
+        self.data = data
+        self.pairs = replace(pairs, data=few)
+        self.previous_latents: Tensor | None = None
 
     def close(self) -> None:
+        """Close the log's file."""
         self.writer.close()
 
-    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+    def log_scalars(self, step: int, values: Mapping[str, float]) -> None:
+        """Log each value under its tag."""
         for tag, value in values.items():
             self.writer.add_scalar(tag, value, step)
         self.writer.flush()
 
-    def log_step(self, trainer: Trainer, terms: dict[str, float], held_out: dict[str, float], rate: float) -> None:
-        values = _loss_tags("train", terms) | (_loss_tags("held_out", held_out) if held_out else {})
-        values |= {"speed/views_per_second": rate, "speed/learning_rate": trainer.learning_rate()}
-        self.scalars(trainer.step, values)
+    def log_step(
+        self, trainer: Trainer, terms: dict[str, float], held_out: dict[str, float], views_per_second: float
+    ) -> None:
+        """Log the terms of the training loss, those of the held-out loss if there are any, and the speed."""
+        values = _loss_tags("train", terms)
+        if held_out:
+            values |= _loss_tags("held_out", held_out)
+        values["speed/views_per_second"] = views_per_second
+        values["speed/learning_rate"] = trainer.learning_rate()
+        self.log_scalars(trainer.step, values)
 
     def snapshot(self, trainer: Trainer) -> None:
-        """Of a model in training, in roughly fitted axes. The ranks of a slow prior would take a tenth of its time."""
+        """Show a copy of the model that is being trained, in roughly fitted axes."""
         model = copy.deepcopy(trainer.model).cpu().eval()
         with seeded(0):
-            fit_axes(model, self.pairs, replace(model.settings, steps=AXES_STEPS, minutes=None))
+            fit_axes(model, self.pairs, replace(model.settings, steps=SNAPSHOT_AXES_STEPS, minutes=None))
             summarise(model, self.pairs.data)
-        self.show(trainer.step, model, with_ranks="prior" in model.parts and not model.prior.slow)
+        with_ranks = "prior" in model.parts and not model.prior.slow  # a slow prior's would take a tenth of the time
+        self.show(trainer.step, model, with_ranks)
 
     def show(self, step: int, model: Model, with_ranks: bool = True) -> None:
-        rows, active = self.pairs.data.test[:SHOWN], int(model.summary.informative.sum())
+        """Log the measures and the pictures of a model whose axes are fitted."""
+        rows = self.pairs.data.test[:SHOWN_ITEMS]
         with seeded(0):
-            ranks = _ranks(model, self.pairs) if with_ranks else None
-            if ranks:
-                self._show_condition(step, jacobian_condition(model, self.data))
-            self.scalars(step, {"latents/active": active} | (ranks or {}) | self._agreement(model))
+            values: dict[str, float] = {"latents/active": int(model.summary.informative.sum())}
+            if with_ranks and (ranks := _rank_tags(model, self.pairs)):
+                self._log_condition(step, jacobian_condition(model, self.data))
+                values |= ranks
+            self.log_scalars(step, values | self._agreement_tags(model))
             views = self.pairs.draw(rows, 1, as_float).views[:, 0]
-        pictures = _decoded(model, views) or {}
-        pictures["data/augmented_pairs"] = _above(self.data.items(rows), views)
+        pictures = _decoder_pictures(model, views) or {}
+        pictures["data/augmented_pairs"] = _two_rows(self.data.items(rows), views)
         pictures["latents/spectrum"] = np.asarray(drawn(spectrum_chart(model)))
         for tag, picture in pictures.items():
             self.writer.add_image(tag, picture, step, dataformats="HWC")
         self.writer.flush()
 
-    def _show_condition(self, step: int, condition: Condition) -> None:
+    def project(self, model: Model) -> None:
+        """Give TensorBoard's projector the latents of held-out items, with a label and a square thumbnail for each."""
+        data = self.data
+        rows = model.rows(data, "test", PROJECTED_ITEMS)
+        tiles = torch.from_numpy(as_tiles(data.items(rows).numpy()))
+        thumbnails = functional.adaptive_avg_pool2d(tiles, min(THUMBNAIL_SIDE, max(tiles.shape[2:])))
+        shutil.rmtree(self.folder / PROJECTOR_FOLDER, ignore_errors=True)  # left by an earlier end of this run
+        latents = model.embed(data.take(rows))[:, :TOP]
+        self.writer.add_embedding(latents, _projector_labels(data, rows), thumbnails, tag="latents")
+
+    def _log_condition(self, step: int, condition: Condition) -> None:
+        """Log whether the decoder's Jacobian has full rank, which is condition (iii) of the theorem."""
         self.writer.add_text("theorem/condition_iii", str(condition), step)
         if condition.rank is not None:
-            self.scalars(step, {"theorem/condition_iii_rank": condition.rank})
+            self.log_scalars(step, {"theorem/condition_iii_rank": condition.rank})
 
-    def project(self, model: Model) -> None:
-        """The latents for the projector, with a label and a square thumbnail for each."""
-        data, rows = self.data, model.rows(self.data, "test", PROJECTED)
-        labels = data.label_names(rows) or [
-            str(data.file_names[row] if data.file_names else row) for row in rows.tolist()
-        ]
-        tiles = torch.from_numpy(as_tiles(data.items(rows).numpy()))
-        thumbnails = functional.adaptive_avg_pool2d(tiles, min(SPRITE_SIDE, max(tiles.shape[2:])))
-        shutil.rmtree(self.folder / "00000", ignore_errors=True)  # an earlier one's files
-        labels = [" ".join(label.split()) or "-" for label in labels]
-        self.writer.add_embedding(model.embed(data.take(rows))[:, :TOP], labels, thumbnails, tag="latents")
-
-    def _agreement(self, model: Model) -> dict[str, float]:
-        """MCC with the last snapshot, which shows the latents settling, and with the true latents if known."""
+    def _agreement_tags(self, model: Model) -> dict[str, float]:
+        """Return the MCC with the last snapshot, which shows the latents settling, and with any true latents."""
         data = self.pairs.data
-        rows = data.test[: row_budget(data.shape, WATCHED)]
+        rows = data.test[: row_budget(data.shape, SNAPSHOT_ROWS)]
         z = model.embed(data.seen_in_truth(rows))[:, :TOP]
-        references = {"previous": self.previous, "truth": None if data.z is None else data.z[rows, 0]}
-        self.previous = z
+        references = {"previous": self.previous_latents, "truth": None if data.z is None else data.z[rows, 0]}
+        self.previous_latents = z
         values: dict[str, float] = {}
         for name, reference in references.items():
             if reference is not None and len(z) >= MIN_ROWS:
@@ -118,37 +141,55 @@ class Monitor:
         return values
 
 
-def _keep_logs_in_order(folder: Path, earlier: list[Path]) -> None:
-    """TensorBoard reads logs by name, which is the second and then the process, so the new one may not come last."""
-    if max(folder.glob(f"{LOG}*")) in earlier:
-        for place, log in enumerate(earlier):
-            log.rename(folder / f"{LOG}{place:010d}")
+def _keep_logs_in_order(folder: Path, earlier_logs: list[Path]) -> None:
+    """Rename the earlier logs if the new one does not sort after them.
+
+    TensorBoard reads logs in the order of their names. A name holds the time in whole seconds and then the process,
+    so that order can be wrong.
+    """
+    if max(folder.glob(f"{LOG_PREFIX}*")) in earlier_logs:
+        for place, log in enumerate(earlier_logs):
+            log.rename(folder / f"{LOG_PREFIX}{place:010d}")
+
+
+def _loss_tags(split: str, terms: dict[str, float]) -> dict[str, float]:
+    """Return the terms of a loss and their sum, by their tags."""
+    return {f"{split}/{name}": value for name, value in {**terms, "loss": sum(terms.values())}.items()}
 
 
 @needs("prior")
-def _ranks(model: Model, pairs: Pairs) -> dict[str, float]:
+def _rank_tags(model: Model, pairs: Pairs) -> dict[str, float]:
+    """Return the prior's effective ranks, and the rank that the theorem needs, by their tags."""
     ranks = measure_ranks(model, pairs, informative_in_prior_axes(model, pairs), data_tangents(model, pairs, 1))
-    of_prior = {"rank/tangent": ranks.tangent, "rank/variability": ranks.variability}
-    values = {tag: float(rank.effective) for tag, rank in of_prior.items() if rank}
+    by_tag = {"rank/tangent": ranks.tangent, "rank/variability": ranks.variability}
+    values = {tag: float(rank.effective) for tag, rank in by_tag.items() if rank}
     return values | {"rank/needed": ranks.variability.needed}
 
 
 @needs("decoder")
-def _decoded(model: Model, views: Tensor) -> dict[str, np.ndarray]:
+def _decoder_pictures(model: Model, views: Tensor) -> dict[str, np.ndarray]:
+    """Return the pictures (H, W, C) of some traversals, and of the reconstructions of `views`, by their tags."""
     summary = model.summary
-    tags = {i: f"latent_{i + 1}" for i in range(min(TRAVERSED, len(summary.spectrum)))}
-    tags |= {place: name for name, place in model.pinned.items()}
+    names = {place: f"latent_{place + 1}" for place in range(min(TRAVERSED_LATENTS, len(summary.spectrum)))}
+    names |= {place: name for name, place in model.pinned.items()}
     stds = summary.stds if model.classes else summary.spectrum.expand_as(summary.stds)
-    items = sweep(model.render, summary.centres, stds, list(tags))
-    traversal = Traversal(items, list(tags), list(tags.values()), summary.row_names)
-    pictures = {f"traversals/{tag}": traversal.grid(position) for position, tag in enumerate(tags.values())}
-    return pictures | {"data/reconstructions": _above(views, model.reconstruct(views, model.settings.latents))}
+    items = sweep(model.render, summary.centres, stds, list(names))
+    traversal = Traversal(items, list(names), list(names.values()), summary.row_names)
+    pictures = {f"traversals/{name}": traversal.grid(position) for position, name in enumerate(names.values())}
+    pictures["data/reconstructions"] = _two_rows(views, model.reconstruct(views, model.settings.latents))
+    return pictures
 
 
-def _loss_tags(split: str, terms: dict[str, float]) -> dict[str, float]:
-    return {f"{split}/{name}": value for name, value in {**terms, "loss": sum(terms.values())}.items()}
-
-
-def _above(top: Tensor, bottom: Tensor) -> np.ndarray:
+def _two_rows(top: Tensor, bottom: Tensor) -> np.ndarray:
+    """Return one picture (H, W, C) with the items `top` (N, ...) in a row above the items `bottom` (N, ...)."""
     tiles = as_tiles(torch.cat([top, bottom]).numpy())
     return mosaic(tiles.reshape(2, -1, *tiles.shape[1:]))
+
+
+def _projector_labels(data: Dataset, rows: Tensor) -> list[str]:
+    """Name each row by its class, or else by its file, or else by its number."""
+    labels = data.label_names(rows)
+    if not labels:
+        labels = [str(data.file_names[row] if data.file_names else row) for row in rows.tolist()]
+    # The projector reads them from a table, where a tab, a line break or an empty line would shift the rest.
+    return [" ".join(label.split()) or "-" for label in labels]

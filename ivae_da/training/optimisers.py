@@ -9,31 +9,35 @@ from torch.optim import AdamW, Optimizer
 
 from ivae_da.settings import Settings
 
-BETAS = (0.9, 0.99)
-BESIDE_MUON = 5.0  # AdamW's rate over Muon's. Its few weights are biases, scales and small kernels, which move far
+ADAM_BETAS = (0.9, 0.99)
+# AdamW's learning rate as a multiple of Muon's. It is left with biases, scales and small kernels, which must move far.
+ADAM_RATE_BESIDE_MUON = 5.0
 
-MOMENTUM = 0.95
-NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS = (3.4445, -4.775, 2.0315), 4
-ADAM_RMS = 0.2  # the typical size of an entry of Adam's update, which Muon's is scaled to
+MUON_MOMENTUM = 0.95
+NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)  # an iteration takes a singular value s to a s + b s^3 + c s^5
+NEWTON_SCHULZ_STEPS = 4
+ADAM_RMS = 0.2  # the typical size of an entry of Adam's update, to which Muon's is scaled
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
     """Bring the singular values of each matrix (B, m, n) near 1, by a Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:  # the Gram matrix of the shorter side is the cheaper one
         return orthogonalised(matrices.mT).mT
-    a, b, c = NEWTON_SCHULZ
+    a, b, c = NEWTON_SCHULZ_COEFFICIENTS
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
     for _ in range(NEWTON_SCHULZ_STEPS):
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)  # b gram + c gram @ gram
+        x = torch.baddbmm(x, polynomial, x, beta=a)  # a x + polynomial @ x
     return x
 
 
 class Muon(Optimizer):
     """Nesterov momentum whose update is orthogonalised, at the scale of Adam's (Jordan et al., 2024).
 
-    It takes the steps of `torch.optim.Muon`. That one always works in bfloat16, which is many times slower on a
-    processor without it, and takes one matrix at a time.
+    It takes the same steps as `torch.optim.Muon`. That class always works in bfloat16, which is many times slower on a
+    processor that lacks it, and takes one matrix at a time. This one works in `dtype`, on all matrices of one shape
+    at once.
     """
 
     def __init__(self, matrices: list[nn.Parameter], weight_decay: float, dtype: torch.dtype) -> None:
@@ -45,53 +49,55 @@ class Muon(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        """Update every matrix that has a gradient. The closure is not used."""
         for group in self.param_groups:
-            if not (matrices := [matrix for matrix in group["params"] if matrix.grad is not None]):
+            matrices = [matrix for matrix in group["params"] if matrix.grad is not None]
+            if not matrices:
                 continue
-            updates = orthogonalised(torch.stack(list(map(self._direction, matrices))).to(self.dtype))
-            for matrix, update in zip(matrices, updates):
+            directions = torch.stack([self._direction(matrix) for matrix in matrices])
+            for matrix, update in zip(matrices, orthogonalised(directions.to(self.dtype))):
                 if group["weight_decay"]:
                     matrix.mul_(1 - group["lr"] * group["weight_decay"])
                 matrix.add_(update, alpha=-group["lr"] * ADAM_RMS * max(matrix.shape) ** 0.5)
 
     def _direction(self, matrix: Tensor) -> Tensor:
+        """Add the matrix's gradient to its momentum, and return Nesterov's direction (m, n)."""
         state, gradient = self.state[matrix], matrix.grad
         assert gradient is not None
         if not state:
             state["momentum"] = torch.zeros_like(matrix)
-        return gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
+        state["momentum"].lerp_(gradient, 1 - MUON_MOMENTUM)
+        return gradient.lerp(state["momentum"], MUON_MOMENTUM)
 
 
 class Optimisers:
-    """Steps all of a model's `parameters`, each with the optimiser that the settings give it."""
+    """The optimisers of all of a model's trained `parameters`, which step and are saved together.
+
+    Attributes:
+        relative_rates: Each optimiser, with its learning rate as a multiple of the one that `step` is given.
+        moments: For each parameter, the very dictionary in which its optimiser keeps its state.
+    """
 
     def __init__(
         self, model: nn.Module, parameters: list[nn.Parameter], settings: Settings, dtype: torch.dtype
     ) -> None:
         uses_muon = settings.optimiser == "muon"
-        dense = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear) and uses_muon}
-        others = [parameter for parameter in parameters if parameter not in dense]
-        groups = [
-            {
-                "params": [parameter for parameter in others if parameter.ndim > 1],
-                "weight_decay": settings.weight_decay,
-            },
-            {"params": [parameter for parameter in others if parameter.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.relative_rates: dict[Optimizer, float] = {
-            AdamW(groups, betas=BETAS, fused=True): BESIDE_MUON if uses_muon else 1.0
-        }
-        if matrices := [parameter for parameter in parameters if parameter in dense]:
-            self.relative_rates[Muon(matrices, settings.weight_decay, dtype)] = 1.0
-        owners = {
-            parameter: optimiser
-            for optimiser in self.relative_rates
-            for group in optimiser.param_groups
-            for parameter in group["params"]
-        }
-        self.moments = [owners[parameter].state[parameter] for parameter in parameters]
+        dense_weights = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)}
+        muon_weights = dense_weights if uses_muon else set()
+        for_muon = [parameter for parameter in parameters if parameter in muon_weights]
+        for_adam = [parameter for parameter in parameters if parameter not in muon_weights]
+
+        adam = _adam(for_adam, settings.weight_decay)
+        self.relative_rates: dict[Optimizer, float] = {adam: ADAM_RATE_BESIDE_MUON if uses_muon else 1.0}
+        states = {parameter: adam.state[parameter] for parameter in for_adam}
+        if for_muon:
+            muon = Muon(for_muon, settings.weight_decay, dtype)
+            self.relative_rates[muon] = 1.0
+            states |= {parameter: muon.state[parameter] for parameter in for_muon}
+        self.moments = [states[parameter] for parameter in parameters]
 
     def step(self, learning_rate: float) -> None:
+        """Update the parameters from their gradients."""
         for optimiser, relative_rate in self.relative_rates.items():
             for group in optimiser.param_groups:
                 group["lr"] = learning_rate * relative_rate
@@ -102,5 +108,15 @@ class Optimisers:
         return {place: moments for place, moments in enumerate(self.moments) if moments}
 
     def restore(self, state: dict[int, dict[str, Tensor]], device: torch.device) -> None:
+        """Load the moments that `state` gave, and put them on the device."""
         for place, moments in state.items():
             self.moments[place].update({name: moment.to(device) for name, moment in moments.items()})
+
+
+def _adam(parameters: list[nn.Parameter], weight_decay: float) -> AdamW:
+    """Return an AdamW that decays matrices and kernels, but not biases and scales."""
+    groups = [
+        {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": weight_decay},
+        {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return AdamW(groups, betas=ADAM_BETAS, fused=True)

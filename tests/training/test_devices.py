@@ -1,3 +1,5 @@
+"""Training in two processes, and on each device that this machine has."""
+
 import socket
 import subprocess
 import sys
@@ -12,7 +14,7 @@ import ivae_da
 from ivae_da.identify import accuracy
 from ivae_da.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
-from tests.helpers import TINY, Counting, build, logged_steps, specimens, strokes, vectors
+from tests.helpers import TINY, Counting, build, fit, logged_steps, specimens, strokes, vectors
 from tests.training.two_processes import CASES, gradients
 
 ACCELERATORS = [
@@ -38,9 +40,8 @@ def test_two_processes_match_one_and_resume(strokes_file, tmp_path, monkeypatch)
 
     for shared, settings in zip(torch.load(tmp_path / "gradients.pt"), CASES, strict=True):
         torch.testing.assert_close(shared, gradients(ProcessGroup(), settings), rtol=1e-3, atol=1e-4)
-    assert (tmp_path / "resumed-0" / "weights.safetensors").read_bytes() == (
-        tmp_path / "unbroken" / "weights.safetensors"
-    ).read_bytes()
+    resumed_weights = (tmp_path / "resumed-0" / "weights.safetensors").read_bytes()
+    assert resumed_weights == (tmp_path / "unbroken" / "weights.safetensors").read_bytes()
     assert logged_steps(tmp_path / "resumed-0")["train/loss"] == [7, 20]
     assert not (tmp_path / "resumed-1").exists()
 
@@ -55,9 +56,8 @@ def test_two_processes_match_one_and_resume(strokes_file, tmp_path, monkeypatch)
 @pytest.mark.parametrize("device", ["cpu", *ACCELERATORS])
 def test_a_backbone_gives_the_same_kinds_on_any_device(device):
     data = specimens(200)
-    assert (
-        accuracy(ivae_da.fit(data, backbone=Counting(), kinds=2, device=device, quiet=True).kinds(), data["y"]) > 0.95
-    )
+    run = ivae_da.fit(data, backbone=Counting(), kinds=2, device=device, quiet=True)
+    assert accuracy(run.kinds(), data["y"]) > 0.95
 
 
 @pytest.mark.parametrize(
@@ -83,15 +83,14 @@ def test_a_step_never_reads_a_value_from_the_device(source, settings, monkeypatc
 @pytest.mark.parametrize("model", ["vae", "flow"])
 def test_training_in_mixed_precision_learns(device, model):
     data = strokes(100)
-    errors = []
-    for steps in (0, 250):
-        run = ivae_da.fit(
-            data, model=model, device=device, amp=True, quiet=True, **{**TINY, "steps": steps, "width": 64}
-        )
+
+    def error_after(steps):
+        run = fit(data, model=model, device=device, amp=True, steps=steps, width=64)
         z = run.encode()
         z[:, 3:] = z[:, 3:].mean(0)
-        errors.append(np.abs(run.decode(z)[:, 0] - data["x"] / 255).mean())
-    assert errors[1] < 0.9 * errors[0]
+        return np.abs(run.decode(z)[:, 0] - data["x"] / 255).mean()
+
+    assert error_after(250) < 0.9 * error_after(0)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -105,4 +104,6 @@ def test_a_cuda_step_does_not_synchronise(settings):
             terms = trainer.advance()
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    assert all(term.isfinite() for term in terms.values())
+    for name, term in terms.items():
+        assert term.is_cuda, name
+        assert term.isfinite(), name

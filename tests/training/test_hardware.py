@@ -46,18 +46,25 @@ def test_a_card_that_the_build_lacks_falls_back_or_is_refused(two_gpus, monkeypa
 
 def test_data_too_large_for_the_gpu_stays_on_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 1000))
+    _, pairs = build(strokes(40))
     with pytest.warns(UserWarning, match="does not fit"):
-        assert devices.placed(build(strokes(40))[1], torch.device("cuda")).data.x.is_cpu
+        assert devices.place_data(pairs, torch.device("cuda")).data.x.is_cpu
 
 
 def test_a_users_augment_gets_cpu_tensors_whatever_the_device():
     model, pairs = build(strokes(40))
-    seen, meta = [], torch.device("meta")
-    own = devices.placed(
-        Pairs(pairs.data, pairs.policy, True, lambda item: seen.append(item.device.type) or item), meta
-    )
-    drawn = own.draw(torch.arange(3), 1, model.to(meta).prepare)
-    assert set(seen) == {"cpu"} and drawn.views.is_meta and drawn.condition.is_meta
+    meta = torch.device("meta")
+    seen_devices = set()
+
+    def augment(item):
+        seen_devices.add(item.device.type)
+        return item
+
+    custom_pairs = devices.place_data(Pairs(pairs.data, pairs.policy, True, augment), meta)
+    drawn = custom_pairs.draw(torch.arange(3), 1, model.to(meta).prepare)
+    assert seen_devices == {"cpu"}
+    assert drawn.views.is_meta
+    assert drawn.condition.is_meta
 
 
 def test_the_device_is_printed_and_compiling_without_a_compiler_is_refused(capsys, monkeypatch):
@@ -73,7 +80,15 @@ def test_the_device_is_printed_and_compiling_without_a_compiler_is_refused(capsy
 
 def test_only_the_training_step_is_compiled(monkeypatch):
     calls = []
-    monkeypatch.setattr(torch, "compile", lambda function: lambda inputs: calls.append(1) or function(inputs))
+
+    def counting_compile(function):
+        def compiled(inputs):
+            calls.append(function)
+            return function(inputs)
+
+        return compiled
+
+    monkeypatch.setattr(torch, "compile", counting_compile)
     run = fit(strokes(40), compile=True, steps=2)
     networks = sum(isinstance(module, Network) for module in run.model.modules())
     run.encode()
@@ -81,14 +96,14 @@ def test_only_the_training_step_is_compiled(monkeypatch):
 
 
 def test_a_process_that_falls_back_or_is_refused_takes_the_others_with_it(two_gpus):
-    def group(refused, on_cpu):
-        return SimpleNamespace(largest=lambda *own: [max(pair) for pair in zip(own, (refused, on_cpu))])
+    def with_other_process(is_refused=False, is_on_cpu=False):
+        return SimpleNamespace(largest=lambda refused, on_cpu: [refused or is_refused, on_cpu or is_on_cpu])
 
-    assert devices.agreed_device("auto", False, group(False, False)).type == "cuda"
+    assert devices.agreed_device("auto", with_other_process()).type == "cuda"
     with pytest.warns(UserWarning, match="all of them train on the CPU"):
-        assert devices.agreed_device("auto", False, group(False, True)).type == "cpu"
+        assert devices.agreed_device("auto", with_other_process(is_on_cpu=True)).type == "cpu"
     with pytest.raises(UserError, match="another process"):
-        devices.agreed_device("cuda", False, group(True, True))
+        devices.agreed_device("cuda", with_other_process(is_refused=True, is_on_cpu=True))
 
 
 def test_a_device_with_no_gradient_for_the_warp_is_left_or_refused(monkeypatch):
@@ -96,7 +111,7 @@ def test_a_device_with_no_gradient_for_the_warp_is_left_or_refused(monkeypatch):
         raise NotImplementedError("aten::grid_sampler_2d_backward")
 
     monkeypatch.setattr(devices, "choose_device", lambda _: torch.device("meta"))
-    assert devices.agreed_device("auto", True, ProcessGroup()).type == "meta"
+    assert devices.agreed_device("auto", ProcessGroup(), must_warp=True).type == "meta"
     monkeypatch.setattr(devices, "sample_at", unsupported)
     with pytest.warns(UserWarning, match="runs on the CPU"):
         assert fit(strokes(40), model="equivariant", latents=8).outcome.steps == 10

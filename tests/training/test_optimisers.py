@@ -1,3 +1,5 @@
+"""Our Muon against torch's."""
+
 import pytest
 import torch
 from torch import nn
@@ -8,9 +10,12 @@ from ivae_da.training.optimisers import NEWTON_SCHULZ_STEPS, Muon
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_muon_takes_the_steps_of_torchs_own(dtype):
     starts = [torch.randn(shape) for shape in ((12, 5), (5, 12), (12, 5))]
-    ours, theirs = ([nn.Parameter(start.clone()) for start in starts] for _ in range(2))
-    reference = torch.optim.Muon(theirs, 0.1, 0.05, ns_steps=NEWTON_SCHULZ_STEPS, adjust_lr_fn="match_rms_adamw")
-    muon = Muon(ours, 0.05, dtype)
+    ours = [nn.Parameter(start.clone()) for start in starts]
+    theirs = [nn.Parameter(start.clone()) for start in starts]
+    reference = torch.optim.Muon(
+        theirs, lr=0.1, weight_decay=0.05, ns_steps=NEWTON_SCHULZ_STEPS, adjust_lr_fn="match_rms_adamw"
+    )
+    muon = Muon(ours, weight_decay=0.05, dtype=dtype)
     for group in muon.param_groups:
         group["lr"] = 0.1
     for _ in range(3):

@@ -1,8 +1,12 @@
+"""Stopping and resuming: after a kill, a signal, a NaN or a full disk, and by the clock."""
+
 import errno
+import itertools
 import os
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,22 +15,25 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 import ivae_da
 from ivae_da import TrainingStopped, UserError
 from ivae_da.store.folder import RunFolder
-from ivae_da.training import loop
+from ivae_da.training import job, loop
 from ivae_da.training.monitor import Monitor
 from ivae_da.training.trainer import Trainer
 from tests.helpers import TINY, TINY_FLAGS, build, fit, logged_steps, strokes
 
 SETTINGS = {**TINY, "steps": 160, "quiet": True}
-# Saves at step 60, logs step 100, and is killed halfway through writing the checkpoint of step 120.
+# Saves at step 60, logs step 120, and is killed halfway through writing the checkpoint of step 120.
 KILLED = """
 import os, signal, sys
 from ivae_da.cli import main
 from ivae_da.training import loop, trainer
-advance, fsync = trainer.Trainer.advance, os.fsync
+advance = trainer.Trainer.advance
+def die_while_writing(file):
+    os.ftruncate(file, 99)
+    os.kill(os.getpid(), signal.SIGKILL)
 def watched(self):
     loop.CHECKPOINT_SECONDS = 0 if self.step + 1 in (60, 120) else 1e9
     if self.step + 1 == 120:
-        os.fsync = lambda file: (os.ftruncate(file, 99), os.kill(os.getpid(), signal.SIGKILL))
+        os.fsync = die_while_writing
     return advance(self)
 trainer.Trainer.advance = watched
 main(sys.argv[1:])
@@ -36,6 +43,7 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def at_step(monkeypatch, step, action):
+    """Call `action(trainer)` just before this step is taken."""
     advance = Trainer.advance
 
     def watched(self):
@@ -46,7 +54,14 @@ def at_step(monkeypatch, step, action):
     monkeypatch.setattr(Trainer, "advance", watched)
 
 
+def ticking_clock(seconds):
+    """Return a stand-in for the module `time`, whose clock goes on by so many seconds each time that it is read."""
+    readings = itertools.count(0, seconds)
+    return SimpleNamespace(monotonic=lambda: next(readings))
+
+
 def saved_step(out):
+    """Return the step of the run's checkpoint, whose weights must be finite."""
     with RunFolder(out).reading_checkpoint() as state:
         assert all(tensor.isfinite().all() for tensor in state["model"].values())
         return state["step"]
@@ -58,7 +73,8 @@ def assert_resumes_like_an_unbroken_run(out, data, **settings):
     assert (out / "weights.safetensors").read_bytes() == (unbroken / "weights.safetensors").read_bytes()
     steps = logged_steps(out)
     assert {50, 100, 150, 160} <= set(steps["train/loss"])
-    assert all(each == sorted(set(each)) for each in steps.values())
+    for tag, logged in steps.items():
+        assert logged == sorted(set(logged)), tag
 
 
 def test_a_run_killed_while_saving_resumes_bit_for_bit(strokes_file, tmp_path):
@@ -66,7 +82,8 @@ def test_a_run_killed_while_saving_resumes_bit_for_bit(strokes_file, tmp_path):
     flags = ["train", "--data", strokes_file, "--out", out, "--steps", "160", *TINY_FLAGS]
     flags += ["--policy", "translate=0.1"]
     assert subprocess.run([sys.executable, "-c", KILLED, *flags], capture_output=True).returncode == -signal.SIGKILL
-    assert (saved_step(out), max(logged_steps(out)["train/loss"])) == (60, 120)
+    assert saved_step(out) == 60
+    assert max(logged_steps(out)["train/loss"]) == 120
     assert_resumes_like_an_unbroken_run(out, strokes_file, policy="translate=0.1")
     assert not list(out.rglob("*.partial"))
 
@@ -84,11 +101,14 @@ def test_every_model_resumes_bit_for_bit(model, strokes_file, tmp_path, monkeypa
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_stops(number, strokes_file, tmp_path, monkeypatch):
-    out, handler = tmp_path / "run", signal.getsignal(number)
+    out = tmp_path / "run"
+    handler = signal.getsignal(number)
     at_step(monkeypatch, 73, lambda _: signal.raise_signal(number))
     with pytest.raises(TrainingStopped, match=r"step 73.*--resume") as stop:
         ivae_da.fit(strokes_file, out=out, **SETTINGS)
-    assert (stop.value.exit_code, saved_step(out), signal.getsignal(number)) == (128 + number, 73, handler)
+    assert stop.value.exit_code == 128 + number
+    assert saved_step(out) == 73
+    assert signal.getsignal(number) == handler
     with pytest.raises(UserError, match="--resume"):
         ivae_da.load(out)
     with pytest.raises(UserError, match="latents is 3"):
@@ -133,8 +153,7 @@ def test_a_second_trainer_on_the_same_run_is_refused(trained):
 
 
 def test_a_budget_in_minutes_ends_by_the_clock(strokes_file, tmp_path, monkeypatch):
-    clock = iter(range(10**6))
-    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: 10 * next(clock)}))
+    monkeypatch.setattr(loop, "time", ticking_clock(10))
     saves = []
     monkeypatch.setattr(RunFolder, "write_checkpoint", lambda _, state: saves.append(state["seconds"]))
     monkeypatch.setattr(loop, "SNAPSHOTS", 1)
@@ -142,24 +161,24 @@ def test_a_budget_in_minutes_ends_by_the_clock(strokes_file, tmp_path, monkeypat
     assert saves == [0, 30, 60, 90, 120]
 
 
-def test_a_commands_minutes_leave_time_for_its_start_and_its_end(strokes_file, tmp_path, monkeypatch, cli, no_figures):
-    """It starts 10 s late, and each step takes 0.125 s."""
-    clock = iter(range(10**6))
-    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: next(clock) / 8}))
-    monkeypatch.setattr("ivae_da.cli.time", type("Clock", (), {"monotonic": lambda: 0}))
-    monkeypatch.setattr("ivae_da.training.time", type("Clock", (), {"monotonic": lambda: 10}))
+def test_a_commands_minutes_leave_time_for_its_start_and_its_end(strokes_file, tmp_path, monkeypatch, cli):
+    """Of 45 s, the start takes 10 s, and the end as long as 120 steps. Each step takes 0.125 s."""
+    monkeypatch.setattr(loop, "time", ticking_clock(0.125))
+    monkeypatch.setattr("ivae_da.cli.time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr(job, "time", SimpleNamespace(monotonic=lambda: 10))
     monkeypatch.setattr("ivae_da.models.base.Model.ending_steps", 120)
     cli("train", "--data", strokes_file, "--out", tmp_path, "--minutes", 0.75, *TINY_FLAGS)
     cli("train", "--out", tmp_path, "--resume")
-    assert ivae_da.load(tmp_path).outcome.seconds == 45 - 10 - 120 / 8
+    assert ivae_da.load(tmp_path).outcome.seconds == 45 - 10 - 120 * 0.125
 
 
 def test_a_running_tensorboard_follows_a_resumed_run(tmp_path):
     def log(first, last, value):
-        events = Monitor(tmp_path, first - 1, build(strokes(40))[1])
+        _, pairs = build(strokes(40))
+        monitor = Monitor(tmp_path, first - 1, pairs)
         for step in range(first, last + 1):
-            events.scalars(step, {"loss": value})
-        events.close()
+            monitor.log_scalars(step, {"loss": value})
+        monitor.close()
 
     log(1, 9, 1.0)
     running = EventAccumulator(str(tmp_path), tensor_size_guidance={"scalars": 0}).Reload()

@@ -23,6 +23,7 @@ CASES = [
 
 
 def gradients(group, settings):
+    """Return the gradients of one step, averaged over the group."""
     torch.manual_seed(0)
     model, pairs = build(strokes(40), device="cpu", **(TINY | settings))
     trainer = Trainer(randomise(model, 0.05), pairs, group, torch.device("cpu"))
@@ -30,34 +31,44 @@ def gradients(group, settings):
     return [parameter.grad for parameter in trainer.parameters]
 
 
-def main(data, folder):
-    settings, advance = (
-        {**TINY, "model": "shape", "latents": 6, "policy": "rotate=180", "steps": 20, "device": "cpu", "quiet": True},
-        Trainer.advance,
-    )
+def train_with_and_without_a_stop(group, data, folder):
+    """Train once without a stop, and once with a signal that only the second process gets, and then resume."""
+    settings = TINY | {"model": "shape", "latents": 6, "policy": "rotate=180", "steps": 20, "device": "cpu"}
+    advance = Trainer.advance
 
     def interrupted(trainer):
         if trainer.step == 6 and not trainer.group.leads:
             signal.raise_signal(signal.SIGTERM)
         return advance(trainer)
 
-    with patch.object(torch.cuda, "is_available", return_value=True):  # where torch itself would choose NCCL
-        group = (stack := ExitStack()).enter_context(joined_group())
-    assert torch.distributed.get_backend() == "gloo" and group.largest(group.rank, -group.rank) == [1, 0]
-    with stack:
-        found = [gradients(group, case) for case in CASES]
-        unbroken = ivae_da.fit(data, **settings)
-        # A folder for each rank stands for machines that share no disk.
-        out = folder / f"resumed-{group.rank}"
-        with patch.object(Trainer, "advance", interrupted), suppress(ivae_da.TrainingStopped):
-            ivae_da.fit(data, out=out, **settings)
-        ivae_da.fit(out=out, resume=True, quiet=True)
-        os.environ["XDG_CACHE_HOME"] = str(folder / f"cache-{group.rank}")
-        solved = ivae_da.fit(specimens(300), backbone=Counting(), device="cpu", quiet=True)
-        torch.save([torch.tensor(solved.encode()), Counting.seen], folder / f"solved-{group.rank}.pt")
+    unbroken = ivae_da.fit(data, quiet=True, **settings)
+    if group.leads:
+        unbroken.save(folder / "unbroken")
+    out = folder / f"resumed-{group.rank}"  # a folder for each rank stands for machines that share no disk
+    with patch.object(Trainer, "advance", interrupted), suppress(ivae_da.TrainingStopped):
+        ivae_da.fit(data, out=out, quiet=True, **settings)
+    ivae_da.fit(out=out, resume=True, quiet=True)
+
+
+def solve_features(group, folder):
+    """Fit the features model, and save its latents and the number of images that this process's backbone saw."""
+    os.environ["XDG_CACHE_HOME"] = str(folder / f"cache-{group.rank}")
+    run = ivae_da.fit(specimens(300), backbone=Counting(), device="cpu", quiet=True)
+    torch.save([torch.tensor(run.encode()), Counting.seen], folder / f"solved-{group.rank}.pt")
+
+
+def main(data, folder):
+    with ExitStack() as stack:
+        with patch.object(torch.cuda, "is_available", return_value=True):  # where torch itself would choose NCCL
+            group = stack.enter_context(joined_group())
+        assert torch.distributed.get_backend() == "gloo"
+        assert group.largest(group.rank, -group.rank) == [1, 0]
+
+        shared_gradients = [gradients(group, case) for case in CASES]
         if group.leads:
-            torch.save(found, folder / "gradients.pt")
-            unbroken.save(folder / "unbroken")
+            torch.save(shared_gradients, folder / "gradients.pt")
+        train_with_and_without_a_stop(group, data, folder)
+        solve_features(group, folder)
 
 
 if __name__ == "__main__":
