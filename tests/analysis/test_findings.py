@@ -66,7 +66,7 @@ def test_a_latent_that_follows_the_length_of_larger_objects_is_no_second_cause(o
     elongation = random.normal(0.5, 0.25, len(WELL))
     learned = 10 * length + other * TREATED + random.normal(0, 0.3, len(WELL))
     values = np.column_stack([100 * np.exp(2 * length - elongation), np.exp(elongation), learned])
-    measures = [Measure("area", PER_CENT, least=3), Measure("elongation", PER_CENT, least=3), None]
+    measures = [Measure("area", PER_CENT, edge_tolerance=3), Measure("elongation", PER_CENT, edge_tolerance=3), None]
     found = Search(values, np.empty((len(WELL), 0)), PLAN, measures, np.ones(3, bool))
     assert [each.about for each in found.findings(["drug"], 1.0)] == causes
 

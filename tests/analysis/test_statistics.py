@@ -68,7 +68,7 @@ def test_units_across_batches_give_bell_and_mccaffreys_error_and_freedom():
 @pytest.mark.parametrize("name", designs.DESIGNS)
 def test_no_design_gives_false_findings_and_each_can_find_a_true_one(name, monkeypatch):
     monkeypatch.setattr(testing, "PERMUTATIONS", 59)
-    monkeypatch.setattr(testing, "PLAINLY", 4)
+    monkeypatch.setattr(testing, "ENOUGH_EXCEEDANCES", 4)
     random, found = np.random.default_rng(0), []
     for _ in range(100):
         plan, shares, null, moved = designs.draw(name, designs.UNIT_SPREAD, random)

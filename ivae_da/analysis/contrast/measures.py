@@ -1,4 +1,8 @@
-"""The latents that have plain units, such as per cent larger, and how a difference in each is told."""
+"""Giving latents plain units, such as per cent larger, in the pixels and levels of the user's files.
+
+A *plain* latent is one that has such a unit: a measurement of the features model, or a latent of pose that follows its
+term of the policy. All other latents are *learned*, and their differences are given in standard deviations.
+"""
 
 import math
 from typing import NamedTuple, cast
@@ -8,116 +12,95 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ivae_da.analysis.contrast.qualities import WORDINGS, channel_of, wording
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.pixels import unpadded
 from ivae_da.models.base import Model
 from ivae_da.models.features import OUTLINED, Features
 from ivae_da.models.latents import FAILS, MEASURED
-from ivae_da.models.measurements import NEIGHBOURS, OF_OUTLINE, measure, measured_latents
+from ivae_da.models.measurements import OF_OUTLINE, measure, measured_latents
 from ivae_da.models.outlines import MASK, outline_for
 from ivae_da.models.using import SLOPES, pose_changes, slope_of
 from ivae_da.settings import NONE
 
-PER_CENT, POINTS, DEVIATIONS, LEVELS = "per cent", "points", "standard deviations", "levels"
-SIZE, BRIGHTNESS, CONTRAST, TOTAL = "size", "brightness", "contrast", "total signal"
-VIEWED = 500
-FEWEST_OUTLINED = 40  # images of each group, however many groups there are
-EDGE_SHIFT, EDGE_SHARE = (
-    0.5,
-    0.03,
-)  # by which other brightness or neighbours can move an outline: pixels, and of its radius
+# The units of findings.
+PER_CENT = "per cent"
+POINTS = "points"
+DEVIATIONS = "standard deviations"
+LEVELS = "levels"
 
-
-class Wording(NamedTuple):
-    """Those of one `quality` are one finding. `more` and `less` follow a plural, with the amount at the braces."""
-
-    quality: str
-    noun: str
-    more: str
-    less: str
-
-
-# The plainest come first, and get the first chance to explain the others.
-WORDINGS = {
-    NEIGHBOURS: Wording(
-        NEIGHBOURS, "neighbours' area", "have {} more area of neighbours", "have {} less area of neighbours"
-    ),
-    "zoom": Wording(SIZE, SIZE, "are {} larger across", "are {} smaller across"),
-    "area": Wording(SIZE, SIZE, "are {} larger across", "are {} smaller across"),
-    "stretch_x": Wording(SIZE, "width", "are {} wider", "are {} narrower"),
-    "stretch_y": Wording(SIZE, "height", "are {} taller", "are {} shorter"),
-    "brightness": Wording(BRIGHTNESS, BRIGHTNESS, "are {} brighter", "are {} darker"),
-    "mean": Wording(BRIGHTNESS, BRIGHTNESS, "are {} brighter", "are {} darker"),
-    "elongation": Wording("elongation", "elongation", "are {} more elongated", "are {} less elongated"),
-    "thickness": Wording("thickness", "thickness", "have edges {} further out", "have edges {} further in"),
-    "rotate": Wording("angle", "angle", "are turned {} further anticlockwise", "are turned {} further clockwise"),
-    "shear_x": Wording("angle", "slant", "lean {} further to the right", "lean {} further to the left"),
-    "shear_y": Wording("angle", "tilt", "rise {} more to the right", "rise {} more to the left"),
-    "translate_x": Wording("position", "horizontal position", "lie {} further right", "lie {} further left"),
-    "translate_y": Wording("position", "vertical position", "lie {} further down", "lie {} further up"),
-    "saturation": Wording("colour", "saturation", "are {} more saturated", "are {} less saturated"),
-    "solidity": Wording(
-        "solidity", "solidity", "fill {} more of their convex hull", "fill {} less of their convex hull"
-    ),
-    "contrast": Wording(CONTRAST, CONTRAST, "have {} more contrast", "have {} less contrast"),
-    "spread": Wording(CONTRAST, CONTRAST, "have {} more contrast", "have {} less contrast"),
-    "total": Wording(TOTAL, TOTAL, "have {} more total signal", "have {} less total signal"),
-}
-QUALITIES = list(dict.fromkeys(each.quality for each in WORDINGS.values()))
-OF_WHOLE_IMAGE = ("brightness", "contrast", "saturation")  # the pinned latents that know of no object
-ENTAILED = {SIZE: {TOTAL}, BRIGHTNESS: {TOTAL, CONTRAST}}  # by their definitions
-
-
-def wording(does: str) -> Wording:
-    """A measurement of one channel has that channel's name in front."""
-    channel, _, name = does.rpartition(" ")
-    words, where = WORDINGS[name], f" in {channel}" * (channel not in ("", "grey"))
-    return Wording(words.quality, words.noun + where, words.more + where, words.less + where)
+OF_WHOLE_IMAGE = ("brightness", "contrast", "saturation")  # latents of pose that describe the image, and no object
+CALIBRATION_VIEWS = 500  # on which the slope of each latent of pose is measured
+FEWEST_OUTLINED = 40  # the images of each group on which outlines are tried, however many groups there are
+ONE_SIGN = 0.9  # values have a ratio if the mean of their signs is beyond this
+# Another brightness or other neighbours can move an outline by up to the larger of these two.
+EDGE_SHIFT = 0.5  # pixels
+EDGE_SHARE = 0.03  # of the object's radius
 
 
 class Measure(NamedTuple):
-    """How a latent is told in plain units.
+    """How the differences in one latent are turned into plain units.
 
     Attributes:
-        step: The latent times this is in `unit`, or is a logarithm. Without one, it counts by its ratio.
+        does: What the latent measures, such as "zoom" or "DNA mean".
+        unit: The unit in which a difference is given.
+        step: The latent times this is in `unit`, or for `PER_CENT` is the logarithm of a factor. None means that the
+            latent is the quantity itself, and groups are compared by the ratio of their means.
         of_image: Whether it describes the whole image, and not the object in it.
-        least: For a measurement of an outline, the change in per cent that a shift of its edge could give.
+        edge_tolerance: For a measurement of an outline, the change in per cent that a mere shift of its edge could
+            give. It is 0 for all others.
     """
 
     does: str
     unit: str
     step: float | None = None
     of_image: bool = False
-    least: float = 0.0
+    edge_tolerance: float = 0.0
 
     @property
     def quality(self) -> str:
+        """The quality that it shows, such as size."""
         return wording(self.does).quality
 
     @property
     def channel(self) -> str:
-        return self.does.rpartition(" ")[0]
-
-    def from_base(self, change: np.ndarray, base: float) -> np.ndarray:
-        """In `unit`, for values that lie this far from the reference's mean."""
-        if self.step is None:
-            return 100 * ((1 + change / base).clip(1e-3) ** self._power - 1)
-        return 100 * np.expm1(change * self.step) if self.unit == PER_CENT else change * self.step
-
-    def with_interval(self, effect: float, half: float, base: float) -> list[float]:
-        """A ratio's interval is taken on its logarithm, which allows for the error of the base too."""
-        if self.step is not None:
-            return self.from_base(effect + np.array([0, -half, half]), base).tolist()
-        spread = half / math.sqrt((base**2 + (base + effect) ** 2) / 2)
-        return self.from_base((base + effect) * np.exp([0, -spread, spread]) - base, base).tolist()
+        """The channel in which it is measured, or ""."""
+        return channel_of(self.does)
 
     @property
-    def _power(self) -> float:
-        return 0.5 if self.does == "area" else 1.0
+    def is_of_outline(self) -> bool:
+        """Whether it measures the shape of an outline."""
+        return self.edge_tolerance > 0
+
+    def in_unit(self, change: np.ndarray, base: float) -> np.ndarray:
+        """Convert changes of the latent to `unit`. They are taken from `base`, which is the reference's mean."""
+        if self.step is None:
+            power = 0.5 if self.does == "area" else 1.0  # a size is told as a length
+            return 100 * ((1 + change / base).clip(1e-3) ** power - 1)
+        if self.unit == PER_CENT:
+            return 100 * np.expm1(change * self.step)
+        return change * self.step
+
+    def with_interval(self, effect: float, half_width: float, base: float) -> list[float]:
+        """Return an effect on the latent and the two ends of its interval, in `unit`.
+
+        A ratio's interval is taken on its logarithm, which allows for the error of `base` too.
+        """
+        if self.step is not None:
+            return self.in_unit(effect + np.array([0, -half_width, half_width]), base).tolist()
+        log_half_width = half_width / math.sqrt((base**2 + (base + effect) ** 2) / 2)
+        means = (base + effect) * np.exp([0, -log_half_width, log_half_width])
+        return self.in_unit(means - base, base).tolist()
 
 
 class Measured(NamedTuple):
-    """What a contrast tests: rows of the table of latents, their values (items, rows), and each one's plain unit."""
+    """The latents of a contrast.
+
+    Attributes:
+        table: Their rows of the run's table of latents.
+        values: Their values, shaped (items, latents).
+        measures: The plain unit of each, or None for a learned latent.
+    """
 
     table: pd.DataFrame
     values: np.ndarray
@@ -127,73 +110,123 @@ class Measured(NamedTuple):
 def in_plain_units(
     model: Model, table: pd.DataFrame, z: Tensor, data: Dataset, rows: Tensor, group: np.ndarray
 ) -> Measured:
-    """Give these latents their units, in the pixels and levels of the files. `z` and `group` are those of `rows`."""
+    """Return the values of the latents in `table`, with a plain unit for each that has one.
+
+    `z` (items, all latents) and `group` (items,) belong to these `rows` of the data.
+    """
     if "measurements" in model.parts:
-        return _measured_again(cast(Features, model), table, z, data, rows, group)
-    slopes, measures = _slopes(model, data), list[Measure | None]()
+        return _with_measurements(cast(Features, model), table, z, data, rows, group)
+    return Measured(table, z[:, table.index.tolist()].double().numpy(), _measures_of_pose(model, table, data))
+
+
+def _measures_of_pose(model: Model, table: pd.DataFrame, data: Dataset) -> list[Measure | None]:
+    """Return a measure for each latent of pose that follows its term, and None for every other latent."""
+    slopes = _pose_slopes(model, data)
+    measures: list[Measure | None] = []
     for latent in table.itertuples():
-        if latent.does in WORDINGS and latent.term in slopes and latent.status != FAILS:
-            unit = PER_CENT if latent.unit == "log factor" else latent.unit
-            step = latent.step / slopes[latent.term] / (data.reading.scale or 1 if unit == "pixels" else 1)
-            measures.append(Measure(latent.does, unit, step, of_image=latent.does in OF_WHOLE_IMAGE))
-        else:
+        if latent.does not in WORDINGS or latent.term not in slopes or latent.status == FAILS:
             measures.append(None)
-    return Measured(table, z[:, table.index.tolist()].double().numpy(), measures)
+            continue
+        unit = PER_CENT if latent.unit == "log factor" else latent.unit
+        step = latent.step / slopes[latent.term]
+        if unit == "pixels":
+            step /= data.reading.scale or 1  # from the model's pixels to those of the files
+        measures.append(Measure(latent.does, unit, step, of_image=latent.does in OF_WHOLE_IMAGE))
+    return measures
 
 
-def _measured_again(
+def _pose_slopes(model: Model, data: Dataset) -> dict[str, float]:
+    """Measure on views the slope of each latent of pose on its term. Return the slopes that are near 1, by term."""
+    if not model.pinned:
+        return {}
+    items = data.items(data.pick("all", CALIBRATION_VIEWS))
+    parameters = model.policy.draw(len(items), torch.Generator().manual_seed(0))
+    slopes = {}
+    for term, changes in pose_changes(model, items, parameters).items():
+        if term == "rotate" and model.space.is_circular:
+            continue  # an angle on the whole circle has no mean to compare
+        slope = slope_of(*changes)
+        if SLOPES[0] <= slope <= SLOPES[1]:
+            slopes[term] = slope
+    return slopes
+
+
+def _with_measurements(
     model: Features, table: pd.DataFrame, z: Tensor, data: Dataset, rows: Tensor, group: np.ndarray
 ) -> Measured:
-    """Measure with the outline that suits every group of this data. Without one, the shapes are left out."""
-    outline = NONE if data.has_lost_sizes else model.settings.outline
-    if outline not in (NONE, MASK):
-        members = (rows[torch.from_numpy(group == each)] for each in np.unique(group))
-        most = max(FEWEST_OUTLINED, OUTLINED // (group.max() + 1))
-        outline = outline_for(data, *(each[:: 1 + len(each) // (most + 1)] for each in members))
-    found = _in_files_levels(model, data, rows, outline)
-    table = table[(table.role != MEASURED) | table.does.isin(found.columns)]
-    radius = math.sqrt(found["area"].mean() / math.pi) * (data.reading.scale or 1) if "area" in found else 1
-    values, measures = z[:, table.index.tolist()].double().numpy(), list[Measure | None]()
+    """Take the model's measurements again, with an outline that suits every group of this data.
+
+    If there is no such outline, the measurements of shape are left out of the table.
+    """
+    outline = _outline_for_all_groups(model, data, rows, group)
+    measurements = _in_levels_of_files(model, data, rows, outline)
+    table = table[(table.role != MEASURED) | table.does.isin(measurements.columns)]
+    radius = 1.0  # of a typical object, in the model's pixels
+    if "area" in measurements:
+        radius = math.sqrt(measurements["area"].mean() / math.pi) * (data.reading.scale or 1)
+    edge_tolerance = 100 * max(EDGE_SHIFT / max(radius, 1), EDGE_SHARE)
+
+    values = z[:, table.index.tolist()].double().numpy()
+    measures: list[Measure | None] = []
     for column, latent in enumerate(table.itertuples()):
-        if latent.role == MEASURED:
-            values[:, column] = found[latent.does]
-        least = 100 * max(EDGE_SHIFT / max(radius, 1), EDGE_SHARE) if latent.does in OF_OUTLINE else 0
-        measures.append(_unit_of(latent.does, values[:, column], outline, least) if latent.role == MEASURED else None)
+        if latent.role != MEASURED:
+            measures.append(None)
+            continue
+        values[:, column] = measurements[latent.does]
+        has_ratio = _has_ratio(latent.does, values[:, column])
+        measures.append(
+            Measure(
+                latent.does,
+                unit=PER_CENT if has_ratio else LEVELS,
+                step=None if has_ratio else 1.0,
+                of_image=outline == NONE,
+                edge_tolerance=edge_tolerance if latent.does in OF_OUTLINE else 0,
+            )
+        )
     return Measured(table, values, measures)
 
 
-def _in_files_levels(model: Features, data: Dataset, rows: Tensor, outline: str) -> pd.DataFrame:
-    """Return the measurements by name. A ratio of levels from 0 to 1 would depend on which level became 0."""
+def _outline_for_all_groups(model: Features, data: Dataset, rows: Tensor, group: np.ndarray) -> str:
+    """Return the way of outlining that is clear in a sample of every group, or `NONE` if there is none."""
+    if data.has_lost_sizes:
+        return NONE
+    if model.settings.outline in (NONE, MASK):
+        return model.settings.outline
+    sample_size = max(FEWEST_OUTLINED, OUTLINED // (group.max() + 1))
+    samples = []
+    for number in np.unique(group):
+        members = rows[torch.from_numpy(group == number)]
+        stride = 1 + len(members) // (sample_size + 1)
+        samples.append(members[::stride])
+    return outline_for(data, *samples)
+
+
+def _in_levels_of_files(model: Features, data: Dataset, rows: Tensor, outline: str) -> pd.DataFrame:
+    """Measure these rows, and return a column for each measurement, in the levels that the files have.
+
+    The model works with levels from 0 to 1. A ratio of those would depend on which level of the files became 0.
+    """
     names = [latent.name for latent in measured_latents(model.preprocessing, outline, model.settings.colours)]
     values = model.measured(data, rows, outline)
-    if outline == NONE and data.is_padded:
+    if outline == NONE and data.is_padded:  # the padding is no part of an image
         images = (unpadded(image) for chunk in rows.split(model.chunk) for image in data.unclipped_items(chunk))
         values = torch.cat([measure(image[None], NONE, data.reading.scale or 1) for image in images])
-    found = pd.DataFrame(values.double().numpy(), columns=names)
+    table = pd.DataFrame(values.double().numpy(), columns=names)
     channels = [name.removesuffix(" mean") for name in names if name.endswith(" mean")]
     for channel, (black, white) in zip(channels, data.channel_ranges):
-        total, mean, spread = (f"{channel} {each}" for each in ("total", "mean", "spread"))
-        pixels = (found[total] / found[mean]).fillna(0) if outline == NONE else 0  # else it is above the background
-        found[total] = black * pixels + (white - black) * found[total]
-        found[mean] = black + (white - black) * found[mean]
-        found[spread] *= white - black
-    return found
+        total, mean, spread = f"{channel} total", f"{channel} mean", f"{channel} spread"
+        # A whole image's total holds the black level once for each pixel. An object's is taken above the background.
+        black_pixels = (table[total] / table[mean]).fillna(0) if outline == NONE else 0
+        table[total] = black * black_pixels + (white - black) * table[total]
+        table[mean] = black + (white - black) * table[mean]
+        table[spread] *= white - black
+    return table
 
 
-def _unit_of(does: str, values: np.ndarray, outline: str, least: float) -> Measure:
-    """A ratio needs values of one sign, and a brightness needs them above zero. Else the difference is in levels."""
+def _has_ratio(does: str, values: np.ndarray) -> bool:
+    """Return whether a ratio of these values makes sense: they need one sign, and a brightness must be above zero."""
     signs = np.sign(values[values != 0])
-    has_ratio = len(signs) > 0 and (signs.mean() if does.endswith(" mean") else abs(signs.mean())) > 0.9
-    return Measure(does, PER_CENT if has_ratio else LEVELS, None if has_ratio else 1.0, outline == NONE, least)
-
-
-def _slopes(model: Model, data: Dataset) -> dict[str, float]:
-    """Of the terms whose latents follow them. An angle on the whole circle has no mean to compare."""
-    if not model.pinned:
-        return {}
-    items = data.items(data.pick("all", VIEWED))
-    changes = pose_changes(model, items, model.policy.draw(len(items), torch.Generator().manual_seed(0)))
-    slopes = {
-        term: slope_of(*each) for term, each in changes.items() if term != "rotate" or not model.space.is_circular
-    }
-    return {term: slope for term, slope in slopes.items() if SLOPES[0] <= slope <= SLOPES[1]}
+    if len(signs) == 0:
+        return False
+    is_brightness = does.endswith(" mean")
+    return bool((signs.mean() if is_brightness else abs(signs.mean())) > ONE_SIGN)

@@ -2,24 +2,37 @@
 
 import re
 
-BATCHES = {"plate", "batch", "day", "date", "slide", "experiment", "run", "session", "scanner"}
-TREATED = {"well", "animal", "mouse", "patient", "donor", "subject", "dish"}
-THINGS = {*BATCHES, *TREATED, "field", "sample", "replicate", "site", "track"}
-PLURALS = {"mouse": "mice", "person": "people", "fish": "fish", "leaf": "leaves"}
+BATCH_NOUNS = {"plate", "batch", "day", "date", "slide", "experiment", "run", "session", "scanner"}
+UNIT_NOUNS = {"well", "animal", "mouse", "patient", "donor", "subject", "dish"}  # what usually gets a treatment
+KNOWN_NOUNS = {*BATCH_NOUNS, *UNIT_NOUNS, "field", "sample", "replicate", "site", "track"}
+IRREGULAR_PLURALS = {"mouse": "mice", "person": "people", "fish": "fish", "leaf": "leaves"}
 
 
 def thing(columns: str) -> str:
-    """Return what one value of these columns is called: a well for `plate,Metadata_Well`, in either order."""
+    """Return the noun for one value of these columns: "well" for `plate,Metadata_Well`, in either order.
+
+    Of several columns, the one that names the smallest object counts: a plate holds wells, and a well holds fields.
+    """
     nouns = []
     for column in columns.split(","):
-        known = [word for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", column) if word.lower() in THINGS]
-        nouns.append(known[-1].lower() if known else column.strip())
-    return max(reversed(nouns), key=lambda noun: (noun not in BATCHES, noun not in TREATED))  # the smallest
+        words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", column)]
+        known = [word for word in words if word in KNOWN_NOUNS]
+        nouns.append(known[-1] if known else column.strip())
+    return max(reversed(nouns), key=lambda noun: (noun not in BATCH_NOUNS, noun not in UNIT_NOUNS))
 
 
 def counted(count: int, column: str) -> str:
-    name = thing(column)
-    if not re.fullmatch(r"[a-z]{2,}[^\W\d_sy]|day", name):  # no plain noun
-        return f"{count:,} value{'s' * (count != 1)} of {column if ',' in column else name}"
-    plural = PLURALS.get(name, f"{name}es" if name.endswith(("ch", "sh", "x")) else f"{name}s")
-    return f"{count:,} {name if count == 1 else plural}"
+    """Count values of a column in words, as in "12 wells", or "12 values of ID7" if its name is no noun."""
+    noun = thing(column)
+    # A name that ends in s may be a plural already, and one that ends in y has no regular plural.
+    has_plural = re.fullmatch(r"[a-z]{2,}[^\W\d_sy]|day", noun)
+    if has_plural:
+        return f"{count:,} {noun if count == 1 else _plural(noun)}"
+    name = column if "," in column else noun
+    return f"{count:,} {'value' if count == 1 else 'values'} of {name}"
+
+
+def _plural(noun: str) -> str:
+    if noun in IRREGULAR_PLURALS:
+        return IRREGULAR_PLURALS[noun]
+    return f"{noun}es" if noun.endswith(("ch", "sh", "x")) else f"{noun}s"

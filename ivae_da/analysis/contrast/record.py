@@ -1,4 +1,4 @@
-"""All that a contrast holds, and its file."""
+"""All that a contrast holds, and how it is stored as JSON."""
 
 import base64
 import math
@@ -11,37 +11,57 @@ import pandas as pd
 from ivae_da.analysis import Basis
 from ivae_da.analysis.contrast.findings import Finding
 
-KEPT_UNITS, PLOTTED = 2000, 6
+KEPT_UNITS = 2000  # the most rows of the table of units that a run keeps; of more it keeps a random sample
+PLOTTED = 6  # the most latents or findings that get a chart
 
 
 @dataclass(repr=False, kw_only=True)
 class Compared:
-    """It holds all that it shows, so it stays as it was made.
+    """The numbers and pictures of a contrast. It holds all that it shows, so it never needs the data again.
 
     Attributes:
-        findings: What the sentences tell.
-        effects: A record for each latent and each group but the reference, largest findings first. `latent` is from 1.
-        shares: The same for the share of each kind.
-        p: Of the one test of whether the groups differ at all; NaN if none can be made.
+        findings: The differences that the sentences tell.
+        effects: A record for each latent and each group but the reference, in standard deviations. Those with a q
+            under 0.05 come first, the largest at the top. `latent` counts from 1.
+        shares: The same records for the share of each kind.
+        p: The p of the one test of whether the groups differ at all, or NaN if none can be made.
         least_p: The smallest that `p` can be in this design.
-        notes: What else to know before believing it.
-        missed: For each group without a finding: what, how much and in which unit the design could have missed.
-        close: For each group, what comes close to a finding.
+        notes: Sentences on what else to know before believing the result.
+        missed: For each group without a finding, the differences that the design could have missed: what, how much,
+            and in which unit.
+        close: For each group, the names of what comes close to a finding.
         within: The groups that were compared with the reference within kinds.
-        is_familywise: Whether the findings hold the chance of any false one, and not only their share.
-        batches: How many there are, and how many of those hold more than one group.
+        is_familywise: Whether the findings limit the chance of any false one, with one finding for each cause. If not,
+            they limit only the share of false ones, and each group's latents are one finding, led by the largest.
+        by: The column of the groups.
+        unit: The column of the units, or None if every item is a unit.
+        batch: The column of the batches, or None.
+        noun: What the items are called, in the plural.
+        only: The latents and roles that were chosen for testing beforehand. It is empty if all were tested.
+        is_paired: Whether each unit was compared with itself.
+        unit_count: The number of units, and `group_units` their number in each group.
+        batches: The number of batches, and the number of those that hold more than one group.
         suspect: Without a batch, a column that is named like one, and whether each of its values lies in one group.
-        advice: Reasons to ask again, each with the arguments to change; `reading` has the data options that it took.
-        units: The table of the units, with a row for each in each of its groups.
-        unit_means: Of the latents, in the same rows; as are `unit_shares`, of each kind, and the findings' `scores`.
-        group_shares: Of each kind in each group, as the mean over its units.
+        excluded: The number of items that the user left out.
+        scope: Sentences on what was not tested, such as position.
+        advice: Reasons to ask again, each with the arguments to change.
+        reading: The options of reading the data that were not the run's own, which asking again would need too.
+        levels: The names of the groups, with the reference first.
+        doses: The dose of each group, if a line through them was tested.
+        units: The first columns of the table of units, which has a row for every unit in each of its groups.
+        unit_means: The mean of each latent in those rows, in standard deviations, by the latent's name.
+        unit_shares: The share of each kind in those rows.
+        scores: The value of each finding in those rows, by the finding's `column`.
+        group_shares: For each group, the share of each kind, as the mean over the group's units.
         columns: Each item's group and batch, by the column's name and then by the item's.
-        kinds: The digest of the kinds whose shares were tested.
-        pictures: The mean of each of the `pictured` groups.
-        galleries: Rows of small tiles: "kinds" has one for each kind, and a direction's column one for each end.
-        erased: What --ignore has done to this comparison, in words, if it has taken any of it away.
-        trends: Where the groups are numbers, which trend describes each thing that differs.
-        unmeasured: The sentence that says that size was not measured, if it was not.
+        kinds: The digest of the kinds whose shares were tested, and `kind_names` their names.
+        pictures: The mean picture of each of the `pictured` groups, shaped (groups, C, H, W).
+        galleries: Tiles shaped (rows, columns, C, H, W). The key "kinds" has a row for each kind, and the column of a
+            direction has a row for each of its ends.
+        basis: What the contrast was computed from, if that is known.
+        erased: Sentences on what --ignore has erased of this difference, if anything.
+        trends: Where the groups are numbers, the trend that describes each quantity that differs.
+        unmeasured: The sentence which says that size was not measured, if it was not.
     """
 
     findings: list[Finding]
@@ -88,60 +108,74 @@ class Compared:
 
     @property
     def groups(self) -> list[str]:
-        """Those that are compared with the reference. A dose is told by its highest."""
+        """The groups that are compared with the reference. The highest dose stands for a line through the doses."""
         return self.levels[1:] if self.doses is None else self.levels[-1:]
 
     @property
     def share_columns(self) -> list[str]:
+        """The names of the kinds' columns in the table of units."""
         return [f"share of {name} (%)" for name in self.kind_names]
 
     @property
     def leading(self) -> list[str]:
-        return list(dict.fromkeys(each["name"] for each in self.effects))[:PLOTTED]
+        """The names of the first few latents of `effects`."""
+        return list(dict.fromkeys(record["name"] for record in self.effects))[:PLOTTED]
 
     def unit_table(self) -> pd.DataFrame:
-        """What `units.csv` holds, and the charts show."""
-        doses = {"dose": [self.doses[self.levels.index(each)] for each in self.units["group"]]} if self.doses else {}
-        shares = dict(zip(self.share_columns, 100 * np.array(self.unit_shares)))
-        return pd.DataFrame(self.units | self.unit_means | doses | shares | self.scores)
+        """Return the table that `units.csv` holds and the charts show, with a row for every unit in each group."""
+        columns: dict[str, Any] = self.units | self.unit_means
+        if self.doses:
+            columns["dose"] = [self.doses[self.levels.index(group)] for group in self.units["group"]]
+        columns |= dict(zip(self.share_columns, 100 * np.array(self.unit_shares)))
+        return pd.DataFrame(columns | self.scores)
 
     def to_dict(self) -> dict[str, Any]:
-        """What the report and the methods need, which is no unit's name. JSON has None for NaN."""
+        """Return what the report and the methods need, ready for JSON. Units lose their names, and NaN becomes None."""
         rows = np.sort(np.random.default_rng(0).permutation(len(self.units["group"]))[:KEPT_UNITS]).tolist()
 
-        def kept(column: list[Any]) -> list[Any]:
+        def sampled(column: list[Any]) -> list[Any]:
             return [column[row] for row in rows]
 
         return vars(self) | {
-            "findings": list(map(asdict, self.findings)),
-            "basis": self.basis and vars(self.basis),
+            "findings": [asdict(finding) for finding in self.findings],
+            "basis": None if self.basis is None else vars(self.basis),
             "p": None if math.isnan(self.p) else self.p,
-            "effects": _with_gaps(self.effects, None),
-            "shares": _with_gaps(self.shares, None),
-            "units": {name: kept(cells) for name, cells in self.units.items() if name in ("group", "pair")},
-            "unit_means": {name: kept(self.unit_means[name]) for name in self.leading},
-            "unit_shares": list(map(kept, self.unit_shares)),
-            "scores": {name: kept(column) for name, column in self.scores.items()},
+            "effects": _with_missing_as(None, self.effects),
+            "shares": _with_missing_as(None, self.shares),
+            "units": {name: sampled(cells) for name, cells in self.units.items() if name in ("group", "pair")},
+            "unit_means": {name: sampled(self.unit_means[name]) for name in self.leading},
+            "unit_shares": [sampled(column) for column in self.unit_shares],
+            "scores": {name: sampled(column) for name, column in self.scores.items()},
             "pictures": None if self.pictures is None else _packed(self.pictures),
             "galleries": {name: _packed(tiles) for name, tiles in self.galleries.items()},
         }
 
     @classmethod
     def from_dict(cls, content: dict[str, Any]) -> Self:
-        typed: dict[str, Any] = {name: _with_gaps(content[name], math.nan) for name in ("effects", "shares")}
-        typed["findings"] = [Finding(**each) for each in content["findings"]]
-        typed["pictures"] = content["pictures"] and _unpacked(*content["pictures"])
-        typed["galleries"] = {name: _unpacked(*each) for name, each in content["galleries"].items()}
-        typed["basis"] = content["basis"] and Basis(**content["basis"])
-        typed["p"] = content["p"] or math.nan
-        return cls(**content | typed)
+        """Rebuild a contrast from what `to_dict` gave."""
+        converted: dict[str, Any] = {
+            "findings": [Finding(**fields) for fields in content["findings"]],
+            "basis": Basis(**content["basis"]) if content["basis"] else None,
+            "p": math.nan if content["p"] is None else content["p"],
+            "effects": _with_missing_as(math.nan, content["effects"]),
+            "shares": _with_missing_as(math.nan, content["shares"]),
+            "pictures": _unpacked(*content["pictures"]) if content["pictures"] else None,
+            "galleries": {name: _unpacked(*packed) for name, packed in content["galleries"].items()},
+        }
+        return cls(**(content | converted))
 
 
-def _with_gaps(records: list[dict[str, Any]], gap: float | None) -> list[dict[str, Any]]:
-    return [{name: gap if each is None or each != each else each for name, each in row.items()} for row in records]
+def _with_missing_as(missing: float | None, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the records with `missing` in place of every None and every NaN."""
+
+    def is_missing(value: Any) -> bool:
+        return value is None or (isinstance(value, float) and math.isnan(value))
+
+    return [{name: missing if is_missing(value) else value for name, value in record.items()} for record in records]
 
 
 def _packed(pictures: np.ndarray) -> tuple[tuple[int, ...], str]:
+    """Return the shape of an array, and its values as little-endian float32 in base64."""
     return pictures.shape, base64.b64encode(pictures.astype("<f4").tobytes()).decode()
 
 
