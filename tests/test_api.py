@@ -1,3 +1,5 @@
+"""`fit` and `load`, on images and vectors, with many settings and with custom parts."""
+
 import re
 from pathlib import Path
 
@@ -18,7 +20,8 @@ def test_training_learns_and_ranks_latents_by_their_spread(trained):
     run = ivae_da.load(trained)
     z, x = run.encode(split="test"), run.read().items(run.read().test).numpy()
     np.testing.assert_allclose(run.encode(split="train").std(0, ddof=1), run.spectrum, rtol=1e-3, atol=1e-6)
-    assert (np.diff(run.spectrum) <= 0).all() and run.informative[0]
+    assert (np.diff(run.spectrum) <= 0).all()
+    assert run.informative[0]
     z[:, 3:] = z[:, 3:].mean(0)
     assert np.square(run.decode(z) - x).mean() < 0.5 * x.var(0).mean()
     np.testing.assert_allclose(run.decode(run.encode(x, raw=True), raw=True), run.decode(run.encode(x)), atol=1e-4)
@@ -30,7 +33,9 @@ def test_images_of_any_size_train_and_come_back_in_their_shape(model, shape):
     x = torch.rand(12, *shape)
     run = fit(x, model=model, steps=2, batch_size=4)
     decoded = run.decode(run.encode(x))
-    assert decoded.dtype == np.float32 and decoded.min() >= 0 and decoded.max() <= 1
+    assert decoded.dtype == np.float32
+    assert decoded.min() >= 0
+    assert decoded.max() <= 1
     assert decoded.shape == tuple(run.read().x.shape)
     if model == "flow":
         np.testing.assert_allclose(decoded, run.read().x, atol=1e-3)
@@ -61,7 +66,9 @@ def test_vectors_train_check_save_and_decode_in_their_own_units(model, settings,
         assert np.abs((decoded.mean(0) - data["x"].mean(0)) / data["x"].std(0)).max() < 0.5
     untrained = fit(data, model=model, steps=0, **settings)
     assert held_out_loss(run, data) < held_out_loss(untrained, data) - 0.2
-    assert np.isfinite(run.check(data=data)["reconstruction"].value)
+    reconstruction = run.check(data=data)["reconstruction"]
+    assert 0 <= reconstruction.value < np.inf
+    assert reconstruction.value != reconstruction.untrained
     condition = torch.arange(3) if settings.get("condition") == "label" else run.prepare(data["x"][:3])
     assert run.prior.natural_parameters(condition).shape == run.prior.statistics(run.prior(condition).sample()).shape
 
@@ -71,38 +78,42 @@ def test_vectors_train_check_save_and_decode_in_their_own_units(model, settings,
     [
         {"policy": "flip=0.5,crop=0.7:1,shear=normal(0;5),jitter=0.2,hue=0.1|grayscale=0.5,blur=0.5,noise=0.1"},
         {"model": "flow", "prior": "views", "family": "gaussian-variance"},
-        {"model": "flow", "architecture": "gin", "condition": "label"},
+        {"model": "flow", "architecture": "gin", "condition": "label", "latents": None},
         {"axes": "likelihood", "likelihood": "gaussian"},
     ],
     ids=str,
 )
 def test_other_settings_train_and_check_on_colour_images(settings):
     data = {"x": np.stack([strokes(80, 8, 8)["x"] // shade for shade in (1, 2, 4)], 1), "y": np.arange(80) % 2}
-    settings = {"learning_rate": 0.008, **settings, **({"latents": None} if "architecture" in settings else {})}
+    settings = {"learning_rate": 0.008, **settings}
     untrained, run = (fit(data, steps=steps, **settings) for steps in (0, 60))
     assert held_out_loss(run, data) < held_out_loss(untrained, data) - 0.5
     assert all(np.isfinite(line.value) for line in run.check().lines if line.value is not None)
 
 
-def own_modules():
+def custom_modules():
+    """Return a fresh encoder and decoder for 12 x 12 images and 3 latents."""
     encoder = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.Dropout(0.1), nn.Flatten(), nn.Linear(200, 6))
     return {"encoder": encoder, "decoder": nn.Sequential(nn.Linear(3, 144), nn.Sigmoid(), nn.Unflatten(1, (1, 12, 12)))}
 
 
 @MODELS
 def test_own_augment_encoder_and_decoder_train_and_load(model, tmp_path):
-    data, calls, transform = strokes(80), [], v2.RandomRotation(20)
+    data = strokes(80)
+    transform = v2.RandomRotation(20)
+    calls = []
 
     def augment(image):
         calls.append(image.shape)
         return transform(image)
 
-    run = fit(data, model=model, augment=augment, **own_modules())
-    assert len(calls) >= 10 * 32 and set(calls) == {(1, 12, 12)}
+    run = fit(data, model=model, augment=augment, **custom_modules())
+    assert len(calls) >= 10 * 32
+    assert set(calls) == {(1, 12, 12)}
     run.save(tmp_path / "run")
     with pytest.raises(UserError, match="your own encoder"):
         ivae_da.load(tmp_path / "run")
-    loaded = ivae_da.load(tmp_path / "run", **own_modules())
+    loaded = ivae_da.load(tmp_path / "run", **custom_modules())
     assert np.array_equal(loaded.encode(data), run.encode())
     line = loaded.check(data=data)["reconstruction"]
     assert line.value != line.untrained
@@ -117,7 +128,7 @@ def test_own_augment_encoder_and_decoder_train_and_load(model, tmp_path):
         (strokes(40), {"part": "3/2"}, "1/2"),
         (strokes(40), {"device": "tpu"}, "not available"),
         (strokes(40), {"prior": "views"}, "--model flow"),
-        (strokes(40), {"latents": 5, **own_modules()}, "to 10 values"),
+        (strokes(40), {"latents": 5, **custom_modules()}, "to 10 values"),
         (strokes(40), {"augment": lambda image: image[0]}, "its input's shape"),
         (strokes(3), {}, "too few"),
         (strokes(40)["x"], {"condition": "label"}, "two or more classes"),

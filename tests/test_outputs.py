@@ -16,6 +16,7 @@ from ivae_da.machine import GIB
 from tests.helpers import TINY_FLAGS, fit, strokes, write_pictures
 
 X = strokes(60)["x"]
+# Runs a command in a process that can write no file over 512 bytes. The imports come first, since they may write too.
 SMALL_FILES = """
 import resource, sys
 from ivae_da.cli import main, using
@@ -54,7 +55,9 @@ def test_a_failed_write_exits_1_and_keeps_the_old_file():
     fit("x.npy").save("run")
     Path("z.npy").write_bytes(b"good")
     result = subprocess.run([sys.executable, "-c", SMALL_FILES, "encode", "run", "--out", "z.npy"], capture_output=True)
-    assert (result.returncode, result.stderr.count(b"\n"), Path("z.npy").read_bytes()) == (1, 1, b"good")
+    assert result.returncode == 1
+    assert result.stderr.count(b"\n") == 1
+    assert Path("z.npy").read_bytes() == b"good"
 
 
 def test_later_checks_lose_nothing_and_name_their_data(cli, no_figures):
@@ -74,12 +77,14 @@ def test_later_checks_lose_nothing_and_name_their_data(cli, no_figures):
     assert Path("run/check.json").read_bytes() == stored
 
     run = ivae_da.load("run")
-    check, keys = run.last_check, [line.key for line in run.last_check.lines]
-    assert (check.data, len(check.correlations)) == ("own.npy", 4) and "against_3.strong" not in keys
-    assert check["against_2.strong"].value == next(
-        line["value"] for line in first["lines"] if line["key"] == "against_1.strong"
-    )
-    assert "measured.age" in keys and "age" in run.traverse().titles[1]
+    check = run.last_check
+    keys = [line.key for line in check.lines]
+    assert (check.data, len(check.correlations)) == ("own.npy", 4)
+    assert "against_3.strong" not in keys
+    first_values = {line["key"]: line["value"] for line in first["lines"]}
+    assert check["against_2.strong"].value == first_values["against_1.strong"]  # the earlier comparison moved down
+    assert "measured.age" in keys
+    assert "age" in run.traverse().titles[1]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are not UTF-8")

@@ -1,3 +1,5 @@
+"""The search for kinds, on points whose true clusters are known."""
+
 import numpy as np
 import pytest
 import torch
@@ -15,11 +17,10 @@ from ivae_da.identify.clustering import TAILS, Mixture, find_kinds
 
 
 def blobs(kinds, seed, count=1200):
-    random, truth = (
-        np.random.default_rng(seed),
-        np.random.default_rng(seed).choice(kinds, count, p=np.arange(3, 3 + kinds) / np.arange(3, 3 + kinds).sum()),
-    )
-    return 8 * np.eye(8)[truth] + random.normal(size=(count, 8)), truth
+    """Return points (count, 8) in round clusters of unequal sizes that lie far apart, and each point's cluster."""
+    sizes = np.arange(3, 3 + kinds)
+    truth = np.random.default_rng(seed).choice(kinds, count, p=sizes / sizes.sum())
+    return 8 * np.eye(8)[truth] + np.random.default_rng(seed).normal(size=(count, 8)), truth
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -27,9 +28,9 @@ def blobs(kinds, seed, count=1200):
 def test_the_number_of_kinds_is_chosen_and_the_largest_comes_first(kinds, seed):
     points, truth = blobs(kinds, seed)
     found = find_kinds(points).assign(points)[0]
-    assert (
-        identify.accuracy(found, truth) > 0.99 and found.max() + 1 == kinds and (np.diff(np.bincount(found)) <= 0).all()
-    )
+    assert identify.accuracy(found, truth) > 0.99
+    assert found.max() + 1 == kinds
+    assert (np.diff(np.bincount(found)) <= 0).all()
 
 
 @pytest.mark.parametrize("name", ["line", "ring", "skewed", "constant"])
@@ -40,17 +41,18 @@ def test_a_continuum_is_one_kind(name):
         "line": along[:, None] + 0.01 * noise,
         "ring": ring + 0.05 * noise,
         "skewed": np.exp(noise),
-        "constant": 0 * noise,
+        "constant": np.zeros_like(noise),
     }
     assert find_kinds(points[name]).count == 1
 
 
 def test_the_confidence_is_students_posterior():
     points, truth = blobs(2, 0)
-    kinds, between = Mixture.of(points, truth), np.linspace(8 * np.eye(8)[0], 8 * np.eye(8)[1], 11)
+    kinds = Mixture.of(points, truth)
+    between = np.linspace(8 * np.eye(8)[0], 8 * np.eye(8)[1], 11)
     laws = [
-        stats.multivariate_t(mean, np.linalg.inv(each @ each.T), TAILS)
-        for mean, each in zip(kinds.means, kinds.whiteners)
+        stats.multivariate_t(mean, np.linalg.inv(whitener @ whitener.T), TAILS)
+        for mean, whitener in zip(kinds.means, kinds.whiteners)
     ]
     joint = np.column_stack([law.pdf(between) for law in laws]) * kinds.shares.numpy()
     np.testing.assert_allclose(kinds.assign(between)[1], joint.max(1) / joint.sum(1), atol=1e-4)
@@ -62,18 +64,24 @@ def test_accuracy_matches_one_to_one():
 
 
 def test_only_a_motion_that_all_classes_share_and_that_shows_is_readable():
-    templates, labels = torch.rand(6, 1, 7, 7, generator=torch.Generator().manual_seed(0)).round(), np.arange(600) % 6
+    labels = np.arange(600) % 6
+    templates = torch.rand(6, 1, 7, 7, generator=torch.Generator().manual_seed(0)).round()
     templates = torch.nn.functional.interpolate(templates, size=20, mode="bilinear")
     templates = torch.nn.functional.pad(templates, [4] * 4)
     z = np.column_stack([np.random.default_rng(0).normal(size=(600, 3)), labels])
 
     def decode(z):
-        kind = z[:, 3].round().long()
-        shifts = {"translate_x": 0.03 * z[:, 0] + 0.001 * z[:, 1], "translate_y": 0.03 * z[:, 2] * (-1) ** kind}
-        return Policy("none").apply(templates[kind], shifts)
+        """Latent 0 moves every class, 1 does so too slightly to see, and 2 moves the classes in opposite ways."""
+        label = z[:, 3].round().long()
+        shifts = {"translate_x": 0.03 * z[:, 0] + 0.001 * z[:, 1], "translate_y": 0.03 * z[:, 2] * (-1) ** label}
+        return Policy("none").apply(templates[label], shifts)
 
     found = identify.readable(z, labels, decode, templates, top=3)
-    assert found.count == 1 and found.shared[1] > 0.7 > 0 > found.shared[2] and found.moves[2] > 0.2 > found.moves[1]
+    assert found.count == 1
+    assert found.shared[1] > 0.7
+    assert found.moves[1] < 0.2
+    assert found.shared[2] < 0
+    assert found.moves[2] > 0.2
 
 
 def test_a_rare_kind_is_found_beside_a_wide_one():
@@ -81,13 +89,16 @@ def test_a_rare_kind_is_found_beside_a_wide_one():
     truth = np.repeat([0, 1, 2], [1800, 180, 20])
     points = 12 * np.eye(6)[truth] + random.normal(size=(2000, 6)) * [1, 1, 1, 3, 1, 1]
     found = find_kinds(points).assign(points)[0]
-    assert found.max() == 2 and identify.accuracy(found, truth) > 0.998
+    assert found.max() == 2
+    assert identify.accuracy(found, truth) > 0.998
 
 
 def test_the_order_of_the_rows_changes_nothing():
     points = blobs(3, 0, 300)[0] + 2.5 * np.random.default_rng(1).normal(size=(300, 8))
-    first, second = (find_kinds(each) for each in (points, points[::-1]))
-    assert first.trials == second.trials and first.means.equal(second.means)
+    first = find_kinds(points)
+    second = find_kinds(points[::-1])
+    assert first.trials == second.trials
+    assert first.means.equal(second.means)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -101,7 +112,8 @@ def test_kinds_that_touch_are_no_worse_than_those_of_k_means(seed):
 
 
 def test_islands_are_not_joined_into_one_huge_kind_to_save_a_few_links():
-    random, truth = np.random.default_rng(0), np.repeat([0, 1, 2, 2], [700, 700, 650, 50])
+    random = np.random.default_rng(0)
+    truth = np.repeat([0, 1, 2, 2], [700, 700, 650, 50])
     places = np.repeat([[0, 0], [3, 0], [0, 14], [0, 22]], [700, 700, 650, 50], 0)
     points = places + random.normal(size=(2100, 2))
     assert identify.accuracy(find_kinds(points, 3).assign(points)[0], truth) > 0.93
@@ -124,7 +136,8 @@ def test_the_confidence_is_the_chance_that_other_items_give_the_same_kind():
     agreements = []
     for seed in range(2, 8):
         theirs = find_kinds(drawn(seed, 200), 4).assign(new)[0]
-        agreements.append(linear_sum_assignment(-contingency_matrix(kinds, theirs))[1][kinds] == theirs)
+        _, matches = linear_sum_assignment(-contingency_matrix(kinds, theirs))
+        agreements.append(matches[kinds] == theirs)
     for third in np.array_split(confidence.argsort(), 3):
         assert confidence[third].mean() == pytest.approx(np.mean(agreements, 0)[third].mean(), abs=0.09)
     assert confidence.min() < 0.65

@@ -1,3 +1,5 @@
+"""The run folder: damage gets a clear message, nothing in it is executed, and TensorBoard can read it."""
+
 import json
 import shlex
 import shutil
@@ -27,6 +29,7 @@ def flip_a_bit(path):
 
 
 def edit(path, **changes):
+    """Change some keys of a JSON file."""
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
@@ -84,10 +87,8 @@ def test_tensorboard_gets_every_curve_and_picture(trained):
     terms = ("reconstruction", "divergence") if trained.name == "vae" else ("prior", "residual")
     expected = {f"{split}/{term}" for split in ("train", "held_out") for term in (*terms, "loss")}
     expected |= {"latents/active", "speed/views_per_second", "rank/tangent", "rank/variability", "latents/spectrum"}
-    assert (
-        expected | {"data/augmented_pairs", "data/reconstructions", "traversals/latent_1"}
-        <= logged_steps(trained).keys()
-    )
+    expected |= {"data/augmented_pairs", "data/reconstructions", "traversals/latent_1"}
+    assert expected <= logged_steps(trained).keys()
 
 
 @pytest.mark.parametrize("trained", ["vae"], indirect=True)
@@ -115,7 +116,7 @@ def test_tensorboard_starts_and_serves_the_curves_and_the_projector(trained):
 
 
 @pytest.mark.parametrize("trained", ["vae"], indirect=True)
-def test_a_file_that_a_command_does_not_need_does_not_stop_it(trained, tmp_path, cli, refused, no_figures):
+def test_a_file_that_a_command_does_not_need_does_not_stop_it(trained, tmp_path, cli, no_figures):
     folder = shutil.copytree(trained, tmp_path / "run")
     for name in ("timing.json", "names.json", "check.json", "seen.npy"):
         (folder / name).write_text('{"0": "thick')
@@ -130,7 +131,8 @@ def test_a_file_that_a_command_does_not_need_does_not_stop_it(trained, tmp_path,
 def test_damaged_weights_are_rebuilt_from_the_checkpoint(trained, tmp_path, cli, refused, no_figures):
     weights = shutil.copytree(trained, tmp_path / "my run") / "weights.safetensors"
     weights.write_bytes(weights.read_bytes()[:999])
-    cli(*shlex.split(refused("traverse", weights.parent).split("`")[1])[1:])
+    advised = refused("traverse", weights.parent).split("`")[1]
+    cli(*shlex.split(advised)[1:])
     assert weights.read_bytes() == (trained / weights.name).read_bytes()
 
 
@@ -146,7 +148,5 @@ def test_the_weights_are_written_last_and_a_failed_write_names_its_target(tmp_pa
 
 def test_commands_are_quoted_for_the_users_shell(monkeypatch):
     monkeypatch.setattr("ivae_da.store.commands.sys", SimpleNamespace(platform="win32"))
-    assert (
-        command("check", r"C:\my runs\a", data=r"C:\x", policy="a=1|b=2")
-        == r'ivae-da check "C:\my runs\a" --data=C:\x "--policy=a=1|b=2"'
-    )
+    quoted = command("check", r"C:\my runs\a", data=r"C:\x", policy="a=1|b=2")
+    assert quoted == r'ivae-da check "C:\my runs\a" --data=C:\x "--policy=a=1|b=2"'

@@ -13,8 +13,6 @@ from torch import nn
 
 import ivae_da
 from ivae_da import UserError
-from ivae_da.analysis.contrast import contrast_of
-from ivae_da.analysis.kinds import Sorting, kinds_of
 from tests.helpers import fit, strokes, vectors
 from tests.projects import write_wells
 
@@ -23,6 +21,7 @@ CONTRAST = ("contrast", "run", "--by", "treatment", "--out", "found")
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
+    """A project of cells with a table, a list of exclusions, and a run that has two kinds, one of them named."""
     folder = tmp_path_factory.mktemp("original")
     write_wells(folder)
     (folder / "skip.txt").write_text("w00_00.png\n")
@@ -42,6 +41,7 @@ def project(original, tmp_path, monkeypatch, no_figures):
 
 
 def contents(folder):
+    """Return the bytes of every file in a folder, by its path."""
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
@@ -64,7 +64,8 @@ def test_replaced_kinds_come_back_with_their_names(project, cli):
     assert "odd" in cli("kinds", "run", "--count", 3, "--exclude", "bad.txt")
     cli("kinds", "run", "--count", 1, "--out", "elsewhere")
     assert not Path("run/kinds/kinds.csv").exists()
-    assert "round" in cli("kinds", "run", "--restore", 2) and Path("run/kinds/kinds.csv").read_text() == first
+    assert "round" in cli("kinds", "run", "--restore", 2)
+    assert Path("run/kinds/kinds.csv").read_text() == first
     run = ivae_da.load(ivae_da.load("run").save("copy"))
     with pytest.warns(UserWarning, match="round are replaced"):
         run.restore_kinds(2)
@@ -74,18 +75,18 @@ def test_replaced_kinds_come_back_with_their_names(project, cli):
 
 
 def test_an_edited_table_of_outliers_is_never_replaced(project, cli, refused):
-    for kind in ("pdf", "png"):
-        cli("outliers", "run", "--out", "bad.csv", "--format", kind)
+    for image_format in ("pdf", "png"):
+        cli("outliers", "run", "--out", "bad.csv", "--format", image_format)
     table = pd.read_csv("bad.csv")
     for edited in (table.assign(flagged="yes"), table[1:], table.assign(note="seen")):
         edited.to_csv("bad.csv", index=False)
         assert "has been edited" in refused("outliers", "run", "--out", "bad.csv")
         assert pd.read_csv("bad.csv").equals(edited.reset_index(drop=True))
-    table.assign(score=table.score / 100, flagged="no", unusual="no").to_csv(
-        "bad.csv", index=False
-    )  # as another scoring leaves it
+    scored_otherwise = table.assign(score=table.score / 100, flagged="no", unusual="no")
+    scored_otherwise.to_csv("bad.csv", index=False)
     cli("outliers", "run", "--out", "bad.csv")
-    assert pd.read_csv("bad.csv").equals(table) and not Path("bad.pdf").exists()
+    assert pd.read_csv("bad.csv").equals(table)
+    assert not Path("bad.pdf").exists()
 
 
 def test_other_data_and_other_tables_leave_the_runs_own_alone(project, cli):
@@ -107,18 +108,9 @@ def test_a_new_result_leaves_no_file_of_the_old_one_and_loses_no_edit(project, c
     cli("kinds", "run", "--count", 1)
     cli(*CONTRAST)
     names = {str(path.relative_to("found")) for path in Path("found").rglob("[!.]*.*")}
-    assert names == {
-        *(
-            "findings.csv",
-            "effects.csv",
-            "units.csv",
-            "summary.txt",
-            "caption.txt",
-            "notes.txt",
-            "earlier/summary-1.txt",
-        ),
-        *("figure.pdf", "figure.png", "units.png", "ends-1.png", "means.png"),
-    }
+    texts = {"findings.csv", "effects.csv", "units.csv", "summary.txt", "caption.txt"}
+    pictures = {"figure.pdf", "figure.png", "units.png", "ends-1.png", "means.png"}
+    assert names == texts | pictures | {"notes.txt", "earlier/summary-1.txt"}
     assert Path("found/earlier/summary-1.txt").read_text() == "mine"
 
 
@@ -127,28 +119,38 @@ def test_the_report_and_the_methods_give_the_contrast_that_was_made(project, cli
     table.assign(treatment=table.treatment.map({"control": "drug", "drug": "control"})).to_csv("fixed.csv", index=False)
     right = ivae_da.load("run").contrast("treatment").effects[0]
     made = ivae_da.load("run").contrast("treatment", metadata="fixed.csv", exclude="bad.txt")
-    assert right["effect"] * next(each["effect"] for each in made.effects if each["name"] == right["name"]) < 0
+    swapped = next(effect for effect in made.effects if effect["name"] == right["name"])
+    assert np.sign(swapped["effect"]) == -np.sign(right["effect"])
     for gone in ("fixed.csv", "bad.txt"):
         Path(gone).unlink()
     run = ivae_da.load("run")
     page = run.report().read_text()
     assert all(sentence in page.replace("&#39;", "'") for sentence in made.sentences())
     assert "After excluding 3 images, we compared 45 images from 8 wells" in run.methods()
-    assert "Before training we excluded 1 of the images" in run.methods() and "each of the 8 wells" in run.methods()
+    assert "Before training we excluded 1 of the images" in run.methods()
+    assert "each of the 8 wells" in run.methods()
 
 
-def test_a_project_works_on_after_a_move_and_after_flagged_images_are_deleted(project, original, cli):
+def held_out_latents(run):
+    """Return the latents of each held-out item, by the name of its file."""
+    data = run.read()
+    return dict(zip(np.array(data.file_names)[data.test], run.encode(split="test")))
+
+
+def test_a_project_works_on_after_a_move_and_after_flagged_images_are_deleted(project, cli):
     run = ivae_da.load("run")
     assert run.settings["data"] == str(project / "cells")
-    before = dict(zip(np.array(run.read().file_names)[run.read().test], run.encode(split="test").tolist()))
+    before = held_out_latents(run)
     for gone in ("cells/w00_00.png", "cells/w01_01.png", "cells.csv", "skip.txt"):
         Path(gone).unlink()
     run = ivae_da.load("run")
-    after = dict(zip(np.array(run.read().file_names)[run.read().test], run.encode(split="test").tolist()))
-    assert after.keys() == before.keys() - {"w01_01.png"} and len(run.encode()) == 46
+    after = held_out_latents(run)
+    np.testing.assert_allclose(list(after.values()), [before[name] for name in after], atol=1e-5)
+    assert after.keys() == before.keys() - {"w01_01.png"}
+    assert len(run.encode()) == 46
     assert run.check().fingerprint == json.loads(Path("run/config.json").read_text())["fingerprint"]
     assert "1 of the images was excluded" in cli(*CONTRAST, "--exclude", "bad.txt")
-    cli("kinds", "run", "--count", 3)
+    assert "There are 3 kinds" in cli("kinds", "run", "--count", 3)
 
 
 def test_a_run_or_its_data_may_move_alone(project):
@@ -156,7 +158,8 @@ def test_a_run_or_its_data_may_move_alone(project):
     Path("runs").mkdir()
     np.testing.assert_array_equal(ivae_da.load(shutil.move("run", "runs")).encode(), expected)
     data = ivae_da.load("runs/run").read(shutil.move("cells", "renamed"))
-    assert "treatment" in data.metadata and data.excluded_names() == ["w00_00.png"]
+    assert "treatment" in data.metadata
+    assert data.excluded_names() == ["w00_00.png"]
 
 
 def test_what_is_passed_on_holds_no_unasked_column_and_no_whole_path(project, cli, monkeypatch):
@@ -166,19 +169,18 @@ def test_what_is_passed_on_holds_no_unasked_column_and_no_whole_path(project, cl
     ivae_da.load(project / "run").export(project / "encoder.pt2")
     with zipfile.ZipFile(project / "encoder.pt2") as archive:
         assert not any(str(Path(ivae_da.__file__).parent).encode() in archive.read(name) for name in archive.namelist())
-    assert [
-        path for path, content in contents(project / "run").items() if project.parent.name.encode() in content
-    ] == []
+    private = project.parent.name.encode()
+    assert [path for path, content in contents(project / "run").items() if private in content] == []
     page = (project / "run" / "report.html").read_text()
-    assert "Patient-" not in page and '"name": "treatment"' in page
+    assert "Patient-" not in page
+    assert '"name": "treatment"' in page
     assert "Patient-3" in ivae_da.load(project / "run").report(show=["patient"]).read_text()
 
 
 @pytest.mark.parametrize("patients", [40, 4])
 def test_a_page_does_not_name_the_rows_or_guessed_classes_of_a_table(patients, tmp_path):
-    table = pd.DataFrame(vectors(40)["x"], columns=list("abcd")).assign(
-        who=[f"Patient-{i % patients}" for i in range(40)]
-    )
+    table = pd.DataFrame(vectors(40)["x"], columns=list("abcd"))
+    table["who"] = [f"Patient-{i % patients}" for i in range(40)]
     assert "Patient-" not in fit(table, condition="none").report(tmp_path / "page.html").read_text()
 
 
@@ -209,29 +211,73 @@ def test_a_run_from_memory_knows_its_data_again_though_copies_moved_the_split(tm
 def test_an_analysis_changes_nothing_and_knows_what_it_was_made_from(project):
     run, before = ivae_da.load("run"), contents("run")
     data = run.read(exclude="bad.txt")
-    results = [
-        run.outliers(data, pose=True),
-        run.map(data, pose=True),
-        contrast_of(run, data, "treatment", pose=True),
-        Sorting(run.model, kinds_of(run, data, count=3), data),
-    ]
-    for result, out in zip(results, ("bad.csv", "map.png", "found", "sorted")):
+    results = {
+        "bad.csv": run.outliers(data, pose=True),
+        "map.png": run.map(data, pose=True),
+        "found": run.contrast("treatment", data=data, pose=True, keep=False),
+        "sorted": run.sort(data, count=3),
+    }
+    for out, result in results.items():
         basis = result.basis
         assert (basis.data, basis.table, len(basis.rows)) == ("cells", "cells.csv", 45)
         assert basis.excluded == ["w00_00.png", "w01_01.png", "w02_03.png"]
-        assert basis.options["pose"] is not isinstance(result, Sorting)
-        assert result.figures() and result.save(Path(out)) and "<" not in str(result)
-    assert contents("run") == before and len(run.kind_names) == 2
+        assert basis.options["pose"] is (out != "sorted")
+        assert result.figures()
+        assert "<" not in str(result)
+        result.save(out)
+        assert Path(out).exists()
+    assert contents("run") == before
+    assert len(run.kind_names) == 2
+
+
+def test_a_sorting_and_a_contrast_enter_the_run_only_when_they_are_kept(project):
+    run = ivae_da.load("run")
+    sorting = run.sort(count=3).named({1: "long"})
+    contrast = run.contrast("treatment", keep=False)
+    assert ivae_da.load("run").kind_names == ["round", "kind 1"]
+    assert "we compared" not in ivae_da.load("run").methods().lower()
+
+    run.keep_contrast(contrast)
+    with pytest.warns(UserWarning, match="round are replaced"):
+        run.keep_kinds(sorting)
+    run = ivae_da.load("run")
+    assert run.kind_names == ["kind 0", "long", "kind 2"]
+    assert "we compared" in run.methods().lower()
+    np.testing.assert_array_equal(run.kinds(), sorting.kind)
+    assert run.sort(back=1).kinds.names == ["round", "kind 1"]
+    with pytest.raises(UserError, match="leave out count"):
+        run.sort(back=1, count=2)
+
+
+def test_replaced_kinds_take_their_scores_out_of_the_checks(project):
+    def keys_of_kinds(run):
+        return [line.key for line in run.last_check.lines if line.key.startswith("kinds.")]
+
+    run = ivae_da.load("run")
+    run.check(repeat=True)
+    run.name_kinds({0: None})
+    assert keys_of_kinds(ivae_da.load("run")) == ["kinds.repeat"]
+    run.kinds(count=3)
+    assert keys_of_kinds(run) == []
+    assert keys_of_kinds(ivae_da.load("run")) == []
 
 
 def test_a_second_report_computes_no_result_again_unless_the_items_are_others(project, monkeypatch):
     run = ivae_da.load("run")
     run.contrast("treatment")
-    first, made = run.report().read_text(), []
+    first = run.report().read_text()
     with monkeypatch.context() as patched:
         for name in ("maps.embed", "outliers.outlier_scores", "kinds.fitting.find_kinds", "contrast.compare"):
             patched.setattr(f"ivae_da.analysis.{name}", None)
         assert ivae_da.load("run").report().read_text() == first
+
+    mapped = []
+
+    def embed(points, most):
+        mapped.append(len(points))
+        return points[:, :2]
+
     Path("cells/w03_01.png").unlink()
-    monkeypatch.setattr("ivae_da.analysis.maps.embed", lambda points, _: made.append(len(points)) or points[:, :2])
-    assert "of 46 images" in ivae_da.load("run").report().read_text() and made == [46]
+    monkeypatch.setattr("ivae_da.analysis.maps.embed", embed)
+    assert "of 46 images" in ivae_da.load("run").report().read_text()
+    assert mapped == [46]

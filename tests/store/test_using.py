@@ -1,6 +1,5 @@
 """What can be done with a trained run."""
 
-import csv
 import json
 import math
 import subprocess
@@ -8,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -16,7 +16,7 @@ from ivae_da.figures import examples
 from tests.helpers import fit, strokes, vectors, write_pictures
 
 X = strokes(60, seed=1)["x"]
-KINDS = {
+CASES = {  # data and settings
     "vae": (strokes(60), {}),
     "flow": (strokes(60), {"model": "flow"}),
     "equivariant": (strokes(60), {"model": "equivariant", "latents": 8}),
@@ -26,9 +26,9 @@ KINDS = {
 }
 
 
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(scope="module", params=CASES)
 def any_run(request):
-    data, settings = KINDS[request.param]
+    data, settings = CASES[request.param]
     return fit(data, **{"steps": 30, **settings})
 
 
@@ -55,7 +55,8 @@ def test_the_module_is_encode_with_its_true_gradient(any_run):
 def test_an_export_loads_without_the_package(tmp_path):
     exported = ["flow", "compass", "shape", "vectors"]  # the others have no layer that these lack
     for name in exported:
-        run = fit(KINDS[name][0], **KINDS[name][1])
+        data, settings = CASES[name]
+        run = fit(data, **settings)
         run.export(tmp_path / f"{name}.pt2")
         torch.save((run.read().items(slice(5)), torch.from_numpy(run.encode()[:5])), tmp_path / f"{name}.pt")
     script = f"""
@@ -74,9 +75,8 @@ for name in {exported}:
 def test_the_likelihood_is_a_density_in_the_datas_units(model):
     """A flow's integrates to 1, and a lower bound's to a little less."""
     x = np.random.default_rng(0).normal(size=(600, 2)) @ [[3, 0.1], [1, -0.2]] + [100, 0]
-    run = fit(
-        x, model=model, condition="none", latents=2, steps=600, axes="principal", noise=0.3 if model == "vae" else None
-    )
+    noise = 0.3 if model == "vae" else None
+    run = fit(x, model=model, condition="none", latents=2, steps=600, axes="principal", noise=noise)
     sides = np.linspace(80, 120, 150), np.linspace(-1.5, 1.5, 150)
     grid = np.stack(np.meshgrid(*sides), -1).reshape(-1, 2)
     mass = np.exp(run.log_likelihood(grid)).sum() * math.prod(side[1] - side[0] for side in sides)
@@ -91,35 +91,51 @@ def test_a_vaes_uncertainty_is_the_spread_of_its_posteriors_draws():
 
 
 def test_strangers_are_unlikely_and_explained_worst(trained, tmp_path, monkeypatch):
-    run, mixed, drawn = ivae_da.load(trained), X.copy(), {}
+    run = ivae_da.load(trained)
+    mixed = X.copy()
     mixed[[7, 30]] = np.roll(mixed[[7, 30]], 4, (1, 2))
     assert set(run.log_likelihood(mixed).argsort()[:2]) == {7, 30}
-    original = examples.rows_figure
-    monkeypatch.setattr(examples, "rows_figure", lambda *given: drawn.update({given[2][:5]: given}) or original(*given))
-    assert all(path.exists() for path in run.draw_examples(tmp_path, mixed, latents=[1]))
-    assert {name.split()[1] for name in drawn["Worst"][1][:2]} == {"7", "30"}
-    along = run.encode(drawn["Real "][0][0])[:, 1]
-    np.testing.assert_allclose(
-        along, np.percentile(run.encode(mixed)[:, 1], examples.PERCENTILES, method="nearest"), atol=1e-3
-    )
+
+    drawn = {}  # each figure's rows and their names, by the first word of its title
+    rows_figure = examples.rows_figure
+
+    def recording(rows, names, title, *more):
+        drawn[title.split()[0]] = rows, names
+        return rows_figure(rows, names, title, *more)
+
+    monkeypatch.setattr(examples, "rows_figure", recording)
+    paths = run.draw_examples(tmp_path, mixed, latents=[1])
+    assert [path.name for path in paths if path.exists()] == ["examples.png", "worst-explained.png"]
+    _, worst_names = drawn["Worst"]
+    assert {name.split()[1] for name in worst_names[:2]} == {"7", "30"}
+    (along,), _ = drawn["Real"]
+    expected = np.percentile(run.encode(mixed)[:, 1], examples.PERCENTILES, method="nearest")
+    np.testing.assert_allclose(run.encode(along)[:, 1], expected, atol=1e-3)
 
 
-def test_the_commands(trained, strokes_file, tmp_path, cli, refused):
+def test_encode_adds_columns_which_decode_leaves_out(trained, tmp_path, cli):
     run = ivae_da.load(trained)
     cli("encode", trained, "--uncertainty", "--log-likelihood", "--split", "test", "--out", tmp_path / "z.csv")
-    rows = list(csv.DictReader((tmp_path / "z.csv").open()))
-    np.testing.assert_allclose(
-        [float(row["log_likelihood"]) for row in rows], run.log_likelihood(split="test"), rtol=1e-5
-    )
-    np.testing.assert_allclose([float(row["sd_z2"]) for row in rows], run.uncertainty(split="test")[:, 1], rtol=1e-5)
+    table = pd.read_csv(tmp_path / "z.csv")
+    np.testing.assert_allclose(table.log_likelihood, run.log_likelihood(split="test"), rtol=1e-5)
+    np.testing.assert_allclose(table.sd_z2, run.uncertainty(split="test")[:, 1], rtol=1e-5)
     cli("decode", trained, "--latents", tmp_path / "z.csv", "--out", tmp_path / "x.npy")
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), run.decode(run.encode(split="test")), atol=1e-5)
+    with pytest.raises(ivae_da.UserError, match="leave out raw"):
+        run.encode_columns(raw=True, uncertainty=True)
+
+
+def test_reconstruct_interpolate_and_examples_write_what_the_calls_give(trained, tmp_path, cli, refused):
+    run = ivae_da.load(trained)
     write_pictures(tmp_path, X[:1])
-    for out in ("x.png", "x.npy"):
+    for out in ("rebuilt.png", "rebuilt.npy"):
         cli("reconstruct", trained, "--out", tmp_path / out)
-    assert np.array_equal(np.load(tmp_path / "x.npy"), run.reconstruct())
-    for out in ("x.png", "x.npy"):
+    assert np.array_equal(np.load(tmp_path / "rebuilt.npy"), run.reconstruct())
+    for out in ("way.png", "way.npy"):
         cli("interpolate", trained, tmp_path / "00.png", 5, "--steps", 4, "--out", tmp_path / out)
-    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), run.interpolate(X[0], run.read().x[5], 4), atol=1e-5)
+    np.testing.assert_allclose(np.load(tmp_path / "way.npy"), run.interpolate(X[0], run.read().x[5], 4), atol=1e-5)
+    for picture in ("rebuilt.png", "way.png"):
+        assert (tmp_path / picture).read_bytes().startswith(b"\x89PNG")
     assert "rows 0 to 299" in refused("interpolate", trained, 0, 300)
     assert "input" in refused("interpolate", trained, tmp_path / "00.png", 5, "--out", tmp_path / "00.png")
     assert len(cli("examples", trained, "--out", tmp_path).split()) == 2
@@ -129,8 +145,10 @@ def test_results_draw_themselves_and_have_short_reprs(trained):
     run = ivae_da.load(trained)
     run.folder = None  # the fixture is shared
     traversal, check = run.traverse(2), run.check(factors={"<b>": np.arange(300)})
-    assert traversal._repr_png_().startswith(b"\x89PNG") and "&lt;b&gt;" in check._repr_html_()
-    assert max(len(repr(each)) for each in (run, traversal, check, run.read())) < 100
+    assert traversal._repr_png_().startswith(b"\x89PNG")
+    assert "&lt;b&gt;" in check._repr_html_()
+    for result in (run, traversal, check, run.read()):
+        assert len(repr(result)) < 100
 
 
 def test_the_notebook_goes_from_a_folder_to_a_figure(tmp_path, monkeypatch, no_figures):
@@ -139,6 +157,8 @@ def test_the_notebook_goes_from_a_folder_to_a_figure(tmp_path, monkeypatch, no_f
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     monkeypatch.chdir(tmp_path)
     Path("make_cells.py").write_text((examples / "make_cells.py").read_text().replace("24, 80, 32", "24, 10, 16"))
-    exec(code.replace("STEPS = 1000", "STEPS = 10"), scope := {})
-    assert scope["contrast"].p < 0.05 and (scope["folder"] / "figure" / "figure.pdf").exists()
+    scope = {}
+    exec(code.replace("STEPS = 1000", "STEPS = 10"), scope)
+    assert scope["contrast"].p < 0.05
+    assert (scope["folder"] / "figure" / "figure.pdf").exists()
     assert "Compared with control" in (scope["folder"] / "report.html").read_text()
