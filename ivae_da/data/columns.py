@@ -12,29 +12,37 @@ from ivae_da.errors import UserError, listed
 
 
 def columns_of(data: Dataset) -> dict[str, np.ndarray]:
-    """The metadata, the labels and a container's further arrays, as text."""
-    labels = data.label_names(torch.arange(len(data)))
-    extras = {name: as_cells(values) for name, values in data.extras.items() if values.shape == (len(data),)}
-    return extras | ({"label": np.array(labels, object)} if labels else {}) | data.metadata
+    """Return every column (N,) as text, by its name. The labels are the column "label"."""
+    columns = {name: as_cells(values) for name, values in data.extras.items() if values.shape == (len(data),)}
+    if labels := data.label_names(torch.arange(len(data))):
+        columns["label"] = np.array(labels, object)
+    return columns | data.metadata
 
 
 def column(data: Dataset, name: str, flag: str) -> np.ndarray:
-    """For the rows that are not excluded, with "" for an empty cell."""
+    """Return a column's cells for the rows that are not excluded, with "" for an empty one.
+
+    `flag` is the option that asked for it, which the message names if there is no such column.
+    """
     columns = columns_of(data)
-    if (cells := column_named(columns, name)) is None:
-        known = f"choose from {listed(list(columns))}" if columns else "give a table with --metadata"
-        raise UserError(f"{flag} {name!r} is no column of {data.name}; {known}")
+    cells = column_named(columns, name)
+    if cells is None:
+        remedy = f"choose from {listed(list(columns))}" if columns else "give a table with --metadata"
+        raise UserError(f"{flag} {name!r} is no column of {data.name}; {remedy}")
     return cells[data.rows().numpy()]
 
 
 def ignored_columns(data: Dataset, ignore: str | None) -> dict[str, np.ndarray]:
-    """Each column of --ignore is a nuisance of its own. They have a cell for every row, excluded or not."""
+    """Return the columns (N,) that --ignore names, with a cell for every row, excluded or not."""
     if ignore is None:
         return {}
-    names = [ignore] if column_named(columns_of(data), ignore) is not None else map(str.strip, ignore.split(","))
-    columns = {name: one_spelling(column(replace(data, kept=None), name, "--ignore"), False) for name in names}
+    is_one_name = column_named(columns_of(data), ignore) is not None  # a name may hold a comma
+    names = [ignore] if is_one_name else [name.strip() for name in ignore.split(",")]
+    every_row = replace(data, kept=None)
+    columns = {name: one_spelling(column(every_row, name, "--ignore"), fractions=False) for name in names}
     for name, cells in columns.items():
-        if not 2 <= (count := len(set(cells))) <= len(cells) / 2:
+        count = len(set(cells))
+        if not 2 <= count <= len(cells) / 2:
             raise UserError(
                 f"--ignore {name!r} has {count:,} values for {len(cells):,} items; it takes two or more, each with "
                 "several items"

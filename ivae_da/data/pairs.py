@@ -11,7 +11,7 @@ from ivae_da.augment import Policy
 from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.errors import UserError
 
-Augment = Callable[[Tensor], Tensor]
+Augment = Callable[[Tensor], Tensor]  # from one item to a random view of it
 
 
 class Drawn(NamedTuple):
@@ -24,9 +24,10 @@ class Drawn(NamedTuple):
 
 @dataclass
 class Pairs:
-    """Views come from the user's own `augment`, else from the data's `a`, else from the policy.
+    """A source of training pairs, whose condition is the item itself, or its label if `by_label`.
 
-    Where the data has `things`, a view is made from another item of the same thing.
+    Views come from a custom `augment`, else from the data's `a`, else from the policy. Where the data has
+    `identities`, a view is made from another item of the same identity.
     """
 
     data: Dataset
@@ -35,30 +36,36 @@ class Pairs:
     augment: Augment | None = None
 
     def to(self, device: torch.device) -> "Pairs":
+        """Return the same pairs, with the tensors that training reads on a device."""
         tensors = {name: getattr(self.data, name) for name in ("x", "y", "a", "train")}
         moved = {name: tensor.to(device) for name, tensor in tensors.items() if tensor is not None}
         return replace(self, data=replace(self.data, **moved))
 
     def draw(self, rows: Tensor, count: int, prepare: Callable[[Tensor], Tensor]) -> Drawn:
-        """The rows' conditions and `count` random views of each, as `prepare` gives them to a model."""
+        """Draw `count` random views for each of the rows (B,). `prepare` brings items and views to a model's form."""
         items = as_float(self.data.take(rows))
-        repeated = items if count == 1 else items.repeat_interleave(count, 0)
-        if self.data.identities is not None:
-            repeated = as_float(self.data.take(self.data.partners(rows.repeat_interleave(count)).to(rows.device)))
+        originals = self._originals(rows, items, count)
         parameters = {}
         if self.augment is not None:
-            # One call an item, since torchvision's transforms draw once a call.
-            views = torch.stack([_checked(self.augment(item.clone()), item) for item in repeated])
+            # One call for each item, since torchvision's transforms draw once a call.
+            views = torch.stack([_checked(self.augment(item.clone()), item) for item in originals])
         elif self.data.a is not None:
             chosen = torch.randint(self.data.a.shape[1], (len(rows), count), device=rows.device)
             views = self.data.a[rows[:, None], chosen].flatten(0, 1)
         else:
-            parameters = self.policy.draw(len(repeated), device=repeated.device)
-            views = self.policy.apply(repeated, parameters)
+            parameters = self.policy.draw(len(originals), device=originals.device)
+            views = self.policy.apply(originals, parameters)
         views = prepare(views).unflatten(0, (len(rows), count))
         condition = self.data.y[rows] if self.by_label and self.data.y is not None else prepare(items)
         by_point = {name: values.unflatten(0, (-1, count)).to(views.device) for name, values in parameters.items()}
         return Drawn(condition.to(views.device), views, by_point)
+
+    def _originals(self, rows: Tensor, items: Tensor, count: int) -> Tensor:
+        """Return the item (B * count, ...) that each view is made from."""
+        if self.data.identities is not None:
+            partners = self.data.partners(rows.repeat_interleave(count))
+            return as_float(self.data.take(partners.to(rows.device)))
+        return items if count == 1 else items.repeat_interleave(count, 0)
 
 
 def _checked(view: object, item: Tensor) -> Tensor:

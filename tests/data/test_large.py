@@ -60,8 +60,8 @@ def test_a_folder_that_stays_on_the_disk_gives_the_same_items(name, tmp_path, mo
 
 def test_worker_processes_read_what_one_process_reads(tmp_path, monkeypatch):
     expected = load_data(write_pictures(tmp_path, pictures([(20, 20)] * 40))).x
-    monkeypatch.setattr(stacking, "SHARED_BYTES", 0)
-    monkeypatch.setattr(stacking, "HEAVY_BYTES", 0)
+    monkeypatch.setattr(stacking, "HEAVY_FOLDER_BYTES", 0)
+    monkeypatch.setattr(stacking, "HEAVY_FILE_BYTES", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     assert load_data(tmp_path).x.equal(expected)
 

@@ -14,7 +14,7 @@ from torchvision.datasets import EMNIST, MNIST, FashionMNIST
 
 from ivae_da import UserError, load_data
 from ivae_da.data.readers import named
-from ivae_da.data.readers.named import EMNIST_CLASSES
+from ivae_da.data.readers.idx import EMNIST_CLASSES
 from ivae_da.settings import VERSION
 from tests.helpers import TINY_FLAGS, idx_files, strokes
 

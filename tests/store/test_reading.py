@@ -39,7 +39,7 @@ def test_an_items_latents_do_not_depend_on_what_is_read_with_it(kind, tmp_path):
 def test_a_format_1_run_recovers_its_range_from_its_data(tmp_path, monkeypatch):
     # Format 1 split by rows, and took the usual ranges.
     monkeypatch.setattr(splits, "held_out_with_copies", lambda x, options: splits.held_out_mask(60, 0, None, options))
-    monkeypatch.setattr("ivae_da.data.pixels.FILLED", 0)
+    monkeypatch.setattr("ivae_da.data.ranges.FILLED", 0)
     write_pictures(tmp_path / "all", DEEP, "{i:02d}.tif")
     config = fit(tmp_path / "all").save(tmp_path / "run") / "config.json"
     content = json.loads(config.read_text())

@@ -1,4 +1,4 @@
-"""Which files of a folder are its images, with subfolders for splits and classes."""
+"""Find which files of a folder are its images, and take splits and classes from its subfolders."""
 
 import json
 import os
@@ -12,7 +12,8 @@ from ivae_da.data.labels import nfc
 from ivae_da.data.readers.channels import GUID
 from ivae_da.data.readers.pictures import OTHER_JPEGS, SUFFIXES
 from ivae_da.data.readers.stacking import stack_files
-from ivae_da.data.records import Records, rules_of
+from ivae_da.data.records import Records, follows
+from ivae_da.data.rules import Rule
 from ivae_da.errors import UserError
 from ivae_da.files import readable
 from ivae_da.settings import NONE, DataOptions
@@ -21,48 +22,66 @@ HELD_OUT_FOLDERS = {"test", "val", "valid", "validation"}
 MASK_FOLDER = re.compile(r"(?i)(^|/)(masks|labels|segmentations)/")
 THUMBNAIL = re.compile(r"(?i)[_ .-]thumb(nail)?$|(?<![^/])thumb(nail)?[_-]")
 THUMBNAIL_FOLDER = re.compile(r"(?i)(^|/)(thumbs|thumbnails?)/")
-RESULT = re.compile(r"(?i)(.+?)[_-](cp_)?(?:(masks?|seg)|outlines|flows|dP|output)")  # as Cellpose names its results
+# How Cellpose and similar tools name their results for an image.
+SEGMENTATION = re.compile(r"(?i)(?P<image>.+?)(?P<ending>[_-](cp_)?(?:(?P<mask>masks?|seg)|outlines|flows|dP|output))")
 
 
 def read_image_file(path: Path, options: DataOptions) -> Records:
+    """Read one image file, each of whose pages is an item."""
     return stack_files(path.parent, [path.name], options)
 
 
 def read_image_folder(folder: Path, options: DataOptions) -> Records:
-    found = list(walk(folder))
-    knows_instruments = rules_of(options).knows_instruments
-    endings = SUFFIXES if knows_instruments else SUFFIXES - OTHER_JPEGS
-    names = [name for name in found if f".{name.rpartition('.')[2].lower()}" in endings]
-    if options.masks and Path(options.masks) != folder.resolve():  # which may lie among the images
-        names = [name for name in names if not (folder.resolve() / name).is_relative_to(options.masks)]
-    if not names:
-        raise UserError("it holds no PNG, JPEG, BMP, TIFF, WebP, PGM or IDX files; check the path")
-    notes = _skipped(set(found) - set(names), "files in no format of images that is read")
-    thumbnails = _thumbnails_among(names) if knows_instruments else set()
-    names = [name for name in names if name not in thumbnails]
-    notes += _skipped(thumbnails, "thumbnails")
-    results = _results_among(names) if rules_of(options).finds_masks else {}
-    names = [name for name in names if name not in results]
-    notes += _skipped({name for name, is_mask in results.items() if not is_mask}, "pictures of a segmentation")
-    tops = set(map(_top, names))
+    """Read a folder's images, in the order of their names and with any held-out split last."""
+    names, mask_files, notes = _images_and_masks(folder, options)
+    tops = set(map(_top_folder, names))
     has_split = "train" in tops and (tops <= {"train", ""} or bool(tops & HELD_OUT_FOLDERS))
     if has_split:
-        strays = {name for name in names if _top(name) not in ("train", *HELD_OUT_FOLDERS)}
-        names, notes = (
-            [name for name in names if name not in strays],
-            notes + _skipped(strays, "images outside the splits"),
-        )
-    names.sort(key=lambda name: (has_split and _top(name) != "train", nfc(name)))
-    is_masked = options.masks != NONE and (options.masks is not None or any(results.values()))
-    records = stack_files(folder, names, options, may_stay=rules_of(options).reads_lazily and not is_masked)
-    names = [names[place] for place in records.sources or []]
-    folders = [name.split("/")[has_split:-1] for name in names]
-    classes = [readable(parts[0]) if parts else "" for parts in folders]
-    records.y, records.labels_are_names = np.array(classes) if len(set(classes)) > 1 else None, True
-    records.test_rows = sum(_top(name) != "train" for name in names) if has_split else 0
+        strays = {name for name in names if _top_folder(name) not in ("train", *HELD_OUT_FOLDERS)}
+        names = [name for name in names if name not in strays]
+        notes += _skipped(strays, "images outside the splits")
+
+    def is_held_out(name: str) -> bool:
+        return has_split and _top_folder(name) != "train"
+
+    def class_of(name: str) -> str:
+        folders = name.split("/")[1 if has_split else 0 : -1]
+        return readable(folders[0]) if folders else ""
+
+    names.sort(key=lambda name: (is_held_out(name), nfc(name)))
+    is_masked = bool(mask_files) if options.masks is None else options.masks != NONE
+    may_stay = follows(options, Rule.LEAVE_LARGE_FOLDERS_ON_DISK) and not is_masked  # masking needs them in memory
+    records = stack_files(folder, names, options, may_stay)
+    item_files = [names[place] for place in records.sources or []]
+    classes = list(map(class_of, item_files))
+    records.y = np.array(classes) if len(set(classes)) > 1 else None
+    records.labels_are_names = True
+    records.test_rows = sum(map(is_held_out, item_files))
     records.notes += notes
-    records.mask_files = sorted(name for name, is_mask in results.items() if is_mask)
+    records.mask_files = mask_files
     return records
+
+
+def _images_and_masks(folder: Path, options: DataOptions) -> tuple[list[str], list[str], list[str]]:
+    """Return the relative paths of a folder's images, those of the masks beside them, and notes on all the rest."""
+    files = list(walk(folder))
+    suffixes = SUFFIXES if follows(options, Rule.READ_OTHER_JPEGS) else SUFFIXES - OTHER_JPEGS
+    names = [name for name in files if f".{name.rpartition('.')[2].lower()}" in suffixes]
+    root = folder.resolve()
+    if options.masks and Path(options.masks) != root:  # the folder of masks may lie among the images
+        names = [name for name in names if not (root / name).is_relative_to(options.masks)]
+    if not names:
+        raise UserError("it holds no PNG, JPEG, BMP, TIFF, WebP, PGM or IDX files; check the path")
+    notes = _skipped(set(files) - set(names), "files in no format of images that is read")
+
+    thumbnails = _thumbnails_among(names) if follows(options, Rule.SKIP_THUMBNAILS) else set()
+    names = [name for name in names if name not in thumbnails]
+    notes += _skipped(thumbnails, "thumbnails")
+
+    results = _segmentations_among(names) if follows(options, Rule.SKIP_MASK_FILES) else {}
+    masks = {name for name, is_mask in results.items() if is_mask}
+    notes += _skipped(results.keys() - masks, "pictures of a segmentation")
+    return [name for name in names if name not in results], sorted(masks), notes
 
 
 def _thumbnails_among(names: list[str]) -> set[str]:
@@ -73,30 +92,32 @@ def _thumbnails_among(names: list[str]) -> set[str]:
     return {name for name in marked if THUMBNAIL.sub("", stems[name]).rpartition("/")[2] in originals}
 
 
-def _results_among(names: list[str]) -> dict[str, bool]:
-    """The files that a segmentation has left beside the images, and whether each is a mask."""
+def _segmentations_among(names: list[str]) -> dict[str, bool]:
+    """Return the files that a segmentation has left beside the images, each with whether it is a mask.
+
+    An ending such as _mask, or a folder such as masks/, counts once any of its files is named after an image.
+    """
     stems = {name: name.rpartition("/")[2].rpartition(".")[0] for name in names}
-    matches = {name: match for name, stem in stems.items() if (match := RESULT.fullmatch(stem))}
-    in_folder = {name for name in names if MASK_FOLDER.search(name)}
-    images = {stem for name, stem in stems.items() if name not in matches and name not in in_folder}
+    matches = {name: match for name, stem in stems.items() if (match := SEGMENTATION.fullmatch(stem))}
+    in_mask_folder = {name for name in names if MASK_FOLDER.search(name)}
+    images = {stem for name, stem in stems.items() if name not in matches and name not in in_mask_folder}
     images |= {re.sub(r"(?i)[_-](w|ch)\d+$", "", stem) for stem in images}  # one mask may serve all the channels
-    endings = {match[0].removeprefix(match[1]) for match in matches.values() if match[1] in images}
-    results = dict.fromkeys(in_folder, True) if any(stems[name] in images for name in in_folder) else {}
-    return results | {
-        name: bool(match[3]) for name, match in matches.items() if match[0].removeprefix(match[1]) in endings
-    }
+    endings = {match["ending"] for match in matches.values() if match["image"] in images}
+    results = dict.fromkeys(in_mask_folder, True) if any(stems[name] in images for name in in_mask_folder) else {}
+    return results | {name: bool(match["mask"]) for name, match in matches.items() if match["ending"] in endings}
 
 
-def _top(name: str) -> str:
+def _top_folder(name: str) -> str:
     return name.partition("/")[0].lower() if "/" in name else ""
 
 
 def _skipped(names: set[str], what: str) -> list[str]:
+    """Return a note on these skipped files, or no note if there are none."""
     return [f"skipped {len(names)} {what}, such as {readable(min(names))}"] if names else []
 
 
 def walk(folder: Path) -> Iterator[str]:
-    """The relative paths of the visible files, without those of runs that were trained inside the folder."""
+    """Yield the relative paths of the visible files, without those of runs that were trained inside the folder."""
 
     def refuse(error: OSError) -> None:
         raise UserError(

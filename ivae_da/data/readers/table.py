@@ -1,40 +1,36 @@
-"""The cells of a CSV file or a workbook, as people and spreadsheets save them. pandas parses all below the header."""
+"""Read the cells of a CSV file as people and spreadsheets save it. pandas parses all that lies below the header."""
 
-import csv
-import io
 import itertools
 import math
 import re
 import warnings
-import zipfile
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import IO, Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from ivae_da.data.labels import as_cells
-from ivae_da.data.limits import MAX_BYTES, check_bytes
+from ivae_da.data.limits import FLOAT_BYTES, MAX_BYTES, check_bytes
 from ivae_da.data.readers.header import (
+    LARGEST_NUMBER,
     MISSING,
-    Numbers,
+    FirstNumbers,
     Row,
+    as_file,
     find_delimiter,
     find_heading,
     find_heading_of_words,
     is_number,
-    opened,
-    plain_number,
+    parse_number,
     read_rows,
     swallows_rows,
     usual_width,
 )
-from ivae_da.data.records import RunOptions, rules_of
+from ivae_da.data.records import RunOptions, follows
+from ivae_da.data.rules import Rule
 from ivae_da.errors import UserError
 from ivae_da.files import decoded, read_unpacked
 from ivae_da.machine import GIB
@@ -42,8 +38,9 @@ from ivae_da.settings import DataOptions
 
 LABEL_COLUMNS = ("label", "labels", "class", "target")
 NAME_COLUMNS = ("file", "filename", "path", "name", "id", "index", "file_name", "filepath", "file_path")
-# CellProfiler's own, whatever they hold; and names that mean an identifier over whole numbers.
+# CellProfiler's own columns, which are identifiers whatever they hold.
 BOOKKEEPING = re.compile(r"(?i)(\w+_)?(metadata_.*|parent_.*|number_object_number|(image|object|table)_?number)")
+# Names that mean an identifier if the column holds whole numbers.
 NUMBERING = re.compile(
     r"(?i:(.*[_ .-])?(id|uid|idx|index|barcode)|unnamed: \d+|level_\d|__index_level_\d__|group_number"
     r"|(row|cell|object|image|sample|plate|well|site|field|batch|replicate|patient|subject|donor|frame|slice|fold)"
@@ -52,24 +49,24 @@ NUMBERING = re.compile(
 LONG_COUNT = 20  # a first column that counts this many rows is their number, whatever it is called
 
 MAX_FILE_BYTES = MAX_BYTES // 2  # a cell takes at least 2 bytes in the file, and 4 in memory
-PREVIEW_LINES, CHUNK_CELLS = 200, 1 << 22
+PREVIEW_LINES = 200  # from which the header and each column's role are judged
+CHUNK_CELLS = 1 << 22  # that pandas parses at once
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a thousand or a fraction
-
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-MAX_UNPACKED = 1 << 29
-T = TypeVar("T")
+AMOUNT = re.compile(r"[^\w]*\d[\d.,' ]*[^\w]*")  # such as 5% or $1,200.50
 
 
 class Role(Enum):
-    FEATURE = auto()
-    TEXT = auto()
-    IDENTIFIER = auto()
-    UNUSED = auto()
+    """What a table's column is used as."""
+
+    FEATURE = auto()  # a value of the items
+    TEXT = auto()  # a candidate for their labels, names or groups
+    IDENTIFIER = auto()  # numbers that are kept as metadata
+    UNUSED = auto()  # numbers that were not chosen
 
 
 @dataclass
 class Table:
-    """`names` are those of the features, which are the columns of `numbers`."""
+    """A table's columns, sorted by their `Role`. `names` are those of the features, whose values are `numbers`."""
 
     has_header: bool
     names: list[str]
@@ -81,26 +78,35 @@ class Table:
 
 
 def label_column(options: DataOptions) -> str | None:
+    """Return the column that the user named for the labels, with --label-column or --keys y=."""
     return options.label_column or options.chosen_keys.get("y")
 
 
 def text_columns(options: DataOptions) -> set[str]:
-    """In lower case, the names of those that are read as text whatever they hold."""
+    """Return, in lower case, the names of the columns that are read as text whatever they hold."""
     return {name.lower() for name in (*LABEL_COLUMNS, *NAME_COLUMNS, label_column(options), options.groups) if name}
 
 
-def column_roles(names: list[str], starts: list[np.ndarray | None], options: DataOptions) -> list[Role]:
-    """`starts` holds each column's first numbers, or None for a column of words."""
+def first_numbers(options: DataOptions) -> FirstNumbers:
+    """Return what a first row of numbers is taken for, given --header or --no-header."""
+    if options.header is not None:
+        return FirstNumbers.HEADER if options.header else FirstNumbers.ITEM
+    return FirstNumbers.HEADER_IF_AXIS if follows(options, Rule.JUDGE_HEADER) else FirstNumbers.HEADER_IF_OBVIOUS
+
+
+def column_roles(names: list[str], previews: list[np.ndarray | None], options: DataOptions) -> list[Role]:
+    """Return each column's role. `previews` holds each column's first numbers, or None for a column of words."""
     as_text = text_columns(options)
-    numeric = [name for name, start in zip(names, starts) if start is not None]
+    numeric = [name for name, preview in zip(names, previews) if preview is not None]
     chosen = options.features_among([name for name in numeric if name.lower() not in as_text or options.columns])
-    features, roles = set(chosen or ()), []
-    for place, (name, start) in enumerate(zip(names, starts)):
+    features = set(chosen or ())
+    roles = []
+    for place, (name, preview) in enumerate(zip(names, previews)):
         if name in features:
             roles.append(Role.FEATURE)
-        elif start is None or name.lower() in as_text:
+        elif preview is None or name.lower() in as_text:
             roles.append(Role.TEXT)
-        elif _is_identifier(name, start[np.isfinite(start)], is_first=place == 0):
+        elif _is_identifier(name, preview[np.isfinite(preview)], is_first=place == 0):
             roles.append(Role.IDENTIFIER)
         else:
             roles.append(Role.FEATURE if chosen is None else Role.UNUSED)
@@ -114,82 +120,115 @@ def _is_identifier(name: str, values: np.ndarray, is_first: bool) -> bool:
 
 
 def table_content(path: Path) -> bytes:
-    """A CSV file in UTF-8, which takes a quarter of the memory of Python's own streams of text."""
-    if path.stat().st_size > MAX_FILE_BYTES or len(content := read_unpacked(path, MAX_FILE_BYTES)) > MAX_FILE_BYTES:
-        raise UserError(f"it is over the limit of {MAX_FILE_BYTES / GIB:g} GiB for CSV; save it as .npy")
-    return decoded(content).encode()
+    """Read a CSV file, compressed or not, as UTF-8. Bytes take a quarter of the memory of Python's streams of text."""
+    if path.stat().st_size <= MAX_FILE_BYTES:
+        content = read_unpacked(path, MAX_FILE_BYTES)
+        if len(content) <= MAX_FILE_BYTES:
+            return decoded(content).encode()
+    raise UserError(f"it is over the limit of {MAX_FILE_BYTES / GIB:g} GiB for CSV; save it as .npy")
 
 
 class TextFile:
-    """A delimited file whose header has been found. With `may_be_words`, it need not hold any number."""
+    """A delimited file whose header has been found.
+
+    Arguments:
+        known: Names, in lower case, that only a header would have.
+        may_be_words: Whether the table need not hold any number.
+
+    Attributes:
+        header: The header's cells, if there is one. `names` has a name for every column in any case.
+        first_line: The number of the first line of data, from 1.
+        previews: The first cells of each column.
+    """
 
     def __init__(
-        self, content: bytes, known: Collection[str], may_be_words: bool = False, numbers: Numbers = Numbers.USUAL
+        self,
+        content: bytes,
+        known: Collection[str],
+        may_be_words: bool = False,
+        numbers: FirstNumbers = FirstNumbers.HEADER_IF_OBVIOUS,
     ) -> None:
-        self.content, self.delimiter = content, find_delimiter(content)
+        self.content = content
+        self.delimiter = find_delimiter(content)
         if may_be_words and self.delimiter == " " and len(next(self._rows()).cells) == 1:
             self.delimiter = ","  # one column, whose cells have spaces
-        preview = list(itertools.islice(self._rows(), PREVIEW_LINES))
-        heading = (find_heading_of_words(preview) if may_be_words else None) or find_heading(preview, known, numbers)
-        self.header, self.first_line, self.notes = heading.header, heading.body[0].line, heading.notes
+        first_rows = list(itertools.islice(self._rows(), PREVIEW_LINES))
+        heading = find_heading_of_words(first_rows) if may_be_words else None
+        if heading is None:
+            heading = find_heading(first_rows, known, numbers)
+        self.header = heading.header
+        self.first_line = heading.body[0].line
+        self.notes = heading.notes
         self.width = max(len(self.header or []), usual_width(heading.body))
         body = [row.padded(self.width) for row in heading.body if not self._is_aside(row.cells)]
-        self.starts = list(zip(*body))[: self.width]
-        self.names = _names(self.header, self.starts)
+        self.previews = list(zip(*body))[: self.width]
+        self.names = _column_names(self.header, self.previews)
 
     def _rows(self) -> Iterator[Row]:
         return read_rows(self.content, self.delimiter)
 
     def _is_aside(self, cells: list[str]) -> bool:
-        """A comment, or the header again where files were joined end to end."""
+        """Return whether a row is a comment, or the header again where files were joined end to end."""
         is_header = cells == self.header and not all(map(is_number, cells[1:] or cells))
         return is_header or (cells[0].startswith("#") and len(cells) < self.width)
 
     def chunks(self, as_text: Iterable[int], decimal: str = ".") -> Iterator[Any]:
-        """DataFrames of the rows that are data, with NaN for an empty cell."""
-        with opened(self.content) as file, warnings.catch_warnings(action="ignore"):
-            # A spreadsheet may write any number of empty cells after a row.
-            lines = [] if self.delimiter == " " else itertools.islice(file, self.first_line - 1, None)
-            count, repeats = max([self.width, *(line.count(self.delimiter) for line in lines)]) + 1, 0
-            file.seek(0)
-            deque(itertools.islice(file, self.first_line - 1), maxlen=0)
-            read = partial(
-                pd.read_csv,
-                file,
-                sep=r"\s+" if self.delimiter == " " else self.delimiter,
-                names=range(count),
-                dtype=dict.fromkeys(as_text, str),
-                decimal=decimal,
-                skipinitialspace=True,
-                keep_default_na=False,
-                na_values=[""],
-                chunksize=max(1, CHUNK_CELLS // count),
-            )
+        """Yield DataFrames of the rows that are data, with NaN for an empty cell. Their columns are numbered from 0."""
+        repeated_headers = 0
+        with as_file(self.content) as file, warnings.catch_warnings(action="ignore"):
             try:
-                for frame in read():
+                for frame in self._parsed(file, as_text, decimal):
                     frame = frame.dropna(how="all")
-                    suspects = frame[
-                        frame[0].astype(str).str.startswith(("#", *(self.header or [])[:1])) | frame[0].isna()
-                    ]
-                    words = suspects[suspects.select_dtypes(object).notna().any(axis=1)]
-                    asides = {row: cells for row, each in words.iterrows() if self._is_aside(cells := _cells(each))}
-                    repeats += sum(cells == self.header for cells in asides.values())
+                    asides = self._asides_in(frame)
+                    repeated_headers += sum(cells == self.header for cells in asides.values())
                     frame = frame.drop(list(asides))
                     if frame.iloc[:, self.width :].notna().any(axis=None):
-                        self.refuse([], False)
+                        self.refuse()
                     yield frame
             except pd.errors.ParserError:
-                self.refuse([], False)
-        self.notes += [f"skipped {repeats} repeats of the header"] if repeats else []
+                self.refuse()
+        if repeated_headers:
+            self.notes.append(f"skipped {repeated_headers} repeats of the header")
+
+    def _parsed(self, file: IO[str], as_text: Iterable[int], decimal: str) -> Iterable[Any]:
+        """Parse the lines below the header in chunks, with at least one column more than the table should have."""
+        most_cells = self.width
+        if self.delimiter != " ":  # a spreadsheet may write any number of empty cells after a row
+            lines = itertools.islice(file, self.first_line - 1, None)
+            most_cells = max([self.width, *(line.count(self.delimiter) for line in lines)])
+            file.seek(0)
+        for _ in range(self.first_line - 1):
+            file.readline()
+        count = most_cells + 1
+        return pd.read_csv(
+            file,
+            sep=r"\s+" if self.delimiter == " " else self.delimiter,
+            names=range(count),
+            dtype=dict.fromkeys(as_text, str),
+            decimal=decimal,
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values=[""],
+            chunksize=max(1, CHUNK_CELLS // count),
+        )
+
+    def _asides_in(self, frame: Any) -> dict[Any, list[str]]:
+        """Return the comments and repeated headers in a chunk, by their index. Only suspects are looked at singly."""
+        beginnings = ("#", self.header[0]) if self.header else ("#",)
+        suspects = frame[frame[0].astype(str).str.startswith(beginnings) | frame[0].isna()]
+        with_words = suspects[suspects.select_dtypes(object).notna().any(axis=1)]
+        rows = {index: _cells(row) for index, row in with_words.iterrows()}
+        return {index: cells for index, cells in rows.items() if self._is_aside(cells)}
 
     def words(self, column: Any) -> np.ndarray:
+        """Return a chunk's column as text, with "" for an empty cell."""
         cells = column.fillna("").str.strip()
         if any(swallows_rows(cell, self.width, self.delimiter) for cell in cells[cells.str.contains("\n")]):
-            self.refuse([], False)
+            self.refuse()
         return cells.to_numpy(object)
 
-    def refuse(self, numeric: list[int], decimal_comma: bool) -> NoReturn:
-        """pandas has met a fault. Go through the file again, to name its line."""
+    def refuse(self, numeric: Collection[int] = (), decimal_comma: bool = False) -> NoReturn:
+        """Go through a file in which pandas has met a fault, and name its line. `numeric` columns must hold numbers."""
         for row in self._rows():
             if row.line < self.first_line or self._is_aside(row.cells):
                 continue
@@ -198,60 +237,69 @@ class TextFile:
                     f"line {row.line} has {len(row.cells)} values, but there are {self.width} columns; mend or "
                     "remove it"
                 )
-            for cell in (row.cells[i] for i in numeric if not abs(to_number(row.cells[i], decimal_comma)) < 1e38):
-                mark = "comma" if decimal_comma else "point"
-                raise UserError(
-                    f"line {row.line} has {cell!r} where a plain finite number (decimal {mark}) belongs; mend it"
-                )
+            for column in numeric:
+                cell = row.cells[column]
+                if not abs(to_number(cell, decimal_comma)) < LARGEST_NUMBER:  # written so that NaN fails too
+                    mark = "comma" if decimal_comma else "point"
+                    raise UserError(
+                        f"line {row.line} has {cell!r} where a plain finite number (decimal {mark}) belongs; mend it"
+                    )
         raise UserError("a line opens a quote that it does not close; mend it")
 
 
-def first_numbers(options: DataOptions) -> Numbers:
-    if options.header is not None:
-        return Numbers.HEADER if options.header else Numbers.ITEM
-    return Numbers.JUDGED if rules_of(options).judges_header else Numbers.USUAL
-
-
 def read_table(content: bytes, options: DataOptions) -> Table:
-    """Every cell of a feature must be a finite number."""
+    """Read a table of features, each of whose cells must be a finite number, with its other columns as text."""
     file = TextFile(content, text_columns(options), numbers=first_numbers(options))
-    starts = [
-        None if _is_words(cells) else np.array([to_number(cell, "," in cell) for cell in cells])
-        for cells in file.starts
-    ]
-    roles = [Role.TEXT if start is None else Role.FEATURE for start in starts]
-    if file.header:
-        roles = column_roles(file.names, starts, options)
-    elif options.columns and not isinstance(options, RunOptions):
-        raise UserError("it has no header, so --columns names nothing; add one")
-    features, text, identifiers, unused = ([i for i, each in enumerate(roles) if each is role] for role in Role)
+    roles = _roles_in(file, options)
+    places = {role: [place for place, found in enumerate(roles) if found is role] for role in Role}
+    features = places[Role.FEATURE]
     if not features:
         raise UserError("it has no column of numbers; check the delimiter, and remove units and symbols")
-    decimal_comma = _has_decimal_commas([file.starts[i] for i in features], file.delimiter)
-    blocks, words = [], {i: [] for i in text + identifiers}  # type: ignore[var-annotated]
+    decimal_comma = _has_decimal_commas([file.previews[place] for place in features], file.delimiter)
+
+    blocks = []
+    words: dict[int, list[np.ndarray]] = {place: [] for place in places[Role.TEXT] + places[Role.IDENTIFIER]}
     for frame in file.chunks(words, "," if decimal_comma else "."):
-        numbers = frame[features].copy()
-        for i in numbers.select_dtypes(exclude="number"):  # a fault, a row set aside, or a typographic minus
-            numbers[i] = [to_number(cell, decimal_comma) if isinstance(cell, str) else cell for cell in numbers[i]]
-        if not (abs(block := numbers.to_numpy(np.float64)) < 1e38).all():
+        block = _as_numbers(frame[features], decimal_comma)
+        if not (abs(block) < LARGEST_NUMBER).all():
             file.refuse(features, decimal_comma)
         blocks.append(block.astype(np.float32))
-        check_bytes((sum(map(len, blocks)), len(features)), 4)
-        for i, parts in words.items():
-            parts.append(file.words(frame[i]))
+        check_bytes((sum(map(len, blocks)), len(features)), FLOAT_BYTES)
+        for place, parts in words.items():
+            parts.append(file.words(frame[place]))
     return Table(
-        file.header is not None,
-        [file.names[i] for i in features],
-        np.concatenate(blocks),
-        {file.names[i]: np.concatenate(words[i]) for i in text},
-        {file.names[i]: np.concatenate(words[i]) for i in identifiers},
-        [file.names[i] for i in unused],
-        file.notes,
+        has_header=file.header is not None,
+        names=[file.names[place] for place in features],
+        numbers=np.concatenate(blocks),
+        text={file.names[place]: np.concatenate(words[place]) for place in places[Role.TEXT]},
+        identifiers={file.names[place]: np.concatenate(words[place]) for place in places[Role.IDENTIFIER]},
+        unused=[file.names[place] for place in places[Role.UNUSED]],
+        notes=file.notes,
     )
 
 
+def _roles_in(file: TextFile, options: DataOptions) -> list[Role]:
+    previews = [
+        None if _is_words(cells) else np.array([to_number(cell, decimal_comma="," in cell) for cell in cells])
+        for cells in file.previews
+    ]
+    if file.header:
+        return column_roles(file.names, previews, options)
+    if options.columns and not isinstance(options, RunOptions):
+        raise UserError("it has no header, so --columns names nothing; add one")
+    return [Role.TEXT if preview is None else Role.FEATURE for preview in previews]
+
+
+def _as_numbers(frame: Any, decimal_comma: bool) -> np.ndarray:
+    """Return a chunk's features as float64, with NaN for a cell that is not a number."""
+    frame = frame.copy()
+    for column in frame.select_dtypes(exclude="number"):  # a fault, a row set aside, or a typographic minus
+        frame[column] = [to_number(cell, decimal_comma) if isinstance(cell, str) else cell for cell in frame[column]]
+    return frame.to_numpy(np.float64)
+
+
 def read_words(content: bytes) -> dict[str, np.ndarray]:
-    """Every column as text, with a decimal point in each that holds numbers."""
+    """Read every column (N,) as text. Those that hold numbers get a decimal point."""
     file = TextFile(content, NAME_COLUMNS, may_be_words=True)
     if len(set(file.names)) < len(file.names):
         raise UserError("two columns have the same name; rename one")
@@ -264,24 +312,25 @@ def read_words(content: bytes) -> dict[str, np.ndarray]:
 
 
 def holds_numbers(cells: np.ndarray) -> bool:
+    """Return whether a column of text has some numbers, and nothing else but missing cells."""
     present = [cell for cell in set(cells) if cell.lower() not in MISSING]
     return bool(present) and all(map(is_number, present))
 
 
 def to_number(cell: str, decimal_comma: bool = False) -> float:
-    """NaN unless it is a number with that decimal mark."""
-    is_plain = is_number(cell) and ("." if decimal_comma else ",") not in cell
-    return float(plain_number(cell).replace(",", ".")) if is_plain else math.nan
+    """Return a cell's value, or NaN unless it is a number with that decimal mark."""
+    other_mark = "." if decimal_comma else ","
+    return parse_number(cell) if is_number(cell) and other_mark not in cell else math.nan
 
 
 def _cells(row: Any) -> list[str]:
-    """A row of a DataFrame as it was written, up to its last filled cell."""
+    """Return a row of a DataFrame as it was written, up to its last filled cell."""
     cells = row.loc[: row.last_valid_index()].fillna("")
     return [f"{cell:g}" if isinstance(cell, float) else str(cell).strip() for cell in cells]
 
 
-def _names(header: list[str] | None, columns: list[tuple[str, ...]]) -> list[str]:
-    """A first column without a name is the index that pandas and R write."""
+def _column_names(header: list[str] | None, columns: list[tuple[str, ...]]) -> list[str]:
+    """Give every column a name. A first column without one is the index that pandas and R write."""
     names = [name or f"column {i + 1}" for i, (name, _) in enumerate(itertools.zip_longest(header or [], columns))]
     first = columns[0]
     is_index = all(map(str.isdigit, first)) or (_is_words(first) and len(set(first)) == len(first))
@@ -291,53 +340,16 @@ def _names(header: list[str] | None, columns: list[tuple[str, ...]]) -> list[str
 
 
 def _is_words(column: tuple[str, ...]) -> bool:
-    # Amounts such as "5%" or "$1,200.50" are mistyped numbers, to be refused and not dropped.
-    amount = re.compile(r"[^\w]*\d[\d.,' ]*[^\w]*")
-    return not any(is_number(cell) or amount.fullmatch(cell) for cell in column)
+    """Return whether a column has no number. An amount is a mistyped number, to be refused and not dropped."""
+    return not any(is_number(cell) or AMOUNT.fullmatch(cell) for cell in column)
 
 
 def _has_decimal_commas(columns: list[tuple[str, ...]], delimiter: str) -> bool:
+    """Return whether these columns of numbers have the comma as their decimal mark, and refuse if that is unclear."""
     cells = [cell for column in columns for cell in column]
-    commas = [cell for cell in cells if "," in cell]
-    if commas and all(map(GROUPED.fullmatch, commas)) and delimiter != ";":
-        raise UserError(f"{commas[0]!r} may be a fraction or thousands; save the numbers without separators")
-    if any(cell.rfind(".") > cell.rfind(",") for cell in commas):
+    with_commas = [cell for cell in cells if "," in cell]
+    if with_commas and all(map(GROUPED.fullmatch, with_commas)) and delimiter != ";":
+        raise UserError(f"{with_commas[0]!r} may be a fraction or thousands; save the numbers without separators")
+    if any(cell.rfind(".") > cell.rfind(",") for cell in with_commas):  # as in 1,234.5
         return False
-    return bool(commas) or (delimiter == ";" and not any("." in cell for cell in cells))
-
-
-def read_sheets(path: Path, read: Callable[[bytes], T]) -> dict[str, T]:
-    """What `read` makes of each visible sheet, by its name. Sheets that it refuses are notes, unless all are."""
-    import python_calamine as calamine
-
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
-                raise UserError(f"it unpacks to over the limit of {MAX_UNPACKED >> 20} MiB; save it as CSV")
-    try:
-        with path.open("rb") as file, calamine.load_workbook(file) as book:
-            names = [each.name for each in book.sheets_metadata if each.visible == calamine.SheetVisibleEnum.Visible]
-            opened_sheet = partial(book.get_sheet_by_name, load_merged_cells=path.suffix.lower() != ".ods")
-            sheets = {name: cells for name in names if (cells := _sheet_cells(opened_sheet(name))).size}
-    except calamine.CalamineError as error:
-        raise UserError(f"it cannot be opened as a workbook ({error}); save it again, with no password") from error
-    found, refusal = {}, UserError("it has no visible sheet with anything on it")
-    for name, cells in sheets.items():
-        csv.writer(text := io.StringIO(), delimiter="	", quoting=csv.QUOTE_ALL).writerows(cells.tolist())
-        try:
-            found[name] = read(text.getvalue().encode())
-        except UserError as error:
-            refusal = UserError(f"sheet {name!r}: {error}")
-    if not found:
-        raise refusal
-    return found
-
-
-def _sheet_cells(sheet: Any) -> np.ndarray:
-    """A value that is merged over several rows belongs to each. One that is merged across is a title."""
-    cells = as_cells(np.array(sheet.to_python(), object))
-    for (top, left), (bottom, _) in (sheet.merged_cell_ranges or []) if cells.size else []:
-        row, column = top - sheet.start[0], left - sheet.start[1]
-        if 0 <= row < len(cells) and 0 <= column < cells.shape[1]:
-            cells[row : row + bottom - top + 1, column] = cells[row, column]
-    return cells
+    return bool(with_commas) or (delimiter == ";" and not any("." in cell for cell in cells))
