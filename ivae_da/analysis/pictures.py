@@ -1,6 +1,7 @@
 """A run's pictures, gathered from its model and its data: traversals, the spectrum, reconstructions and examples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +17,6 @@ from ivae_da.errors import UserError, require_choice
 from ivae_da.figures.examples import (
     PERCENTILES,
     RECONSTRUCTED,
-    SCATTERED,
-    WORST,
     along_figure,
     reconstructions_figure,
     worst_figure,
@@ -32,12 +31,36 @@ from ivae_da.models.using import item_errors, redrawn
 from ivae_da.store import BaseRun
 from ivae_da.store.reading import read_examples
 
-MAX_REACH = 100
-NEAREST = 12
-ITEM_ROWS, ITEM_SIDE, SEARCHED = 5, 96, 5000
+MAX_REACH = 100  # standard deviations
+MAX_MAGNIFICATION = 100
+SHAPE_MAGNIFICATION = 2.0  # real changes of shape are subtle at two standard deviations
+SCATTERED = 300  # the vectors that are plotted against their reconstructions
+WORST = 12  # the items that are shown as the worst explained
+
+# A traversal of single real items, for a model without a decoder.
+ITEM_ROWS = 5  # unless the user chooses the rows
+ITEM_SIDE = 96  # pixels, to which the items are shrunk
+SEARCHED_ITEMS = 5000  # the most among which they are chosen
+
+# A traversal of means of real images.
+FEWEST_AVERAGED = 12  # images for each picture. A model that can align them averages more
+MOVING_WEIGHT = 3  # of the latent that moves, without which its items are drowned by those that match in the others
+
+
+class Starts(NamedTuple):
+    """The rows of a traversal: where each starts (rows, latents), its standard deviations (the same), and its name."""
+
+    points: Tensor
+    stds: Tensor
+    names: list[str]
+
+    def only(self, rows: list[int]) -> "Starts":
+        """Return only these rows."""
+        return Starts(self.points[rows], self.stds[rows], [self.names[row] for row in rows])
 
 
 def chosen_latents(model: Model, top: int, latents: Sequence[int] | None) -> list[int]:
+    """Return the `latents` that the user chose, once they are checked, or else the first `top`."""
     count = len(model.latents)
     chosen = list(range(min(top, count)) if latents is None else latents)
     if not chosen or not all(0 <= latent < count for latent in chosen):
@@ -46,16 +69,21 @@ def chosen_latents(model: Model, top: int, latents: Sequence[int] | None) -> lis
 
 
 def usual_magnification(model: Model) -> float:
-    """Real changes of shape are subtle at two standard deviations."""
-    return 2.0 if (model.latents.role == SHAPE).any() else 1.0
+    """Return the factor by which the steps of shape are lengthened in the figures that a run makes by itself."""
+    return SHAPE_MAGNIFICATION if (model.latents.role == SHAPE).any() else 1.0
 
 
 def usual_traversal(run: BaseRun, titles: list[str], data: Dataset | None, steps: int = STEPS) -> Traversal | None:
-    """Without a decoder it takes images."""
-    latents, magnify = chosen_latents(run.model, TOP, None), usual_magnification(run.model)
+    """Return the traversal of the top latents that a run shows by itself.
+
+    A model without a decoder shows real images from `data`, always in the default steps. Without images, return None.
+    """
+    latents = chosen_latents(run.model, TOP, None)
     if "decoder" in run.model.parts:
-        return traversal_of(run, titles, latents, steps=steps, magnify=magnify)
-    return traversal_of(run, titles, latents, steps=STEPS, real=data) if data and data.is_images else None
+        return traversal_of(run, titles, latents, steps=steps, magnify=usual_magnification(run.model))
+    if data and data.is_images:
+        return traversal_of(run, titles, latents, real=data)
+    return None
 
 
 def traversal_of(
@@ -70,176 +98,236 @@ def traversal_of(
     magnify: float = 1.0,
     real: Dataset | None = None,
 ) -> Traversal:
-    """With `real` data, the pictures are made from its images and not by the decoder."""
-    summary, model, record, kinds = run.model.summary, run.model, run.record, kept_kinds(run)
-    if steps < 5 or steps % 4 != 1:
-        raise UserError(f"steps must be 5, 9, 13, ... so that -1 and +1 are among them, not {steps}")
-    if not 0 < reach <= MAX_REACH:
-        raise UserError(f"the range must be above 0 and at most {MAX_REACH} standard deviations, not {reach}")
-    spread = spread or ("class" if record.classes else "data")
-    require_choice("spread", spread, ("data", "class"))
+    """Make the pictures of what each of the `latents` does. `titles` has one for every latent of the run.
+
+    The decoder draws them, unless `real` data is given. Then they are means of its images, or single images if the
+    model has no decoder. `Run.traverse` describes the other arguments.
+    """
+    model = run.model
+    spread = spread or ("class" if run.record.classes else "data")
     fields = model.shape_fields()
-    if not 0 < magnify <= MAX_REACH or (magnify != 1 and not fields):
-        raise UserError(f"--magnify is for the latents of --model shape, from above 0 to {MAX_REACH}")
-    is_items = "decoder" not in model.parts and real is not None and real.is_images
-    if not is_items:
+    _require_traversal(steps, reach, spread, magnify, has_shape=bool(fields))
+    shows_items = "decoder" not in model.parts and real is not None and real.is_images
+    if not shows_items:
         model.require("decoder")
-    if real is not None and not is_items and (image is not None or not real.is_images):
-        raise UserError("--real makes its pictures from the run's own images, so it needs those and takes no --image")
-    starts, stds, names = summary.centres, summary.stds, summary.row_names
-    asks_for_clusters = not isinstance(rows, int | None) and set([rows] if isinstance(rows, str) else rows) <= set(
-        names
-    )
-    if (is_items or not record.classes) and kinds and kinds.found.count > 1 and not asks_for_clusters:
-        starts, stds, names = kinds.centres[:MAX_CLASS_ROWS], kinds.stds[:MAX_CLASS_ROWS], kinds.names[:MAX_CLASS_ROWS]
-    stds = stds if spread == "class" else summary.spectrum.expand_as(stds)
-    if image is not None:
-        examples, names = read_examples(image, record)
-        starts = model.embed(examples)
-        stds = stds.mean(0).expand_as(starts)
-    if real is not None and is_items:
-        kept = _rows(names, ITEM_ROWS if rows is None and image is None else rows)
-        items = _items_along(model, real, starts[kept], latents, torch.linspace(-reach, reach, steps))
-        shown = [titles[latent] for latent in latents], [f"like {names[row]}".strip() for row in kept]
-        return Traversal(items, latents, *shown, reach=reach, rows_chosen=True, is_items=True)
-    kept = _rows(names, rows)
-    lengthening = torch.tensor([magnify if i in fields else 1.0 for i in range(stds.shape[1])])
-    starts, stds = starts[kept], stds[kept] * lengthening
+        if real is not None and (image is not None or not real.is_images):
+            raise UserError(
+                "--real makes its pictures from the run's own images, so it needs those and takes no --image"
+            )
+    starts = _starts(run, image, spread, rows, prefers_kinds=shows_items or not run.record.classes)
+    rows_chosen = rows is not None or image is not None
+    titles = [titles[latent] for latent in latents]
+    offsets = torch.linspace(-reach, reach, steps)
+
+    if real is not None and shows_items:
+        starts = starts.only(_chosen_rows(starts.names, rows if rows_chosen else ITEM_ROWS))
+        items = _items_along(model, real, starts.points, latents, offsets)
+        names = [f"like {name}".strip() for name in starts.names]
+        return Traversal(items, latents, titles, names, reach=reach, rows_chosen=True, is_items=True)
+
+    points, stds, names = starts.only(_chosen_rows(starts.names, rows))
+    stds = stds * torch.tensor([magnify if latent in fields else 1.0 for latent in range(stds.shape[1])])
+    if real is None:
+        items = sweep(model.render, points, stds, latents, steps, reach)
+    else:
+        items = _real_sweep(model, real, points, stds, latents, offsets)
+    displacements = {
+        latent: (reach * stds[:, latent].mean() * fields[latent]).numpy() for latent in latents if latent in fields
+    }
     return Traversal(
-        sweep(model.render, starts, stds, latents, steps, reach)
-        if real is None
-        else _real_sweep(model, real, starts, stds, latents, torch.linspace(-reach, reach, steps)),
+        items,
         latents,
-        [titles[latent] for latent in latents],
-        [names[row] for row in kept],
+        titles,
+        names,
         reach=reach,
         columns=_columns(model),
-        rows_chosen=rows is not None or image is not None,
-        displacements={i: (reach * stds[:, i].mean() * fields[i]).numpy() for i in latents if i in fields},
+        rows_chosen=rows_chosen,
+        displacements=displacements,
         magnified=magnify,
         is_real=real is not None,
     )
 
 
+def _require_traversal(steps: int, reach: float, spread: str, magnify: float, has_shape: bool) -> None:
+    """Raise `UserError` unless these choices can make a traversal."""
+    if steps < 5 or steps % 4 != 1:
+        raise UserError(f"steps must be 5, 9, 13, ... so that -1 and +1 are among them, not {steps}")
+    if not 0 < reach <= MAX_REACH:
+        raise UserError(f"the range must be above 0 and at most {MAX_REACH} standard deviations, not {reach}")
+    require_choice("spread", spread, ("data", "class"))
+    if not 0 < magnify <= MAX_MAGNIFICATION or (magnify != 1 and not has_shape):
+        raise UserError(
+            f"--magnify is for the latents of --model shape, and must be above 0 and at most {MAX_MAGNIFICATION}"
+        )
+
+
+def _starts(
+    run: BaseRun, image: Source | None, spread: str, rows: int | Sequence[str] | None, prefers_kinds: bool
+) -> Starts:
+    """Return all the rows that a traversal can have: the user's images, the kinds' means, or the summary's own rows."""
+    summary = run.model.summary
+    points, stds, names = summary.centres, summary.stds, summary.row_names
+    kinds = kept_kinds(run)
+    names_summary_rows = rows is not None and not isinstance(rows, int) and set(_as_list(rows)) <= set(names)
+    if prefers_kinds and kinds and kinds.found.count > 1 and not names_summary_rows:
+        points, stds, names = kinds.centres[:MAX_CLASS_ROWS], kinds.stds[:MAX_CLASS_ROWS], kinds.names[:MAX_CLASS_ROWS]
+    if spread == "data":
+        stds = summary.spectrum.expand_as(stds)
+    if image is not None:
+        examples, names = read_examples(image, run.record)
+        points = run.model.embed(examples)
+        stds = stds.mean(0).expand_as(points)
+    return Starts(points, stds, names)
+
+
+def _as_list(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _chosen_rows(names: list[str], wanted: int | Sequence[str] | None) -> list[int]:
+    """Return the places of the `wanted` rows: all of them, so many evenly spaced, or those with these names."""
+    if wanted is None:
+        return list(range(len(names)))
+    if isinstance(wanted, int):
+        chosen = evenly_spaced(len(names), max(wanted, 0))
+    else:
+        chosen = []
+        for name in map(str, _as_list(wanted)):
+            require_choice("row", name, names)
+            chosen.append(names.index(name))
+    if not chosen:
+        raise UserError("choose one or more rows")
+    return chosen
+
+
 def _items_along(model: Model, data: Dataset, starts: Tensor, latents: Sequence[int], offsets: Tensor) -> np.ndarray:
-    """For each step, the items at that percentile of the latent which are most like each start in the other latents.
+    """Choose real images (latents, rows, steps, C, H, W) that rise in each latent, and are otherwise like each start.
 
     Real latents are skewed, so a step of s stands for the percentile that s standard deviations have in a Gaussian.
     """
-    table, rows = model.latents, data.pick("all", SEARCHED)
-    z, learned = model.embed(data.subset(rows)), torch.tensor(list(table.role != MEASURED))
+    rows = data.pick("all", SEARCHED_ITEMS)
+    z = model.embed(data.subset(rows))
+    is_learned = torch.tensor(list(model.latents.role != MEASURED))
+    half_step = (offsets[1] - offsets[0]) / 2
     chosen = torch.empty(len(latents), len(starts), len(offsets), dtype=torch.long)
     for position, latent in enumerate(latents):
-        others = learned & (torch.arange(len(learned)) != latent)
-        unlike = ((z - starts[:, None]) * others).square().sum(2)
-        scores = torch.special.ndtri((z[:, latent].argsort().argsort() + 0.5) / len(z))
+        is_other = is_learned & (torch.arange(len(is_learned)) != latent)
+        distances = ((z - starts[:, None]) * is_other).square().sum(2)  # (starts, items)
+        ranks = z[:, latent].argsort().argsort()
+        normal_scores = torch.special.ndtri((ranks + 0.5) / len(z))
         for step, offset in enumerate(offsets):
-            gaps = (scores - offset).abs()
-            near = gaps.argsort()[: max(len(starts), int((gaps < (offsets[1] - offsets[0]) / 2).sum()))]
-            starts_at, items_at = linear_sum_assignment(unlike[:, near].numpy())  # so that no item shows twice
-            chosen[position, :, step] = near[0]
-            chosen[position, starts_at, step] = near[items_at]
-    shown, places = rows[chosen].unique(return_inverse=True)
+            gaps = (normal_scores - offset).abs()
+            candidates = gaps.argsort()[: max(len(starts), int((gaps < half_step).sum()))]
+            # Match the starts with the candidates one to one, so that no item shows twice in a column.
+            matched_starts, matched_candidates = linear_sum_assignment(distances[:, candidates].numpy())
+            chosen[position, :, step] = candidates[0]  # for a start that is left over in a tiny set
+            chosen[position, matched_starts, step] = candidates[matched_candidates]
+    distinct, places = rows[chosen].unique(return_inverse=True)
     side = min(ITEM_SIDE, max(data.shape[1:]))
-    return model.in_chunks(lambda chunk: shrunk(as_float(chunk), side), data.subset(shown))[places].numpy()
+    return model.in_chunks(lambda chunk: shrunk(as_float(chunk), side), data.subset(distinct))[places].numpy()
 
 
 @torch.no_grad()
 def _real_sweep(
     model: Model, data: Dataset, starts: Tensor, stds: Tensor, latents: Sequence[int], offsets: Tensor
 ) -> np.ndarray:
-    """A traversal from real images: the items nearest to each point, aligned, averaged and given that point's warp."""
-    table, rows, sharp, has_pose = model.latents, model.rows(data, "all"), sharpest(data), "pose" in model.parts
-    z, is_content = model.embed(data.subset(rows)), torch.tensor(list((table.role == CONTENT) & table.in_code))
-    count = min(len(rows), max(NEAREST, min(AVERAGED, len(rows) // (8 * len(starts)))) if has_pose else NEAREST)
+    """Make a traversal's pictures (latents, rows, steps, C, H, W) from real images.
 
-    def template(point: Tensor, latent: int) -> Tensor:
-        """The latent that moves counts most, or its items would be drowned by those that match in the others."""
-        weights = is_content * (1 + 2 * (torch.arange(len(point)) == latent))
-        near = ((z - point) * weights).square().sum(1).topk(count, largest=False).indices
-        return mean_picture(model, sharp, rows[near], model.axes.undo(z[near]))
+    For each point, the images that are nearest to it in content are aligned and averaged, and get the point's warp.
+    """
+    rows = model.rows(data, "all")
+    sharp = sharpest(data)
+    z = model.embed(data.subset(rows))
+    is_content = torch.tensor(list((model.latents.role == CONTENT) & model.latents.in_code))
+    has_pose = "pose" in model.parts
+    count = FEWEST_AVERAGED
+    if has_pose:  # aligned images blur less, so up to an eighth of a row's items are taken
+        count = max(count, min(AVERAGED, len(rows) // (8 * len(starts))))
+    count = min(count, len(rows))
+
+    def mean_near(point: Tensor, moving: int | None = None) -> Tensor:
+        weights = is_content.long()
+        if moving is not None:
+            weights[moving] = MOVING_WEIGHT
+        nearest = ((z - point) * weights).square().sum(1).topk(count, largest=False).indices
+        return mean_picture(model, sharp, rows[nearest], model.axes.undo(z[nearest]))
 
     items = torch.empty(len(latents), len(starts), len(offsets), *sharp.shape)
     for row, start in enumerate(starts):
-        still = template(start, -1)
+        at_start = mean_near(start)
         for position, latent in enumerate(latents):
             points = start.repeat(len(offsets), 1)
             points[:, latent] += stds[row, latent] * offsets
-            pictures = torch.stack([template(point, latent) if is_content[latent] else still for point in points])
+            pictures = torch.stack([mean_near(point, latent) if is_content[latent] else at_start for point in points])
             if has_pose:
                 pictures = model.space.apply_to(pictures, model.warp_of(model.axes.undo(points)), "bicubic")
             items[position, row] = pictures.clamp(0, 1)
     return items.numpy()
 
 
-def _rows(names: list[str], wanted: int | Sequence[str] | None) -> list[int]:
-    if wanted is None:
-        return list(range(len(names)))
-    if isinstance(wanted, int):
-        chosen = evenly_spaced(len(names), max(wanted, 0))
-    else:
-        wanted = [wanted] if isinstance(wanted, str) else list(map(str, wanted))
-        for name in wanted:
-            require_choice("row", name, names)
-        chosen = [names.index(name) for name in wanted]
-    if not chosen:
-        raise UserError("choose one or more rows")
-    return chosen
-
-
 def _columns(model: Model) -> list[tuple[str, float]]:
-    names, stds = model.preprocessing.columns, model.summary.column_stds
-    return [] if stds is None else list(zip(names or [f"column {i + 1}" for i in range(len(stds))], stds.tolist()))
+    """Return the name and the standard deviation of each column of vectors. Images have none."""
+    stds = model.summary.column_stds
+    if stds is None:
+        return []
+    names = model.preprocessing.columns or [f"column {number}" for number in range(1, len(stds) + 1)]
+    return list(zip(names, stds.tolist()))
 
 
 def spectrum_chart(model: Model) -> Figure:
-    """Measurements come last, and have units of their own."""
-    summary, table = model.summary, model.latents[model.latents.role != MEASURED]
-    initial, floor = (each[: len(table)].numpy() for each in (summary.initial_spectrum, summary.floor))
-    if model.settings.axes == "motions":  # whose order is another than that of the spreads
+    """Draw the spread of each learned latent. The measurements are left out, since they have units of their own."""
+    table = model.latents[model.latents.role != MEASURED]  # they come last, so the others keep their places
+    initial = model.summary.initial_spectrum[: len(table)].numpy()
+    floor = model.summary.floor[: len(table)].numpy()
+    if model.settings.axes == "motions":  # these axes are not in the order of their spreads
         table = table.sort_values("spread", ascending=False, kind="stable")
-        table, floor = table.reset_index(drop=True), floor[table.index]
+        floor = floor[table.index]
+        table = table.reset_index(drop=True)
     return spectrum_figure(table, initial, MARGIN * floor)
 
 
 @needs("decoder")
 def reconstructions_chart(model: Model, data: Dataset) -> Figure:
-    outcome, columns = model.summary.outcome, _columns(model)
-    items = data.items(data.pick("test", SCATTERED if columns else RECONSTRUCTED))
+    """Draw held-out items with their reconstructions from the top latents."""
+    column_names = [name for name, _ in _columns(model)]
+    items = data.items(data.pick("test", SCATTERED if column_names else RECONSTRUCTED))
+    outcome = model.summary.outcome
     rebuilt = model.reconstruct(items, outcome.count if outcome else model.settings.latents)
-    return (
-        columns_figure(items, rebuilt, [name for name, _ in columns])
-        if columns
-        else reconstructions_figure(items, rebuilt)
-    )
+    if column_names:
+        return columns_figure(items, rebuilt, column_names)
+    return reconstructions_figure(items, rebuilt)
 
 
 def charts_of(model: Model, data: Dataset | None) -> dict[str, Figure]:
-    """The spectrum, and with the data held-out reconstructions."""
-    return _made(
-        {"spectrum": spectrum_chart(model), "reconstructions": reconstructions_chart(model, data) if data else None}
-    )
+    """Return by name the spectrum, and held-out reconstructions if there are data and a decoder."""
+    charts = {"spectrum": spectrum_chart(model)}
+    reconstructions = reconstructions_chart(model, data) if data else None
+    if reconstructions is not None:
+        charts["reconstructions"] = reconstructions
+    return charts
 
 
 def examples_of(model: Model, titles: list[str], data: Dataset, latents: list[int]) -> dict[str, Figure]:
-    """Real items from the low end of each latent to the high end, and those that are rebuilt worst."""
+    """Return by name a figure of real items along each latent, and one of the items that a decoder rebuilds worst."""
     rows = model.rows(data, "all")
-    order = model.embed(data.take(rows))[:, latents].argsort(0)
+    orders = model.embed(data.take(rows))[:, latents].argsort(0).T
     ranks = (torch.tensor(PERCENTILES) / 100 * (len(rows) - 1)).round().long()
-    along = along_figure([data.items(rows[column[ranks]]) for column in order.T], [titles[i] for i in latents])
-    return _made({"examples": along, "worst-explained": _worst_explained(model, data)})
+    along = [data.items(rows[order[ranks]]) for order in orders]
+    figures = {"examples": along_figure(along, [titles[latent] for latent in latents])}
+    worst = _worst_explained(model, data)
+    if worst is not None:
+        figures["worst-explained"] = worst
+    return figures
 
 
 @needs("decoder")
 def _worst_explained(model: Model, data: Dataset) -> Figure | None:
-    if (errors := item_errors(model, items := data.of_split(), model.embed(items))) is None:
+    """Draw the items with the largest errors of reconstruction, or return None if the model gives no such errors."""
+    items = data.of_split()
+    errors = item_errors(model, items, model.embed(items))
+    if errors is None:
         return None
     worst = errors.argsort(descending=True, stable=True)[:WORST]
-    rows, ratios = data.rows()[worst], errors[worst] / errors.median()
-    return worst_figure(
-        data.items(rows), redrawn(model, data.take(rows)), list(map(data.item_name, rows.tolist())), ratios
-    )
-
-
-def _made(figures: Mapping[str, Figure | None]) -> dict[str, Figure]:
-    return {name: figure for name, figure in figures.items() if figure is not None}
+    rows = data.rows()[worst]
+    names = [data.item_name(row) for row in rows.tolist()]
+    return worst_figure(data.items(rows), redrawn(model, data.take(rows)), names, errors[worst] / errors.median())

@@ -1,7 +1,7 @@
-"""Plain signals that tell a damaged image, and others that tell only an unusual item.
+"""Image heuristics that tell a damaged image, others that tell only an unusual item, and the score that joins them.
 
-A likelihood alone ranks blank and blurred images highest. The signals of damage do not depend on an object's size or
-form, so that a rare one does not set them off.
+A likelihood alone would rank blank and blurred images as the most usual. The signals of damage do not depend on an
+object's size or form, so that a rare object does not set them off.
 """
 
 from collections.abc import Mapping
@@ -15,20 +15,28 @@ from torch.nn import functional
 
 from ivae_da.data.preprocessing import border_level
 
-TAIL = 0.1  # a signal's unit on each side reaches from the median to this quantile, which bad items barely move
-FLAGGED = 4.5
-PATCHES = 8  # along a side. The smoothest gives an image's noise, since even a large object leaves a corner free
+TAIL = 0.1  # a signal's spread on each side is read from this quantile, which a few bad items barely move
+FLAGGED = 4.5  # the robust standard deviations from which a signal stands out
+PATCHES = 8  # along a side. The smoothest patch gives an image's noise, since even a large object leaves a corner free
+SATURATED = 0.995  # a level above this counts as clipped
 
-Signals = Mapping[str, np.ndarray]
+Signals = Mapping[str, np.ndarray]  # a value for each item, by the name of the signal
 
 
 class Reason(NamedTuple):
-    """A signal that is too low (`side` -1) or too high. `least` is its smallest unit, for sets of very like items."""
+    """One reason for an item to stand out.
+
+    Attributes:
+        signal: The name of the signal.
+        side: -1 if the signal is too low, and 1 if it is too high.
+        words: What the user is told.
+        least_spread: The smallest spread that is assumed, so that a set of very like items flags no trifles.
+    """
 
     signal: str
     side: int
     words: str
-    least: float = 0.05
+    least_spread: float = 0.05
 
 
 # Where several apply, the first is given.
@@ -56,68 +64,94 @@ ODDITIES = [
     Reason("error", 1, "unlike what the model can draw"),
     Reason("distance", 1, "far from the others in the latents"),
 ]
-OF_SIZE = "ink", "extent", "brightness"
-OF_CROP = "noise", "border", "aside", "clipped"  # which padding would change
+OF_SIZE = "ink", "extent", "brightness"  # the signals that show an object's size
+OF_CROP = "noise", "border", "aside", "clipped"  # the signals that padding an image would change
 
 
 def image_signals(images: Tensor) -> dict[str, Tensor]:
-    """Most are on a scale where a ratio is a difference."""
-    grey, level = images.mean(1), border_level(images)
-    ink, smooth = (grey - level[:, None, None]).abs(), functional.avg_pool2d(images, 2, 1).flatten(2)
-    contrast = (smooth.amax(2) - smooth.amin(2)).amax(1) + 1e-3
+    """Return the signals (N,) of images (N, C, H, W), by name. Most are logarithms, so that a ratio is a difference."""
+    grey = images.mean(1)
+    background = border_level(images)
+
+    # The range of levels, after a slight blur so that one hot pixel does not count.
+    smoothed = functional.avg_pool2d(images, 2, 1).flatten(2)
+    contrast = (smoothed.amax(2) - smoothed.amin(2)).amax(1) + 1e-3
+
+    # Edges and noise. The typical slope is weighted by its own square, so that flat regions do not count.
     slopes = torch.hypot(grey.diff(dim=1)[:, :, 1:], grey.diff(dim=2)[:, 1:]).flatten(1)
-    grain = grey.diff(n=2, dim=1).diff(n=2, dim=2).abs() / 6
-    fine = (grey.diff(n=2, dim=1).square().mean((1, 2)) + grey.diff(n=2, dim=2).square().mean((1, 2))) / 2
-    side = torch.stack([each.mean(1) for each in (ink[:, 0], ink[:, -1], ink[:, :, 0], ink[:, :, -1])]).amax(0)
-    middle, peak = functional.adaptive_avg_pool2d(ink, 3)[:, 1, 1], ink.amax((1, 2)).clamp_min(1e-3)
-    spreads = [_variance(ink.sum(axis) / ink.sum((1, 2)).clamp_min(1e-6)[:, None]) for axis in (1, 2)]
+    edge_slope = (slopes.pow(3).sum(1) + 1e-9) / (slopes.square().sum(1) + 1e-6)
+    grain = grey.diff(n=2, dim=1).diff(n=2, dim=2).abs() / 6  # the filter's weights have a length of 6
+    noise = functional.adaptive_avg_pool2d(grain, PATCHES).amin((1, 2))
+    curvature = (grey.diff(n=2, dim=1).square().mean((1, 2)) + grey.diff(n=2, dim=2).square().mean((1, 2))) / 2
+
+    # Ink is whatever differs from the background.
+    ink = (grey - background[:, None, None]).abs()
+    peak = ink.amax((1, 2)).clamp_min(1e-3)
+    sides = ink[:, 0], ink[:, -1], ink[:, :, 0], ink[:, :, -1]
+    on_fullest_side = torch.stack([side.mean(1) for side in sides]).amax(0)
+    in_middle = functional.adaptive_avg_pool2d(ink, 3)[:, 1, 1]
+    total = ink.sum((1, 2)).clamp_min(1e-6)[:, None]
+    spatial_variance = _variance_of_place(ink.sum(1) / total) + _variance_of_place(ink.sum(2) / total)
+
     return {
         "contrast": contrast.log(),
-        "background": level,
-        "clipped": (images > 0.995).float().mean((1, 2, 3)),
-        "noise": (functional.adaptive_avg_pool2d(grain, PATCHES).amin((1, 2)) + 0.002).log(),
-        "border": (side / peak + 0.05).log(),
-        "aside": ((side - middle) / peak).clamp_min(0),  # which also tells where neighbours always reach the border
-        "steepness": ((slopes.pow(3).sum(1) + 1e-9) / (slopes.square().sum(1) + 1e-6) / contrast).log(),
+        "background": background,
+        "clipped": (images > SATURATED).float().mean((1, 2, 3)),
+        "noise": (noise + 0.002).log(),
+        "border": (on_fullest_side / peak + 0.05).log(),
+        # This tells a cut-off object even in a set where neighbours always reach the border.
+        "aside": ((on_fullest_side - in_middle) / peak).clamp_min(0),
+        "steepness": (edge_slope / contrast).log(),
         "ink": (ink.mean((1, 2)) + 1e-3).log(),
-        "extent": (spreads[0] + spreads[1] + 1).log(),
+        "extent": (spatial_variance + 1).log(),
         "brightness": grey.mean((1, 2)),
-        "detail": ((fine + 1e-9) / (grey.flatten(1).var(1) + 1e-9)).log(),
+        "detail": ((curvature + 1e-9) / (grey.flatten(1).var(1) + 1e-9)).log(),
     }
 
 
-def allowing_for_size(signals: Signals, usual: Signals, size: bool) -> dict[str, np.ndarray]:
-    """Let a larger object have edges that are softer in proportion. Without `size`, drop the signals that show it."""
-    larger = (signals["extent"] - np.median(usual["extent"])).clip(0) / 2  # the logarithm of a length
-    allowed = {**signals, "steepness": signals["steepness"] + larger}
-    return {name: each for name, each in allowed.items() if size or name not in OF_SIZE}
-
-
-def _variance(profiles: Tensor) -> Tensor:
-    """Of the place along a line, under each row's weights."""
+def _variance_of_place(profiles: Tensor) -> Tensor:
+    """Return the variance (N,) of the place along a line, under weights (N, length) that add up to 1."""
     place = torch.arange(profiles.shape[1], dtype=profiles.dtype)
-    return (profiles * (place - (profiles @ place)[:, None]).square()).sum(1)
+    mean = profiles @ place
+    return (profiles * (place - mean[:, None]).square()).sum(1)
+
+
+def allowing_for_size(signals: Signals, usual: Signals, size: bool) -> dict[str, np.ndarray]:
+    """Return the signals, with softer edges allowed in proportion to how much larger than `usual` an object is.
+
+    If `size` is False, the signals that show an object's size are dropped.
+    """
+    log_enlargement = (signals["extent"] - np.median(usual["extent"])).clip(0) / 2  # the extent is a squared length
+    allowed = {**signals, "steepness": signals["steepness"] + log_enlargement}
+    return {name: values for name, values in allowed.items() if size or name not in OF_SIZE}
 
 
 def latent_distances(z: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """The logarithm of the Mahalanobis distance from the usual items."""
+    """Return the logarithm (N,) of the Mahalanobis distance of latents `z` (N, n) from the `usual` ones (M, n)."""
     covariance = np.atleast_2d(np.cov(usual.T))
-    root = np.linalg.cholesky(
-        np.linalg.inv(covariance + (1e-3 * covariance.trace() / len(covariance) + 1e-30) * np.eye(len(covariance)))
-    )
-    return np.log(np.linalg.norm((z - usual.mean(0)) @ root, axis=1) + 0.1)
+    ridge = 1e-3 * covariance.trace() / len(covariance) + 1e-30
+    whitening = np.linalg.cholesky(np.linalg.inv(covariance + ridge * np.eye(len(covariance))))
+    return np.log(np.linalg.norm((z - usual.mean(0)) @ whitening, axis=1) + 0.1)
 
 
 def outlier_scores(signals: Signals, usual: Signals) -> tuple[np.ndarray, list[str]]:
-    """Each item's largest deviation, in robust standard deviations of the usual items, and what it says."""
-    reasons, deviations = [each for each in DAMAGE + ODDITIES if each.signal in signals], []
-    for name, side, _, least in reasons:
-        low, median, high = np.quantile(usual[name], [TAIL, 0.5, 1 - TAIL])
-        reach = max(high - median if side > 0 else median - low, (high - low) / 4) / special.ndtri(1 - TAIL)
-        deviations.append(side * (signals[name] - median) / max(reach, least))
-    table = np.stack(deviations, 1)
-    # Any damage is told first, since a blank image is also far from the others.
-    is_damage = np.array([each in DAMAGE for each in reasons])
-    is_strong = table >= np.maximum(FLAGGED, table.max(1, keepdims=True) / 2 * ~is_damage)
-    fired = np.where(is_strong.any(1), is_strong.argmax(1), table.argmax(1))
-    return table.max(1), [reasons[each].words for each in fired]
+    """Return each item's largest deviation (N,) from the `usual` items, and the words for its reason."""
+    reasons = [reason for reason in DAMAGE + ODDITIES if reason.signal in signals]
+    deviations = np.stack([_deviations(reason, signals, usual) for reason in reasons], 1)
+    scores = deviations.max(1)
+    # Any damage that stands out is named first, since a blank image is also far from the others. An oddity is named
+    # only if it also reaches half of the item's score.
+    is_damage = np.array([reason in DAMAGE for reason in reasons])
+    thresholds = np.where(is_damage, FLAGGED, np.maximum(FLAGGED, scores[:, None] / 2))
+    stands_out = deviations >= thresholds
+    named = np.where(stands_out.any(1), stands_out.argmax(1), deviations.argmax(1))
+    return scores, [reasons[index].words for index in named]
+
+
+def _deviations(reason: Reason, signals: Signals, usual: Signals) -> np.ndarray:
+    """Return how far each item lies from the usual median towards the reason's side, in robust standard deviations."""
+    low, median, high = np.quantile(usual[reason.signal], [TAIL, 0.5, 1 - TAIL])
+    to_tail = high - median if reason.side > 0 else median - low
+    to_tail = max(to_tail, (high - low) / 4)  # a skewed signal may have next to no spread on one side
+    spread = to_tail / special.ndtri(1 - TAIL)
+    return reason.side * (signals[reason.signal] - median) / max(spread, reason.least_spread)

@@ -1,11 +1,12 @@
-"""Pictures of data: a preview, augmented views (Fig. 3) and moments."""
+"""Figures of real items: a preview, reconstructions, examples, the tree of kinds, views (Fig. 3) and moments."""
 
+import math
 import textwrap
 from typing import Any
 
 import numpy as np
 import torch
-from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.cluster import hierarchy
 from torch import Tensor
@@ -16,8 +17,11 @@ from ivae_da.figures.canvas import (
     MAX_LABEL,
     TILE,
     Picture,
+    add_axes_in_inches,
+    as_rgb,
     as_tiles,
     fonts_for,
+    heat_tiles,
     label_width,
     mosaic,
     plain,
@@ -27,133 +31,162 @@ from ivae_da.figures.canvas import (
 )
 from ivae_da.machine import require_seed
 
-COLUMNS = 10
-MAX_ROWS = 12
-ACROSS, CARD = 6, 1.3  # captioned items in a line, and the inches of each
-RECONSTRUCTED, SCATTERED, WORST = 3 * COLUMNS, 300, 12
-PERCENTILES = (0, 1, 5, 15, 30, 50, 70, 85, 95, 99, 100)
+COLUMNS = 10  # items in a row
+PREVIEWED_CLASSES = 12  # the most classes that get a row in the preview
+PREVIEWED_ROWS = 4  # for data without labels
+RECONSTRUCTED = 3 * COLUMNS  # the images that are shown with their reconstructions
+PERCENTILES = (0, 1, 5, 15, 30, 50, 70, 85, 95, 99, 100)  # at which real items show a latent
+MAX_ITEM_NAME = 16  # characters, in the label of a row
+
+# A card is an item with its name and a caption. Its lengths are in inches.
+CARDS_ACROSS = 6
+CARD_WIDTH = 1.3
+CARD_HEIGHT = CARD_WIDTH + 0.4
+CARD_PICTURE = CARD_WIDTH - 0.15
 
 
 def rows_figure(rows: list[Tensor], names: list[str], title: str, columns: list[str] | None = None) -> Figure:
-    """Rows of images or vectors."""
+    """Draw rows of images (N, C, H, W) or vectors (N, D), with a name for each row and optionally for each column."""
     return tile_figure(tile_rows(rows), names, title, columns)
 
 
 def preview_figure(data: Dataset) -> Figure:
+    """Draw some items as they were read, with a row for each class if there are labels."""
     order = data.pick("all", len(data))
     if data.y is None:
-        rows = list(order[: 4 * COLUMNS].split(COLUMNS))
+        rows = list(order[: PREVIEWED_ROWS * COLUMNS].split(COLUMNS))
     else:
-        rows = [order[data.y[order] == label][:COLUMNS] for label in range(min(MAX_ROWS, len(data.classes)))]
-    return rows_figure(
-        [data.items(row) for row in rows], data.classes[: len(rows)] or [""] * len(rows), "The data as read"
-    )
+        labels = range(min(PREVIEWED_CLASSES, len(data.classes)))
+        rows = [order[data.y[order] == label][:COLUMNS] for label in labels]
+    names = data.classes[: len(rows)] or [""] * len(rows)
+    return rows_figure([data.items(row) for row in rows], names, "The data as read")
 
 
-def reconstructions_figure(items: Tensor, rebuilt: Tensor, kind: str = "held out") -> Figure:
-    rows = [row for pair in zip(items.split(COLUMNS), rebuilt.split(COLUMNS)) for row in pair]
-    return rows_figure(rows, [kind, "rebuilt"] * (len(rows) // 2), "Items above their reconstructions")
+def reconstructions_figure(items: Tensor, rebuilt: Tensor, label: str = "held out") -> Figure:
+    """Draw rows of items, called `label`, each above the row of their reconstructions."""
+    rows, names = [], []
+    for originals, reconstructions in zip(items.split(COLUMNS), rebuilt.split(COLUMNS)):
+        rows += [originals, reconstructions]
+        names += [label, "rebuilt"]
+    return rows_figure(rows, names, "Items above their reconstructions")
 
 
 def along_figure(rows: list[Tensor], titles: list[str]) -> Figure:
+    """Draw a row for each latent, with the real items that lie at its `PERCENTILES`."""
+    # A row has room for the latent's number and name, but not for the scores at the end of its title.
     names = [title.removeprefix("Latent ").partition(" (r = ")[0].partition(" (explains ")[0] for title in titles]
     return rows_figure(rows, names, "Real items along each latent, by percentile", list(map(str, PERCENTILES)))
 
 
 def worst_figure(items: Tensor, rebuilt: Tensor, names: list[str], ratios: Tensor) -> Figure:
-    """`ratios` are the errors over the median one. A long name keeps its end."""
-    labels = [f"{name if len(name) < 17 else '...' + name[-13:]} ({ratio:.3g}x)" for name, ratio in zip(names, ratios)]
+    """Draw the items that are rebuilt worst beside their reconstructions. `ratios` are their errors over the median."""
+    labels = []
+    for name, ratio in zip(names, ratios):
+        if len(name) > MAX_ITEM_NAME:
+            name = "..." + name[3 - MAX_ITEM_NAME :]  # files differ at the ends of their paths
+        labels.append(f"{name} ({ratio:.3g}x)")
     rows = list(torch.stack([items, rebuilt], 1))
     return rows_figure(rows, labels, "Worst explained (times the median error)", ["item", "rebuilt"])
 
 
 def captioned_figure(items: Tensor, names: list[str], captions: list[str], title: str, together: int = 1) -> Figure:
-    """Each item has its name above and a caption below, and stands close to those that it belongs `together` with."""
-    tiles, lines = as_tiles(items.numpy()), -(-len(items) // ACROSS)
-    figure = Picture(
-        figsize=(width := CARD * np.clip(len(items), 4, ACROSS) + 0.1, height := (CARD + 0.4) * lines + 0.4)
-    )
-    for place, (tile, name, caption) in enumerate(zip(tiles, names, captions)):
-        left = 0.1 + CARD * (place % ACROSS) + 0.06 * (together - 1) * (1 - 2 * (place % together))
-        bottom, side = (CARD + 0.4) * (lines - 1 - place // ACROSS) + 0.36, CARD - 0.15
-        axes = figure.add_axes((left / width, bottom / height, side / width, side / height))
+    """Draw each item with its name above and a caption below. With `together=2`, the items stand in close pairs."""
+    lines = math.ceil(len(items) / CARDS_ACROSS)
+    width = CARD_WIDTH * np.clip(len(items), 4, CARDS_ACROSS) + 0.1
+    height = CARD_HEIGHT * lines + 0.4
+    figure = Picture(figsize=(width, height))
+    for place, (tile, name, caption) in enumerate(zip(as_tiles(items.numpy()), names, captions)):
+        line, column = divmod(place, CARDS_ACROSS)
+        towards_partner = 0.06 * (together - 1) * (1 - 2 * (place % together))
+        left = 0.1 + CARD_WIDTH * column + towards_partner
+        bottom = CARD_HEIGHT * (lines - 1 - line) + 0.36
+        axes = add_axes_in_inches(figure, left, bottom, CARD_PICTURE, CARD_PICTURE)
         axes.imshow(mosaic(tile[None, None]), interpolation="none")
         axes.set_axis_off()
-        style: dict[str, Any] = {"ha": "center", "transform": axes.transAxes}
-        axes.text(0.5, 1.03, **text_style(name[-20:], 7), va="bottom", **style)
-        axes.text(0.5, -0.04, **text_style(textwrap.fill(caption, 22), 7), va="top", **style)
+        centred: dict[str, Any] = {"ha": "center", "transform": axes.transAxes}
+        axes.text(0.5, 1.03, **text_style(name[-20:], 7), va="bottom", **centred)
+        axes.text(0.5, -0.04, **text_style(textwrap.fill(caption, 22), 7), va="top", **centred)
     figure.suptitle(title, y=1 - 0.08 / height, fontsize=11)
     return figure
 
 
 def tree_figure(linkage: np.ndarray, names: list[str], shares: np.ndarray, items: Tensor) -> Figure:
-    """Coarse groups on the left, and on the right each kind with one item. A fork has the share of its branch."""
-    order, count = hierarchy.leaves_list(linkage), len(names)
-    places = {kind: (0.0, float(row), shares[kind]) for row, kind in enumerate(order)}
+    """Draw the kinds as a tree, with coarse groups on the left, and each kind with one of its `items` on the right.
+
+    `linkage` is SciPy's, and `shares` (kinds,) holds the share of the data in each kind.
+    """
+    order = hierarchy.leaves_list(linkage)
+    count = len(names)
     tiles = as_tiles(items.numpy())[order]
-    labels = [f"{plain(names[kind], MAX_LABEL)} ({shares[kind]:.0%})" for kind in order]
-    tile = TILE * min(tiles.shape[3] / tiles.shape[2], 4)
-    width, height = 3.6 + tile + label_width(names) + 0.8, TILE * count + 0.5
+    # All lengths are in inches.
+    tile_width = TILE * min(tiles.shape[3] / tiles.shape[2], 4)
+    margin, tree_width = 0.1, 3.5
+    width = margin + tree_width + tile_width + label_width(names) + 0.8
+    height = TILE * count + 0.5
     figure = Picture(figsize=(width, height))
-    lines = figure.add_axes((0.1 / width, 0.1 / height, 3.5 / width, TILE * count / height))
-    for fork, (first, second, distance, _) in enumerate(linkage, count):
-        (x1, y1, one), (x2, y2, two) = places[int(first)], places[int(second)]
-        lines.plot([x1, distance, distance, x2], [y1, y1, y2, y2], color="0.3", linewidth=1)
-        lines.annotate(f" {one + two:.0%}", (distance, (y1 + y2) / 2), va="center", fontsize=8)
-        places[fork] = distance, (y1 + y2) / 2, one + two
-    lines.set(xlim=(1.15 * linkage[-1, 2] + 1e-9, 0), ylim=(count - 0.5, -0.5))
-    lines.set_axis_off()
-    pictures = figure.add_axes((3.6 / width, 0.1 / height, tile / width, TILE * count / height))
-    pictures.imshow(mosaic(tiles[:, None]), interpolation="none", extent=(0, 1, count - 0.5, -0.5), aspect="auto")
-    pictures.set_yticks(range(count), labels, fontfamily=fonts_for("".join(labels)))
-    pictures.tick_params(length=0, labelsize=9, labelleft=False, labelright=True, labelbottom=False)
-    pictures.set_frame_on(False)
-    figure.suptitle("The kinds from coarse to fine, each with a real item", y=1 - 0.1 / height, fontsize=11)
+    _draw_tree(add_axes_in_inches(figure, margin, margin, tree_width, TILE * count), linkage, order, shares)
+
+    leaves = add_axes_in_inches(figure, margin + tree_width, margin, tile_width, TILE * count)
+    leaves.imshow(mosaic(tiles[:, None]), interpolation="none", extent=(0, 1, count - 0.5, -0.5), aspect="auto")
+    labels = [f"{plain(names[kind], MAX_LABEL)} ({shares[kind]:.0%})" for kind in order]
+    leaves.set_yticks(range(count), labels, fontfamily=fonts_for("".join(labels)))
+    leaves.tick_params(length=0, labelsize=9, labelleft=False, labelright=True, labelbottom=False)
+    leaves.set_frame_on(False)
+    figure.suptitle("The kinds from coarse to fine, each with a real item", y=1 - margin / height, fontsize=11)
     return figure
 
 
+def _draw_tree(axes: Axes, linkage: np.ndarray, order: np.ndarray, shares: np.ndarray) -> None:
+    """Draw the branches to leaves that stand in this `order`. Each fork is labelled with the share of its branch."""
+    nodes = {kind: (0.0, float(row), shares[kind]) for row, kind in enumerate(order)}  # x, y and share
+    for fork, (first, second, distance, _) in enumerate(linkage, len(order)):
+        x1, y1, share1 = nodes[int(first)]
+        x2, y2, share2 = nodes[int(second)]
+        middle, share = (y1 + y2) / 2, share1 + share2
+        axes.plot([x1, distance, distance, x2], [y1, y1, y2, y2], color="0.3", linewidth=1)
+        axes.annotate(f" {share:.0%}", (distance, middle), va="center", fontsize=8)
+        nodes[fork] = distance, middle, share
+    root_distance = linkage[-1, 2]
+    axes.set(xlim=(1.15 * root_distance + 1e-9, 0), ylim=(len(order) - 0.5, -0.5))
+    axes.set_axis_off()
+
+
 def augmentation_figure(items: Tensor, policy: Policy, seed: int = 0) -> Figure:
-    """Items above their views: one row for each of the paper's transformations, or three from any other policy."""
+    """Draw items above their views: a row for each of the paper's transformations, or three for any other policy."""
     require_seed(seed)
     generator = torch.Generator().manual_seed(seed)
-    policies = {f"view {i + 1}": policy for i in range(3)}
     if policy.text == "paper":
-        policies = {
-            name: Policy(term, policy.padding) for name, term in zip(("shifted", "rotated", "zoomed"), PAPER_TERMS)
-        }
-    rows = [items, *(each(items, generator) for each in policies.values())]
-    return rows_figure(rows, ["original", *policies], f"Policy: {policy.text}")
+        names = ["shifted", "rotated", "zoomed"]
+        policies = [Policy(term, policy.padding) for term in PAPER_TERMS]
+    else:
+        names = ["view 1", "view 2", "view 3"]
+        policies = [policy] * len(names)
+    views = [augment(items, generator) for augment in policies]
+    return rows_figure([items, *views], ["original", *names], f"Policy: {policy.text}")
 
 
 def moments_figure(
     images: Tensor, mean: Tensor, variance: Tensor, eigen_images: list[Tensor], policy: Policy
 ) -> Figure:
-    """A row for each image. Variances and eigen-images are each scaled to their own peak; red is positive."""
+    """Draw a row for each image, with the mean, the variance and the leading eigen-images of its views.
 
-    images, mean, variance, *eigen_images = (
-        torch.from_numpy(as_tiles(each.numpy())) for each in (images, mean, variance, *eigen_images)
-    )
+    `images`, `mean` and `variance` are shaped (N, C, H, W), and `eigen_images` has one (K, C, H, W) for each image.
+    Every variance and eigen-image is scaled to its own peak.
+    """
+    image_tiles, mean_tiles, variance_tiles = (as_tiles(batch.numpy()) for batch in (images, mean, variance))
+    rows = []
+    for image, mean_tile, variance_tile, vectors in zip(image_tiles, mean_tiles, variance_tiles, eigen_images):
+        heat = heat_tiles(_over_peak(variance_tile).mean(0), "inferno")
+        rows.append([as_rgb(image), as_rgb(mean_tile), heat, *map(_signed_tile, as_tiles(vectors.numpy()))])
+    names = ["image", "mean", "variance", *(f"eigen {number}" for number in range(1, len(eigen_images[0]) + 1))]
+    return tile_figure(np.array(rows), [""] * len(rows), f"Moments under {policy.text}", names)
 
-    def coloured(values: Tensor, signed: bool) -> np.ndarray:
-        level = (values / values.abs().max().clamp_min(1e-12)).numpy()
-        if signed and len(level) == 3:
-            return 0.5 + level / 2
-        rgba = colormaps["RdBu_r"](0.5 + level[0] / 2) if signed else colormaps["inferno"](level.mean(0))
-        return rgba[..., :3].transpose(2, 0, 1)
 
-    rows = [
-        [
-            image.expand(3, -1, -1),
-            centre.expand(3, -1, -1),
-            coloured(spread, False),
-            *(coloured(v, True) for v in vectors),
-        ]
-        for image, centre, spread, vectors in zip(images, mean, variance, eigen_images)
-    ]
-    names = ["image", "mean", "variance", *(f"eigen {i + 1}" for i in range(len(eigen_images[0])))]
-    return tile_figure(
-        np.array([[np.asarray(tile) for tile in row] for row in rows]),
-        [""] * len(rows),
-        f"Moments under {policy.text}",
-        names,
-    )
+def _over_peak(values: np.ndarray) -> np.ndarray:
+    return values / max(np.abs(values).max(), 1e-12)
+
+
+def _signed_tile(values: np.ndarray) -> np.ndarray:
+    """Colour a tile whose values have signs. RGB is shown about a middle grey. Otherwise red is positive."""
+    levels = 0.5 + _over_peak(values) / 2
+    return levels if len(levels) == 3 else heat_tiles(levels[0], "RdBu_r")

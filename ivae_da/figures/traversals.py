@@ -1,4 +1,8 @@
-"""Latent traversals, as in the paper's Figs. 5-10. Those of vectors are curves, one for each column."""
+"""Latent traversals, as in the paper's Figs. 5 to 10: what an item looks like while one latent moves.
+
+Each latent gets a *panel*, with a row for each starting point and a column for each step. Four panels make a *sheet*.
+The panel of vectors has a curve for each of their columns instead.
+"""
 
 import io
 import math
@@ -12,43 +16,55 @@ from typing import Any
 
 import numpy as np
 import torch
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from ivae_da.errors import require_choice
 from ivae_da.figures import canvas
-from ivae_da.figures.canvas import as_image, label_width, mosaic, save_key
 from ivae_da.figures.plots import draw_curves, draw_displacement
 from ivae_da.files import write_bytes, write_result
 
-STEPS = 9
-REACH = 2.0
-PER_SHEET = 4
-PANEL, RIGHT, ABOVE, BELOW = 4.0, 0.15, 0.36, 0.6  # a panel's width and margins, in inches
-PAGE = 10.6  # inches high
-CURVES, LEGEND = 8, 1.6
-ARROWS = 1.25  # inches, for the picture of a displacement
-PAPER_FIGURES = {5: range(2), **{6 + i: range(2 + 4 * i, 6 + 4 * i) for i in range(4)}, 10: range(18, 20)}
-MAX_TITLE = 64
+STEPS = 9  # the pictures in a row
+REACH = 2.0  # the standard deviations by which a latent moves to each side
+PER_SHEET = 4  # panels
+MAX_CURVES = 8  # the most columns of vectors that a panel shows
+MAX_TITLE = 64  # characters
 FAINTEST = 0.05  # a smaller difference is not scaled up to full brightness
+# The positions of the latents that each of the paper's figures shows.
+PAPER_FIGURES = {5: range(2), 6: range(2, 6), 7: range(6, 10), 8: range(10, 14), 9: range(14, 18), 10: range(18, 20)}
 
-GIF_WIDTH, GIF_MARGIN = 1200, 240
+# Lengths in inches.
+PAGE_HEIGHT = 10.6
+PANEL_WIDTH = 4.0
+SIDE_MARGIN = 0.15
+TITLE_HEIGHT = 0.36
+CAPTION_HEIGHT = 0.6
+LEGEND_WIDTH = 1.6  # beside the curves of vectors
+ARROWS_WIDTH = 1.25  # beside a latent of shape, for the picture of its displacement
+
+# Lengths in an animation, in pixels.
+GIF_MAX_WIDTH = 1200
+GIF_TITLE_WIDTH = 240
+GIF_TILE_HEIGHT = 56  # small tiles are enlarged up to this
 
 
 @dataclass(repr=False)
 class Traversal:
-    """`items` is shaped (latents, rows, steps, ...), with steps from -`reach` to +`reach` standard deviations.
-
-    `latents` count from 0; titles and file names count from 1.
+    """Pictures of what some latents do. A method's `position` is a latent's place in `latents`.
 
     Attributes:
+        items: The images or vectors, shaped (latents, rows, steps, ...).
+        latents: The latents that move. They count from 0, but from 1 in titles and file names.
+        titles: A title for each latent.
+        row_names: A name for each starting point.
+        reach: The steps run from -`reach` to +`reach` standard deviations.
         columns: For vectors, each column's name and standard deviation.
         rows_chosen: Whether the user chose the rows, so that sheets show them all.
-        rows_left_out: How many more the whole traversal has.
-        displacements: How far a shape latent's last step moves a lattice (2, H, W), in shares of the sides.
-        magnified: By how much the steps of those latents are lengthened.
+        rows_left_out: How many further rows the whole traversal has.
+        displacements: For each latent of shape, how far its last step moves the nodes of a lattice (2, H, W), in
+            shares of the sides.
+        magnified: The factor by which the steps of those latents are lengthened.
         is_real: Whether the pictures are means of real images.
         is_items: Whether they are single real items. A step then stands for the percentile that it has in a Gaussian.
     """
@@ -68,63 +84,94 @@ class Traversal:
     is_items: bool = False
 
     def __repr__(self) -> str:
-        return "<Traversal: {} latents, {} rows, {} steps>".format(*self.items.shape)
+        latents, rows, steps = self.items.shape[:3]
+        return f"<Traversal: {latents} latents, {rows} rows, {steps} steps>"
 
     def _repr_png_(self) -> bytes:
-        return canvas.png_bytes(canvas.tiled(self.on_one_page().pictures(), self._across))
+        return canvas.png_bytes(canvas.sheet_of(self.on_one_page().pictures(), self._panels_across))
 
     @property
     def is_vectors(self) -> bool:
+        """Whether the items are vectors, and not images."""
         return self.items.ndim == 4
 
     @property
-    def _across(self) -> int:
-        """Panels in a sheet's line. Channels that stand side by side need all of its width."""
+    def steps(self) -> np.ndarray:
+        """The distance of each step from the start, in standard deviations."""
+        return np.linspace(-self.reach, self.reach, self.items.shape[2])
+
+    @property
+    def _middle_step(self) -> int:
+        return self.items.shape[2] // 2
+
+    @property
+    def _quarter(self) -> int:
+        """The number of steps in a quarter of a row."""
+        return (self.items.shape[2] - 1) // 4
+
+    @property
+    def _panels_across(self) -> int:
+        """The number of panels in a line of a sheet. Channels that stand side by side need all of its width."""
         return 2 if self.is_vectors or self.items.shape[3] in (1, 3) else 1
 
     @property
     def _panel_width(self) -> float:
-        return 2 * PANEL / self._across
+        return 2 * PANEL_WIDTH / self._panels_across
 
-    @property
-    def steps(self) -> np.ndarray:
-        return np.linspace(-self.reach, self.reach, self.items.shape[2])
+    # As arrays.
 
     def tiles(self, position: int) -> np.ndarray:
-        """One latent's pictures, shaped (rows, steps, C, H, W)."""
+        """Return one latent's pictures, shaped (rows, steps, C, H, W)."""
         items = self.items[position]
         tiles = canvas.as_tiles(items.reshape(-1, *items.shape[2:]))
         return tiles.reshape(*items.shape[:2], *tiles.shape[1:])
 
     def difference(self, position: int) -> np.ndarray:
-        """The absolute difference (rows, H, W) between the steps that lie halfway to either end."""
+        """Return the absolute difference (rows, H, W) between the two steps that lie halfway to either end."""
         tiles = self.tiles(position)
-        quarter = (tiles.shape[1] - 1) // 4
-        return np.abs(tiles[:, quarter] - tiles[:, -1 - quarter]).mean(1)
+        return np.abs(tiles[:, self._quarter] - tiles[:, -1 - self._quarter]).mean(1)
 
     def grid(self, position: int) -> np.ndarray:
-        """One latent's RGB picture, whose last column is the difference, scaled to its peak."""
-        tiles, difference = self.tiles(position), self.difference(position)
-        if self.is_items:  # which differ everywhere
-            return mosaic(tiles)
-        heat = colormaps["inferno"](difference / max(difference.max(), FAINTEST))[..., :3].transpose(0, 3, 1, 2)
-        return canvas.mosaic(
-            np.concatenate([tiles.repeat(3 // tiles.shape[2], 2), heat[:, None]], 1, dtype=tiles.dtype)
-        )
+        """Return one latent's mosaic (H, W, 3). Its last column is the `difference`, scaled to its peak."""
+        tiles = self.tiles(position)
+        if self.is_items:  # different real items differ everywhere, so their difference says nothing
+            return canvas.mosaic(tiles)
+        difference = self.difference(position)
+        heat = canvas.heat_tiles(difference / max(difference.max(), FAINTEST), "inferno")
+        return canvas.mosaic(np.concatenate([canvas.as_rgb(tiles), heat[:, None]], 1, dtype=tiles.dtype))
 
     def column_changes(self, position: int) -> list[tuple[str, np.ndarray]]:
-        """The columns that move most, each with its mean change at every step, in its own standard deviations."""
+        """Return the columns of vectors that move most, each with its mean change (steps,) in its own spread."""
         if not self.columns:
             return []
-        (names, stds), items = zip(*self.columns), self.items[position]
-        changes = (items - items[:, items.shape[1] // 2, None]).mean(0) / np.where(np.array(stds) > 0, stds, np.inf)
-        return [(names[i], changes[:, i]) for i in np.argsort(-np.ptp(changes, axis=0), kind="stable")[:CURVES]]
+        names, stds = zip(*self.columns)
+        scales = np.where(np.array(stds) > 0, stds, np.inf)  # a constant column does not move
+        items = self.items[position]
+        changes = (items - items[:, self._middle_step, None]).mean(0) / scales
+        most_moved = np.argsort(-np.ptp(changes, axis=0), kind="stable")[:MAX_CURVES]
+        return [(names[column], changes[:, column]) for column in most_moved]
+
+    def numbers(self) -> dict[str, list[Any]]:
+        """Return the columns of a table that has each picture's mean absolute difference from its row's middle one."""
+        differences = np.abs(self.items - self.items[:, :, self._middle_step, None])
+        changes = differences.reshape(*self.items.shape[:3], -1).mean(3)
+        positions, rows, steps = np.indices(changes.shape).reshape(3, -1)
+        return {
+            "latent": [self.latents[position] + 1 for position in positions],
+            "title": [self.titles[position] for position in positions],
+            "row": [self.row_names[row] for row in rows],
+            "step": list(self.steps[steps]),
+            "change": list(changes.ravel()),
+        }
+
+    # As figures.
 
     def on_one_page(self) -> "Traversal":
-        """With as many rows, evenly spaced, as fit a sheet of one page."""
+        """Return the traversal with only as many rows, evenly spaced, as let a sheet fit on one page."""
         rows, steps, _, height, width = self.tiles(0).shape
-        tallest = PAGE * self._across / PER_SHEET - ABOVE - BELOW
-        fitting = max(1, int(tallest / self._panel_width * (steps + 1) * (width + 1) / (height + 1)))
+        panel_height = PAGE_HEIGHT * self._panels_across / PER_SHEET - TITLE_HEIGHT - CAPTION_HEIGHT
+        # A row has one more tile for the difference, and a tile has one more pixel for the gap.
+        fitting = max(1, int(panel_height / self._panel_width * (steps + 1) * (width + 1) / (height + 1)))
         if self.rows_chosen or self.is_vectors or rows <= fitting:
             return self
         kept = evenly_spaced(rows, fitting)
@@ -132,117 +179,154 @@ class Traversal:
         return replace(self, items=self.items[:, kept], row_names=names, rows_left_out=rows - fitting)
 
     def figure(self, positions: range) -> Figure:
-        """The panels are placed by hand, since Matplotlib's layout engines take most of a second a sheet."""
-        height, width, _ = self.grid(positions[0]).shape
-        across, wide = self._across, self._panel_width
-        left, right, tall = RIGHT + label_width(self.row_names), RIGHT, wide * min(height / width, 8)
-        right += ARROWS if self.displacements else 0
-        if self.columns:
-            left, right, tall = 4 * RIGHT, LEGEND, 0.6 * PANEL
-        columns, rows = min(across, len(positions)), math.ceil(len(positions) / across)
-        cell = np.array([left + wide + right, BELOW + tall + ABOVE])
-        size = cell * (columns, rows)
-        figure = Figure(figsize=tuple(size), dpi=canvas.DPI)
-        labels = [f"{step:+g}".replace("+0", "0") if self._is_labelled(i) else "" for i, step in enumerate(self.steps)]
-        columns_of_items = [f"{NormalDist().cdf(step):.0%}" * bool(label) for step, label in zip(self.steps, labels)]
-        labels = columns_of_items if self.is_items else [*labels, "diff."]
+        """Draw the latents at these positions as one figure.
+
+        The panels are placed by hand, since Matplotlib's layout engines take most of a second a sheet.
+        """
+        left, width, right, height = self._panel_lengths(positions[0])
+        cell_width = left + width + right
+        cell_height = CAPTION_HEIGHT + height + TITLE_HEIGHT
+        across = min(self._panels_across, len(positions))
+        down = math.ceil(len(positions) / across)
+        figure = Figure(figsize=(cell_width * across, cell_height * down), dpi=canvas.DPI)
         for place, position in enumerate(positions):
-            corner, panel = cell * (place % across, rows - 1 - place // across) + (left, BELOW), self._panel(position)
-            axes = figure.add_axes((*(corner / size), wide / size[0], tall / size[1]))
+            line, column = divmod(place, across)
+            x = cell_width * column + left
+            y = cell_height * (down - 1 - line) + CAPTION_HEIGHT
+            panel = self._panel(position)
+            axes = canvas.add_axes_in_inches(figure, x, y, width, height)
             if self.columns:
                 draw_curves(axes, self.steps, self.column_changes(position))
             else:
-                canvas.show_mosaic(axes, panel.picture, self.row_names, labels)
+                canvas.show_mosaic(axes, panel.picture, self.row_names, self._column_labels())
             if panel.draw_inset:
-                side = min(ARROWS - RIGHT, tall)
-                inset = corner + np.array([wide + RIGHT, tall - side])
-                panel.draw_inset(figure.add_axes((*(inset / size), *(side / size))))
+                side = min(ARROWS_WIDTH - SIDE_MARGIN, height)
+                inset = canvas.add_axes_in_inches(figure, x + (width + SIDE_MARGIN), y + (height - side), side, side)
+                panel.draw_inset(inset)
             canvas.set_title(axes, panel.title, fontsize=11, most=MAX_TITLE)
             axes.set_xlabel(panel.caption, fontsize=8)
         return figure
 
-    def _panel(self, position: int) -> canvas.Panel:
-        arrows = None
-        if (moved := self.displacements.get(self.latents[position])) is not None:
-            still = self.tiles(position)[:, len(self.steps) // 2].mean(0)
-            arrows = partial(draw_displacement, field=moved, picture=still, reach=self.reach)
-        return canvas.Panel(self.grid(position), self.titles[position], self._caption(position), arrows)
+    def _panel_lengths(self, position: int) -> tuple[float, float, float, float]:
+        """Return a panel's left margin, width, right margin and height, in inches."""
+        if self.columns:
+            return 4 * SIDE_MARGIN, self._panel_width, LEGEND_WIDTH, 0.6 * PANEL_WIDTH
+        pixels_down, pixels_across, _ = self.grid(position).shape
+        left = SIDE_MARGIN + canvas.label_width(self.row_names)
+        right = SIDE_MARGIN + ARROWS_WIDTH if self.displacements else SIDE_MARGIN
+        return left, self._panel_width, right, self._panel_width * min(pixels_down / pixels_across, 8)
 
-    def _is_labelled(self, step: int) -> bool:
-        return step % ((len(self.steps) - 1) // 4) == 0
+    def _column_labels(self) -> list[str]:
+        """Return a label for each column of a mosaic. Of the steps, only the ends, quarters and middle get one."""
+        labels = []
+        for index, step in enumerate(self.steps):
+            if index % self._quarter:
+                labels.append("")
+            elif self.is_items:
+                labels.append(f"{NormalDist().cdf(step):.0%}")
+            else:
+                labels.append(f"{step:+g}".replace("+0", "0"))
+        return labels if self.is_items else [*labels, "diff."]
+
+    def _panel(self, position: int) -> canvas.Panel:
+        draw_arrows = None
+        displacement = self.displacements.get(self.latents[position])
+        if displacement is not None:
+            unmoved = self.tiles(position)[:, self._middle_step].mean(0)
+            draw_arrows = partial(draw_displacement, field=displacement, picture=unmoved, reach=self.reach)
+        return canvas.Panel(self.grid(position), self.titles[position], self._caption(position), draw_arrows)
 
     def _caption(self, position: int) -> str:
         if self.is_vectors:
             return "the latent, in standard deviations from its start"
         if self.is_items:
             return "percentile of the latent\nreal items, each as like its row as can be in the other latents"
-        rows, is_magnified = len(self.row_names), self.magnified != 1 and self.latents[position] in self.displacements
-        notes = [
-            *([f"magnified {self.magnified:g} times"] if is_magnified else []),
-            *(["means of real images"] if self.is_real else []),
-            *([f"{rows} of {rows + self.rows_left_out} rows"] if self.rows_left_out else []),
-        ]
         caption = f"standard deviations from the start; diff. peaks at {self.difference(position).max():.2f}"
-        return "\n".join(filter(None, [caption, "; ".join(notes)]))
+        notes = []
+        if self.magnified != 1 and self.latents[position] in self.displacements:
+            notes.append(f"magnified {self.magnified:g} times")
+        if self.is_real:
+            notes.append("means of real images")
+        if self.rows_left_out:
+            notes.append(f"{len(self.row_names)} of {len(self.row_names) + self.rows_left_out} rows")
+        return f"{caption}\n{'; '.join(notes)}" if notes else caption
+
+    def _figure_of_one(self, position: int) -> Figure:
+        return self.figure(range(position, position + 1))
 
     def pictures(self) -> list[Image.Image]:
-        """A labelled picture of each latent."""
+        """Return a labelled image of each latent."""
         positions = range(len(self.latents))
         if self.columns:
-            return [canvas.drawn(self.figure(range(position, position + 1))) for position in positions]
-        fullest = max(positions, key=lambda position: self.latents[position] in self.displacements)
-        return canvas.with_each(self.figure(range(fullest, fullest + 1)), map(self._panel, positions), MAX_TITLE)
+            return [canvas.drawn(self._figure_of_one(position)) for position in positions]
+        # All panels are drawn into one figure, which needs the axes for arrows if any of them has arrows.
+        with_arrows = [position for position in positions if self.latents[position] in self.displacements]
+        template = self._figure_of_one(with_arrows[0] if with_arrows else 0)
+        return canvas.drawn_in_turn(template, map(self._panel, positions), MAX_TITLE)
+
+    # As files.
 
     def save(self, folder: str | Path, kind: str = "png") -> list[Path]:
-        """Write a file for each latent and sheets of four (`png`, `pdf`, `svg`), or one animation (`gif`)."""
+        """Write the traversal into a folder, and return the paths.
+
+        `kind` is the format. "png", "pdf" and "svg" give a file for each latent and sheets of four, and "gif" gives one
+        animation.
+        """
         require_choice("format", kind, ("png", "pdf", "svg", "gif"))
-        folder, count, page = Path(folder), len(self.latents), self.on_one_page()
+        folder = Path(folder)
+        count = len(self.latents)
         if kind == "gif":
-            write_bytes(
-                folder / "traversals.gif", animation(np.stack(list(map(self.tiles, range(count)))), self.titles)
-            )
+            tiles = np.stack([self.tiles(position) for position in range(count)])
+            write_bytes(folder / "traversals.gif", animation(tiles, self.titles))
             return [folder / "traversals.gif"]
         sheets = [range(start, min(start + PER_SHEET, count)) for start in range(0, count, PER_SHEET)]
-        if kind != "png":
-            figures = [*map(page.figure, sheets), *(self.figure(range(i, i + 1)) for i in range(count))]
-            contents = [canvas.render(figure, kind) for figure in figures]
-        else:
-            whole = self.pictures()
-            short = whole if page is self else page.pictures()
-            pictures = [*(canvas.tiled(short[sheet.start : sheet.stop], self._across) for sheet in sheets), *whole]
-            with ThreadPoolExecutor() as threads:
-                contents = list(threads.map(canvas.png_bytes, pictures))
-        names = [f"sheet-{i + 1}" for i in range(len(sheets))] + [f"latent-{i + 1:02d}" for i in self.latents]
+        contents = self._png_files(sheets) if kind == "png" else self._vector_files(sheets, kind)
+        names = [f"sheet-{number}" for number in range(1, len(sheets) + 1)]
+        names += [f"latent-{latent + 1:02d}" for latent in self.latents]
         files = {f"{name}.{kind}": content for name, content in zip(names, contents)}
         paths = write_result(folder, files, rf"(sheet|latent)-\d+\.{kind}")
-        return paths + save_key(self.row_names, folder)
+        return paths + canvas.save_key(self.row_names, folder)
+
+    def _png_files(self, sheets: list[range]) -> list[bytes]:
+        """Return the content of each sheet's file, and then of each latent's. Sheets are pasted together for speed."""
+        page = self.on_one_page()
+        whole = self.pictures()
+        shortened = whole if page is self else page.pictures()
+        pasted = [canvas.sheet_of(shortened[sheet.start : sheet.stop], self._panels_across) for sheet in sheets]
+        with ThreadPoolExecutor() as threads:
+            return list(threads.map(canvas.png_bytes, pasted + whole))
+
+    def _vector_files(self, sheets: list[range], image_format: str) -> list[bytes]:
+        """Return the content of each sheet's file, and then of each latent's, in a format that keeps real text."""
+        page = self.on_one_page()
+        figures = [page.figure(sheet) for sheet in sheets]
+        figures += [self._figure_of_one(position) for position in range(len(self.latents))]
+        return [canvas.render(figure, image_format) for figure in figures]
 
     def save_as_paper(self, folder: Path, kind: str) -> list[Path]:
-        """The first 20 latents as the paper's Figs. 5 to 10: two, then four at a time, then two."""
-        paths, page = [], self.on_one_page()
-        for number, places in PAPER_FIGURES.items():
-            if places := range(places.start, min(places.stop, len(self.latents))):
-                titles = list(self.titles)
-                for place, letter in zip(places, "abcd"):
-                    titles[place] = f"({letter}) {titles[place]}"
-                arrows = {i: each for i, each in self.displacements.items() if self.latents.index(i) in places}
-                figure = replace(page, titles=titles, displacements=arrows).figure(places)
-                paths.append(canvas.save(figure, folder / f"figure-{number:02d}.{kind}"))
+        """Write the first 20 latents as the paper's Figs. 5 to 10, in the format `kind`, and return the paths."""
+        page = self.on_one_page()
+        paths = []
+        for number, wanted in PAPER_FIGURES.items():
+            positions = range(wanted.start, min(wanted.stop, len(self.latents)))
+            if not positions:
+                break
+            titles = list(self.titles)
+            for position, letter in zip(positions, "abcd"):
+                titles[position] = f"({letter}) {titles[position]}"
+            # A figure keeps room for arrows only if one of its own latents has them.
+            arrows = {
+                latent: displacement
+                for latent, displacement in self.displacements.items()
+                if self.latents.index(latent) in positions
+            }
+            figure = replace(page, titles=titles, displacements=arrows).figure(positions)
+            paths.append(canvas.save(figure, folder / f"figure-{number:02d}.{kind}"))
         return paths
-
-    def numbers(self) -> dict[str, list[Any]]:
-        """The columns of a table: for each picture, its mean absolute difference from the middle one of its row."""
-        changes = (
-            np.abs(self.items - self.items[:, :, len(self.steps) // 2, None]).reshape(*self.items.shape[:3], -1).mean(3)
-        )
-        rows = [
-            (self.latents[i] + 1, self.titles[i], self.row_names[row], self.steps[step], changes[i, row, step])
-            for i, row, step in np.ndindex(changes.shape)
-        ]
-        return dict(zip(("latent", "title", "row", "step", "change"), map(list, zip(*rows))))
 
 
 def evenly_spaced(count: int, wanted: int) -> list[int]:
+    """Return up to `wanted` of the numbers from 0 to `count` - 1, evenly spaced."""
     return np.linspace(0, count - 1, min(count, wanted)).round().astype(int).tolist()
 
 
@@ -254,28 +338,34 @@ def sweep(
     steps: int = STEPS,
     reach: float = REACH,
 ) -> np.ndarray:
-    """A traversal's items: each latent in turn moves away from `starts` (rows, n), in units of `stds` (rows, n)."""
-    items = np.empty((len(latents), len(starts), steps, *decode(starts[:1]).shape[1:]), np.float32)
-    for grid, latent in zip(items, latents):
+    """Move each of the `latents` in turn, and return the decoded items, shaped (latents, rows, steps, ...).
+
+    A latent moves from -`reach` to +`reach` times its `stds` (rows, n), away from the `starts` (rows, n).
+    """
+    item_shape = decode(starts[:1]).shape[1:]
+    items = np.empty((len(latents), len(starts), steps, *item_shape), np.float32)
+    for position, latent in enumerate(latents):
         z = starts[:, None].repeat(1, steps, 1)
         z[:, :, latent] += stds[:, latent, None] * torch.linspace(-reach, reach, steps)
-        grid[:] = decode(z.flatten(0, 1)).view(grid.shape).numpy()
+        items[position] = decode(z.flatten(0, 1)).view(items.shape[1:]).numpy()
     return items
 
 
 def animation(tiles: np.ndarray, titles: list[str]) -> bytes:
-    """For tiles (latents, rows, steps, C, H, W): a line for each latent, sweeping there and back."""
-    font, frames = ImageFont.load_default(14), []
+    """Return a GIF of tiles (latents, rows, steps, C, H, W), with a line for each latent that sweeps there and back."""
+    font = ImageFont.load_default(14)
+    frames = []
     for step in range(tiles.shape[2]):
-        picture = as_image(mosaic(tiles[:, :, step]))
-        zoom = min(max(1, 56 // tiles.shape[-2]), GIF_WIDTH / picture.width)
+        picture = canvas.as_image(canvas.mosaic(tiles[:, :, step]))
+        zoom = min(max(1, GIF_TILE_HEIGHT // tiles.shape[-2]), GIF_MAX_WIDTH / picture.width)
         picture = picture.resize((round(picture.width * zoom), round(picture.height * zoom)), Image.Resampling.NEAREST)
-        frame = Image.new("RGB", (picture.width + GIF_MARGIN, picture.height), "white")
-        frame.paste(picture, (GIF_MARGIN, 0))
+        frame = Image.new("RGB", (picture.width + GIF_TITLE_WIDTH, picture.height), "white")
+        frame.paste(picture, (GIF_TITLE_WIDTH, 0))
         for line, title in enumerate(titles):
             middle = (line + 0.5) * picture.height / len(titles)
             ImageDraw.Draw(frame).text((6, middle), " ".join(title.split())[:34], "black", font, anchor="lm")
         frames.append(frame)
+    there, back = frames[1:], frames[-2:0:-1]
     buffer = io.BytesIO()
-    frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:] + frames[-2:0:-1], duration=110, loop=0)
+    frames[0].save(buffer, "GIF", save_all=True, append_images=there + back, duration=110, loop=0)
     return buffer.getvalue()
