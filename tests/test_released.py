@@ -13,8 +13,11 @@ import torch
 
 import ivae_da
 from ivae_da.cli.parser import build_parser
+from ivae_da.data.rules import Rule
 from ivae_da.identify import image_factors, match_factors
 from ivae_da.store.commands import repeat_command
+from ivae_da.store.migrations import SWITCHES, migrate
+from ivae_da.store.record import RunRecord
 from tests import projects
 from tests.helpers import coloured_strokes, error_ratio, fit, strokes, vectors
 
@@ -26,6 +29,7 @@ RELEASES = pytest.mark.parametrize(
 
 
 def runs_with(file):
+    """Parametrise a test by the stored runs that have this file."""
     folders = sorted(path.parent for path in FIXTURES.glob(f"format-*/*/{file}"))
     return pytest.mark.parametrize("fixture", folders, ids=lambda path: f"{path.parent.name}-{path.name}")
 
@@ -39,7 +43,8 @@ def test_released_flags_and_their_choices_remain(release):
     for command, flags in release["flags"].items():
         for flag, _, choices in (word.partition("=") for word in flags.split()):
             action = commands[command]._option_string_actions[flag]
-            assert not choices or set(choices.split("|")) <= set(action.choices)
+            if choices:
+                assert set(choices.split("|")) <= set(action.choices)
 
 
 @RELEASES
@@ -77,11 +82,14 @@ def test_what_447e537_added_to_checks_and_results_remains():
     assert set(expected["keys"]) <= {line.key for line in check.lines}
     results = {"data": run.read(), "traversal": run.traverse(1), "check": check, "outcome": run.outcome}
     for name, result in {**results, "prior": run.prior}.items():
-        assert [each for each in release["attributes"][name].split() if not hasattr(result, each)] == []
+        assert [attribute for attribute in release["attributes"][name].split() if not hasattr(result, attribute)] == []
 
 
 def data_of(fixture):
-    return (vectors if "vector" in fixture.name else coloured_strokes if "conv" in fixture.name else strokes)(60)
+    """Return the data that a stored run was trained on."""
+    if "vector" in fixture.name:
+        return vectors(60)
+    return coloured_strokes(60) if "conv" in fixture.name else strokes(60)
 
 
 @RUNS
@@ -133,7 +141,7 @@ def test_a_stored_runs_settings_build_the_networks_that_it_had(fixture, tmp_path
     flags = ["--data", tmp_path / "data.npz", "--steps", 0, "--out", tmp_path / "run"]
     cli("train", "--config", fixture / "config.json", *flags)
     old, new = (ivae_da.load(folder).model.weights() for folder in (fixture, tmp_path / "run"))
-    assert {name: each.shape for name, each in old.items()} == {name: each.shape for name, each in new.items()}
+    assert {name: old[name].shape for name in old} == {name: new[name].shape for name in new}
 
 
 @pytest.mark.parametrize("folder", sorted((ROOT / "checkpoints").glob("*/")), ids=lambda path: path.name)
@@ -144,9 +152,10 @@ def test_the_shipped_models_explain_other_digits(folder):
     assert error_ratio(run, data) < 0.45
     matches = match_factors(run.encode(data)[:, :20], image_factors(data.x), data.y)
     least = 0.55 if folder.name == "emnist-paper" else 0.6  # its latent of width also thins the strokes
-    assert all(abs(match.correlation) > least for match in matches if match.factor in ("slant", "width", "thickness"))
     titles = " ".join(run.traverse().titles)
-    assert all(factor in titles for factor in ("slant", "width", "thickness"))
+    for factor in ("slant", "width", "thickness"):
+        assert min(abs(match.correlation) for match in matches if match.factor == factor) > least
+        assert factor in titles
 
 
 @pytest.mark.parametrize("name", ["crops", "stains"])
@@ -157,10 +166,37 @@ def test_a_moved_project_of_format_3_is_read_as_it_was_trained(name, tmp_path):
     expected = np.load(folder / "expected.npz")
     for run in (ivae_da.load(folder), ivae_da.load(ivae_da.load(folder).save(tmp_path / "copy"))):
         np.testing.assert_allclose(run.encode(), expected["z"], atol=1e-5)
-        assert run.read().test.tolist() == expected["test"].tolist() and run.kind_names[0] == "round"
+        assert run.read().test.tolist() == expected["test"].tolist()
+        assert run.kind_names[0] == "round"
         assert len(run.encode(split="test")) == len(expected["test"])
     if name == "crops":
-        assert "within each animal" in run.methods() and "Size was ignored" in run.methods()
+        assert "within each animal" in run.methods()
+        assert "Size was ignored" in run.methods()
+
+
+def with_switch_off(switch, folder, shape):
+    """Return the record of a run of format 9 that stored switches of reading, one of which is off."""
+    content = json.loads((ROOT / "checkpoints" / "emnist-shape" / "config.json").read_text())
+    content["preprocessing"]["shape"] = shape
+    content["preprocessing"]["reading"]["rules"] = {name: name != switch for name in SWITCHES}
+    return RunRecord.from_dict(migrate(content), folder)
+
+
+def test_every_rule_of_reading_came_with_just_one_switch():
+    assert sorted(rule for rules in SWITCHES.values() for rule in rules) == sorted(Rule)
+
+
+@pytest.mark.parametrize("switch", SWITCHES)
+def test_a_stored_switch_turns_off_its_own_rules_also_after_saving(switch, tmp_path):
+    record = with_switch_off(switch, tmp_path, shape=[3, 28, 28])
+    assert {rule for rule in Rule if not record.preprocessing.reading.follows(rule)} == set(SWITCHES[switch])
+    assert record.options.channels == ("none" if switch == "finds_channels" else None)
+    saved = json.loads(json.dumps(record.to_dict(tmp_path)))
+    assert RunRecord.from_dict(migrate(saved), tmp_path) == record
+
+
+def test_a_run_of_one_channel_needs_no_option_to_keep_its_files_apart(tmp_path):
+    assert with_switch_off("finds_channels", tmp_path, shape=[1, 28, 28]).options.channels is None
 
 
 def test_the_kinds_and_the_contrast_of_format_5_stay_as_they_were(tmp_path):
@@ -171,18 +207,22 @@ def test_the_kinds_and_the_contrast_of_format_5_stay_as_they_were(tmp_path):
 
 
 def test_a_shape_model_of_format_6_keeps_its_aimed_axes_and_their_names():
-    run = ivae_da.load(folder := FIXTURES / "format-6" / "shape")
+    folder = FIXTURES / "format-6" / "shape"
+    run = ivae_da.load(folder)
     expected, shapes = np.load(folder / "expected.npz"), run.latents.role == "shape"
-    assert run.names == expected["names"].tolist() and set(run.latents.origin[shapes]) == {"asked for"}
+    assert run.names == expected["names"].tolist()
+    assert set(run.latents.origin[shapes]) == {"asked for"}
     assert run.kinds(strokes(60)).tolist() == expected["kinds"].tolist()
 
 
 def test_the_contrast_of_format_7_is_told_as_it_was_made_and_its_outliers_are_scored_again(tmp_path):
     run = ivae_da.load(shutil.copytree(FIXTURES / "format-7" / "equivariant", tmp_path / "run"))
-    assert "false discovery rate" in run.methods() and "Position was left out." in run.methods()
+    assert "false discovery rate" in run.methods()
+    assert "Position was left out." in run.methods()
     run.check(data=strokes(60))
     page = run.report().read_text()
-    assert "fewer items with label 1 are of kind 0: 0% against 100%" in page and "of 60 images is damaged" in page
+    assert "fewer items with label 1 are of kind 0: 0% against 100%" in page
+    assert "of 60 images is damaged" in page
 
 
 def test_a_pinned_latent_that_an_older_check_passed_for_repeating_has_its_own_tests_status(tmp_path):

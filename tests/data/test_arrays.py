@@ -1,3 +1,5 @@
+"""Arrays in every layout and range, with their labels, splits and options."""
+
 import numpy as np
 import pytest
 import torch
@@ -81,7 +83,8 @@ def test_bad_arrays_get_a_message_that_names_the_file(arrays, message, tmp_path)
 @pytest.mark.parametrize("kept", [0, 5, 60, 2000])
 def test_a_truncated_file_is_named(name, kept, tmp_path):
     path = tmp_path / name
-    (np.save if name == "x.npy" else np.savez)(path, X)
+    save = np.save if name == "x.npy" else np.savez
+    save(path, X)
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(UserError, match=f"{name}: damaged"):
         load_data(path)
@@ -92,8 +95,8 @@ def test_limits_are_enforced_before_anything_is_read(tmp_path, monkeypatch):
     np.savez(tmp_path / "many.npz", x=X)
     monkeypatch.setattr(limits, "MAX_BYTES", 1000)
     monkeypatch.setattr(np.lib.format, "read_array", None)
-    for name, message in (("wide.npy", "over the limit"), ("many.npz", "over the limit")):
-        with pytest.raises(UserError, match=message):
+    for name in ("wide.npy", "many.npz"):
+        with pytest.raises(UserError, match="over the limit"):
             load_data(tmp_path / name)
 
 
@@ -139,7 +142,8 @@ def test_splits_and_parts_never_divide_a_group(seed):
 )
 def test_minus_one_is_no_label_unless_it_is_plainly_a_class(labels, classes):
     data = load_data({"x": X, "y": np.resize(labels, 40)})
-    assert data.classes == classes and (data.y[0] == -1) == ("-1" not in classes)
+    assert data.classes == classes
+    assert (data.y[0] == -1) == ("-1" not in classes)
 
 
 def test_masked_values_are_never_data():
@@ -152,14 +156,17 @@ def test_masked_values_are_never_data():
 @pytest.mark.parametrize(
     ("source", "option"),
     [
-        (X, each)
-        for each in ({"keys": "x=a"}, {"label_column": "a"}, {"vectors": True}, {"data_dir": "."}, {"columns": "a"})
-    ]
-    + [
-        (X[:, 0], each)
-        for each in ({"image_size": 9}, {"pixel_range": "0:9"}, {"transpose": True}, {"background": "none"})
-    ]
-    + [({"x": X, "kind": np.arange(40)}, {"label_column": "kind"})],
+        (X, {"keys": "x=a"}),
+        (X, {"label_column": "a"}),
+        (X, {"vectors": True}),
+        (X, {"data_dir": "."}),
+        (X, {"columns": "a"}),
+        (X[:, 0], {"image_size": 9}),
+        (X[:, 0], {"pixel_range": "0:9"}),
+        (X[:, 0], {"transpose": True}),
+        (X[:, 0], {"background": "none"}),
+        ({"x": X, "kind": np.arange(40)}, {"label_column": "kind"}),
+    ],
 )
 def test_an_option_that_would_do_nothing_is_refused(source, option):
     with pytest.raises(UserError, match=f"--{next(iter(option)).replace('_', '-')} does not apply"):
@@ -167,6 +174,5 @@ def test_an_option_that_would_do_nothing_is_refused(source, option):
 
 
 def test_a_whole_number_may_have_a_point():
-    assert (
-        load_data(X, image_size=8.0, split_seed=2.0).fingerprint == load_data(X, image_size=8, split_seed=2).fingerprint
-    )
+    expected = load_data(X, image_size=8, split_seed=2)
+    assert load_data(X, image_size=8.0, split_seed=2.0).fingerprint == expected.fingerprint

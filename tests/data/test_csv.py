@@ -1,3 +1,5 @@
+"""CSV files with any delimiter, decimal mark and encoding."""
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from tests.helpers import strokes
 
 
 def write(path, rows, header, random):
-    """The table with a random mix of the ways that people save it."""
+    """Write the table with a random mix of the ways that people save it."""
     delimiter = random.choice([",", ";", "\t"])
     mark = "," if delimiter == ";" and random.random() < 0.7 else "."
     quote = random.choice(["", '"'])
@@ -24,19 +26,19 @@ def write(path, rows, header, random):
 def test_any_spelling_of_vectors_gives_the_same_data(seed, tmp_path):
     random = np.random.default_rng(seed)
     x = (random.normal(size=(8, random.integers(2, 6))) * 10.0 ** random.integers(-6, 4)).astype(np.float32)
-    labelled = random.random() < 0.5
-    rows = [[*row, *[["café", "tea"][i % 2]] * labelled] for i, row in enumerate(x)]
-    header = [[f"v{i}" for i in range(len(rows[0]))]] * (random.random() < 0.5)
+    classes = ["café", "tea"] if random.random() < 0.5 else []
+    rows = [[*row, classes[i % 2]] if classes else list(row) for i, row in enumerate(x)]
+    header = [[f"v{i}" for i in range(len(rows[0]))]] if random.random() < 0.5 else []
     data = load_data(write(tmp_path / "table.csv", rows, header, random))
     assert np.array_equal(data.x, x)
-    assert data.classes == ["café", "tea"] * labelled
+    assert data.classes == classes
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_any_spelling_of_the_kaggle_layout_gives_the_same_images(seed, tmp_path):
     random, arrays = np.random.default_rng(seed), strokes(6, 8, 8)
     rows = [[label, *image.ravel()] for image, label in zip(arrays["x"], arrays["y"])]
-    header = [["label", *(f"pixel{i}" for i in range(64))]] * (seed % 2)
+    header = [["label", *(f"pixel{i}" for i in range(64))]] if seed % 2 else []
     data = load_data(write(tmp_path / "train.CSV", rows, header, random))
     assert data.fingerprint == load_data(arrays).fingerprint
 
@@ -94,6 +96,8 @@ def test_a_few_letters_beyond_ascii_keep_their_meaning(tmp_path, encoding):
 @pytest.mark.parametrize("option", ["metadata", "exclude", "groups", None])
 def test_text_in_another_encoding_is_refused_and_not_guessed(tmp_path, encoding, option):
     rows = "".join(f"{i},{i}.5,対照、{i % 2}\n" for i in range(12))
-    (path := tmp_path / "t.csv").write_text(f"row,area,label\n{rows}", encoding)
+    path = tmp_path / "t.csv"
+    path.write_text(f"row,area,label\n{rows}", encoding)
+    source, options = (strokes(12)["x"], {option: path}) if option else (path, {})
     with pytest.raises(UserError, match=r"t\.csv: it is not text in UTF-8"):
-        load_data(strokes(12)["x"], **{option: path}) if option else load_data(path)
+        load_data(source, **options)

@@ -1,3 +1,5 @@
+"""Folders of images, in the formats and layouts in which people keep them."""
+
 import numpy as np
 import pytest
 import torch

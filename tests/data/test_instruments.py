@@ -51,7 +51,8 @@ def test_the_number_of_a_field_is_no_well_but_one_row_of_a_plate_is(tmp_path):
 
 @pytest.mark.parametrize("join", [None, "well_position"])
 def test_wells_are_joined_under_another_name_and_not_by_their_order(join, tmp_path):
-    wells = pd.read_csv(table := plate_map(tmp_path, "well_position")).well_position[::-1]
+    table = plate_map(tmp_path, "well_position")
+    wells = pd.read_csv(table).well_position[::-1]
     profiles = pd.DataFrame(np.random.default_rng(0).normal(size=(96, 2)), columns=["a", "b"])
     data = load_data(profiles.assign(Metadata_Well=wells.to_numpy()), metadata=table, join=join)
     assert data.metadata["treatment"].tolist() == [f"of {well}" for well in wells]
@@ -146,7 +147,8 @@ def test_cmyk_is_read_as_its_colours(factor, compression, tmp_path):
 @pytest.mark.parametrize("ending", ["gz", "bz2", "xz", "zip"])
 def test_a_compressed_table_is_read_as_the_plain_one(ending, tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(12, 2)), columns=["a", "b"]).assign(kind=["x", "y"] * 6)
-    frame.to_csv(path := tmp_path / f"t.csv.{ending}", index=False)
+    path = tmp_path / f"t.csv.{ending}"
+    frame.to_csv(path, index=False)
     np.testing.assert_allclose(load_data(path).x, frame[["a", "b"]], rtol=1e-6)
     assert load_data(np.eye(12), metadata=path).metadata["kind"].tolist() == frame.kind.tolist()
 

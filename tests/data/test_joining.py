@@ -17,7 +17,7 @@ WELLS = [(row, column) for column in (1, 2, 10) for row in "ABCF"]
 
 @pytest.fixture
 def joined(tmp_path):
-    """From a dict of file names and their truths, and a table with a column `truth`, to the data."""
+    """A function that joins a table to files, and asserts that each file gets its value of `truths` from it."""
 
     def read(truths, table, name="map.csv", **options):
         for i, file in enumerate(truths):
@@ -55,7 +55,8 @@ def test_a_row_for_each_well_serves_all_its_crops(seed, joined):
     table = pd.DataFrame([(spell(r, c), truth(r, c), c % 2 + 1) for r, c in WELLS], columns=["Well", "truth", "dose"])
     table = table.sample(frac=1, random_state=seed).assign(id=range(1, 13))
     said = joined(truths, table.assign(Well=table.Well.str.lower()) if seed % 2 else table).describe()
-    assert "joined by 'Well'" in said and " has Well " in said
+    assert "joined by 'Well'" in said
+    assert " has Well " in said
 
 
 def test_wells_of_several_plates_and_rows_apart_from_columns(joined):
@@ -63,8 +64,9 @@ def test_wells_of_several_plates_and_rows_apart_from_columns(joined):
     rows = [(p, r, c, truth(p, r, c)) for r, c in WELLS for p in (2, 1)]
     table = pd.DataFrame(rows, columns=["plate", "row", "column", "truth"])
     assert len(joined(truths, table, groups="plate,well").group_names) == 24
+    of_first_plate = {name: value if "plate1" in name else "" for name, value in truths.items()}
     with pytest.warns(UserWarning, match="24 items have no row"):
-        joined({name: each * ("plate1" in name) for name, each in truths.items()}, table[table.plate == 1])
+        joined(of_first_plate, table[table.plate == 1])
     with pytest.raises(UserError, match="rows that differ"):
         joined(truths, table.drop(columns="plate"))
 
@@ -149,7 +151,9 @@ def test_a_parquet_files_key_may_be_its_index(index, joined, tmp_path):
     rows = [(f"p{p}_{r}{c}.png", f"p{p}", f"{r}{c}", truth(p, r, c)) for r, c in WELLS for p in (2, 1)]
     table = pd.DataFrame(rows, columns=["file", "plate", "well", "truth"])
     indexed = table.set_index(index or ["file"])[["truth"]]
-    (indexed if index else indexed.rename_axis(None)).to_parquet(tmp_path / "t.parquet")
+    if index is None:
+        indexed = indexed.rename_axis(None)
+    indexed.to_parquet(tmp_path / "t.parquet")
     joined(dict(zip(table.file, table.truth)), None, "t.parquet")
 
 
@@ -159,7 +163,8 @@ def test_one_long_cell_takes_no_room_in_the_others(tmp_path):
     data = load_data(np.random.default_rng(0).random((3000, 2)), metadata=tmp_path / "t.csv", label_column="note")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert len(data.metadata["note"][0]) == 5000 and peak < 3000 * 5000  # a quarter of one column of that width
+    assert len(data.metadata["note"][0]) == 5000
+    assert peak < 3000 * 5000  # a quarter of one column of that width
 
 
 @pytest.mark.parametrize("axis", [np.arange(400, 600, 10), np.linspace(4000, 650, 20), np.geomspace(30, 900, 20)])
@@ -193,8 +198,12 @@ def test_only_flagged_rows_are_left_out_however_the_table_is_cut_and_saved(seed,
     )
     table = pd.DataFrame({"row": rows, "file": [f"{i:02}.png" for i in rows], "Flagged": words[rows]})
     path = tmp_path / f"bad.{('csv', 'xlsx', 'parquet', 'tsv')[seed % 4]}"
-    savers = {".xlsx": table.to_excel, ".parquet": table.to_parquet}
-    savers.get(path.suffix, lambda to: table.to_csv(to, sep=";\t"[seed % 4 > 0], index=False))(path)
+    if path.suffix == ".xlsx":
+        table.to_excel(path)
+    elif path.suffix == ".parquet":
+        table.to_parquet(path)
+    else:
+        table.to_csv(path, sep=";" if path.suffix == ".csv" else "\t", index=False)
     assert excluded(folder, path) == [f"{i:02}.png" for i in sorted(rows[flags[rows]])]
 
 

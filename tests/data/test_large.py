@@ -14,7 +14,7 @@ from tests.helpers import TINY, specimens, write_pictures
 
 def pictures(sizes):
     images = specimens(len(sizes))["x"].transpose(0, 2, 3, 1)
-    return [np.asarray(Image.fromarray(each).resize(size[::-1])) for each, size in zip(images, sizes)]
+    return [np.asarray(Image.fromarray(image).resize(size[::-1])) for image, size in zip(images, sizes)]
 
 
 @pytest.mark.parametrize(
@@ -35,24 +35,24 @@ def test_large_or_mixed_sizes_need_no_flag_and_are_read_again_alike(sizes, shape
 
 
 def test_a_model_that_draws_gets_large_images_smaller():
-    assert ivae_da.fit(np.stack(pictures([(150, 300)] * 8)), model="vae", quiet=True, **TINY).read().shape == (
-        3,
-        32,
-        64,
-    )
+    run = ivae_da.fit(np.stack(pictures([(150, 300)] * 8)), model="vae", quiet=True, **TINY)
+    assert run.read().shape == (3, 32, 64)
 
 
 @pytest.mark.parametrize("name", ["{label}/{i:02d}.png", "cell{i}_w1.png"])
 def test_a_folder_that_stays_on_the_disk_gives_the_same_items(name, tmp_path, monkeypatch):
     images = pictures([(20, 30), (40, 24)] * 20)
     if "_w1" in name:
-        images = [each[..., 0] for each in images]
-        write_pictures(tmp_path, [255 - each for each in images], "cell{i}_w2.png")
+        images = [image[..., 0] for image in images]
+        write_pictures(tmp_path, [255 - image for image in images], "cell{i}_w2.png")
     whole = load_data(write_pictures(tmp_path, images, name))
     monkeypatch.setattr(limits, "LAZY_BYTES", 0)
     lazy, rows = load_data(tmp_path), torch.tensor([7, 3, 3, 39])
-    assert lazy.is_on_disk and not whole.is_on_disk and lazy.file_names == whole.file_names
-    assert lazy.take(rows).equal(whole.take(rows)) and lazy.x[:].equal(whole.x)
+    assert lazy.is_on_disk
+    assert not whole.is_on_disk
+    assert lazy.file_names == whole.file_names
+    assert lazy.take(rows).equal(whole.take(rows))
+    assert lazy.x[:].equal(whole.x)
     (tmp_path / lazy.file_names[3]).write_bytes(b"")
     with pytest.raises(UserError, match=f"{lazy.file_names[3]} has changed"):
         lazy.take(rows)

@@ -31,8 +31,10 @@ def test_a_table_joins_by_name_however_it_is_saved(seed, photos):
         path, sep=separator, decimal=decimal, index=False, encoding=random.choice(["utf-8-sig", "utf-16", "cp1252"])
     )
     data = load_data(photos, metadata=path, label_column="drug", groups="well")
-    assert data.label_names(data.rows()) == list(FACTS.drug) and np.array_equal(data.groups, np.arange(24) // 4)
-    assert list(data.metadata["well"]) == list(FACTS.well) and data.metadata["dose"][3] == "1.5"
+    assert data.label_names(data.rows()) == list(FACTS.drug)
+    assert np.array_equal(data.groups, np.arange(24) // 4)
+    assert list(data.metadata["well"]) == list(FACTS.well)
+    assert data.metadata["dose"][3] == "1.5"
 
 
 def test_what_does_not_match_is_counted_and_named(photos):
@@ -66,4 +68,6 @@ def test_groups_may_be_a_table_of_names(photos):
 def test_a_table_of_file_names_is_data(photos):
     FACTS[::-1].to_csv(photos / "facts.csv", index=False)
     data = load_data(photos / "facts.csv", label_column="drug")
-    assert np.array_equal(data.x[:, 0], X[::-1]) and data.metadata["well"][0] == "05" and data.classes == ["=b", "né"]
+    assert np.array_equal(data.x[:, 0], X[::-1])
+    assert data.metadata["well"][0] == "05"
+    assert data.classes == ["=b", "né"]

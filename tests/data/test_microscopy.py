@@ -32,7 +32,8 @@ def test_framing_keeps_area_aspect_centre_and_background(seed):
     y, x = np.meshgrid(*((np.arange(side) + 0.5) / side - 0.5 for side in sides), indexing="ij")
     ink = np.exp(-(x**2 + y**2) / 0.03)
     found = framed((level + ink[None]).astype(np.float32), frame.tolist(), scale, sharp=True)[0] - level
-    assert found.shape == tuple(frame) and abs(found[0, 0]) < 1e-3
+    assert found.shape == tuple(frame)
+    assert abs(found[0, 0]) < 1e-3
     assert found.sum() == pytest.approx(ink.sum() * scale**2, rel=0.02)
     blur = max(1, scale) / 6**0.5  # of a triangular filter
     for axis in (0, 1):
@@ -79,8 +80,9 @@ def test_after_stretching_nothing_claims_to_have_tested_size(crops, tmp_path):
     settings = {"model": "equivariant", "policy": "zoom=0.8:1.25", "metadata": tmp_path / "t.csv"}
     run = fit(crops, image_size=16, stretch=True, **settings)
     found = run.contrast("large", unit="none")
-    assert "zoom" not in [each["name"] for each in found.effects]
-    assert all("Size was ignored" in str(each) for each in (found, run.outliers(), run.methods()))
+    assert "zoom" not in [effect["name"] for effect in found.effects]
+    for result in (found, run.outliers(), run.methods()):
+        assert "Size was ignored" in str(result)
 
 
 STAINS = np.stack([blobs(8, radius) for radius in (0.3, 0.6)], 1)
@@ -116,7 +118,8 @@ def test_what_may_be_wells_or_classes_is_asked_about(naming, channels, tmp_path)
     with pytest.raises(UserError, match=f"--channels {','.join(channels)} if they are, and else --channels none"):
         load_data(tmp_path)
     data = load_data(tmp_path, channels=",".join(channels))
-    assert data.x.shape[:2] == (8, 2) and data.classes == []
+    assert data.x.shape[:2] == (8, 2)
+    assert data.classes == []
 
 
 def test_a_column_for_each_channel_in_a_listing_or_in_the_metadata(tmp_path):
@@ -135,7 +138,8 @@ def test_any_channels_file_names_its_item_and_an_item_that_lacks_one_is_skipped(
     (tmp_path / "t.csv").write_text("file,n\n" + "".join(f"s{i}_w2.tif,n{i}\n" for i in range(7, 0, -1)))
     (tmp_path / "bad.txt").write_text("s3_w2.tif\n")
     data = load_data(folder, metadata=tmp_path / "t.csv", exclude=tmp_path / "bad.txt")
-    assert data.metadata["n"].tolist() == [f"n{i}" for i in range(1, 8)] and data.excluded_names() == ["s3_w1.tif"]
+    assert data.metadata["n"].tolist() == [f"n{i}" for i in range(1, 8)]
+    assert data.excluded_names() == ["s3_w1.tif"]
     assert "skipped 1 files" in data.describe()
 
 
@@ -163,7 +167,8 @@ def test_a_cameras_range_comes_from_its_images(offset, stray):
     places = {"hot once": np.s_[3, 0, 0], "a saturated image": np.s_[3], "none": np.s_[:0]}
     frames[places.get(stray, np.s_[:, 0, 0])] = 0 if "dead" in stray else 65535
     found = everything(load_data(frames))[4:, 0, 1:]
-    assert np.ptp(found) > 0.8 and np.corrcoef(found.ravel(), clean[4:, 1:].ravel())[0, 1] > 0.9999
+    assert np.ptp(found) > 0.8
+    assert np.corrcoef(found.ravel(), clean[4:, 1:].ravel())[0, 1] > 0.9999
 
 
 @pytest.mark.parametrize("side", [16, 48])
@@ -247,7 +252,8 @@ def test_near_copies_stay_on_one_side_of_the_split(copies):
     source = random.permutation(600) % originals
     x = np.stack([np.roll(image, random.integers(-1, 2, 2), (0, 1)) for image in blobs(originals)[source]])
     data = load_data((x * random.uniform(0.9, 1, (600, 1, 1)) + random.normal(0, 0.003, x.shape)).clip(0, 1))
-    assert not set(source[data.train]) & set(source[data.test]) and 45 <= len(data.test) <= 75
+    assert not set(source[data.train]) & set(source[data.test])
+    assert 45 <= len(data.test) <= 75
 
 
 def test_equal_vectors_do_too_and_other_data_is_split_by_rows():

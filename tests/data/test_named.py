@@ -1,3 +1,5 @@
+"""The data sets that are known by name. Every download comes from a server on the loopback address."""
+
 import hashlib
 import io
 import threading
@@ -5,6 +7,7 @@ import urllib.request
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest.mock import Mock
 
 import numpy as np
 import pooch
@@ -59,7 +62,8 @@ def served(monkeypatch):
 
 
 def serve_emnist(split, served, cache, monkeypatch):
-    labels = np.arange(len(X)) % COUNTS[split] + (split == "letters")
+    first_label = 1 if split == "letters" else 0
+    labels = first_label + np.arange(len(X)) % COUNTS[split]
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as zipped:
         for name, content in idx_files(f"gzip/emnist-{split}-", X.transpose(0, 2, 1), labels).items():
@@ -79,10 +83,12 @@ def test_the_main_command_runs_from_download_to_traversal_sheet(served, tmp_path
 
 def test_processes_that_start_together_download_once(served, tmp_path, monkeypatch):
     serve_emnist("digits", served, tmp_path, monkeypatch)
-    opened, retrieve = [], pooch.retrieve
-    monkeypatch.setattr(pooch, "retrieve", lambda *given, **named: opened.append(1) or retrieve(*given, **named))
+    retrieve = Mock(wraps=pooch.retrieve)
+    monkeypatch.setattr(pooch, "retrieve", retrieve)
     with ThreadPoolExecutor(4) as pool:
-        assert len({data.fingerprint for data in pool.map(load_data, ["emnist-digits"] * 4)}) == len(opened) == 1
+        fingerprints = {data.fingerprint for data in pool.map(load_data, ["emnist-digits"] * 4)}
+    assert len(fingerprints) == 1
+    assert retrieve.call_count == 1
 
 
 @pytest.mark.parametrize("split", COUNTS)
@@ -127,8 +133,10 @@ def test_dsprites_downloads_with_its_factors_and_leaves_its_pickle_shut(served, 
         named, "DSPRITES_BLOB_ID", hashlib.sha1(f"blob {len(content)}\0".encode() + content).hexdigest()
     )
     data = load_data("dsprites", data_dir=tmp_path)
-    assert data.x.dtype == torch.uint8 and np.array_equal(data.items(slice(None))[:, 0], X > 99)
-    assert data.z_names[0] == "shape" and np.allclose(data.z[:, 0], factors[:, 1:])
+    assert data.x.dtype == torch.uint8
+    assert np.array_equal(data.items(slice(None))[:, 0], X > 99)
+    assert data.z_names[0] == "shape"
+    assert np.allclose(data.z[:, 0], factors[:, 1:])
 
 
 def test_mnists_files_are_not_read_as_fashion(tmp_path):

@@ -51,16 +51,18 @@ WRITERS = {
 def test_any_container_gives_its_one_large_array_or_the_chosen_keys(name, tmp_path):
     path = tmp_path / name
     WRITERS[name](path, {"scans": X, "kind": Y[:, None], "dose": np.ones((40, 1))})
-    assert np.array_equal(load_data(path).x[:, 0], X) and "unused keys: " in load_data(path).describe()
+    assert np.array_equal(load_data(path).x[:, 0], X)
+    assert "unused keys: " in load_data(path).describe()
     data = load_data(path, keys="x=scans,y=kind")
-    assert data.fingerprint == load_data({"x": X, "y": Y}).fingerprint and "unused keys: dose;" in data.describe()
+    assert data.fingerprint == load_data({"x": X, "y": Y}).fingerprint
+    assert "unused keys: dose;" in data.describe()
     with pytest.raises(UserError, match=r"no key 'nope'.*scans"):
         load_data(path, keys="y=nope")
     WRITERS[name](path, {"before": X, "after": X})
     with pytest.raises(UserError, match="--keys x=KEY"):
         load_data(path)
     path.write_bytes(path.read_bytes()[:700])
-    with pytest.raises(UserError):
+    with pytest.raises(UserError, match=rf"{name}: (damaged|cannot be read|it has no key)"):
         load_data(path, keys="x=after")
 
 
@@ -75,7 +77,9 @@ def test_any_container_gives_its_one_large_array_or_the_chosen_keys(name, tmp_pa
 )
 def test_splits_are_read_under_their_usual_names(keys, tmp_path):
     data = load_data(write_hdf5(tmp_path / "a.h5", dict(zip(keys.split(), (X[:30], Y[:30], X[30:], Y[30:])))))
-    assert np.array_equal(data.x[:, 0], X) and np.array_equal(data.y, Y) and data.test.tolist() == list(range(30, 40))
+    assert np.array_equal(data.x[:, 0], X)
+    assert np.array_equal(data.y, Y)
+    assert data.test.tolist() == list(range(30, 40))
 
 
 def test_a_split_may_lack_labels_and_an_alias_may_mean_something_else():
@@ -87,7 +91,8 @@ def test_dsprites_own_file_gives_its_factors_and_keeps_its_pickle_shut(tmp_path)
     factors = np.column_stack([np.ones(40), np.random.default_rng(0).random((40, 5))])
     np.savez(tmp_path / "d.npz", imgs=(X > 99).view(np.uint8), latents_values=factors, metadata=np.array({"a": 1}))
     data = load_data(tmp_path / "d.npz")
-    assert data.z_names[:2] == ["shape", "scale"] and "unused keys: metadata" in data.describe()
+    assert data.z_names[:2] == ["shape", "scale"]
+    assert "unused keys: metadata" in data.describe()
     with pytest.raises(UserError, match="pickled"):
         load_data(tmp_path / "d.npz", keys="y=metadata")
 
@@ -98,7 +103,9 @@ def test_matlab_keeps_its_items_on_the_last_axis(tmp_path):
         tmp_path / "svhn.mat", {"X": colour.transpose(2, 3, 1, 0), "y": np.array(["ab"[y] for y in Y], object)}
     )
     data = load_data(tmp_path / "svhn.mat")
-    assert np.array_equal(data.x, colour) and np.array_equal(data.y, Y) and data.classes == ["a", "b"]
+    assert np.array_equal(data.x, colour)
+    assert np.array_equal(data.y, Y)
+    assert data.classes == ["a", "b"]
     scipy.io.savemat(tmp_path / "frey.mat", {"ff": X.reshape(40, -1).T})
     assert np.array_equal(load_data(tmp_path / "frey.mat", image_size="9x13").x[:, 0], X)
 
@@ -113,9 +120,10 @@ def test_a_frame_parquet_and_h5ad_read_as_the_csv_does(tmp_path):
     anndata.AnnData(
         sparse.csr_matrix(x), frame[["kind"]], pd.DataFrame(index=list("abcd")), layers={"raw": 2 * x}
     ).write_h5ad(tmp_path / "t.h5ad")
-    for source in (frame, *(tmp_path / f"t.{kind}" for kind in ("csv", "parquet", "h5ad"))):
+    for source in (frame, *(tmp_path / f"t.{suffix}" for suffix in ("csv", "parquet", "h5ad"))):
         data = load_data(source)
-        assert np.array_equal(data.x, x) and data.y[:4].tolist() == [0, -1, 1, 0]
+        assert np.array_equal(data.x, x)
+        assert data.y[:4].tolist() == [0, -1, 1, 0]
         assert (data.columns, data.classes, data.file_names[1]) == (list("abcd"), ["u", "v"], "cell1")
     assert np.array_equal(load_data(tmp_path / "t.h5ad", keys="x=raw,y=kind").x, 2 * x)
     with pytest.raises(UserError, match="row 0 has no finite value for 'b'"):
@@ -131,10 +139,12 @@ def test_a_missing_library_is_named(tmp_path, monkeypatch):
 
 def test_images_one_by_one_read_as_the_array_does(tmp_path):
     def png(image):
-        Image.fromarray(image).save(buffer := io.BytesIO(), "PNG")
+        buffer = io.BytesIO()
+        Image.fromarray(image).save(buffer, "PNG")
         return {"bytes": buffer.getvalue(), "path": None}
 
-    pictures, paths = list(map(Image.fromarray, X)), sorted(write_pictures(tmp_path, X).glob("*.png"))
+    pictures = list(map(Image.fromarray, X))
+    paths = sorted(write_pictures(tmp_path, X).glob("*.png"))
     pd.DataFrame({"image": list(map(png, X)), "label": Y}).to_parquet(tmp_path / "hub.parquet")
     pairs = torch.utils.data.TensorDataset(torch.from_numpy(X)[:, None], torch.from_numpy(Y))
     labelled = [
@@ -148,8 +158,8 @@ def test_images_one_by_one_read_as_the_array_does(tmp_path):
     assert all(np.array_equal(load_data(source).y, Y) for source in labelled)
     run = fit(pictures)
     np.testing.assert_allclose(run.encode(pictures[3].convert("RGB")), run.encode()[3:4], atol=1e-5)
-    for source in ([], [pictures[0], 3], object()):
-        with pytest.raises(UserError):
+    for source, message in (([], "it is empty"), ([pictures[0], 3], "among images or paths"), (object(), "is no data")):
+        with pytest.raises(UserError, match=message):
             load_data(source)
 
 
@@ -203,7 +213,9 @@ def test_each_page_is_an_item(compression, tmp_path):
         first, *rest = map(Image.fromarray, pages)
         first.save(tmp_path / name, save_all=True, append_images=rest, compression=compression)
     data = load_data(tmp_path)
-    assert np.array_equal(data.x[:, 0], X) and data.y.sum() == 10 and data.file_names[31] == "b/s.tif#2"
+    assert np.array_equal(data.x[:, 0], X)
+    assert data.y.sum() == 10
+    assert data.file_names[31] == "b/s.tif#2"
 
 
 def test_folders_keep_their_split_and_lose_no_class(tmp_path, cli, monkeypatch):
@@ -212,7 +224,8 @@ def test_folders_keep_their_split_and_lose_no_class(tmp_path, cli, monkeypatch):
     write_pictures(tmp_path, X[:1], "overview.png")
     data = load_data(tmp_path)
     assert (data.classes, len(data.test), set(data.y[data.test].tolist())) == (["a", "b"], 10, {-1})
-    assert "overview.png" in data.describe() and "10 items have no label" in data.describe()
+    assert "overview.png" in data.describe()
+    assert "10 items have no label" in data.describe()
     assert "100.00% correct on 3 " in cli("regress", "--data", tmp_path, "--policy", "none", "--ridge", 0.1)
     assert fit(tmp_path, condition="label").traverse(1).row_names == ["a", "b"]
 
@@ -259,7 +272,8 @@ def test_data_past_the_limit_trains_resumes_and_encodes_as_it_would_in_memory(na
     _, *expected = results(tmp_path / "in memory")
     monkeypatch.setattr(limits, "MAX_BYTES", 10_000)
     data, *found = results(tmp_path / "in place")
-    assert isinstance(data.x, StoredItems) and "in place" in data.describe()
+    assert isinstance(data.x, StoredItems)
+    assert "in place" in data.describe()
     for ours, theirs in zip(found, expected):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
 
@@ -267,10 +281,11 @@ def test_data_past_the_limit_trains_resumes_and_encodes_as_it_would_in_memory(na
 def test_hdf5_links_filters_and_open_handles(tmp_path):
     write_hdf5(tmp_path / "raw.h5", {"frames": X}, **hdf5plugin.Blosc())
     with h5py.File(tmp_path / "a.h5", "a") as file:
-        file["scan/frames"], file["scan/labels"] = h5py.ExternalLink("raw.h5", "/frames"), Y
-        file["alias"], file["scan/loop"], file["broken"] = (
-            h5py.SoftLink(each) for each in ("/scan/frames", "/", "/gone")
-        )
+        file["scan/frames"] = h5py.ExternalLink("raw.h5", "/frames")
+        file["scan/labels"] = Y
+        file["alias"] = h5py.SoftLink("/scan/frames")
+        file["scan/loop"] = h5py.SoftLink("/")
+        file["broken"] = h5py.SoftLink("/gone")
         file.flush()
         for source in (tmp_path / "a.h5", file, file["scan"], file["alias"]):
             assert np.array_equal(load_data(source).x[:, 0], X)
@@ -308,12 +323,14 @@ def test_matlab_7_3_text_labels_are_text_and_its_objects_are_skipped(as_cells, t
         file["y"] = np.zeros((1, 6), np.uint32)
         file["y"].attrs["MATLAB_object_decode"] = 3
     data = load_data(tmp_path / "a.mat")
-    assert data.label_names(data.rows()) == list(np.char.strip(names)) and "1 MATLAB objects" in data.describe()
+    assert data.label_names(data.rows()) == list(np.char.strip(names))
+    assert "1 MATLAB objects" in data.describe()
 
 
 def test_anndata_in_memory_is_read_and_a_loader_is_refused():
     x = vectors(40)["x"].astype(np.float32)
     data = load_data(anndata.AnnData(sparse.csr_matrix(x), {"kind": ["u", "v"] * 20})[10:], columns="1,3")
-    assert np.array_equal(data.x, x[10:, 1::2]) and data.classes == ["u", "v"]
+    assert np.array_equal(data.x, x[10:, 1::2])
+    assert data.classes == ["u", "v"]
     with pytest.raises(UserError, match=r"\.dataset"):
         load_data(torch.utils.data.DataLoader(torch.from_numpy(X), batch_size=8))

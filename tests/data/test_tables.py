@@ -1,3 +1,5 @@
+"""A table's header, the roles of its columns, and the rows that are not data."""
+
 import unicodedata
 from decimal import Decimal
 
@@ -44,7 +46,9 @@ def table(tmp_path):
 )
 def test_what_is_not_data_is_left_out_and_said(lines, said, table):
     data = load_data(table(*lines))
-    assert np.array_equal(data.x, V) and data.columns == ["a", "b", "c"] and said in data.describe()
+    assert np.array_equal(data.x, V)
+    assert data.columns == ["a", "b", "c"]
+    assert said in data.describe()
 
 
 @pytest.mark.parametrize(
@@ -92,9 +96,8 @@ def named(files):
 @pytest.mark.parametrize("seed", range(12))
 def test_measurements_find_their_files_however_those_are_written(seed, table):
     random, files = np.random.default_rng(seed), [f"{'ab'[i % 2]}/{i}.png" for i in range(6)]
-    spell = [str, lambda name: name[2:], lambda name: name[2:-4], lambda name: "C:\\my\\" + name.replace("/", "\\")][
-        seed % 4
-    ]
+    spellings = [str, lambda name: name[2:], lambda name: name[2:-4], lambda name: "C:\\my\\" + name.replace("/", "\\")]
+    spell = spellings[seed % 4]
     lines = [f"{spell(files[i])},{['', 'NA', 'x', 'y', 'x', 'y'][i]},{i or ''}" for i in random.permutation(6)]
     found = read_factors(table(f"{['file', 'name', 'id'][seed % 3]},site,size", *lines), named(files), False)
     np.testing.assert_array_equal(found["size"], [np.nan, 1, 2, 3, 4, 5])
@@ -125,7 +128,9 @@ def saved_every_way(frame, folder):
 def test_identifiers_are_left_out_and_kept_as_metadata(name, tmp_path):
     for source in saved_every_way(FEATURES.assign(**{name: 20_000_001 + ROW // 5}), tmp_path):
         data = load_data(source)
-        assert data.columns == list(FEATURES) and data.y is None and data.metadata[name][0] == "20000001"
+        assert data.columns == list(FEATURES)
+        assert data.y is None
+        assert data.metadata[name][0] == "20000001"
         assert f"columns taken: area, refractive_index, solid; left out: {name}" in data.describe()
         assert load_data(source, columns=f"a*,{name}").columns == ["area", name]
 
@@ -142,7 +147,8 @@ def test_a_run_picks_its_columns_from_any_number_whatever_the_others_hold(tmp_pa
 def test_comments_of_any_length_and_anywhere_are_skipped(table):
     comments = [f'# note {i}: 1, 2, 3, "open' for i in range(400)]
     data = load_data(table(*comments, "", "a,b,c", *LINES[:4], "# paused", *LINES[4:], "# end"))
-    assert np.array_equal(data.x, V) and data.columns == ["a", "b", "c"]
+    assert np.array_equal(data.x, V)
+    assert data.columns == ["a", "b", "c"]
     with pytest.raises(UserError, match="line 403 has 'x'"):
         load_data(table(*comments, "a,b,c", LINES[0], "1,x,3", *LINES))
 
@@ -152,14 +158,16 @@ def test_pandas_levels_of_columns_are_one_header(index, tmp_path):
     columns = pd.MultiIndex.from_tuples([("nose", "x"), ("nose", "y"), ("tail", "x")])
     pd.DataFrame(V, pd.RangeIndex(12, name=index), columns).to_csv(tmp_path / "t.csv")
     data = load_data(tmp_path / "t.csv")
-    assert np.array_equal(data.x, V) and data.columns == ["nose_x", "nose_y", "tail_x"]
+    assert np.array_equal(data.x, V)
+    assert data.columns == ["nose_x", "nose_y", "tail_x"]
 
 
 def test_parquet_keeps_its_decimals_indexes_and_partitions(tmp_path):
     frame = FEATURES.assign(
-        area=[Decimal(str(each)) for each in FEATURES.area], donor=ROW // 5, site=ROW % 2, day=ROW // 15
+        area=[Decimal(str(area)) for area in FEATURES.area], donor=ROW // 5, site=ROW % 2, day=ROW // 15
     )
     frame.set_index(["donor", "site"]).to_parquet(tmp_path / "parts", partition_cols=["day"])
     data = load_data(tmp_path / "parts", groups="donor", label_column="day")
     np.testing.assert_allclose(data.x, FEATURES, atol=1e-6)
-    assert np.array_equal(data.groups, ROW // 5) and np.array_equal(data.y, ROW // 15)
+    assert np.array_equal(data.groups, ROW // 5)
+    assert np.array_equal(data.y, ROW // 15)

@@ -27,9 +27,9 @@ SUBSETS = {
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 
-@pytest.mark.parametrize("kind", SUBSETS)
-def test_an_items_latents_do_not_depend_on_what_is_read_with_it(kind, tmp_path):
-    x = SUBSETS[kind]
+@pytest.mark.parametrize("stored_as", SUBSETS)
+def test_an_items_latents_do_not_depend_on_what_is_read_with_it(stored_as, tmp_path):
+    x = SUBSETS[stored_as]
     run = ivae_da.load(fit(x).save(tmp_path / "run"))
     expected = run.encode(x)[DIM]
     np.testing.assert_allclose(run.encode(x[DIM]), expected, atol=1e-5)
@@ -43,7 +43,8 @@ def test_a_format_1_run_recovers_its_range_from_its_data(tmp_path, monkeypatch):
     write_pictures(tmp_path / "all", DEEP, "{i:02d}.tif")
     config = fit(tmp_path / "all").save(tmp_path / "run") / "config.json"
     content = json.loads(config.read_text())
-    fitted, _ = content.pop("preprocessing"), content.pop("chosen")
+    fitted = content.pop("preprocessing")
+    del content["chosen"]
     config.write_text(
         json.dumps({**content, "format": 1, **{key: fitted[key] for key in ("shape", "padding", "columns")}})
     )
@@ -118,26 +119,23 @@ def test_each_baseline_is_fitted_on_its_runs_own_data(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         check = run.check([other, lost])
     assert check["against_1.strong"].pca < 0.9
-    assert check["against_2.strong"].pca is None and "not found" in check["against_2.strong"].note
+    assert check["against_2.strong"].pca is None
+    assert "not found" in check["against_2.strong"].note
 
 
 @pytest.mark.parametrize("model", ["vae", "flow"])
 def test_results_on_vectors_do_not_depend_on_their_units(model):
     data = vectors()
     data["a"] = data["x"][:, None] + 0.1 * (data["a"] - data["x"][:, None])
-    data["x"][:, 1], data["a"][..., 1] = (
-        3 * data["x"][:, 0],
-        3 * data["a"][..., 0],
-    )  # so that a VAE has a use for a latent
+    for key in ("x", "a"):  # two columns agree, so that a VAE has a use for a latent
+        data[key][..., 1] = 3 * data[key][..., 0]
     # Powers of two scale exactly, so training takes the very same path.
     units = np.array([2.0**-10, 2.0**-10, 2.0**-14, 8])
-    run, scaled = (
-        fit(
-            {"x": data["x"] * unit, "a": data["a"] * unit}, model=model, latents=4, steps=40 if model == "flow" else 250
-        )
-        for unit in (1, units)
-    )
-    assert run.informative.any() and np.array_equal(run.informative, scaled.informative)
+    settings = {"model": model, "latents": 4, "steps": 40 if model == "flow" else 250}
+    run = fit({"x": data["x"], "a": data["a"]}, **settings)
+    scaled = fit({"x": data["x"] * units, "a": data["a"] * units}, **settings)
+    assert run.informative.any()
+    assert np.array_equal(run.informative, scaled.informative)
     np.testing.assert_allclose(scaled.encode(), run.encode(), atol=1e-3)
 
 
@@ -145,7 +143,8 @@ def test_only_the_users_choices_carry_over_to_another_model(tmp_path):
     config = fit(X, seed=7, family="laplace").save(tmp_path / "run") / "config.json"
     assert read_settings(config)["likelihood"] == read_settings(config, "vae")["likelihood"]
     carried = read_settings(config, "flow")
-    assert (carried["seed"], carried["family"]) == (7, "laplace") and not {"noise", "likelihood"} & carried.keys()
+    assert (carried["seed"], carried["family"]) == (7, "laplace")
+    assert not {"noise", "likelihood"} & carried.keys()
     assert "family" not in read_settings(config, "beta-vae")
 
 
@@ -170,7 +169,8 @@ def test_loaded_data_keeps_its_options_and_refuses_others():
     with pytest.raises(UserError, match="image_size has no effect"):
         fit(load_data(X), image_size=8)
     run = fit(load_data(X, image_size=8))
-    assert run.settings["image_size"] == "8" and np.array_equal(run.encode(X), run.encode())
+    assert run.settings["image_size"] == "8"
+    assert np.array_equal(run.encode(X), run.encode())
 
 
 def test_resuming_stores_the_datas_new_place(tmp_path):
