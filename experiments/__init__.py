@@ -1,1 +1,1 @@
-"""What reproduces the measured figures in docs/. `python -m experiments` lists the scripts."""
+"""The scripts that reproduce the measured figures in docs/. `python -m experiments` lists them."""

@@ -16,19 +16,23 @@ from scipy import ndimage
 import ivae_da
 from ivae_da.analysis.contrast import Contrast
 
-SIDE, CELLS_A_WELL, WELL_SPREAD = 40, 25, 0.02
-DNA = 1  # the Jurkat cells' channel
+SIDE = 40  # pixels
+WELLS_A_GROUP = 6
+CELLS_A_WELL = 25
+WELL_SPREAD = 0.02  # of the logarithm of a well's size and of its gain
+DNA = 1  # the Jurkat cells' channel that shows their DNA
 SHUFFLES = 5  # random assignments of the wells in each experiment, in which any finding is false
 
 
 @cache
 def _images(path: Path) -> np.ndarray:
+    """Return a file's images as floats (N, C, H, W)."""
     return np.ascontiguousarray(np.load(path)["x"].transpose(0, 3, 1, 2)) / 255
 
 
 @dataclass
 class Well:
-    """Draws the cells of one well, as floats (C, H, W). `size` and `gain` are the well's own."""
+    """One well, whose cells are drawn from the files in `folder`, with a `size` and a `gain` of its own."""
 
     folder: Path
     random: np.random.Generator
@@ -36,30 +40,36 @@ class Well:
     gain: float
 
     def red_cell(self, across: float, shift: np.ndarray | float = 0.0) -> np.ndarray:
-        """Return a grey one that spans about this share of the frame."""
+        """Return a red blood cell in grey (1, H, W), about this share of the frame across, `shift` off centre."""
         cell = self.random.choice(_images(self.folder / "malaria.npz")).mean(0, keepdims=True)
         return _placed(cell, across * self.size * self.random.lognormal(0, 0.08), shift, "constant")
 
     def jurkat_cell(self, across: float) -> np.ndarray:
+        """Return a Jurkat cell (3, H, W) whose picture spans this share of the frame."""
         cell = self.random.choice(_images(self.folder / "jurkat.npz"))
         return _placed(cell, across * self.size, 0.0, "nearest")
 
     def shot(self, image: np.ndarray) -> np.ndarray:
-        """As an 8-bit camera gives it."""
-        return np.rint(255 * (self.gain * image + self.random.normal(0.05, 0.005, image.shape)).clip(0, 1)).astype("u1")
+        """Return a float image as an 8-bit camera gives it, with the well's gain and a noisy background."""
+        levels = self.gain * image + self.random.normal(0.05, 0.005, image.shape)
+        return np.rint(255 * levels.clip(0, 1)).astype(np.uint8)
 
 
 def _placed(image: np.ndarray, across: float, shift: np.ndarray | float, mode: str) -> np.ndarray:
+    """Shrink a square image (C, h, h) to this share of the frame (C, SIDE, SIDE). `mode` fills the rest."""
     step = image.shape[1] / (across * SIDE)
     offset = (image.shape[1] - 1) / 2 - step * ((SIDE - 1) / 2 + shift * np.ones(2))
     smooth = ndimage.gaussian_filter(image, (0, 0.3 * step, 0.3 * step), mode=mode)
     return np.stack(
-        [ndimage.affine_transform(each, [step, step], offset, (SIDE, SIDE), order=1, mode=mode) for each in smooth]
+        [ndimage.affine_transform(plane, [step, step], offset, (SIDE, SIDE), order=1, mode=mode) for plane in smooth]
     )
 
 
+# Each function below draws one cell (C, H, W) of a well. Group 0 is the control.
+
+
 def sixteen_bits(well: Well, group: int) -> np.ndarray:
-    """Dark cells on a bright field, whose own levels are 5% higher."""
+    """Draw a dark cell on a bright field, in 16 bits. The drug makes the cell's own levels 5% higher."""
     cell = well.red_cell(0.6)
     inside = (cell / 0.3).clip(0, 1)
     levels = 30000 * (1 - inside) + inside * (19000 + 4000 * cell) * well.gain**0.5 * 1.05**group
@@ -67,12 +77,14 @@ def sixteen_bits(well: Well, group: int) -> np.ndarray:
 
 
 def brighter_nucleus(well: Well, group: int) -> np.ndarray:
-    """One channel holds a cell's body and its DNA, which is three times as bright."""
+    """Draw a cell's body and its DNA in one channel. The drug makes the DNA three times as bright."""
     nucleus = well.jurkat_cell(0.7)[[DNA]]
-    return well.shot(0.25 * well.red_cell(0.7) + (0.3, 0.9)[group] * (nucleus - nucleus.min()))
+    brightness = 0.9 if group else 0.3
+    return well.shot(0.25 * well.red_cell(0.7) + brightness * (nucleus - nucleus.min()))
 
 
 def _among_neighbours(well: Well, across: float, neighbours: float) -> np.ndarray:
+    """Draw a cell with so many neighbours, on average, at the edge of the frame."""
     image = well.red_cell(across)
     for angle in well.random.uniform(0, 2 * np.pi, well.random.poisson(neighbours)):
         shift = well.random.uniform(0.45, 0.6) * SIDE * np.array([np.cos(angle), np.sin(angle)])
@@ -81,29 +93,37 @@ def _among_neighbours(well: Well, across: float, neighbours: float) -> np.ndarra
 
 
 def more_neighbours(well: Well, group: int) -> np.ndarray:
-    return _among_neighbours(well, 0.45, (0.7, 2.0)[group])
+    """Draw a cell to which the drug gives more neighbours."""
+    return _among_neighbours(well, 0.45, 2.0 if group else 0.7)
 
 
 def larger_among_neighbours(well: Well, group: int) -> np.ndarray:
+    """Draw a cell among neighbours, which the drug makes 15% larger."""
     return _among_neighbours(well, 0.42 * 1.15**group, 1.5)
 
 
 def saturating_dose(well: Well, group: int) -> np.ndarray:
-    """Every dose above 0 makes cells a fifth larger."""
+    """Draw a cell that every dose above 0 makes a fifth larger."""
     return well.shot(well.red_cell(0.55 * (1.2 if group else 1)))
 
 
 def two_channels(well: Well, group: int) -> np.ndarray:
-    """The first channel is a fifth brighter, and the second has granules."""
+    """Draw a cell in two channels. The drug makes the first a fifth brighter, and gives the second granules."""
     body = well.red_cell(0.7)
-    grain = well.random.normal(1, (0.05, 0.4)[group], (1, SIDE // 2, SIDE // 2)).repeat(2, 1).repeat(2, 2)
+    grain = well.random.normal(1, 0.4 if group else 0.05, (1, SIDE // 2, SIDE // 2)).repeat(2, 1).repeat(2, 2)
     second = (body / 0.3).clip(0, 1) * grain * 0.35 * well.random.lognormal(0, 0.1)
     return well.shot(np.concatenate([0.7 * 1.2**group * body, second]))
 
 
 @dataclass
 class Design:
-    """`causes` holds what must be told, with its true amount in per cent where it has one. `also` may be told too."""
+    """One sort of experiment, and what its contrast should tell.
+
+    Attributes:
+        draw: Draws a cell of a well in a group.
+        causes: What must be told, each with its true amount in per cent if it has one.
+        also: What may be told too.
+    """
 
     draw: Callable[[Well, int], np.ndarray]
     causes: dict[str, float | None]
@@ -122,28 +142,35 @@ DESIGNS = {
 
 
 def experiment(design: Design, folder: Path, seed: int) -> dict[str, np.ndarray]:
-    """Return six wells for each group, with the true `treatment` and some that are assigned at random."""
-    random, groups = np.random.default_rng(seed), np.tile(np.arange(len(design.groups)), 6)
+    """Return the images `x` with each one's `well`, its true `treatment`, and treatments that are dealt at random."""
+    random = np.random.default_rng(seed)
+    groups = np.tile(np.arange(len(design.groups)), WELLS_A_GROUP)  # of the wells
     wells = [Well(folder, random, *random.lognormal(0, WELL_SPREAD, 2)) for _ in groups]
     images = [design.draw(well, group) for well, group in zip(wells, groups.tolist()) for _ in range(CELLS_A_WELL)]
-    columns = {"treatment": groups} | {f"shuffle {i}": random.permutation(groups) for i in range(SHUFFLES)}
-    named = {name: np.array(design.groups)[each].repeat(CELLS_A_WELL) for name, each in columns.items()}
-    return {"x": np.stack(images), "well": np.arange(len(groups)).repeat(CELLS_A_WELL), **named}
+    assignments = {"treatment": groups} | {f"shuffle {i}": random.permutation(groups) for i in range(SHUFFLES)}
+    names = np.array(design.groups)
+    columns = {column: names[assigned].repeat(CELLS_A_WELL) for column, assigned in assignments.items()}
+    return {"x": np.stack(images), "well": np.arange(len(groups)).repeat(CELLS_A_WELL), **columns}
 
 
-def judged(found: Contrast, design: Design) -> dict[str, Any]:
-    """Every group must be told with just the planted causes."""
-    told = [{each.about for each in found.findings if each.group == group} for group in design.groups[1:]]
-    amounts = [(each, truth) for each in found.findings if (truth := design.causes.get(each.about))]
+def judged(contrast: Contrast, design: Design) -> dict[str, Any]:
+    """Compare a contrast's findings with the planted causes. Every treated group must be told with just those."""
+    findings = contrast.findings
+    told_of_groups = [{finding.about for finding in findings if finding.group == group} for group in design.groups[1:]]
+    covered = []
+    for finding in findings:
+        if amount := design.causes.get(finding.about):
+            covered.append(bool((finding.low or 0) <= amount <= (finding.high or 0)))
     return {
-        "missed": any(design.causes.keys() - each for each in told),
-        "false": any(each - {*design.causes, *design.also} for each in told),
-        "covered": [bool((each.low or 0) <= truth <= (each.high or 0)) for each, truth in amounts],
-        "sentences": found.sentences(),
+        "missed": any(design.causes.keys() - told for told in told_of_groups),
+        "false": any(told - {*design.causes, *design.also} for told in told_of_groups),
+        "covered": covered,
+        "sentences": contrast.sentences(),
     }
 
 
 def outcome(name: str, folder: Path, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """Fit a run to one experiment of the named design, and judge its true contrast and its shuffled ones."""
     design = DESIGNS[name]
     run = ivae_da.fit(experiment(design, folder, seed), seed=seed, quiet=True, **settings)
     shuffled = [bool(run.contrast(f"shuffle {i}", unit="well").findings) for i in range(SHUFFLES)]

@@ -1,7 +1,5 @@
 """Generated cells, and bad crops planted among good ones."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,55 +8,76 @@ from ivae_da.augment import Policy
 from ivae_da.data.preprocessing import border_level
 from ivae_da.images import blurred
 
+LOBES = np.array([0, 3, 4, 5])  # of the first four kinds. The next four are the same with a hole
+HOLE_RADIUS = 0.2
 FAULTS = ("blank", "saturated", "blurred", "noise", "cut off", "two objects", "another set")
 
 
 def cells(
     count: int, seed: int = 0, kinds: int = 1, widths: np.ndarray | float = 1.0, side: int = 24
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Blobs of varying place, size and outline, and each one's kind. A kind has its own lobes, and may have a hole."""
-    random, kind = np.random.default_rng(seed), np.arange(count) % kinds
+    """Return uint8 images (count, side, side) of blobs that vary in place, size and outline, and their kinds (count,).
 
-    def varied(spread: float) -> np.ndarray:
+    `widths` stretches the blobs sideways, by one factor or by one for each.
+    """
+    random = np.random.default_rng(seed)
+    kind = np.arange(count) % kinds
+
+    def jitter(spread: float) -> np.ndarray:
         return random.normal(0, spread, (count, 1, 1))
 
-    y, x = np.meshgrid(*[np.linspace(-1, 1, side)] * 2, indexing="ij")
-    x, y = (
-        (x - varied(0.05)) / np.exp(varied(0.07)) / np.reshape(widths, (-1, 1, 1)),
-        (y - varied(0.05)) / np.exp(varied(0.07)),
-    )
-    angle, radius, own = np.arctan2(y, x), np.hypot(x, y), kind[:, None, None]
-    lobes = np.array([0, 3, 4, 5])[own % 4]
-    outline = 0.55 * (
-        1
-        + 0.3 * (lobes > 0) * np.cos(lobes * angle)
-        + sum(varied(0.025) * wave(k * angle) for k in (2, 3, 4) for wave in (np.cos, np.sin))
-    )
-    inside = np.minimum(outline - radius, np.where(own >= 4, radius - 0.2, 1))
-    return np.rint(255 / (1 + np.exp(-30 * inside))).astype(np.uint8), kind
+    line = np.linspace(-1, 1, side)
+    y, x = np.meshgrid(line, line, indexing="ij")
+    x = (x - jitter(0.05)) / np.exp(jitter(0.07)) / np.reshape(widths, (-1, 1, 1))
+    y = (y - jitter(0.05)) / np.exp(jitter(0.07))
+    angle, radius = np.arctan2(y, x), np.hypot(x, y)
+
+    lobes = LOBES[kind % len(LOBES), None, None]
+    lobing = np.where(lobes > 0, 0.3 * np.cos(lobes * angle), 0)
+    wobble = sum(jitter(0.025) * wave(frequency * angle) for frequency in (2, 3, 4) for wave in (np.cos, np.sin))
+    outline = 0.55 * (1 + lobing + wobble)
+    has_hole = kind[:, None, None] >= len(LOBES)
+    depth = np.minimum(outline - radius, np.where(has_hole, radius - HOLE_RADIUS, 1))  # negative outside the blob
+    return np.rint(255 / (1 + np.exp(-30 * depth))).astype(np.uint8), kind
+
+
+def shifted(image: Tensor, share: float) -> Tensor:
+    """Move an image (C, H, W) sideways by a share of its width."""
+    return Policy("none", "border").apply(image[None], {"translate_x": torch.tensor([share])})[0]
 
 
 def with_faults(images: Tensor, strangers: Tensor, share: float = 0.02, seed: int = 0) -> tuple[Tensor, np.ndarray]:
-    """Float images with a share of them spoiled, and each one's fault, or no text for none."""
-    images, faults, side = images.clone(), np.full(len(images), "", object), images.shape[-1]
-    generator, level = torch.Generator().manual_seed(seed), float(border_level(images).median())
+    """Spoil a share of the float images (N, C, H, W), with each of the `FAULTS` in turn.
 
-    def shifted(image: Tensor, by: float) -> Tensor:
-        return Policy("none", "border").apply(image[None], {"translate_x": torch.tensor([by])})[0]
+    Return the new images, and the name (N,) of each one's fault, which is empty for a good one. The fault "another
+    set" takes its image from `strangers`.
+    """
+    images = images.clone()
+    side = images.shape[-1]
+    background = float(border_level(images).median())
+    generator = torch.Generator().manual_seed(seed)
 
-    spoilers: list[Callable[[Tensor, int], Tensor]] = [
-        lambda image, _: torch.full_like(image, level),
-        lambda image, _: (3 * image + 0.4).clamp(0, 1),
-        lambda image, _: blurred(image[None], 2 / side if side < 32 else 0.06)[0],
-        lambda image, _: (image + 0.25 * torch.randn(image.shape, generator=generator)).clamp(0, 1),
-        lambda image, _: shifted(image, 0.45),
-        lambda image, row: (torch.maximum if level < 0.5 else torch.minimum)(
-            shifted(image, -0.22), shifted(images[row - 1], 0.22)
-        ),
-        lambda _, row: strangers[row % len(strangers)],
-    ]
-    for place, row in enumerate(
-        torch.randperm(len(images), generator=generator)[: round(share * len(images))].tolist()
-    ):
-        images[row], faults[row] = spoilers[place % len(FAULTS)](images[row], row), FAULTS[place % len(FAULTS)]
+    def spoiled(row: int, fault: str) -> Tensor:
+        image = images[row]
+        if fault == "blank":
+            return torch.full_like(image, background)
+        if fault == "saturated":
+            return (3 * image + 0.4).clamp(0, 1)
+        if fault == "blurred":
+            return blurred(image[None], 2 / side if side < 32 else 0.06)[0]
+        if fault == "noise":
+            return (image + 0.25 * torch.randn(image.shape, generator=generator)).clamp(0, 1)
+        if fault == "cut off":
+            return shifted(image, 0.45)
+        if fault == "two objects":
+            overlay = torch.maximum if background < 0.5 else torch.minimum
+            return overlay(shifted(image, -0.22), shifted(images[row - 1], 0.22))
+        return strangers[row % len(strangers)]
+
+    faults = np.full(len(images), "", object)
+    rows = torch.randperm(len(images), generator=generator)[: round(share * len(images))]
+    for place, row in enumerate(rows.tolist()):
+        fault = FAULTS[place % len(FAULTS)]
+        images[row] = spoiled(row, fault)
+        faults[row] = fault
     return images, faults

@@ -1,11 +1,14 @@
-"""Whole commands on a quiet machine: the time to a result, and the cost of larger data."""
+"""Time whole commands on a quiet machine: every command, the time to a result, and the cost of larger data."""
 
+import argparse
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
@@ -15,34 +18,51 @@ import numpy as np
 from PIL import Image
 
 import ivae_da
+from experiments import every_command
 from experiments.cells import cells
 from experiments.common import arguments, cached, print_table, run_measured
+from experiments.every_command import with_cache_in
 from experiments.shape import named_factors
 from ivae_da.files import write_csv
 from ivae_da.identify import accuracy
 
 Result = dict[str, float]
-QUICK = "--model equivariant --architecture pca --learning-rate 0.01 --steps 200"
-COMMANDS = {
-    "quick": f"{QUICK} --policy affine,thickness=1 --kinds 10",
+
+PARTS = {
+    "all": "every command, on a few thousand digits",
+    "results": "the time and the scores of several trainings on all the digits",
+    "sizes": "the main commands on more and larger images",
+    "features": "the features model, with and without its cache",
+    "folders": "the features model on large folders of files",
+    "pages": "the report's page",
+}
+FROM_PCA = "--model equivariant --architecture pca --learning-rate 0.01 --steps 200"
+TRAININGS = {  # the flags of `train`. The last one's run is left for `check --repeat`
+    "quick": f"{FROM_PCA} --policy affine,thickness=1 --kinds 10",
     "shape, 500 steps": "--model shape --kinds 10 --steps 500",
     "shape, one minute": "--model shape --minutes 1",
     "VAE, 100 steps": "--model vae --steps 100",
     "shape, the defaults": "--model shape --kinds 10",
 }
-SIZES = ((64, 5000), (64, 50_000), (128, 5000))
-FOLDERS = (25_000, 100_000)
-SHIPPED = Path(__file__).parents[1] / "checkpoints"
-ONE_PASS = """
+TIMED_STEPS = 150
+SIDES_AND_COUNTS = ((64, 5000), (64, 50_000), (128, 5000))
+FOLDER_SIZES = (25_000, 100_000)  # files
+CELLS_AT_ONCE = 1000
+SHIPPED_RUNS = Path(__file__).parents[1] / "checkpoints"
+
+# Two baselines, which run as programs of their own. The first prints the seconds of one pass through the backbone.
+BACKBONE_PASS = """
 import sys, time, numpy, timm, torch
 network = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=224).eval()
-images, started = torch.from_numpy(numpy.load(sys.argv[1])["x"]).permute(0, 3, 1, 2) / 255, time.monotonic()
+images = torch.from_numpy(numpy.load(sys.argv[1])["x"]).permute(0, 3, 1, 2) / 255
+started = time.monotonic()
 with torch.inference_mode():
     for batch in images.split(6):
         network(torch.nn.functional.interpolate(batch, 224, mode="bicubic"))
 print(time.monotonic() - started)
 """
-UMAP = """
+# The second saves the clusters of the test digits.
+UMAP_AND_MIXTURE = """
 import sys, numpy, umap, sklearn.mixture
 data = numpy.load(sys.argv[1])
 places = umap.UMAP(min_dist=0).fit_transform(numpy.concatenate([data["x_train"], data["x_test"]]).reshape(-1, 784))
@@ -52,95 +72,110 @@ numpy.save(sys.argv[2], kinds[len(data["x_train"]):])
 
 
 def train(data: Path, flags: str, folder: Path, **options: Any) -> Result:
+    """Run `train` into a fresh folder, and return its time and memory. The `options` are those of `subprocess.run`."""
     shutil.rmtree(folder, ignore_errors=True)
     return run_measured(["ivae_da", "train", "--data", data, "--out", folder, *flags.split()], **options)
 
 
+def summary(values: list[float]) -> str:
+    """Give the median and the range, to three digits."""
+    return f"{median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
+
+
+# The part "results".
+
+
 def train_and_score(data: Path, flags: str, folder: Path) -> Result:
-    usage, run = train(data, flags, folder), ivae_da.load(folder)
-    own = run.read()
-    assert own.y is not None
+    """Train on the digits, and return the time, the memory and the scores on the held-out ones."""
+    usage = train(data, flags, folder)
+    run = ivae_da.load(folder)
+    digits = run.read()
+    assert digits.y is not None
     return usage | {
-        "named factors": named_factors(run, own),
-        "kinds": accuracy(run.kinds(split="test", count=10), own.y[own.test]),
+        "named factors": named_factors(run, digits),
+        "kinds": accuracy(run.kinds(split="test", count=10), digits.y[digits.test]),
     }
 
 
-def seconds_of(script: str, *words: object) -> float:
+def time_script(script: str, *words: object) -> Result:
+    """Return the seconds that a Python program takes with these arguments."""
     started = time.monotonic()
     subprocess.run([sys.executable, "-c", script, *map(str, words)], check=True)
-    return time.monotonic() - started
+    return {"seconds": time.monotonic() - started}
 
 
 def umap_and_mixture(data: Path, out: Path) -> Result:
-    return {"seconds": seconds_of(UMAP, data, out), "kinds": accuracy(np.load(out), np.load(data)["y_test"])}
+    """Return the time and the accuracy of the usual way to cluster the digits."""
+    usage = time_script(UMAP_AND_MIXTURE, data, out)
+    return usage | {"kinds": accuracy(np.load(out), np.load(data)["y_test"])}
 
 
-def repeat(folder: Path) -> Result:
+def check_with_halves(folder: Path) -> Result:
+    """Return the time and the memory of `check --repeat`, which has to train both halves."""
     shutil.rmtree(folder / "halves", ignore_errors=True)
     return run_measured(["ivae_da", "check", folder, "--repeat"])
 
 
 def steps_a_second(data: Path, folder: Path, is_busy: bool, threads: int) -> Result:
-    """Alone, or beside another program."""
-    with subprocess.Popen([sys.executable, "-c", f"while {is_busy}: pass"]) as other:
+    """Return the shape model's speed, alone or beside a program that keeps one core busy."""
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    with subprocess.Popen([sys.executable, "-c", "while True: pass" if is_busy else "pass"]) as other:
         try:
-            train(
-                data, "--model shape --steps 150 --kinds 1", folder, env=os.environ | {"OMP_NUM_THREADS": str(threads)}
-            )
+            train(data, f"--model shape --steps {TIMED_STEPS} --kinds 1", folder, env=environment)
         finally:
             other.kill()
     outcome = ivae_da.load(folder).outcome
-    assert outcome is not None and outcome.seconds
-    return {"steps a second": 150 / outcome.seconds}
+    assert outcome is not None
+    assert outcome.seconds
+    return {"steps a second": TIMED_STEPS / outcome.seconds}
 
 
-def spread(values: list[float]) -> str:
-    return f"{median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
+def tasks_of_round(data: Path, out: Path, seed: int, with_umap: bool) -> dict[str, Callable[[], Result]]:
+    """Return what one round measures, by the name of its row."""
+    folder = out / f"run-{seed}"
+    tasks: dict[str, Callable[[], Result]] = {
+        name: partial(train_and_score, data, f"{flags} --seed {seed}", folder) for name, flags in TRAININGS.items()
+    }
+    tasks["check --repeat, after the defaults"] = partial(check_with_halves, folder)
+    tasks["import torch"] = partial(time_script, "import torch")
+    for threads, is_busy in product((1, 2), (False, True)):
+        name = f"{threads} threads, one core busy" if is_busy else f"{threads} threads"
+        tasks[name] = partial(steps_a_second, data, out / "short", is_busy, threads)
+    if with_umap:
+        tasks["UMAP and a Gaussian mixture"] = partial(umap_and_mixture, data, out / "umap.npy")
+    return tasks
 
 
-def to_results(data: Path, out: Path, rounds: int, has_umap: bool) -> None:
-    """The commands take turns, so that a slow minute of the machine does not fall on one alone."""
-    rows: dict[str, list[Result]] = {}
+def time_results(data: Path, out: Path, rounds: int, with_umap: bool) -> None:
+    """Print the time to a result. The tasks take turns, so that a slow minute does not fall on one of them alone."""
+    results: dict[str, list[Result]] = {}
     for seed in range(rounds):
-        folder = out / f"run-{seed}"
-        parts: dict[str, tuple[Any, ...]] = {
-            name: (train_and_score, data, f"{flags} --seed {seed}", folder) for name, flags in COMMANDS.items()
-        }
-        parts |= {
-            "check --repeat, after the defaults": (repeat, folder),
-            "import torch": (lambda: {"seconds": seconds_of("import torch")},),
-        }
-        for threads, is_busy in product((1, 2), (False, True)):
-            parts[f"{threads} threads{', one core busy' * is_busy}"] = (
-                steps_a_second,
-                data,
-                out / "short",
-                is_busy,
-                threads,
-            )
-        if has_umap:
-            parts["UMAP and a Gaussian mixture"] = (umap_and_mixture, data, out / "umap.npy")
-        for name, part in parts.items():
-            rows.setdefault(name, []).append(cached(out, f"{name} {seed}", *part))
+        for name, task in tasks_of_round(data, out, seed, with_umap).items():
+            results.setdefault(name, []).append(cached(out, f"{name} {seed}", task))
     columns = ("seconds", "GB", "named factors", "kinds", "steps a second")
-    table = [
-        [name, *(spread([each[key] for each in found]) if key in found[0] else "" for key in columns)]
-        for name, found in rows.items()
+    rows = [
+        [name, *(summary([run[column] for run in runs]) if column in runs[0] else "" for column in columns)]
+        for name, runs in results.items()
     ]
-    print_table(["Command", *columns], table)
+    print_table(["Command", *columns], rows)
+
+
+# The part "sizes".
 
 
 def train_on_cells(folder: Path, side: int, count: int, flags: str = "") -> Result:
+    """Generate cells of three kinds in 24 wells, and train the shape model on them into FOLDER/run."""
+    chunks = [cells(CELLS_AT_ONCE, seed, kinds=3, side=side)[0] for seed in range(count // CELLS_AT_ONCE)]
+    np.save(folder / "x.npy", np.concatenate(chunks))
     well = np.arange(count) % 24
-    np.save(folder / "x.npy", np.concatenate([cells(1000, i, 3, side=side)[0] for i in range(count // 1000)]))
     write_csv(folder / "wells.csv", {"well": well, "group": well % 2})
     return train(folder / "x.npy", f"--model shape --steps 200 --metadata {folder}/wells.csv {flags}", folder / "run")
 
 
-def at_size(side: int, count: int) -> dict[str, Result]:
-    with tempfile.TemporaryDirectory() as name:
-        folder, run = Path(name), Path(name, "run")
+def commands_at_size(side: int, count: int) -> dict[str, Result]:
+    """Return the time and the memory of each main command, on `count` cells of `side` pixels."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
         commands: dict[str, list[object]] = {
             "encode": ["--out", folder / "z.npy"],
             "kinds": ["--count", 4],
@@ -149,77 +184,133 @@ def at_size(side: int, count: int) -> dict[str, Result]:
             "outliers": ["--out", folder / "bad.csv"],
             "map": ["--out", folder / "map.png"],
         }
-        usage = {"train": train_on_cells(folder, side, count)}
-        return usage | {name: run_measured(["ivae_da", name, run, *flags]) for name, flags in commands.items()}
+        usages = {"train": train_on_cells(folder, side, count)}
+        for name, flags in commands.items():
+            usages[name] = run_measured(["ivae_da", name, folder / "run", *flags])
+        return usages
 
 
-def page(run: Path, *flags: object) -> Result:
+def time_sizes(out: Path) -> None:
+    """Print the cost of the main commands at each size of data."""
+    rows = []
+    for side, count in SIDES_AND_COUNTS:
+        usages = cached(out, f"{side}-{count}", commands_at_size, side, count)
+        costs = [f"{usage['seconds']:.0f} s, {usage['GB']:.1f} GB" for usage in usages.values()]
+        rows.append([f"{count:,} of {side} px", *costs])
+    print_table(["Images", *usages], rows)
+
+
+# The part "pages".
+
+
+def write_page(run: Path, *flags: object) -> Result:
+    """Run `report`, and return its time, its memory and the size of the page."""
     usage = run_measured(["ivae_da", "report", run, *flags])
     return usage | {"MB": (run / "report.html").stat().st_size / 1e6}
 
 
-def pages(digits: Path, out: Path) -> dict[str, Result]:
-    """The cells' runs have not been checked, so their first page includes that."""
+def write_pages(digits: Path, out: Path) -> dict[str, Result]:
+    """Write the pages of two shipped runs, and of two runs on cells, whose first page includes their check."""
     shutil.rmtree(out, ignore_errors=True)
-    shutil.copytree(SHIPPED, out)
-    found = {name: page(out / name, "--data", digits) for name in ("emnist-shape", "emnist-vae")}
+    shutil.copytree(SHIPPED_RUNS, out)
+    usages = {name: write_page(out / name, "--data", digits) for name in ("emnist-shape", "emnist-vae")}
     for name, flags in (("cells", ""), ("cells at any angle", "--policy rotate=180,translate=0.1,zoom=0.8:1.25")):
         train_on_cells(out, 64, 50_000, flags)
-        found |= {name: page(out / "run"), f"{name}, again": page(out / "run")}
-    return found
+        usages[name] = write_page(out / "run")
+        usages[f"{name}, again"] = write_page(out / "run")
+    return usages
 
 
-def with_cache_in(folder: str) -> dict[str, str]:
-    """The features go there, and the backbone's weights stay where they are."""
-    from huggingface_hub.constants import HF_HOME
+def time_pages(digits: Path, out: Path) -> None:
+    """Print the cost and the size of each page."""
+    usages = cached(out, "pages", write_pages, digits, out / "pages")
+    rows = [[name, usage["seconds"], usage["GB"], usage["MB"]] for name, usage in usages.items()]
+    print_table(["Page", "Seconds", "GB", "MB"], rows)
 
-    return os.environ | {"XDG_CACHE_HOME": folder, "HF_HOME": HF_HOME}
+
+# The parts "features" and "folders".
 
 
 def features_round(data: Path) -> Result:
-    """The backbone's own pass is timed without its imports and loading."""
-    with tempfile.TemporaryDirectory() as name:
-        seconds = {
-            title: train(data, "--kinds 8", Path(name, "run"), env=with_cache_in(name))["seconds"]
-            for title in ("train", "train again, from the cache")
-        }
-    return seconds | {"one pass at 224 px": float(subprocess.check_output([sys.executable, "-c", ONE_PASS, data]))}
+    """Return the seconds of two trainings that share a cache, and of the backbone's pass without its loading."""
+    seconds = {}
+    with tempfile.TemporaryDirectory() as temporary:
+        for name in ("train", "train again, from the cache"):
+            seconds[name] = train(data, "--kinds 8", Path(temporary, "run"), env=with_cache_in(temporary))["seconds"]
+    seconds["one pass at 224 px"] = float(subprocess.check_output([sys.executable, "-c", BACKBONE_PASS, data]))
+    return seconds
 
 
-def large_folder(count: int) -> Result:
-    """The backbone sees few pixels, so that the reading, the measurements and the cache show."""
-    with tempfile.TemporaryDirectory() as name:
-        (folder := Path(name, "cells")).mkdir()
-        for part in range(count // 1000):
-            for number, cell in enumerate(cells(1000, part, 3, side=64)[0], 1000 * part):
-                stained = (230 - cell[..., None] * np.array([0.3, 0.7, 0.2])).astype(np.uint8)
+def time_features(data: Path, out: Path, rounds: int) -> None:
+    """Print the features model's time with an empty and with a full cache."""
+    results = [cached(out, f"features {number}", features_round, data) for number in range(rounds)]
+    print_table(["What", "Seconds"], [[name, summary([result[name] for result in results])] for name in results[0]])
+
+
+def train_on_folder(count: int) -> Result:
+    """Train on so many generated JPEG files. The backbone sees few pixels, so that the cost of all else shows."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary, "cells")
+        folder.mkdir()
+        for seed in range(count // CELLS_AT_ONCE):
+            images, _ = cells(CELLS_AT_ONCE, seed, kinds=3, side=64)
+            for number, image in enumerate(images, start=CELLS_AT_ONCE * seed):
+                stained = (230 - image[..., None] * np.array([0.3, 0.7, 0.2])).astype(np.uint8)
                 Image.fromarray(stained).resize((256, 256)).save(folder / f"{number}.jpg")
-        return train(folder, "--model features --backbone-size 28", Path(name, "run"), env=with_cache_in(name))
+        flags = "--model features --backbone-size 28"
+        return train(folder, flags, Path(temporary, "run"), env=with_cache_in(temporary))
+
+
+def time_folders(out: Path) -> None:
+    """Print the cost of training on each size of folder."""
+    usages = {count: cached(out, f"folder-{count}", train_on_folder, count) for count in FOLDER_SIZES}
+    rows = [[f"{count:,}", usage["seconds"], usage["GB"]] for count, usage in usages.items()]
+    print_table(["Images of 256 px", "Seconds", "GB"], rows)
+
+
+def parse_arguments() -> argparse.Namespace:
+    """Read the command line, and refuse it if the chosen part lacks an input."""
+    parser = arguments(__doc__, "commands")
+    parser.add_argument("part", choices=PARTS, help="; ".join(f"{name}: {about}" for name, about in PARTS.items()))
+    parser.add_argument(
+        "--data", type=Path, help="digits in x_train, y_train, x_test and y_test; for features, cells in x"
+    )
+    parser.add_argument("--rounds", type=int, default=3, help="how often to repeat each timing (default: 3)")
+    parser.add_argument("--umap", action="store_true", help="for results: time UMAP too, which needs umap-learn")
+    parser.add_argument("--cells", type=Path, help="for all: the images on which the features model trains")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="for all: time this other checkout too")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=every_command.COMMANDS,
+        default=list(every_command.COMMANDS),
+        metavar="NAME",
+        help=f"for all: time only these of {', '.join(every_command.COMMANDS)}",
+    )
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    if args.part not in ("sizes", "folders") and not args.data:
+        parser.error(f"{args.part} needs --data")
+    if args.part == "all" and "train-features" in args.only and not args.cells:
+        parser.error("train-features needs --cells; give that, or choose other commands with --only")
+    if args.against and not (args.against / "ivae_da" / "__main__.py").is_file():
+        parser.error(f"{args.against} is no checkout of this project")
+    return args
 
 
 def main() -> None:
-    parser = arguments(__doc__, "commands")
-    parser.add_argument("part", choices=("results", "sizes", "features", "folders", "pages"))
-    parser.add_argument("--data", type=Path, help="digits in x_train, x_test and y_test; for features, cells in x")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--umap", action="store_true", help="for results: time UMAP too, which needs umap-learn")
-    args = parser.parse_args()
-    if args.part == "sizes":
-        found = {f"{n:,} of {side} px": cached(args.out, f"{side}-{n}", at_size, side, n) for side, n in SIZES}
-        rows = [
-            [size, *("{seconds:.0f} s, {GB:.1f} GB".format(**e) for e in each.values())] for size, each in found.items()
-        ]
-        print_table(["Images", *next(iter(found.values()))], rows)
-    elif args.part == "folders":
-        rows = [[f"{n:,}", *cached(args.out, f"folder-{n}", large_folder, n).values()] for n in FOLDERS]
-        print_table(["Images of 256 px", "Seconds", "GB"], rows)
-    elif not args.data:
-        parser.error(f"{args.part} needs --data")
-    elif args.part == "pages":
-        found = cached(args.out, "pages", pages, args.data, args.out / "pages")
-        print_table(["Page", "Seconds", "GB", "MB"], [[name, *each.values()] for name, each in found.items()])
+    """Run the chosen part."""
+    args = parse_arguments()
+    if args.part == "all":
+        every_command.time_commands(args.only, args.data, args.cells, args.against, args.rounds, args.out)
+    elif args.part == "results":
+        time_results(args.data.resolve(), args.out.resolve(), args.rounds, args.umap)
+    elif args.part == "sizes":
+        time_sizes(args.out)
     elif args.part == "features":
-        rounds = [cached(args.out, f"features {i}", features_round, args.data) for i in range(args.rounds)]
-        print_table(["What", "Seconds"], [[name, spread([each[name] for each in rounds])] for name in rounds[0]])
+        time_features(args.data, args.out, args.rounds)
+    elif args.part == "folders":
+        time_folders(args.out)
     else:
-        to_results(args.data.resolve(), args.out.resolve(), args.rounds, args.umap)
+        time_pages(args.data, args.out)

@@ -1,7 +1,8 @@
 """False findings and power of `contrast` in common designs, beside statsmodels' mixed model.
 
-Each item has 8 correlated latents of spread 1, two of them skewed. Unit effects have a spread of 0.5; a unit in several
-groups or batches also has an accident of half that in each. The planted effect moves the first latent.
+Each item has 8 correlated latents of spread 1, two of them skewed. A unit, such as a well, shifts its items by a random
+effect of spread 0.5. A part is what a unit has in one group and batch, and where units have several parts, each of
+these gets a further shift of half that spread. The planted effect moves the first latent.
 """
 
 import warnings
@@ -17,15 +18,25 @@ from ivae_da.analysis.contrast.design import Design
 from ivae_da.analysis.contrast.findings import Search
 from ivae_da.analysis.contrast.testing import ALPHA, LinearFit
 
-LATENTS, UNIT_SPREAD, RARE = 8, 0.5, 0.02
+LATENTS = 8
+UNIT_SPREAD = 0.5
 EFFECTS = {0.0: 0.5, UNIT_SPREAD: 1.25}  # by the spread of the units, so that power is neither none nor full
-RARE_FACTOR = 5
+RARE_SHARE = 0.02  # of a rare kind (cluster) in the reference group
+RARE_FACTOR = 5  # by which the treatment multiplies that share
+TESTS = ("sentences", "overall p", "q", "mixed model")
 Random = np.random.Generator
 
 
 @dataclass
 class Layout:
-    """Each part's unit, group, number of items and batch. `unit_spreads` multiplies the unit effects in each group."""
+    """The parts of an experiment: each one's unit, group, number of items and batch.
+
+    Attributes:
+        doses: Each group's dose, if the groups are doses.
+        unit_spreads: A factor on the unit effects of each group.
+        has_rare_kind: Whether the treatment changes the share of a rare kind, in place of a latent.
+        effect: A factor on the planted effect.
+    """
 
     unit: np.ndarray
     group: np.ndarray
@@ -34,16 +45,17 @@ class Layout:
     doses: np.ndarray | None = None
     unit_spreads: tuple[float, ...] = (1, 1, 1, 1)
     has_rare_kind: bool = False
-    effect: float = 1  # a factor on the planted one
+    effect: float = 1
 
     def design(self) -> Design:
+        """Return the design that `contrast` would see in these parts' items."""
         columns = np.broadcast_arrays(self.group, self.unit, self.batch)
         group, unit, batch = (column.repeat(self.counts) for column in columns)
         return Design.of(group, unit, batch, self.doses)
 
 
 def _across_batches(random: Random) -> Layout:
-    """Each of 12 animals is imaged on 3 of 6 days."""
+    """Lay out 12 animals, each of which is imaged on 3 of 6 days."""
     days = np.concatenate([random.permutation(6)[:3] for _ in range(12)])
     return Layout(np.arange(36) // 3, random.permutation(12).repeat(3) % 2, random.integers(5, 30, 36), days)
 
@@ -62,77 +74,112 @@ DESIGNS: dict[str, Callable[[Random], Layout]] = {
 
 
 def draw(name: str, spread: float, random: Random) -> tuple[Design, int, np.ndarray, np.ndarray]:
-    """The design, how many of the values are shares, and the values without and with the effect."""
+    """Draw an experiment of the named design, whose units have this spread.
+
+    Return its design, how many columns of the values are shares, and the items' values (N, columns) without and with
+    the planted effect. The values are the latents, or else one column that is 1 for an item of the rare kind.
+    """
     layout = DESIGNS[name](random)
-    plan = layout.design()
-    size, mixing = (len(plan.part), LATENTS), np.linalg.cholesky(0.3 + 0.7 * np.eye(LATENTS)).T
-    parts = spread * random.normal(size=(plan.unit.max() + 1, LATENTS))[plan.unit]
-    parts += spread / 2 * (len(plan.unit) > plan.unit.max() + 1) * random.normal(size=parts.shape)
-    if plan.doses is None:
-        parts *= np.array(layout.unit_spreads)[plan.group, None]
-    parts += random.normal(size=(plan.batch.max() + 1, LATENTS))[plan.batch] * (plan.batch.max() > 0)
-    treated = plan.coding[plan.group[plan.part], 0]
+    design = layout.design()
+    shifts = _shifts_of_parts(layout, design, spread, random)
+    treated = design.coding[design.group[design.part], 0]  # (N,)
     if layout.has_rare_kind:
-        chance, luck = RARE * np.exp(parts[plan.part, :1]), random.random((size[0], 1))
-        return plan, 1, 1.0 * (luck < chance), 1.0 * (luck < chance * RARE_FACTOR ** treated[:, None])
-    items = random.normal(size=size) @ mixing
+        chance = RARE_SHARE * np.exp(shifts[design.part, :1])
+        luck = random.random((len(design.part), 1))
+        is_rare = luck < chance
+        is_rare_if_treated = luck < chance * RARE_FACTOR ** treated[:, None]
+        return design, 1, is_rare.astype(float), is_rare_if_treated.astype(float)
+    mixing = np.linalg.cholesky(0.3 + 0.7 * np.eye(LATENTS)).T  # which correlates any two latents at 0.3
+    items = random.normal(size=(len(design.part), LATENTS)) @ mixing
     items[:, -2:] = np.exp(0.7 * items[:, -2:])
-    null = items + (parts @ mixing)[plan.part]
-    return plan, 0, null, null + layout.effect * EFFECTS[spread] * np.outer(treated, np.eye(LATENTS)[0])
+    null = items + (shifts @ mixing)[design.part]
+    moved = null.copy()
+    moved[:, 0] += layout.effect * EFFECTS[spread] * treated
+    return design, 0, null, moved
 
 
-def mixed_p(value: np.ndarray, plan: Design) -> float:
-    """With a random level for each unit and a fixed one for each batch, fitted to the items. NaN if the fit fails."""
-    x = np.column_stack([plan.coding[plan.group], np.eye(plan.batch.max() + 1)[plan.batch]])[plan.part]
-    with warnings.catch_warnings(action="ignore"):  # of a variance at zero
+def _shifts_of_parts(layout: Layout, design: Design, spread: float, random: Random) -> np.ndarray:
+    """Draw the shift (parts, LATENTS) that each part gets from its unit, from chance and from its batch."""
+    units, batches = design.unit.max() + 1, design.batch.max() + 1
+    # All three are drawn in every design, whether it uses them or not.
+    of_units = random.normal(size=(units, LATENTS))
+    of_parts = random.normal(size=(len(design.unit), LATENTS))
+    of_batches = random.normal(size=(batches, LATENTS))
+    shifts = spread * of_units[design.unit]
+    if len(design.unit) > units:
+        shifts += spread / 2 * of_parts
+    if design.doses is None:
+        shifts *= np.array(layout.unit_spreads)[design.group, None]
+    if batches > 1:
+        shifts += of_batches[design.batch]
+    return shifts
+
+
+def mixed_p(values: np.ndarray, design: Design) -> float:
+    """Return the mixed model's p for the treatment's effect on the items' values (N,), or NaN if its fit fails.
+
+    It has a random level for each unit, and a fixed one for each batch.
+    """
+    batches = np.eye(design.batch.max() + 1)[design.batch]
+    predictors = np.column_stack([design.coding[design.group], batches])[design.part]
+    with warnings.catch_warnings(action="ignore"):  # about a variance at zero
         try:
-            return MixedLM(value, x, plan.unit[plan.part]).fit(method="powell").pvalues[0]
+            return MixedLM(values, predictors, design.unit[design.part]).fit(method="powell").pvalues[0]
         except np.linalg.LinAlgError:
             return np.nan
 
 
-def has_finding(values: np.ndarray, plan: Design, shares: int, overall_p: float) -> bool:
-    """As the sentences would tell. A rare kind has a common one beside it."""
-    latents, members = (values[:, :0], np.column_stack([1 - values, values])) if shares else (values, values[:, :0])
-    search = Search(latents, members, plan, [None] * latents.shape[1], np.ones(values.shape[1] + shares, bool))
+def mixed_qs(null: np.ndarray, moved: np.ndarray, design: Design) -> tuple[float, float]:
+    """Return the mixed model's least q without the effect, and its q for the first column with the effect."""
+    moved_p, *null_ps = np.nan_to_num([mixed_p(column, design) for column in (moved[:, 0], *null.T)], nan=1)
+    null_qs = multipletests(null_ps, method="fdr_bh")[1]
+    moved_qs = multipletests([moved_p, *null_ps[1:]], method="fdr_bh")[1]  # the other columns have not moved
+    return null_qs.min(), moved_qs[0]
+
+
+def has_finding(values: np.ndarray, design: Design, shares: int, overall_p: float) -> bool:
+    """Return whether a contrast's sentences would tell of any finding in the values (N, columns)."""
+    no_columns = values[:, :0]
+    latents = no_columns if shares else values
+    members = np.column_stack([1 - values, values]) if shares else no_columns  # of a common kind, and the rare one
+    search = Search(latents, members, design, [None] * latents.shape[1], np.ones(values.shape[1] + shares, bool))
     return bool(search.findings(["treated"], overall_p))
 
 
-def rates(name: str, spread: float, draws: int, seed: int, mixed: bool) -> list[float]:
-    """False findings by the sentences, the overall p, q and the mixed model's q; then the power of the same four."""
-    random, found = np.random.default_rng([seed, list(DESIGNS).index(name), spread > 0]), []
+def rates(name: str, spread: float, draws: int, seed: int, mixed: bool) -> dict[str, dict[str, float]]:
+    """Return how often each of the `TESTS` finds something: as "False" without the effect, and as "Power" with it."""
+    random = np.random.default_rng([seed, list(DESIGNS).index(name), spread > 0])
+    verdicts: dict[str, list[list[bool]]] = {"False": [], "Power": []}
     for _ in range(draws):
-        plan, shares, null, moved = draw(name, spread, random)
-        none, some = LinearFit(null, plan, shares), LinearFit(moved, plan, shares)
-        theirs = np.full(2, np.nan)
-        if mixed:
-            first, *others = np.nan_to_num([mixed_p(value, plan) for value in (moved[:, 0], *null.T)], nan=1)
-            theirs[:] = (
-                multipletests(others, method="fdr_bh")[1].min(),
-                multipletests([first, *others[1:]], method="fdr_bh")[1][0],
-            )
-        row = []
-        for values, fit, q, their_q in zip(
-            (null, moved), (none, some), (none.effects().q.min(), some.effects().q[0, 0]), theirs
-        ):
-            row += [has_finding(values, plan, shares, p := fit.overall_p()), p < ALPHA, q < ALPHA, their_q < ALPHA]
-        found.append(row)
-    return np.mean(found, 0).tolist()
+        design, shares, null, moved = draw(name, spread, random)
+        null_fit, moved_fit = LinearFit(null, design, shares), LinearFit(moved, design, shares)
+        mixed_null_q, mixed_moved_q = mixed_qs(null, moved, design) if mixed else (np.nan, np.nan)
+        cases = {
+            "False": (null, null_fit, null_fit.effects().q.min(), mixed_null_q),
+            "Power": (moved, moved_fit, moved_fit.effects().q[0, 0], mixed_moved_q),
+        }
+        for case, (values, fit, q, mixed_q) in cases.items():
+            p = fit.overall_p()
+            verdicts[case].append([has_finding(values, design, shares, p), p < ALPHA, q < ALPHA, mixed_q < ALPHA])
+    tests = TESTS if mixed else TESTS[:-1]
+    return {case: dict(zip(tests, np.mean(rows, 0).tolist())) for case, rows in verdicts.items()}
 
 
 def main() -> None:
+    """Print the rates of each design, without and with unit effects."""
     parser = arguments(__doc__, "designs")
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--no-mixed", action="store_true", help="leave out the mixed model, which takes most of the time"
     )
-    args, rows = parser.parse_args(), []
+    args = parser.parse_args()
+    columns = [(case, test) for case in ("False", "Power") for test in TESTS]
+    rows = []
     for name in DESIGNS:
         for spread in EFFECTS:
-            asked = (name, spread, args.draws, args.seed, not args.no_mixed)
-            found = cached(args.out, "-".join(map(str, asked)), rates, *asked)
-            cells = ["" if args.no_mixed and i % 4 == 3 else f"{each:.1%}" for i, each in enumerate(found)]
+            inputs = (name, spread, args.draws, args.seed, not args.no_mixed)
+            found = cached(args.out, "-".join(map(str, inputs)), rates, *inputs)
+            cells = [f"{found[case][test]:.1%}" if test in found[case] else "" for case, test in columns]
             rows.append([name, "yes" if spread else "no", *cells])
-    tests = ("sentences", "overall p", "q", "mixed model")
-    print_table(["Design", "Unit effects", *(f"{what}: {test}" for what in ("False", "Power") for test in tests)], rows)
+    print_table(["Design", "Unit effects", *(f"{case}: {test}" for case, test in columns)], rows)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 import ivae_da
-from experiments.common import arguments, cached, median_and_range, print_table
+from experiments.common import arguments, cached, median_and_range, print_results, print_table
 from experiments.planted import matches
 from ivae_da.comparison.scores import Coder, Scorer
 from ivae_da.data.dataset import Dataset
@@ -24,7 +24,8 @@ from ivae_da.identify.sources import within
 from ivae_da.models.axes import fit_axes
 from ivae_da.models.latents import HIGH
 
-COMPARED = 12  # latents, between runs
+COMPARED_LATENTS = 12  # between two runs
+# GIN's network for EMNIST, which the paper builds on, with its noise and optimiser.
 RELEASED = {"architecture": "gin", "optimiser": "adam", "noise": 0.01, "schedule": "linear", "batch_size": 96}
 VARIANTS: dict[str, dict[str, Any]] = {
     "ours": {},
@@ -49,7 +50,9 @@ def in_other_axes(run: ivae_da.Run, data: Dataset, axes: str, untrained: bool = 
 
 @torch.no_grad()
 def score(coder: Coder, scorer: Scorer) -> dict[str, float]:
-    z, labels = coder.latents(scorer.items), scorer.labels
+    """Count the coder's readable and visible latents, and score them against true latents, or else as strokes."""
+    z = coder.latents(scorer.items)
+    labels = scorer.labels
     assert labels is not None
     found = readable(z, labels, coder.items, scorer.items)
     scores = {"readable": found.count, "visible": int((found.moves >= MOVES).sum())}
@@ -61,28 +64,28 @@ def score(coder: Coder, scorer: Scorer) -> dict[str, float]:
 
 
 def agreement(first: Tensor, second: Tensor, labels: Tensor) -> dict[str, float]:
-    found = mcc(within(first[:, :COMPARED], labels), within(second[:, :COMPARED], labels))
+    """Compare the first latents (N, n) of two runs, within the classes (N,) of the items."""
+    found = mcc(within(first[:, :COMPARED_LATENTS], labels), within(second[:, :COMPARED_LATENTS], labels))
     return {"after CCA": found.weak, "one by one": found.strong, "repeat": int((found.per_latent >= HIGH).sum())}
 
 
 def train_and_score(data: Dataset, scorer: Scorer, settings: dict[str, Any]) -> dict[str, dict[str, float]]:
+    """Train the paper's flow, and return its scores in its own axes and in raw ones, by the ending of their row."""
     run = ivae_da.fit(data, preset="paper", quiet=True, **settings)
     coders = {"": Coder.of(run), ", raw axes": in_other_axes(run, data, "raw")}
     return {axes: {"steps": run.steps or 0, **score(coder, scorer)} for axes, coder in coders.items()}
 
 
 def compare_variants(data: Dataset, names: list[str], seeds: list[int], minutes: float, out: Path) -> None:
-    scorer, rows = Scorer(data, out), []
+    """Train each named variant with each seed, and print the median and the range of its scores."""
+    scorer = Scorer(data, out)
+    rows = []
     for name in names:
-        results = [
-            cached(
-                out,
-                f"{Path(data.name).stem}-{name}-{minutes:g}-{seed}",
-                train_and_score,
-                *(data, scorer, VARIANTS[name] | {"seed": seed, "minutes": minutes}),
-            )
-            for seed in seeds
-        ]
+        results = []
+        for seed in seeds:
+            key = f"{Path(data.name).stem}-{name}-{minutes:g}-{seed}"
+            settings = VARIANTS[name] | {"seed": seed, "minutes": minutes}
+            results.append(cached(out, key, train_and_score, data, scorer, settings))
         for axes, columns in results[0].items():
             cells = [median_and_range([result[axes][column] for result in results]) for column in columns]
             rows.append([name + axes, *cells])
@@ -90,31 +93,40 @@ def compare_variants(data: Dataset, names: list[str], seeds: list[int], minutes:
 
 
 def score_runs(paths: list[str], source: str | None, out: Path) -> None:
-    """Each run stands beside its untrained flow in the same kind of axes, and beside PCA of the same rows."""
+    """Print the scores of finished runs, and their agreement if all were trained on one data set.
+
+    Each has two controls: its untrained flow in axes of the same method, and PCA of the same rows.
+    """
     runs = {path: ivae_da.load(path) for path in paths}
-    scores, latents = {}, {}
+    scores = {}
+    latents = {}
     for path, run in runs.items():
         data = run.read(source)
-        scorer, pca = Scorer(data, out), Coder.pca(run.pairs(data).data, TOP_READ)
+        scorer = Scorer(data, out)
+        pca = Coder.pca(run.pairs(data).data, TOP_READ)
         coders = {
             path: Coder.of(run),
-            f"{path}, untrained": in_other_axes(run, data, "motions", True),
+            f"{path}, untrained": in_other_axes(run, data, "motions", untrained=True),
             f"{path}, PCA": pca,
         }
         for name, coder in coders.items():
-            scores[name], latents[name] = score(coder, scorer), coder.latents(scorer.items)
-    print_table(["Run", *scores[paths[0]]], [[name, *values.values()] for name, values in scores.items()])
-    labels, has_one_source = scorer.labels, len({run.record.fingerprint for run in runs.values()}) == 1
+            scores[name] = score(coder, scorer)
+            latents[name] = coder.latents(scorer.items)
+    print_results("Run", scores)
+
+    labels = scorer.labels
+    has_one_source = len({run.record.fingerprint for run in runs.values()}) == 1
     if len(runs) > 1 and has_one_source and labels is not None:
         found = {
             f"{first} and {second}{control}": agreement(latents[first + control], latents[second + control], labels)
             for control in ("", ", untrained", ", PCA")
             for first, second in itertools.combinations(runs, 2)
         }
-        print_table(["Runs", *next(iter(found.values()))], [[name, *row.values()] for name, row in found.items()])
+        print_results("Runs", found)
 
 
 def main() -> None:
+    """Compare the variants, or score the given runs."""
     parser = arguments(__doc__, "paper")
     parser.add_argument("--data", help="labelled strokes (default: sample, or each run's own)")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))

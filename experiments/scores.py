@@ -3,30 +3,31 @@
 from itertools import combinations
 
 import ivae_da
-from experiments import ablations  # noqa: F401
-from experiments.common import arguments, print_table
+from experiments import ablations as ablations  # importing it lets runs of the model no-pairs open
+from experiments.common import arguments, print_results, print_table
 from ivae_da.comparison.scores import Coder, Scorer
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify import mcc
 
-TOP = 20
-NAMES = ("named factors", "legible", "crisp", "moves")
+COMPARED_LATENTS = 20  # between two runs
 
 
 def pca_beside(run: ivae_da.Run, data: Dataset) -> Coder:
+    """Return PCA with the run's training rows and number of latents, in axes that are fitted with the run's blur."""
     settings = run.settings
-    data = data.part(settings["part"], settings["split_seed"]) if settings["part"] else data
+    if settings["part"]:
+        data = data.part(settings["part"], settings["split_seed"])
     return Coder.pca(data, settings["latents"]).with_our_axes(data, settings["axes_blur"])
 
 
 def report(runs: dict[str, ivae_da.Run], data: Dataset, scorer: Scorer) -> None:
+    """Print the scores of each run and of its PCA, and the agreement of every two runs and of every two PCAs."""
     ours = {name: Coder.of(run) for name, run in runs.items()}
     theirs = {f"PCA beside {name}": pca_beside(run, data) for name, run in runs.items()}
-    scores = {name: scorer(coder) for name, coder in (ours | theirs).items()}
-    print_table(["Run", *next(iter(scores.values()))], [[name, *values.values()] for name, values in scores.items()])
+    print_results("Run", {name: scorer(coder) for name, coder in (ours | theirs).items()})
     rows = []
     for group in (ours, theirs):
-        latents = {name: coder.latents(scorer.items)[:, :TOP] for name, coder in group.items()}
+        latents = {name: coder.latents(scorer.items)[:, :COMPARED_LATENTS] for name, coder in group.items()}
         for first, second in combinations(group, 2):
             agreement = mcc(latents[first], latents[second])
             rows.append([f"{first} and {second}", agreement.strong, agreement.weak])
@@ -35,6 +36,7 @@ def report(runs: dict[str, ivae_da.Run], data: Dataset, scorer: Scorer) -> None:
 
 
 def main() -> None:
+    """Report on the runs as they are, or with their axes fitted again."""
     parser = arguments(__doc__, "judges")
     parser.add_argument("runs", nargs="+", metavar="RUN", help="for stability, two runs with --part 1/2 and 2/2")
     parser.add_argument("--data", help="the training data (default: the first run's own)")
@@ -47,8 +49,9 @@ def main() -> None:
     data = first.read(args.data)
     scorer = Scorer(data, args.out, first.read(args.scored_on) if args.scored_on else None)
     for pixels in args.blurs or [None]:
-        blur = None if pixels is None else pixels / min(data.shape[1:])
+        blur = None
         if pixels is not None:
+            blur = pixels / min(data.shape[1:])
             print(f"With a blur of {pixels:g} pixels\n")
         if args.axes or args.blurs:
             runs = {name: run.refit_axes(args.axes, blur=blur, data=data) for name, run in runs.items()}

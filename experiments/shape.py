@@ -1,8 +1,9 @@
-"""The kinds and the shape latents of one data set, beside their baselines and ablations.
+"""The kinds (clusters) and the shape latents of one data set, beside their baselines and ablations.
 
 With --halves, the seeds take turns on the two halves of the training rows, which also gives what repeats.
 """
 
+import argparse
 import itertools
 import json
 import shutil
@@ -15,7 +16,7 @@ from sklearn.cluster import KMeans
 from torch import Tensor
 
 import ivae_da
-from experiments import ablations as ablations  # which lists no-pairs as a model
+from experiments import ablations as ablations  # importing it lists no-pairs as a model
 from experiments.common import arguments, cached, print_table
 from ivae_da.analysis.kinds import FITTED
 from ivae_da.analysis.traits import principal_traits
@@ -30,120 +31,162 @@ from ivae_da.models.latents import HIGH, LOCAL
 from ivae_da.models.using import pose_changes
 
 VARIANTS = ("shape", "no-pairs", "equivariant")
-THICKNESS = 0.3  # the correlation with it from which a trait does not count
+LIKE_THICKNESS = 0.3  # a trait does not count if it correlates this much with the strokes' thickness
+FEW_HELD_OUT = 5  # items to a class
+CONTROL_ROWS = 20_000  # training items, to which the controls are fitted
+PCA_LATENTS = 32
 Result = dict[str, Any]
 
 
 def labels_of(data: Dataset) -> Tensor:
-    """A set without labels is scored on its first true factor."""
+    """Return the labels (N,). A set without labels is scored on its first true factor."""
     return data.y if data.y is not None else cast(Tensor, data.z)[:, 0, 0].long()
 
 
 def accuracies(kinds: np.ndarray, data: Dataset) -> Result:
-    """With about one held-out item to a class, the matching itself flatters, so all the items are scored too."""
+    """Score the kinds (N,) of all items against the labels of the held-out ones.
+
+    With few held-out items to a class, matching kinds to classes flatters by itself, so all items are scored too.
+    """
     labels = labels_of(data)
-    held_out = {"accuracy": accuracy(kinds[data.test], labels[data.test])}
-    return held_out | ({"on all items": accuracy(kinds, labels)} if len(data.test) < 5 * len(labels.unique()) else {})
+    result = {"accuracy": accuracy(kinds[data.test], labels[data.test])}
+    if len(data.test) < FEW_HELD_OUT * len(labels.unique()):
+        result["on all items"] = accuracy(kinds, labels)
+    return result
 
 
 def named_factors(run: ivae_da.Run, data: Dataset) -> float:
+    """Return how well single latents follow the measured style of the held-out strokes, as a mean correlation."""
     factors = {name: values for name, values in image_factors(data.items(data.test)).items() if name in STYLE}
     return mean_correlation(match_factors(run.encode(split="test"), factors, labels_of(data)[data.test]))
 
 
 def measure(data: Dataset, settings: dict[str, Any], folder: Path, count: int | None) -> Result:
+    """Train a run with `count` kinds, save it in the folder, and score its kinds, its latents and its pose."""
     shutil.rmtree(folder, ignore_errors=True)
     run = ivae_da.fit(data, kinds=count, quiet=True, **settings)
     run.save(folder)
-    result, items = accuracies(run.kinds(), data), data.items(data.test)
+    result = accuracies(run.kinds(), data)
     if data.z is not None:
-        found = np.column_stack([run.encode(split="test", pose=True), run.kinds(split="test")])
-        result["MIG"] = mig(found, data.z[data.test, 0])
+        pose_and_kind = np.column_stack([run.encode(split="test", pose=True), run.kinds(split="test")])
+        result["MIG"] = mig(pose_and_kind, data.z[data.test, 0])
     result["named factors"] = named_factors(run, data)
+    items = data.items(data.test)
     changes = pose_changes(run.model, items, run.model.policy.draw(len(items), torch.Generator().manual_seed(0)))
-    slopes = [float(change @ due / (due @ due)) for change, due in changes.values()]
+    slopes = [float(change @ true_change / (true_change @ true_change)) for change, true_change in changes.values()]
     return result | {"least slope": min(slopes), "greatest slope": max(slopes)}
 
 
+class HalfLatents:
+    """What a run on one half finds in the held-out items, beside controls that use its kinds and unaligned pixels.
+
+    Attributes:
+        modes: The local latents of shape (N, LOCAL), centred within each class. `control_modes` are alike.
+        traits: For each class, the traits (N, k) of its most common kind. `control_traits` are alike.
+    """
+
+    def __init__(self, run: ivae_da.Run, data: Dataset) -> None:
+        items, labels = data.items(data.test), labels_of(data)[data.test]
+        training_items = data.items(run.pairs(data).data.pick("train", CONTROL_ROWS))
+        kinds = torch.from_numpy(run.kinds(items))
+        training_kinds = torch.from_numpy(run.kinds(training_items))
+
+        modes = torch.from_numpy(run.encode(items)[:, run.latents.role == "shape"][:, :LOCAL])
+        components = PCA.fit(within(training_items.flatten(1), training_kinds), LOCAL).encode(items)
+        self.modes = within(modes, labels).numpy()
+        self.control_modes = within(components, labels).numpy()
+
+        run.data = data
+        trait_table = run.traits().table
+        trait_scores = run.encode_traits(items).to_numpy()
+        self.traits = {}
+        self.control_traits = {}
+        for label in labels.unique().tolist():
+            kind = int(kinds[labels == label].mode().values)
+            self.traits[label] = trait_scores[:, trait_table.kind == kind]
+            directions = principal_traits(training_items[training_kinds == kind])[0]
+            self.control_traits[label] = (items.flatten(1) @ directions).numpy()
+
+
 def repeating(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Whether each column of the first has a match of its own in the second."""
-    return abs(correlations(first, second[:, matched(first, second)[0]]).diagonal()) >= HIGH
+    """Return whether each column (k,) of the first latents (N, k) has a close match of its own in the second."""
+    partners = matched(first, second)[0]
+    return abs(correlations(first, second[:, partners]).diagonal()) >= HIGH
+
+
+def repeating_traits(
+    first: dict[int, np.ndarray], second: dict[int, np.ndarray], labels: Tensor, thickness: Any
+) -> float:
+    """Return how many traits of a class repeat, on average, without those that merely follow the thickness (N,)."""
+    counts = []
+    for label in first:
+        rows = (labels == label).numpy() & np.isfinite(first[label][:, 0] + second[label][:, 0])
+        traits, other_traits = first[label][rows], second[label][rows]
+        is_new = abs(correlations(traits, thickness[rows, None])[:, 0]) < LIKE_THICKNESS
+        counts.append((repeating(traits, other_traits) & is_new).sum())
+    return float(np.mean(counts))
 
 
 def between(data: Dataset, folders: list[Path]) -> Result:
-    """Two runs on disjoint halves. The controls take the same kinds, and pixels that are not aligned."""
-    items, labels = data.items(data.test), labels_of(data)[data.test]
-    thickness, found = image_factors(items)["thickness"], []
-    for run in map(ivae_da.load, folders):
-        trained = data.items(run.pairs(data).data.pick("train", 20_000))
-        kinds, own = (torch.from_numpy(run.kinds(each)) for each in (items, trained))
-        modes = torch.from_numpy(run.encode(items)[:, run.latents.role == "shape"][:, :LOCAL])
-        pixels = PCA.fit(within(trained.flatten(1), own), LOCAL).encode(items)
-        run.data, traits = data, {}
-        table, scores = run.traits().table, run.encode_traits(items).to_numpy()
-        for label in labels.unique().tolist():
-            kind = int(kinds[labels == label].mode().values)
-            plain = items.flatten(1) @ principal_traits(trained[own == kind])[0]
-            traits[label] = scores[:, table.kind == kind], plain.numpy()
-        found.append(([within(each, labels).numpy() for each in (modes, pixels)], traits))
-    (codes, traits), (other_codes, other_traits) = found
-    result: Result = {
-        name: int(repeating(*pair).sum()) for name, *pair in zip(("modes", "their control"), codes, other_codes)
+    """Count the modes and the traits that repeat between two runs on disjoint halves."""
+    labels = labels_of(data)[data.test]
+    thickness = image_factors(data.items(data.test))["thickness"]
+    first, second = (HalfLatents(ivae_da.load(folder), data) for folder in folders)
+    return {
+        "modes": int(repeating(first.modes, second.modes).sum()),
+        "their control": int(repeating(first.control_modes, second.control_modes).sum()),
+        "traits": repeating_traits(first.traits, second.traits, labels, thickness),
+        "their unaligned control": repeating_traits(first.control_traits, second.control_traits, labels, thickness),
     }
-    for i, name in enumerate(("traits", "their unaligned control")):
-        counts = []
-        for label in traits:
-            one, two = traits[label][i], other_traits[label][i]
-            rows = (labels == label).numpy() & np.isfinite(one[:, 0] + two[:, 0])
-            is_new = abs(correlations(one[rows], thickness[rows, None])[:, 0]) < THICKNESS
-            counts.append((repeating(one[rows], two[rows]) & is_new).sum())
-        result[name] = float(np.mean(counts))
-    return result
 
 
 def on_pca(data: Dataset) -> dict[str, Result]:
-    pca, labels = baseline_pca(data, 32), labels_of(data)
-    points, everything = (pca.encode(data.items(rows)).numpy() for rows in (data.pick("train", FITTED), data.rows()))
-    count = len(labels.unique())
-    found = {
-        "PCA": find_kinds(points, count).assign(everything)[0],
-        "k-means on PCA": KMeans(count, n_init=3, random_state=0).fit(points).predict(everything),
-    }
-    return {name: accuracies(kinds, data) for name, kinds in found.items()}
+    """Score our clustering, and k-means, on the pixels' principal components."""
+    pca = baseline_pca(data, PCA_LATENTS)
+    training = pca.encode(data.items(data.pick("train", FITTED))).numpy()
+    everything = pca.encode(data.items(data.rows())).numpy()
+    count = len(labels_of(data).unique())
+    ours, _ = find_kinds(training, count).assign(everything)
+    by_k_means = KMeans(count, n_init=3, random_state=0).fit(training).predict(everything)
+    return {"PCA": accuracies(ours, data), "k-means on PCA": accuracies(by_k_means, data)}
+
+
+def results_of(variant: str, data: Dataset, stem: str, args: argparse.Namespace) -> list[Result]:
+    """Return the variant's result with each seed, and with --halves what repeats between each seed and the next."""
+    count = None if args.uncounted else len(labels_of(data).unique())
+    keys = [f"{stem}-{variant}-{seed}" for seed in args.seeds]
+    results = []
+    for key, seed in zip(keys, args.seeds):
+        part = f"{seed % 2 + 1}/2" if args.halves else None
+        settings = {**args.settings, "model": variant, "seed": seed, "part": part}
+        results.append(cached(args.out, key, measure, data, settings, args.out / key, count))
+    if args.halves and variant != "equivariant":  # which has no latents of shape
+        for pair in itertools.pairwise(keys):
+            results.append(cached(args.out, "-".join(pair), between, data, [args.out / key for key in pair]))
+    return results
 
 
 def main() -> None:
+    """Print a row for each variant and each baseline, whose cells list the values of all seeds."""
     parser = arguments(__doc__, "shape")
     parser.add_argument("data")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=["shape"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--halves", action="store_true")
-    parser.add_argument("--uncounted", action="store_true", help="do not tell it how many kinds there are")
+    parser.add_argument("--halves", action="store_true", help="train each seed on one half of the training rows")
+    parser.add_argument("--uncounted", action="store_true", help="do not tell the model how many kinds there are")
     parser.add_argument("--image-size")
     parser.add_argument("--settings", type=json.loads, default={}, help="further settings, as JSON")
     args = parser.parse_args()
-    data, stem = (
-        ivae_da.load_data(args.data, image_size=args.image_size),
-        Path(args.data).stem + "-halves" * args.halves,
-    )
-    rows: dict[str, list[Result]] = {}
-    count = None if args.uncounted else len(labels_of(data).unique())
-    for variant in args.variants:
-        keys = [f"{stem}-{variant}-{seed}" for seed in args.seeds]
-        for key, seed in zip(keys, args.seeds):
-            settings = {
-                **args.settings,
-                "model": variant,
-                "seed": seed,
-                "part": f"{seed % 2 + 1}/2" if args.halves else None,
-            }
-            rows.setdefault(variant, []).append(cached(args.out, key, measure, data, settings, args.out / key, count))
-        for pair in itertools.pairwise(keys) if args.halves and variant != "equivariant" else []:
-            rows[variant].append(cached(args.out, "-".join(pair), between, data, [args.out / key for key in pair]))
-    rows |= {name: [result] for name, result in cached(args.out, f"{stem}-pca", on_pca, data).items()}
-    columns = sorted({name for results in rows.values() for each in results for name in each})
-    table = [
-        [name, *(", ".join(f"{each[column]:.3g}" for each in results if column in each) for column in columns)]
-        for name, results in rows.items()
-    ]
-    print_table(["Model", *columns], table)
+    data = ivae_da.load_data(args.data, image_size=args.image_size)
+    stem = Path(args.data).stem
+    if args.halves:
+        stem += "-halves"
+
+    by_model = {variant: results_of(variant, data, stem, args) for variant in args.variants}
+    by_model |= {name: [result] for name, result in cached(args.out, f"{stem}-pca", on_pca, data).items()}
+    columns = sorted({column for results in by_model.values() for result in results for column in result})
+    rows = []
+    for name, results in by_model.items():
+        cells = [", ".join(f"{result[column]:.3g}" for result in results if column in result) for column in columns]
+        rows.append([name, *cells])
+    print_table(["Model", *columns], rows)

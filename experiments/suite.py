@@ -1,6 +1,7 @@
 """Train with default settings on several sets, for a table of errors beside PCA's and a sheet of reconstructions."""
 
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,42 +12,49 @@ import ivae_da
 from experiments.common import arguments, cached, print_table, run_measured, save_figure
 from ivae_da.comparison.scores import crispness
 
-SHOWN = 12
+SCORED_ITEMS = 1000
+SHOWN_ITEMS = 12
 
 
 def train(data: str, model: str, seed: int, folder: Path) -> dict[str, float]:
+    """Run `train`, and return the run's outcome, its memory, and how crisp its reconstructions are."""
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted timing is no use
     usage = run_measured(["ivae_da", "train", "--data", data, "--model", model, "--seed", seed, "--out", folder])
     run = ivae_da.load(folder)
     assert run.outcome is not None
-    items, rebuilt = reconstructions(run, 1000)
+    items, rebuilt = reconstructions(run, SCORED_ITEMS)
     crisp = crispness(torch.from_numpy(rebuilt)) / crispness(torch.from_numpy(items))
     return {**usage, **vars(run.outcome), "crisp": crisp}
 
 
 def reconstructions(run: ivae_da.Run, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Held-out images, and the same through the latents that the run's error was measured with."""
+    """Return held-out images (count, C, H, W), and the same through the latents that measured the run's error."""
     assert run.outcome is not None
-    data, kept = run.read(), run.outcome.count
-    items = data.items(data.pick("test", 1000)).numpy()
+    data = run.read()
+    items = data.items(data.pick("test", SCORED_ITEMS)).numpy()
     z = run.encode(items)
+    kept = run.outcome.count
     z[:, kept:] = z[:, kept:].mean(0)
     return items[:count], run.decode(z[:count])
 
 
+def panel(folders: list[Path]) -> np.ndarray:
+    """Return a picture (H, W, 3) with a row of held-out images above a row of each run's reconstructions."""
+    pairs = [reconstructions(ivae_da.load(folder), SHOWN_ITEMS) for folder in folders]
+    held_out, _ = pairs[0]
+    tiles = np.stack([held_out, *(rebuilt for _, rebuilt in pairs)])  # (rows, items, C, H, W)
+    columns = np.concatenate(tiles, 2)  # (items, C, rows H, W)
+    picture = np.concatenate(columns, 2).transpose(1, 2, 0)
+    return picture.repeat(3 // picture.shape[2], 2)
+
+
 def sheet(folders: dict[str, dict[str, Path]]) -> Figure:
-    """For each set, a row of held-out images above a row for each model."""
-    panels = {}
-    for name, runs in folders.items():
-        pairs = [reconstructions(ivae_da.load(folder), SHOWN) for folder in runs.values()]
-        rows = np.stack([pairs[0][0], *(rebuilt for _, rebuilt in pairs)])
-        picture = np.concatenate(np.concatenate(rows, 2), 2).transpose(1, 2, 0)
-        panels[name] = picture.repeat(3 // picture.shape[2], 2)
+    """Draw a panel for each set. `folders[set][model]` is the folder of a run."""
+    panels = {name: panel(list(runs.values())) for name, runs in folders.items()}
     heights = [picture.shape[0] / picture.shape[1] for picture in panels.values()]
     figure = Figure(figsize=(9, 8 * sum(heights) + 0.3 * len(panels)), layout="constrained")
-    for axes, (name, picture) in zip(
-        figure.subplots(len(panels), squeeze=False, height_ratios=heights).flat, panels.items()
-    ):
+    column = figure.subplots(len(panels), squeeze=False, height_ratios=heights).flat
+    for axes, (name, picture) in zip(column, panels.items()):
         labels = ["held out", *folders[name]]
         axes.imshow(picture, interpolation="none")
         axes.set(title=name, xticks=[], frame_on=False)
@@ -55,25 +63,22 @@ def sheet(folders: dict[str, dict[str, Path]]) -> Figure:
 
 
 def main() -> None:
+    """Train each model on each set, print the table, and save the sheet of the first seed's runs."""
     parser = arguments(__doc__, "suite")
     parser.add_argument("sets", nargs="+", metavar="DATA", help="anything that --data takes")
     parser.add_argument("--models", nargs="+", default=["vae", "flow"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     args = parser.parse_args()
-    rows, folders = [], {}
+    rows = []
+    folders = {}
     for data in args.sets:
         name = Path(data).stem
         folders[name] = {model: args.out / f"{name}-{model}-{args.seeds[0]}" for model in args.models}
-        for model in args.models:
-            for seed in args.seeds:
-                key = f"{name}-{model}-{seed}"
-                result = cached(args.out, key, train, data, model, seed, args.out / key)
-                errors = [
-                    f"{result['error']:.3g}",
-                    f"{result['pca_error']:.3g}",
-                    f"{result['error'] / result['pca_error']:.2f}",
-                ]
-                usage = [f"{result['crisp']:.2f}", round(result["seconds"]), f"{result['GB']:.2f}"]
-                rows.append([name, model, seed, result["count"], *errors, *usage])
+        for model, seed in product(args.models, args.seeds):
+            key = f"{name}-{model}-{seed}"
+            result = cached(args.out, key, train, data, model, seed, args.out / key)
+            error, pca_error = result["error"], result["pca_error"]
+            scores = [f"{error:.3g}", f"{pca_error:.3g}", f"{error / pca_error:.2f}", f"{result['crisp']:.2f}"]
+            rows.append([name, model, seed, result["count"], *scores, round(result["seconds"]), f"{result['GB']:.2f}"])
     print_table(["Set", "model", "seed", "latents", "error", "PCA's", "ratio", "crisp", "seconds", "GB"], rows)
     save_figure(sheet(folders), args.out / "reconstructions.png")

@@ -14,36 +14,42 @@ from ivae_da.models import new_model
 from ivae_da.processes import ProcessGroup
 from ivae_da.training.trainer import Trainer
 
-ROUNDS, ROUND_SECONDS = 9, 0.25
-STEPS = 10
+ROUNDS = 9
+ROUND_SECONDS = 0.25
+STEPS = 10  # in one call of what `stepping` returns
 
 
 def rates(device: torch.device, *functions: Callable[[], object], rounds: int = ROUNDS) -> list[float]:
-    """Calls a second: the median over rounds that take turns, so that drift hits all alike."""
+    """Return each function's calls a second, as the median over rounds.
 
-    def one_round(function: Callable[[], object]) -> float:
-        started, calls = time.perf_counter(), 0
+    The functions take turns, so that a drift in the machine's speed hits all alike. One more round warms them up.
+    """
+
+    def rate_in_one_round(function: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        calls = 0
         while time.perf_counter() - started < ROUND_SECONDS:
             function()
             calls += 1
         torch.get_device_module(device).synchronize()
         return calls / (time.perf_counter() - started)
 
-    timed = [[one_round(function) for function in functions] for _ in range(rounds + 1)]
-    return [median(column) for column in zip(*timed[1:])]
+    by_round = [[rate_in_one_round(function) for function in functions] for _ in range(rounds + 1)]
+    return [median(of_function) for of_function in zip(*by_round[1:])]
 
 
 def trainer_for(data: Dataset, device: torch.device, **settings: Any) -> Trainer:
+    """Return the trainer of a new model, with no run around it."""
     model = new_model(settings, data).initialise(data)
     return Trainer(model, Pairs(data, model.policy), ProcessGroup(), device)
 
 
 def stepping(trainer: Trainer) -> Callable[[], None]:
-    """Steps as the training loop takes them."""
+    """Return a function that takes `STEPS` steps, as the training loop takes them."""
 
-    def steps() -> None:
+    def take_steps() -> None:
         with flushing_denormals():
             for _ in range(STEPS):
                 trainer.advance()
 
-    return steps
+    return take_steps
