@@ -209,10 +209,10 @@ class FlowModel(ConditionalModel):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         x, views, parameters, draws = batch.flat()
-        if isinstance(self.module, PaperFlow):
+        if self._has_shared_prior:
             of_items, of_views = batch.noise[:, :1, 1], batch.noise[:, :, 0]
-            return self.module.loss(x, views, parameters, torch.cat([of_items, of_views], 1))
-        return self.module.loss(x, views, draws)
+            draws = torch.cat([of_items, of_views], 1)
+        return self.module.loss(x, views, parameters, draws)
 
     # Using it
 

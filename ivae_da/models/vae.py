@@ -1,7 +1,7 @@
 """The families that train `nn.IVAE`: the iVAE, and the two baselines. Also what every family of VAEs shares."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -41,7 +41,7 @@ class VariationalModel(Model):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         x, views, _, draws = batch.flat()
-        return self.module.loss(x, views, draws=draws)  # type: ignore[call-arg]
+        return cast(IVAE, self.module).loss(x, views, draws)
 
     @property
     def noise_shape(self) -> tuple[int, ...]:  # type: ignore[override]

@@ -59,13 +59,16 @@ class Flow(nn.Module):
         self.residual = residual
         self.register_buffer("residual_centre", torch.zeros(others) if residual_centre is None else residual_centre)
 
-    def loss(self, x: Tensor, views: Tensor, draws: Tensor | None = None) -> dict[str, Tensor]:
+    def loss(
+        self, x: Tensor, views: Tensor, parameters: Parameters | None = None, draws: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """Return the terms of -log p(view + noise | x) = -log p(code | x) - log p(residual), for one view.
 
         Arguments:
             x: B conditions.
             views: K views of each, shaped (B K, *shape).
-            draws: Standard normal draws of that shape, from which the noise is made. By default fresh ones.
+            parameters: Those of the views. Only a `PaperFlow` with a policy uses them.
+            draws: Standard normal draws of the views' shape, from which the noise is made. By default fresh ones.
         """
         code, residual = self._split(self.encode(self._noisy(views, draws)))
         code = code.unflatten(0, (len(x), views_per_condition(x, views)))
@@ -77,7 +80,7 @@ class Flow(nn.Module):
     def model(self, x: Tensor, views: Tensor | None = None, parameters: Parameters | None = None) -> None:
         """Run the Pyro model, with the sites "z", "mean" and "view", and "residual" if the flow has one.
 
-        Without `views` it draws one for each x. Only a `PaperFlow` with a policy uses the views' `parameters`.
+        Without `views` it draws one for each x. The arguments are otherwise those of `loss`.
         """
         register_parameters(self)
         count = views_per_condition(x, views)
@@ -150,7 +153,7 @@ class PaperFlow(Flow):
         coordinates = None if policy is None else ViewCoordinates.of(policy, shape)
         super().__init__(bijection, shape, SharedPrior(math.prod(shape), bijection, noise, coordinates), noise)
 
-    def loss(  # type: ignore[override]
+    def loss(
         self, x: Tensor, views: Tensor, parameters: Parameters | None = None, draws: Tensor | None = None
     ) -> dict[str, Tensor]:
         """Return the one term -log p(view | x, w), averaged over every pair among an item and its views.
