@@ -34,7 +34,7 @@ This page gives the signature and the docstring of every public Python name. To 
 [How do I use it from Python?](python.md)"""
 
 # The packages whose `__all__` is public.
-PACKAGES = ("ivae_da", "ivae_da.nn", "ivae_da.identify", "ivae_da.moments")
+PACKAGES = ("ivae_da", "ivae_da.api", "ivae_da.nn", "ivae_da.identify", "ivae_da.moments")
 
 # The calls that return an object whose class no package exports, each with the public members of that object.
 RESULTS = {
@@ -42,6 +42,8 @@ RESULTS = {
     "Run.outcome": "error pca_error count steps seconds",
     "Run.traverse": "items titles row_names save",
     "Run.check": "summary theorem latents with_status to_dict figures",
+    "Run.sort": "kind confidence shares named figures save",
+    "Run.figures": "charts traversal save",
     "Run.contrast": "findings effects shares p notes basis sentences caption figures save",
     "Run.outliers": "row score reason flagged unusual same_as basis figures save",
     "Run.map": "coordinates basis figures save",
@@ -160,7 +162,7 @@ def api_sections() -> dict[str, list[Entry]]:
         sections[package_name] = []
         for name in sorted(getattr(package, "__all__", ()), key=str.lower):
             exported = getattr(package, name)
-            if exported not in seen:
+            if callable(exported) and exported not in seen:  # a constant has no signature or docstring
                 sections[package_name] += entries_of(name, exported)
                 seen.add(exported)
 

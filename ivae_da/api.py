@@ -30,7 +30,8 @@ from ivae_da.store.folder import RunFolder
 from ivae_da.store.reading import located, only_for_own_data, read_new
 from ivae_da.store.record import RunRecord
 from ivae_da.training import train
-from ivae_da.training.starting import begin, is_finished, resumed_data, resumed_record, update_finished
+from ivae_da.training.resuming import is_finished, resumed_data, resumed_record, update_finished
+from ivae_da.training.starting import begin
 
 __all__ = [
     "IMAGE_FORMATS",

@@ -2,12 +2,14 @@
 
 import csv
 import lzma
+import textwrap
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+LINE_WIDTH = 100  # of printed text, in characters
 MAX_NAMES_LISTED = 12  # a message gives this many names, and counts the rest
 
 # What the readers raise on a file that is damaged or cut short. NumPy tokenizes the header of a .npy file.
@@ -52,6 +54,12 @@ def listed(names: Sequence[str]) -> str:
     if len(names) > MAX_NAMES_LISTED:
         text += f" and {len(names) - MAX_NAMES_LISTED:,} more"
     return text
+
+
+def wrapped(text: str, indent: int = 0) -> str:
+    """Wrap each line of the text for the terminal, and indent it by this many spaces."""
+    wrapper = textwrap.TextWrapper(LINE_WIDTH, " " * indent, " " * indent, break_on_hyphens=False)
+    return "\n".join(wrapper.fill(line) for line in text.splitlines())
 
 
 def in_prose(names: Sequence[str], last: str = "and") -> str:

@@ -16,6 +16,7 @@ from ivae_da.checks.record import Line
 from ivae_da.checks.subject import Result
 from ivae_da.data import readers
 from ivae_da.data.records import Records
+from ivae_da.models.latent_model import FittedAxes
 from ivae_da.settings import AXES
 from tests.helpers import fit, strokes, vectors
 
@@ -41,8 +42,11 @@ def test_a_new_format_axes_method_and_check(tmp_path, monkeypatch):
     def count_rows(inquiry):
         return Result([Line("rows", "Mine", "rows", "counted", value=len(inquiry.rows))])
 
+    def doubled_axes(model, pairs, settings):
+        return FittedAxes(centre=torch.zeros(settings.latents), matrix=2 * torch.eye(settings.latents))
+
     monkeypatch.setitem(readers.FILE_READERS, ".raw", read)
-    monkeypatch.setitem(sys.modules, "doubled", SimpleNamespace(fit=lambda model, *_: model.axes.matrix.mul_(2)))
+    monkeypatch.setitem(sys.modules, "doubled", SimpleNamespace(fit=doubled_axes))
     monkeypatch.setitem(AXES, "doubled", "doubled:fit")
     monkeypatch.setattr(checks, "CHECKS", [count_rows])
     (tmp_path / "x.raw").write_bytes(strokes(60)["x"].tobytes())

@@ -1,7 +1,6 @@
 """The record that `Run.check` returns, and how it is printed. The fields here are the keys of check.json."""
 
 import html
-import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
@@ -9,6 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from ivae_da.errors import wrapped
 from ivae_da.figures.plots import correlations_figure, singular_values_figure
 from ivae_da.identify.factors import FactorMatch
 from ivae_da.models.latents import CONTENT, FOUND, SHAPE, WITHIN
@@ -19,7 +19,6 @@ from ivae_da.models.theorem import NAMES, Condition
 AGAINST = "against_"  # with another run, as in "against_1.strong"
 REPEAT = "repeat"  # between the run's two halves, as in "repeat.strong"
 
-WIDTH = 100  # of printed text, in characters
 BLANK = "-"  # a cell without a number
 
 
@@ -307,12 +306,6 @@ def number(value: float | None) -> str:
     if isinstance(value, int):
         return str(value)
     return f"{value:.3f}" if 0.01 <= abs(value) < 1000 else f"{value:.3g}"
-
-
-def wrapped(text: str, indent: int = 0) -> str:
-    """Wrap each line of the text for the terminal, and indent it by this many spaces."""
-    wrapper = textwrap.TextWrapper(WIDTH, " " * indent, " " * indent, break_on_hyphens=False)
-    return "\n".join(wrapper.fill(line) for line in text.splitlines())
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

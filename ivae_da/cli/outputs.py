@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-import textwrap
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ivae_da import api
 from ivae_da.cli.parser import given
-from ivae_da.errors import UserError
+from ivae_da.errors import UserError, wrapped
 from ivae_da.run import Run
 from ivae_da.settings import SIDE_FILES, data_fields
 
@@ -22,7 +21,6 @@ PICTURES = tuple(f".{image_format}" for image_format in api.IMAGE_FORMATS)
 RUNS = Path("runs")  # holds the runs that are given no --out
 DATA_FLAGS = ("data", *SIDE_FILES)
 INPUT_FLAGS = (*DATA_FLAGS, "image", "latents", "a", "b")  # every argument that may name a file to read
-LINE_WIDTH = 100
 
 
 def read_data(run: Run, arguments: Namespace, **unless_given: Any) -> "Dataset":
@@ -81,8 +79,7 @@ def new_run_folder(stem: str) -> Iterator[Path]:
 
 def print_wrapped(result: object) -> None:
     """Print a result's sentences, with each line wrapped to the width of a terminal."""
-    lines = str(result).splitlines()
-    print("\n".join(textwrap.fill(line, LINE_WIDTH, break_on_hyphens=False) for line in lines))
+    print(wrapped(str(result)))
 
 
 def print_paths(paths: Iterable[Path]) -> None:

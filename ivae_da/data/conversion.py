@@ -280,7 +280,7 @@ def in_fitted_range(data: Dataset, fitted: Preprocessing) -> Dataset:
 
     Floats and bytes whose own range exceeds the run's are on another scale, and stay as they are.
     """
-    if data.options.pixel_range is not None or len(data.pixel_ranges) != 1:
+    if data.conforms_to == fitted or data.options.pixel_range is not None or len(data.pixel_ranges) != 1:
         return data
     stored_as, (low, high) = next(iter(data.pixel_ranges.items()))
     black, white = fitted.pixel_ranges.get(stored_as, (low, high))

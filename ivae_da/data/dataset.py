@@ -70,6 +70,7 @@ class Dataset:
         unclipped: The same items whole, if a run's range of pixels or its frame has cut those of `x`.
         whole_frame: The frame that would hold every image, if some were cut.
         left_out: How many rows are not held out after all, because a run was trained on them.
+        conforms_to: The preprocessing of the run that has read it, if one has.
     """
 
     x: Items
@@ -102,6 +103,7 @@ class Dataset:
     unclipped: Items | None = None
     whole_frame: tuple[int, ...] | None = None
     left_out: int = 0
+    conforms_to: Preprocessing | None = None
 
     def __len__(self) -> int:
         return len(self.x)

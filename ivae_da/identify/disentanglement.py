@@ -187,8 +187,10 @@ def leakage(latents: ArrayLike, of_views: ArrayLike) -> float:
         latents: The latents of the clean items, shaped (N, n).
         of_views: The latents of one view of each item, shaped (N, n).
     """
-    clean = as_columns(latents)
-    change = np.square(as_columns(of_views) - clean).sum(1).mean()
+    clean, viewed = as_columns(latents), as_columns(of_views)
+    if viewed.shape != clean.shape:
+        raise UserError(f"the latents have shape {clean.shape}, but those of the views have {viewed.shape}")
+    change = np.square(viewed - clean).sum(1).mean()
     between_items = 2 * clean.var(0).sum()
     if between_items > 1e-12 * change:
         return float(change / between_items)

@@ -16,7 +16,7 @@ from ivae_da.analysis.outliers import Outliers, kept_outliers, outliers_of
 from ivae_da.analysis.traits import kept_traits
 from ivae_da.data.columns import column, columns_of
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.joining import is_image_name
+from ivae_da.data.file_names import is_image_name
 from ivae_da.data.labels import one_spelling
 from ivae_da.figures.canvas import tile_rows
 from ivae_da.report.embedding import chart, tiles_uri

@@ -3,9 +3,10 @@
 import math
 
 from ivae_da.analysis.kinds import kept_kinds, left_out
-from ivae_da.checks.record import ranges, wrapped
+from ivae_da.checks.record import ranges
 from ivae_da.checks.statuses import in_words, what_follows_columns
 from ivae_da.data.dataset import Dataset
+from ivae_da.errors import wrapped
 from ivae_da.models.latents import ASKED, places
 from ivae_da.store import BaseRun
 

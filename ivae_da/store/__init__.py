@@ -91,11 +91,6 @@ class BaseRun:
         """The store through which every kept result is read and written."""
         return Results(self)
 
-    def write(self, files: Mapping[str, bytes]) -> None:
-        """Keep several files in `results`."""
-        for name, content in files.items():
-            self.results.write(name, content)
-
     @property
     def place(self) -> Path:
         """The path of the run folder, or of the working folder if the run has none."""

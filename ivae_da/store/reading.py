@@ -75,6 +75,7 @@ def read_as_run(record: RunRecord, source: Source | None = None, own: bool = Fal
         with suppress(UserError):  # that frame may be over the limit
             data.unclipped = _uncut_items(source, whole, replace(fitted, reading=data.reading), data.whole_frame)
     data = conform(data, fitted)
+    data.conforms_to = fitted
     if is_own:
         return _as_trained(record, data, options.exclude, is_split_alike)
     fitted.warn_if_unlike(data.items(data.pick("all", COMPARED_ITEMS)), data.origin)

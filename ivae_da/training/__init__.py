@@ -20,7 +20,7 @@ from typing import cast
 import numpy as np
 
 from ivae_da.analysis.duplicates import warn_of_copies
-from ivae_da.analysis.kinds import KINDS_FILE, Kinds, fit_kinds, kept_kinds
+from ivae_da.analysis.kinds import Kinds, fit_kinds, kept_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import TrainingFailed, UserError
 from ivae_da.identify.clustering import Mixture
@@ -28,7 +28,8 @@ from ivae_da.models.base import Model
 from ivae_da.models.latents import Outcome
 from ivae_da.processes import ProcessGroup
 from ivae_da.settings import Choices
-from ivae_da.store import SEEN_FILE, AnyRun, BaseRun, training_hashes
+from ivae_da.store import AnyRun, BaseRun, training_hashes
+from ivae_da.store.folder import KINDS_FILE, SEEN_FILE
 from ivae_da.training.earlier import retire_results
 from ivae_da.training.job import RunJob
 from ivae_da.training.monitor import Monitor
@@ -147,7 +148,8 @@ def _write_run(run: BaseRun, files: dict[str, bytes], monitor: Monitor | None, q
         run.files = folder.read_kept()
         monitor.show(run.steps or 0, run.model)
         monitor.project(run.model)
-    run.write(files)
+    for name, content in files.items():
+        run.results.write(name, content)
     if folder:
         folder.write_weights(run.model)  # last, since they mark the run as finished
 

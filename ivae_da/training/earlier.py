@@ -11,8 +11,7 @@ from pathlib import Path
 
 from ivae_da.errors import UserError
 from ivae_da.files import atomic_write
-from ivae_da.store import SEEN_FILE
-from ivae_da.store.folder import RunFolder
+from ivae_da.store.folder import SEEN_FILE, RunFolder
 
 
 def keep_earlier_run(folder: RunFolder, step: int) -> None:

@@ -15,9 +15,6 @@ from ivae_da.settings import DEFAULT_DATA, Choices, DataOptions
 from ivae_da.store import BaseRun, beginnings
 from ivae_da.store.reading import read_as_run, read_new, split_of
 from ivae_da.store.record import RunRecord
-from ivae_da.training.resuming import is_finished, resumed_data, resumed_record, update_finished
-
-__all__ = ["begin", "is_finished", "resumed_data", "resumed_record", "update_finished"]
 
 # What fine-tuning does with the settings of the run that it starts from. Any setting that is in neither set describes
 # the networks, and cannot change.

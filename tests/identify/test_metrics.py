@@ -5,6 +5,7 @@ from scipy.linalg import hadamard
 from torch import nn
 
 from ivae_da import UserError, identify
+from ivae_da.identify import leakage, match_factors
 from ivae_da.identify.ranks import injectivity_rank
 
 Z = np.random.default_rng(0).normal(size=(2000, 8))
@@ -120,3 +121,11 @@ def test_factors_get_latents_of_their_own_and_class_means_do_not_count():
     assert [match.latent for match in identify.match_factors(z, factors)] == [3, 0]
     matches = identify.match_factors(z, factors, labels)
     assert [(match.latent, round(match.correlation, 6)) for match in matches] == [(3, -1), (5, 1)]
+
+
+def test_arrays_that_do_not_line_up_are_refused():
+    z = np.random.default_rng(0).normal(size=(50, 3))
+    with pytest.raises(UserError, match="those of the views have"):
+        leakage(z, z[:, :1])
+    with pytest.raises(UserError, match="one for each of the 50 items"):
+        match_factors(z, {"first": z[:, 0]}, labels=np.zeros(40))

@@ -197,3 +197,11 @@ def test_runs_inside_the_data_folder_are_not_data(tmp_path, cli, monkeypatch):
         cli("train", "--data", ".", "--steps", 1, *TINY_FLAGS)
     data = ivae_da.load("runs/photos-2").read()
     assert (len(data), data.classes) == (60, ["a", "b"])
+
+
+def test_data_that_a_run_has_read_stays_as_it_is_when_the_run_reads_it_again():
+    """The run has a range for each of its three channels, and grey images are read in the common range."""
+    gains = np.array([60_000, 8000, 1000])[:, None, None]
+    run = fit((X[:, None] / 255 * gains).astype(np.uint16), model="vae", steps=0)
+    grey = (X / 255 * 8000).astype(np.uint16)
+    np.testing.assert_array_equal(run.encode(run.read(grey)), run.encode(grey))

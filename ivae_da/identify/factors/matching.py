@@ -61,6 +61,8 @@ def match_factors(
     columns = [as_columns(values) for values in factors.values()]
     if not columns or any(column.shape != (len(z), 1) for column in columns):
         raise UserError(f"give one or more factors, each with one value for each of the {len(z)} items")
+    if labels is not None and np.shape(labels) != (len(z),):
+        raise UserError(f"the labels have shape {tuple(np.shape(labels))}; give one for each of the {len(z)} items")
     measured = _without_class_means(np.column_stack(columns), labels)
     correlation = correlations(measured, _without_class_means(z, labels))
     names = list(factors)
