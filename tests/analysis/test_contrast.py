@@ -16,13 +16,14 @@ from ivae_da.identify.pca import nearest
 from ivae_da.settings import VERSION
 from tests.helpers import fit, strokes, write_pictures
 
-UNIT = np.arange(24 * 20) // 20
+UNIT = np.arange(24 * 20) // 20  # the well of each cell in `study`
 
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     """Twelve wells of wider cells against twelve others, which also lie further to the right."""
-    folder, treated = tmp_path_factory.mktemp("study"), UNIT % 2
+    folder = tmp_path_factory.mktemp("study")
+    treated = UNIT % 2
     images = torch.from_numpy(cells(len(UNIT), widths=1.1**treated, side=16)[0])[:, None] / 255
     images = Policy("none").apply(images, {"translate_x": 0.06 * torch.from_numpy(treated).float()})
     write_pictures(folder / "cells", (255 * images[:, 0]).round().byte().numpy(), "{i:03d}.png")
@@ -40,22 +41,36 @@ def study(tmp_path_factory):
 
 
 def test_a_planted_widening_comes_first_and_position_stays_out(study, tmp_path, cli):
-    said = cli(
-        "contrast", study, "--by", "drug", "--unit", "well", "--batch", "plate", "--out", tmp_path, "--format", "svg"
-    )
-    table = pd.read_csv(tmp_path / "effects.csv")
-    assert list(table)[:7] == ["latent", "name", "effect", "low", "high", "p", "q"] and "Position was ignored" in said
-    assert (table.name[0], table.group[0], table.finding[0]) == ("stretch_x", "'=<b>", 1)
-    (found,) = pd.read_csv(tmp_path / "findings.csv").query("about == 'size'").itertuples()
-    assert found.low < 10 < found.high < 15 and "% wider" in said and "translate_x" not in set(table.name)
-    assert (
-        len(pd.read_csv(tmp_path / "units.csv")) == 24 and "=&lt;b&gt;</text>" in (tmp_path / "units.svg").read_text()
-    )
+    flags = "--by", "drug", "--unit", "well", "--batch", "plate", "--out", tmp_path, "--format", "svg"
+    said = cli("contrast", study, *flags)
+    assert "% wider" in said
+    assert "Position was ignored" in said
+
+    effects = pd.read_csv(tmp_path / "effects.csv")
+    assert list(effects)[:7] == ["latent", "name", "effect", "low", "high", "p", "q"]
+    assert (effects.name[0], effects.group[0], effects.finding[0]) == ("stretch_x", "'=<b>", 1)
+    assert "translate_x" not in set(effects.name)
+    (size,) = pd.read_csv(tmp_path / "findings.csv").query("about == 'size'").itertuples()
+    assert size.low < 10 < size.high < 15
+    assert len(pd.read_csv(tmp_path / "units.csv")) == 24
+    assert "=&lt;b&gt;</text>" in (tmp_path / "units.svg").read_text()
+
+    methods = ivae_da.load(study).methods()
+    assert "within each well" in methods
+    assert "Bell, R. M." in methods
+    assert VERSION in methods
+
+
+def test_size_can_be_left_out_and_position_taken_in(study):
     run = ivae_da.load(study)
-    assert "within each well" in run.methods() and "Bell, R. M." in run.methods() and VERSION in run.methods()
-    assert "stretch_x" not in {each["name"] for each in run.contrast("drug", unit="well", size=False).effects}
-    assert "translate_x" in {each["name"] for each in run.contrast("drug", unit="well", pose=True).effects[:2]}
-    assert "'drug' explains" in str(run.contrast("plate", unit="none", dose=False))
+    without_size = run.contrast("drug", unit="well", size=False)
+    assert "stretch_x" not in {record["name"] for record in without_size.effects}
+    with_pose = run.contrast("drug", unit="well", pose=True)
+    assert "translate_x" in {record["name"] for record in with_pose.effects[:2]}
+
+
+def test_without_a_unit_a_column_that_explains_a_latent_is_pointed_out(study):
+    assert "'drug' explains" in str(ivae_da.load(study).contrast("plate", unit="none", dose=False))
 
 
 @pytest.mark.parametrize(
@@ -71,16 +86,19 @@ def test_the_metadata_is_in_every_table_and_excluded_items_in_none(study, tmp_pa
     for command in ("encode", "outliers", "map"):
         cli(command, study, "--exclude", tmp_path / "skip.txt", "--out", tmp_path / f"{command}.csv")
         table = pd.read_csv(tmp_path / f"{command}.csv").set_index("file")
-        assert (
-            len(table) == len(UNIT) - 2 and not {"001.png", "003.png"} & set(table.index) and table.well["100.png"] == 5
-        )
-    near = nearest(*[table[["x", "y"]].to_numpy()] * 2, 2)[:, 1]
-    assert np.mean(table.drug.to_numpy()[near] == table.drug) > 0.55
+        assert len(table) == len(UNIT) - 2
+        assert {"001.png", "003.png"}.isdisjoint(table.index)
+        assert table.well["100.png"] == 5
+    places = table[["x", "y"]].to_numpy()  # the last table is the map's
+    neighbour = nearest(places, places, 2)[:, 1]
+    assert np.mean(table.drug.to_numpy()[neighbour] == table.drug) > 0.55
 
 
 def test_figures_have_real_text_and_their_numbers(study, tmp_path, cli):
     cli("figures", study, "--format", "pdf", "--out", tmp_path)
-    assert b"/Type3" not in (content := (tmp_path / "spectrum.pdf").read_bytes()) and b"FontFile2" in content
+    content = (tmp_path / "spectrum.pdf").read_bytes()
+    assert b"/Type3" not in content
+    assert b"FontFile2" in content
     numbers = pd.read_csv(tmp_path / "spectrum.csv").query("series == 'trained'")
     np.testing.assert_allclose(numbers.y, ivae_da.load(study).spectrum, rtol=1e-5, atol=1e-3)
 
@@ -91,13 +109,14 @@ def test_a_containers_further_arrays_serve_as_columns(tmp_path):
     assert "3 fields against 3" in str(fit(tmp_path / "cells.npz").contrast("label", unit="field"))
 
 
-WELL = np.arange(120) // 10
+WELL = np.arange(120) // 10  # the well of each vector in `contrasted`
 
 
 @pytest.fixture(scope="module")
 def contrasted(tmp_path_factory):
-    """Contrasts 12 wells of vectors, in which the last six are shifted, by columns with a value for each well."""
-    random, table = np.random.default_rng(0), tmp_path_factory.mktemp("designs") / "table.csv"
+    """A function that contrasts 12 wells of vectors by columns with a value for each well. The last six are shifted."""
+    random = np.random.default_rng(0)
+    table = tmp_path_factory.mktemp("designs") / "table.csv"
     x = random.normal(size=(120, 3)) + 0.3 * random.normal(size=(12, 3))[WELL] + 4 * (WELL >= 6)[:, None]
     run = fit({"x": x, "well": WELL}, groups="well", condition="none", steps=30, kinds=1)
 
@@ -123,7 +142,9 @@ def contrasted(tmp_path_factory):
 )
 def test_groups_are_read_as_people_type_them(typed, levels, contrasted):
     found = contrasted(np.resize(typed, 12))
-    assert (found.levels, found.doses, sum(found.units["items"])) == (levels, None, 120)
+    assert found.levels == levels
+    assert found.doses is None
+    assert sum(found.units["items"]) == 120
 
 
 def test_a_cell_that_keeps_numbers_from_a_trend_is_named(contrasted):
@@ -147,12 +168,15 @@ def test_a_dose_that_is_measured_for_each_item_is_gathered_in_ranges():
     run = fit({"x": x, "dose": x[:, 0], "well": np.arange(600) // 50}, condition="none", steps=50)
     for dose, ranges in ((None, 4), (True, 50)):
         found = run.contrast("dose", unit="well", dose=dose)
-        assert len(found.levels) == ranges and found.p < 0.01 and f"{ranges} ranges" in str(found)
+        assert len(found.levels) == ranges
+        assert found.p < 0.01
+        assert f"{ranges} ranges" in str(found)
 
 
 def test_the_runs_groups_are_the_units_and_without_them_one_is_asked_for(contrasted, study):
     found = contrasted(["a", "b"] * 6)
-    assert len(found.units["unit"]) == 12 and "Tested on 6 wells against 6" in str(found)
+    assert len(found.units["unit"]) == 12
+    assert "Tested on 6 wells against 6" in str(found)
     assert len(contrasted(["a", "b"] * 6, unit="none").units["unit"]) == 120
     with pytest.raises(UserError, match=r"--unit COLUMN.*well.*--unit none"):
         ivae_da.load(study).contrast("drug")
@@ -161,31 +185,36 @@ def test_the_runs_groups_are_the_units_and_without_them_one_is_asked_for(contras
 def test_one_name_is_one_unit_unless_a_second_column_tells_them_apart(contrasted):
     columns = {"name": [f"A{i % 6}" for i in range(12)], "plate": np.arange(12) // 6}
     once = contrasted(["a", "b"] * 6, columns, unit="name", batch="plate")
-    assert len(once.units["unit"]) == 6 and once.advice[0][1] == {"unit": "plate,name"}
+    assert len(once.units["unit"]) == 6
+    assert once.advice[0][1] == {"unit": "plate,name"}
     for unit in ("plate,name", ["plate", "name"]):
         assert len(contrasted(["a", "b"] * 6, columns, unit=unit, batch="plate").units["unit"]) == 12
 
 
-SKEWED = list("aaaaabbbbbba")
+HALVES = list("aaaaaabbbbbb")  # the shifted wells are group b
+NEARLY_HALVES = list("aaaaabbbbbba")
 
 
 @pytest.mark.parametrize(
-    ("by", "unit", "batch", "words"),
+    ("by", "unit", "batch", "words", "has_findings"),
     [
-        (list("aaaaaabbbbbb"), np.arange(12) // 6, None, "Nothing can be tested on 1 cage against 1"),
-        (list("aaaaaabbbbbb"), np.arange(12) // 3, None, "cannot give a p under 0.33"),
-        (list("aaaaaabbbbbb"), np.arange(12), np.arange(12) // 6, "no day holds both"),
-        (SKEWED, np.arange(12), np.arange(12) // 6, "is gone within one"),
+        (HALVES, np.arange(12) // 6, None, "Nothing can be tested on 1 cage against 1", False),
+        (HALVES, np.arange(12) // 3, None, "cannot give a p under 0.33", True),
+        (HALVES, np.arange(12), np.arange(12) // 6, "no day holds both", False),
+        (NEARLY_HALVES, np.arange(12), np.arange(12) // 6, "is gone within one day", False),
     ],
 )
-def test_a_design_that_cannot_tell_is_called_out(by, unit, batch, words, contrasted):
+def test_a_design_that_cannot_tell_is_called_out(by, unit, batch, words, has_findings, contrasted):
     found = contrasted(by, {"cage": unit, "day": batch}, unit="cage", batch=None if batch is None else "day")
-    assert words in str(found) and bool(found.findings) == ("0.33" in words)
+    assert words in str(found)
+    assert bool(found.findings) == has_findings
 
 
 def test_a_paired_design_is_not_told_that_a_batch_explains_it(contrasted):
     found = contrasted(list("ababaabbabbb"), {"animal": np.arange(12) // 2}, unit="animal")
-    assert found.is_paired and "6 animals, each compared with itself" in str(found) and "explains" not in str(found)
+    assert found.is_paired
+    assert "6 animals, each compared with itself" in str(found)
+    assert "explains" not in str(found)
 
 
 @pytest.mark.parametrize(
@@ -197,27 +226,31 @@ def test_a_paired_design_is_not_told_that_a_batch_explains_it(contrasted):
     ],
 )
 def test_a_finding_says_whether_the_plate_could_explain_it(plate, batch, words, contrasted):
-    assert words in str(contrasted(list("aaaaaabbbbbb"), {"plate": plate}, batch=batch))
+    assert words in str(contrasted(HALVES, {"plate": plate}, batch=batch))
 
 
-def test_among_vectors_a_direction_is_told_by_its_columns_and_no_finding_by_what_was_missed(contrasted):
-    assert re.search(r"standard deviations .* along it, column \d rises", str(contrasted(list("aaaaaabbbbbb"))))
-    assert re.search(
-        r"No clear difference .* could have missed a difference of up to \d", str(contrasted(["a", "b"] * 6))
-    )
+def test_among_vectors_a_direction_is_told_by_its_columns(contrasted):
+    assert re.search(r"standard deviations .* along it, column \d rises", str(contrasted(HALVES)))
+
+
+def test_without_a_finding_it_says_what_could_have_been_missed(contrasted):
+    said = str(contrasted(["a", "b"] * 6))
+    assert re.search(r"No clear difference .* could have missed a difference of up to \d", said)
 
 
 @pytest.fixture(scope="module")
 def drugged():
-    """In 16 wells on 2 plates. The drug makes cells a tenth larger, and more of them hollow. Ink only dims them."""
-    random, well = np.random.default_rng(0), np.arange(16 * 30) // 30
-    drug, ink = well % 2, well // 2 % 2
+    """A run on 16 wells of 2 plates. The drug makes cells a tenth larger, and more of them hollow. Ink dims them."""
+    random = np.random.default_rng(0)
+    well = np.arange(16 * 30) // 30
+    drug = well % 2
+    ink = well // 2 % 2
     is_hollow = random.random(len(well)) < 0.2 + 0.4 * drug
-    radius = (
-        np.hypot(*np.mgrid[-1:1:24j, -1:1:24j]) / (1.1**drug * np.exp(random.normal(0, 0.06, len(well))))[:, None, None]
-    )
-    x = np.minimum(0.55 - radius, np.where(is_hollow[:, None, None], radius - 0.3, 1))
-    x = 1 / (1 + np.exp(-40 * x)) * (0.8**ink * random.uniform(0.85, 0.95, len(well)))[:, None, None]
+    size = 1.1**drug * np.exp(random.normal(0, 0.06, len(well)))
+    brightness = 0.8**ink * random.uniform(0.85, 0.95, len(well))
+    radius = np.hypot(*np.mgrid[-1:1:24j, -1:1:24j]) / size[:, None, None]
+    depth = np.minimum(0.55 - radius, np.where(is_hollow[:, None, None], radius - 0.3, 1))  # inside the cell
+    x = 1 / (1 + np.exp(-40 * depth)) * brightness[:, None, None]
     columns = {"well": well, "plate": well // 8, "treatment": np.array(["control", "drug"])[drug], "ink": ink}
     run = ivae_da.fit({"x": np.rint(255 * x).astype(np.uint8), **columns}, backbone="pixels", kinds=2, quiet=True)
     run.name_kinds({0: "full", 1: "hollow"})
@@ -236,18 +269,31 @@ def test_two_causes_give_two_findings_in_plain_words(drugged):
         found.sentences()[0],
     )
     assert found.sentences()[1] == "Tested on 8 wells against 8, within 2 plates, so the plate cannot explain it."
+
+
+def test_a_dimming_is_one_finding_that_accounts_for_other_latents(drugged):
     (dimmed,) = drugged.contrast("ink", unit="well").findings
-    assert dimmed.about == "brightness" and dimmed.low < -20 < dimmed.high and len(dimmed.along) >= 2
+    assert dimmed.about == "brightness"
+    assert dimmed.low < -20 < dimmed.high
+    assert len(dimmed.along) >= 2
 
 
-def test_only_what_is_named_is_tested_and_the_table_stays_whole(drugged):
-    every, some = (drugged.contrast("treatment", unit="well", only=only) for only in (None, "area"))
-    (tested,) = [each for each in some.effects + some.shares if np.isfinite(each["p"])]
-    assert tested["name"] == "area" and tested["p"] == tested["q"] and tested["corrected_p"] <= 2 * tested["p"]
-    assert len(some.effects) == len(every.effects) and [each.about for each in some.findings] == ["size"]
-    assert [each.about for each in drugged.contrast("treatment", unit="well", only=["kinds"]).findings] == ["kinds"]
-    roles = drugged.contrast("treatment", unit="well", only="measured").effects
-    assert sum(np.isfinite(each["p"]) for each in roles) == (drugged.latents.status == "measured").sum()
+def test_only_the_latent_that_is_named_is_tested_and_the_table_stays_whole(drugged):
+    found = drugged.contrast("treatment", unit="well", only="area")
+    (tested,) = [record for record in found.effects + found.shares if np.isfinite(record["p"])]
+    assert tested["name"] == "area"
+    assert tested["p"] == tested["q"]
+    assert tested["corrected_p"] <= 2 * tested["p"]
+    assert [finding.about for finding in found.findings] == ["size"]
+    assert len(found.effects) == len(drugged.contrast("treatment", unit="well").effects)
+
+
+def test_only_takes_the_kinds_or_a_role_and_refuses_anything_else(drugged):
+    of_kinds = drugged.contrast("treatment", unit="well", only=["kinds"])
+    assert [finding.about for finding in of_kinds.findings] == ["kinds"]
+    of_role = drugged.contrast("treatment", unit="well", only="measured")
+    tested = [record for record in of_role.effects if np.isfinite(record["p"])]
+    assert len(tested) == (drugged.latents.status == "measured").sum()
     for wrong in ("size", "", "pose"):
         with pytest.raises(UserError, match="choose from kinds, content, measured"):
             drugged.contrast("treatment", unit="well", only=wrong)
@@ -256,11 +302,15 @@ def test_only_what_is_named_is_tested_and_the_table_stays_whole(drugged):
 def test_the_composed_figure_fits_a_column_keeps_its_text_and_shows_the_saved_table(drugged, tmp_path):
     found = drugged.contrast("treatment", unit="well", batch="plate")
     found.save(tmp_path)
-    (page,), units = pypdfium2.PdfDocument(tmp_path / "figure.pdf"), pd.read_csv(tmp_path / "units.csv")
+    (page,) = pypdfium2.PdfDocument(tmp_path / "figure.pdf")
     assert page.get_width() / 72 * 25.4 == pytest.approx(89, abs=0.1)
     assert {"full", "hollow", "control", "drug"} <= set(page.get_textpage().get_text_range().split())
     assert (tmp_path / "summary.txt").read_text() == f"{found}\n"
-    assert all(each in (tmp_path / "caption.txt").read_text() for each in ("(a)", "(b)", "(c)", *found.sentences()))
+    caption = (tmp_path / "caption.txt").read_text()
+    for words in ("(a)", "(b)", "(c)", *found.sentences()):
+        assert words in caption
+
+    units = pd.read_csv(tmp_path / "units.csv")
     *_, bars, _, sizes, shares = found.figures()["figure"].axes
     for axes, column in ((shares, "share of hollow (%)"), (sizes, "size (%)")):
         np.testing.assert_allclose(axes.collections[0].get_offsets()[:, 1], units[column])

@@ -1,10 +1,12 @@
+"""Traversals and charts show the numbers that they claim to."""
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import ivae_da
 from ivae_da.checks.record import Check
-from ivae_da.figures.canvas import drawn
+from ivae_da.figures.canvas import DPI, drawn
 from ivae_da.figures.traversals import Traversal
 from tests.helpers import fit, strokes
 
@@ -22,7 +24,10 @@ def test_a_row_starts_at_its_class_mean_and_moves_by_its_class_spread(trained):
 
 def test_the_last_column_is_the_difference_between_minus_one_and_one():
     items = np.zeros((1, 1, 9, 1, 8, 8))
-    items[0, 0, 2, 0, 1, 1] = items[0, 0, 6, 0, 5, 5] = items[0, 0, 8, 0, 3, 3] = 1
+    row = items[0, 0, :, 0]
+    row[2, 1, 1] = 1  # at -1
+    row[6, 5, 5] = 1  # at +1
+    row[8, 3, 3] = 1  # at +2, which must not show
     difference = Traversal(items, [0], [""], [""]).grid(0)[:, -8:]
     assert np.argwhere(difference.sum(2) > 1).tolist() == [[1, 1], [5, 5]]
 
@@ -50,12 +55,14 @@ def test_without_labels_a_step_is_the_whole_datas_spread():
 def test_a_default_sheet_is_one_page_and_chosen_rows_are_all_shown(tmp_path, cli, refused):
     fit({"x": strokes(400)["x"], "y": np.arange(400) % 40}, latents=4).save(tmp_path / "run")
 
-    def inches(name, *flags):
+    def inches_high(name, *flags):
         cli("traverse", tmp_path / "run", "--out", tmp_path, *flags)
-        return Image.open(tmp_path / name).height / 150
+        return Image.open(tmp_path / name).height / DPI
 
-    assert inches("sheet-1.png") < 11 < Image.open(tmp_path / "latent-01.png").height / 150
-    assert inches("sheet-1.png", "--rows", "3,17") < 4 and inches("sheet-1.png", "--rows", 20) > 15
+    assert inches_high("sheet-1.png") < 11
+    assert Image.open(tmp_path / "latent-01.png").height / DPI > 11  # a latent's own file has all the rows
+    assert inches_high("sheet-1.png", "--rows", "3,17") < 4
+    assert inches_high("sheet-1.png", "--rows", 20) > 15
     assert "unknown row 'x'" in refused("traverse", tmp_path / "run", "--rows", "x")
     assert "range" in refused("traverse", tmp_path / "run", "--range", "nan")
 
@@ -69,11 +76,14 @@ def test_a_faint_difference_is_scaled_up():
 def test_pictures_that_share_one_drawing_are_like_those_drawn_afresh():
     generator = np.random.default_rng(0)
     fields = {latent: generator.normal(0, 0.05, (2, 14, 14)) for latent in (1, 2)}
-    items, titles = generator.random((3, 2, 9, 1, 8, 8)), ["still", "moved", "moved again"]
+    items = generator.random((3, 2, 9, 1, 8, 8))
+    titles = ["still", "moved", "moved again"]
     traversal = Traversal(items, [0, 1, 2], titles, ["a", "b"], displacements=fields)
     for position, picture in enumerate(traversal.pictures()):
         figure = traversal.figure(range(position, position + 1))
-        differs = np.abs(np.asarray(picture, float) - np.asarray(drawn(figure).convert("RGB"))).max(2)[::-1] > 16
+        difference = np.abs(np.asarray(picture, float) - np.asarray(drawn(figure))).max(2)
+        differs = difference[::-1] > 16  # flipped, since Matplotlib counts rows from the bottom
         left, bottom, right, top = map(round, figure.axes[0].bbox.extents)
         mosaic = differs[bottom - 1 : top + 1, left - 1 : right + 1]  # its pixels' edges may round the other way
-        assert differs.sum() == mosaic.sum() and mosaic.mean() < 0.1
+        assert differs.sum() == mosaic.sum()
+        assert mosaic.mean() < 0.1
