@@ -53,6 +53,7 @@ class ConditionalModel(Model):
 
     @property
     def condition(self) -> str:  # type: ignore[override]
+        """What the prior sees, as `--condition` chooses it."""
         return self.settings.condition
 
     @property

@@ -218,6 +218,7 @@ class FlowModel(ConditionalModel):
 
     @property
     def method(self) -> str:  # type: ignore[override]
+        """The model and its prior in a few words, with references."""
         prior = self.prior_words + SHARED_PRIORS.get(self.settings.prior, "")
         return f"a volume-preserving flow (Sorrenson et al., 2020){prior}"
 

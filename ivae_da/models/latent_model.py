@@ -221,14 +221,14 @@ class LatentModel(nn.Module):
         return end - start
 
     def from_prior_axes(self, z: Tensor) -> Tensor:
-        """Map latents in the prior's axes to delivered ones. Those that the prior leaves out are taken as zero."""
+        """Map latents (B, size) in the prior's axes to delivered ones. Any that the prior leaves out count as zero."""
         prior = self.fitted_prior
         return self.axes(functional.pad(prior.to_raw(z), (0, len(self.axes.order) - prior.size)))
 
     # Items in and out
 
     def prepare(self, items: Tensor) -> Tensor:
-        """Turn stored items into the floats that `encode` takes, on the model's device."""
+        """Turn stored items (B, ...) into the floats that `encode` takes, on the model's device."""
         return self.scaling(as_float(items).to(self.axes.matrix))
 
     def embed(self, items: Items, raw: bool = False) -> Tensor:
@@ -249,7 +249,7 @@ class LatentModel(nn.Module):
         return self.decode(z)
 
     def render(self, z: Tensor, raw: bool = False) -> Tensor:
-        """Decode any number of delivered or `raw` latents, to images in [0, 1] or to vectors in their own units."""
+        """Decode delivered or `raw` latents (N, n) to images in [0, 1] or to vectors in their own units."""
 
         def render_chunk(chunk: Tensor) -> Tensor:
             chunk = chunk.to(self.axes.matrix)
@@ -284,7 +284,7 @@ class LatentModel(nn.Module):
 
     @torch.no_grad()
     def in_chunks(self, function: Callable[[Tensor], Tensor], rows: Items, most: int | None = None) -> Tensor:
-        """Apply a function to the rows, `most` or `chunk` of them at a time, and gather its results on the CPU."""
+        """Apply a function to rows (N, ...), `most` or `chunk` of them at a time, and gather its results on the CPU."""
         step = most or self.chunk
         first = function(rows[:step])
         result = torch.empty(len(rows), *first.shape[1:], dtype=first.dtype)
@@ -296,7 +296,7 @@ class LatentModel(nn.Module):
     # How sure it is. In these, `items` are prepared, and the latents are the raw code times `matrix`.
 
     def posterior(self, items: Tensor) -> Posterior | None:
-        """Return q(z | item) in raw axes, if the model has a posterior."""
+        """Return q(z | item) over raw latents (B, n), if the model has a posterior."""
         return None
 
     def log_density(self, items: Tensor, log_prior: LogPrior) -> Tensor:
@@ -321,7 +321,7 @@ class LatentModel(nn.Module):
         return (change @ matrix).square().mean(0).sqrt() / math.sqrt(2)
 
     def prior_noise_floor(self, items: Tensor, basis: Tensor) -> Tensor:
-        """Return the noise floor of the prior's latents, which are the raw ones times `basis`."""
+        """Return the noise floor (size,) of the prior's latents, which are the raw ones times `basis` (n, n)."""
         return self.noise_floor(items, basis)[: self.prior.size]
 
 

@@ -77,7 +77,7 @@ def nearest_motions(fields: Tensor, ink: Tensor, favour: float) -> list[tuple[st
 
 
 def motions(ink: Tensor) -> dict[str, Tensor]:
-    """Return the field of each named motion. Places are measured from the ink's centre, in the ink's own spread."""
+    """Return each named motion's field (2, H, W). Places are measured from the ink's centre, in its own spread."""
     y, x = torch.meshgrid(*(torch.arange(side, dtype=ink.dtype) for side in ink.shape), indexing="ij")
     y, x = _standardised(y, ink), _standardised(x, ink)
     ones, zeros = torch.ones_like(x), torch.zeros_like(x)

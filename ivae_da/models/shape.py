@@ -134,7 +134,7 @@ class ShapeModel(EquivariantModel):
 
     @property
     def separated_modes(self) -> int:  # type: ignore[override]
-        # The choice of each item's angle on the whole circle bends the modes' distributions.
+        """The number of unmixed modes. It is 0 with a compass, whose choice of angles bends their distributions."""
         if not self.module.atlas.is_fitted or self.space.is_circular:
             return 0
         return int(self.module.atlas.sources)

@@ -15,7 +15,6 @@ from ivae_da.identify.ranks import Rank, jacobian_rank
 from ivae_da.models.base import Model
 from ivae_da.models.ranks import POINTS, SLOW_POINTS
 from ivae_da.nn.families import Family
-from ivae_da.nn.shared_prior import SharedPrior
 
 # The verdicts on a condition.
 HOLDS = "holds"
@@ -104,7 +103,7 @@ def jacobian_condition(model: Model, data: Dataset) -> Condition:
     if needed > values:
         sentence = f"lambda has {needed:,} values and x only {values:,}, so no training can reach the full rank."
         return Condition.of_rank("jacobian", FAILS, values, needed, sentence, is_bound=True)
-    if isinstance(prior, SharedPrior):
+    if prior.is_invertible:
         sentence = f"lambda is the flow of x divided by fixed variances, and a flow is invertible. {NO_EVIDENCE}"
         return Condition.of_rank("jacobian", BY_CONSTRUCTION, needed, needed, sentence)
     rank = _best_rank(model, data, needed)

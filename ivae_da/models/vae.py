@@ -96,6 +96,7 @@ class IVAEModel(ConditionalModel, VariationalModel):
 
     @property
     def method(self) -> str:  # type: ignore[override]
+        """The model and its prior in a few words, with references."""
         return VAE_CITED + self.prior_words
 
     def check(self, data: Dataset, custom_views: bool) -> None:

@@ -66,7 +66,7 @@ class Atlas(Fitted):
         return self.frames[kinds] + self._refined(self.shrink(images), kinds, read - self.frames[kinds])
 
     def centred(self, images: Tensor, read: Tensor) -> Tensor:
-        """Return what the classifier sees: coarse images whose position and angle are undone."""
+        """Return what the classifier sees: coarse images (B, C, H, W) whose position and angle are undone."""
         columns = [
             column if is_place else torch.zeros_like(column) for column, is_place in zip(read.unbind(1), self.is_place)
         ]

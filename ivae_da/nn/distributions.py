@@ -47,7 +47,7 @@ class Likelihood(nn.Module):
         return self.log_scale.exp() + self.min_scale
 
     def forward(self, mean: Tensor, item_dims: int = 1) -> "AdditiveNoise":
-        """Return the distribution of items about `mean`, whose last `item_dims` dimensions are those of one item."""
+        """Return the distribution of items about `mean` (..., *item), where an item has `item_dims` dimensions."""
         return AdditiveNoise(self.law, mean, self.scale, item_dims)
 
 
@@ -114,7 +114,7 @@ class Posterior(TorchDistribution):
 
     @staticmethod
     def from_outputs(outputs: Tensor, latents: int) -> "Posterior":
-        """Read an encoder's outputs: n means and n log-scales, and for a full covariance n * n further values."""
+        """Read an encoder's outputs (B, 2 n): n means and n log-scales. A full covariance takes n * n more."""
         loc, log_scale, mixing = outputs.split([latents, latents, outputs.shape[-1] - 2 * latents], -1)
         log_scale = soft_clamp(log_scale + LOG_SCALE_START, MAX_LOG_SCALE)
         root = log_scale.exp()
@@ -137,7 +137,7 @@ class Posterior(TorchDistribution):
         return self.root.diag_embed() if self.is_diagonal else self.root
 
     def times(self, matrix: Tensor, log_volume: Tensor | float) -> "Posterior":
-        """Return the law of z @ matrix, where `log_volume` is log |det matrix|."""
+        """Return the law of z @ matrix, for a matrix (n, n) whose log |det| is `log_volume`."""
         return Posterior(self.loc @ matrix, matrix.T @ self.full_root(), self.log_volume + log_volume)
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> "Posterior":

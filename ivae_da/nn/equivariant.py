@@ -129,7 +129,8 @@ class EquivariantVAE(nn.Module):
     def model(self, x: Tensor, views: Tensor | None = None, parameters: Parameters | None = None) -> None:
         """Run the Pyro model, with the sites "content", "pose", "mean" and "view".
 
-        Without `views` it draws one for each x, with random `parameters` unless they are given.
+        The arguments are those of `loss`. Without `views` (B K, C, H, W) it draws one for each of the B images, with
+        random `parameters` unless they are given.
         """
         register_parameters(self)
         count = views_per_condition(x, views)
@@ -149,7 +150,7 @@ class EquivariantVAE(nn.Module):
             pyro.sample("view", self.likelihood(mean, item_dims=3), obs=views)
 
     def guide(self, x: Tensor, views: Tensor, parameters: Parameters) -> None:
-        """Run the Pyro guide, which draws "content" from q(content | view), reads "pose", and adds the penalties."""
+        """Run the Pyro guide, which draws "content" (B K, content), reads "pose" (B K, P), and adds the penalties."""
         register_parameters(self)
         pairs = self._read_pairs(x, views, parameters)
         with pyro.plate("views", len(views), dim=-1):

@@ -80,7 +80,7 @@ class Flow(nn.Module):
     def model(self, x: Tensor, views: Tensor | None = None, parameters: Parameters | None = None) -> None:
         """Run the Pyro model, with the sites "z", "mean" and "view", and "residual" if the flow has one.
 
-        Without `views` it draws one for each x. The arguments are otherwise those of `loss`.
+        The arguments are those of `loss`. Without `views` (B K, *shape) it draws one for each of the B conditions.
         """
         register_parameters(self)
         count = views_per_condition(x, views)
@@ -96,7 +96,10 @@ class Flow(nn.Module):
             pyro.sample("view", dist.Delta(mean, event_dim=len(self.shape)).mask(never), obs=views)
 
     def guide(self, x: Tensor, views: Tensor, parameters: Parameters | None = None) -> None:
-        """Run the Pyro guide, which puts "z" at g(view + noise). The ELBO is then the exact log-likelihood."""
+        """Run the Pyro guide, which puts "z" at g(view + noise) for each of the views (B K, *shape).
+
+        The ELBO is then the exact log-likelihood.
+        """
         register_parameters(self)
         standard = dist.Normal(torch.zeros_like(views), 1.0).to_event(len(self.shape))
         with pyro.plate("views", len(views), dim=-1):

@@ -62,7 +62,10 @@ class IVAE(nn.Module):
         return {name: term.mean() for name, term in terms.items()}
 
     def model(self, x: Tensor, views: Tensor | None = None) -> None:
-        """Run the Pyro model, with the sites "z", "mean" and "view". Without `views` it draws one for each x."""
+        """Run the Pyro model for B conditions and their views (B K, ...), with the sites "z", "mean" and "view".
+
+        Without `views` it draws one for each condition.
+        """
         register_parameters(self)
         count = views_per_condition(x, views)
         with pyro.plate("views", len(x) * count, dim=-1):
@@ -73,7 +76,7 @@ class IVAE(nn.Module):
             pyro.sample("view", likelihood, obs=None if views is None else views.reshape(-1, *likelihood.event_shape))
 
     def guide(self, x: Tensor, views: Tensor) -> None:
-        """Run the Pyro guide, which draws "z" from q(z | view)."""
+        """Run the Pyro guide, which draws "z" (B K, n) from q(z | view) for B conditions' views (B K, ...)."""
         register_parameters(self)
         posterior = self._posterior_in_prior_axes(views)
         with pyro.plate("views", len(views), dim=-1):

@@ -29,11 +29,13 @@ class Prior(nn.Module):
 
     Attributes:
         has_own_axes: Whether the prior prefers its axes to other linear maps of them.
+        is_invertible: Whether lambda is an invertible function of x whatever the weights are.
         slow: Whether computing lambda takes a pass or more through the whole model.
     """
 
     basis: Tensor | None
     has_own_axes = True
+    is_invertible = False
     slow = False
 
     def __init__(self, family: Family, size: int, learn_basis: bool = False) -> None:

@@ -32,6 +32,7 @@ class SharedPrior(Prior):
     """
 
     has_own_axes = False
+    is_invertible = True
     slow = True
 
     def __init__(self, size: int, flow: nn.Module, noise: float, coordinates: ViewCoordinates | None) -> None:

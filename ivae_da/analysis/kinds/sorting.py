@@ -68,6 +68,8 @@ class Sorting:
         saved_in: The folder in which it was last saved, if any.
     """
 
+    kind: np.ndarray
+
     def __init__(self, model: Model, kinds: Kinds, data: Dataset, z: Tensor | None = None) -> None:
         """`z` (N, n) holds the items' latents, if they are known already."""
         self.model = model
