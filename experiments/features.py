@@ -20,8 +20,8 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.identify.agreement import accuracy, mcc
 from ivae_da.identify.clustering import find_kinds
 from ivae_da.identify.pca import PCA
-from ivae_da.models.features import LATENTS, THING_LATENTS, Features
-from ivae_da.models.latents import HIGH
+from ivae_da.models.features import IDENTITY_LATENTS, LATENTS, Features
+from ivae_da.models.status import HIGH
 from ivae_da.run import Run
 
 Scores = dict[str, dict[str, float]]  # by method, then by score
@@ -118,7 +118,7 @@ def score_new_people(path: str, seed: int, same: str) -> Scores:
 
     run = ivae_da.fit(data, seed=seed)
     on_pixels = ivae_da.fit(data, seed=seed, backbone="pixels")
-    codes = {"ours": run.encode()[:, :THING_LATENTS], "ours on pixels": on_pixels.encode()[:, :THING_LATENTS]}
+    codes = {"ours": run.encode()[:, :IDENTITY_LATENTS], "ours on pixels": on_pixels.encode()[:, :IDENTITY_LATENTS]}
     codes |= baselines(run, data, train, seed)
 
     frontal = is_new & (np.degrees(np.arccos(np.cos(azimuth) * np.cos(elevation))) < FRONTAL_DEGREES)

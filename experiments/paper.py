@@ -19,10 +19,10 @@ from experiments.planted import matches
 from ivae_da.comparison.scores import Coder, Scorer
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify import mcc
-from ivae_da.identify.geometry import MOVES, TOP_READ, readable
+from ivae_da.identify.geometry import MIN_MOVES, TOP_READ, readable
 from ivae_da.identify.sources import within
 from ivae_da.models.axes import fit_axes
-from ivae_da.models.latents import HIGH
+from ivae_da.models.status import HIGH
 
 COMPARED_LATENTS = 12  # between two runs
 # GIN's network for EMNIST, which the paper builds on, with its noise and optimiser.
@@ -55,7 +55,7 @@ def score(coder: Coder, scorer: Scorer) -> dict[str, float]:
     labels = scorer.labels
     assert labels is not None
     found = readable(z, labels, coder.items, scorer.items)
-    scores = {"readable": found.count, "visible": int((found.moves >= MOVES).sum())}
+    scores = {"readable": found.count, "visible": int((found.moves >= MIN_MOVES).sum())}
     if scorer.data.z is not None:
         planted = matches(z[:, :TOP_READ], scorer.data.z[scorer.rows, 0], labels)
         return scores | {"planted MCC": float(np.mean(list(planted.values())))}

@@ -18,7 +18,7 @@ from torch import Tensor
 import ivae_da
 from experiments import ablations as ablations  # importing it lists no-pairs as a model
 from experiments.common import arguments, cached, print_table
-from ivae_da.analysis.kinds import FITTED
+from ivae_da.analysis.kinds import MOST_FITTED
 from ivae_da.analysis.traits import principal_traits
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify.agreement import accuracy, correlations, matched
@@ -27,7 +27,8 @@ from ivae_da.identify.disentanglement import mig
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
 from ivae_da.identify.pca import PCA, baseline_pca
 from ivae_da.identify.sources import within
-from ivae_da.models.latents import HIGH, LOCAL
+from ivae_da.models.latents import NAMED_MODES
+from ivae_da.models.status import HIGH
 from ivae_da.models.using import pose_changes
 
 VARIANTS = ("shape", "no-pairs", "equivariant")
@@ -81,7 +82,7 @@ class HalfLatents:
     """What a run on one half finds in the held-out items, beside controls that use its kinds and unaligned pixels.
 
     Attributes:
-        modes: The local latents of shape (N, LOCAL), centred within each class. `control_modes` are alike.
+        modes: The local latents of shape (N, NAMED_MODES), centred within each class. `control_modes` are alike.
         traits: For each class, the traits (N, k) of its most common kind. `control_traits` are alike.
     """
 
@@ -91,8 +92,8 @@ class HalfLatents:
         kinds = torch.from_numpy(run.kinds(items))
         training_kinds = torch.from_numpy(run.kinds(training_items))
 
-        modes = torch.from_numpy(run.encode(items)[:, run.latents.role == "shape"][:, :LOCAL])
-        components = PCA.fit(within(training_items.flatten(1), training_kinds), LOCAL).encode(items)
+        modes = torch.from_numpy(run.encode(items)[:, run.latents.role == "shape"][:, :NAMED_MODES])
+        components = PCA.fit(within(training_items.flatten(1), training_kinds), NAMED_MODES).encode(items)
         self.modes = within(modes, labels).numpy()
         self.control_modes = within(components, labels).numpy()
 
@@ -143,7 +144,7 @@ def between(data: Dataset, folders: list[Path]) -> Result:
 def on_pca(data: Dataset) -> dict[str, Result]:
     """Score our clustering, and k-means, on the pixels' principal components."""
     pca = baseline_pca(data, PCA_LATENTS)
-    training = pca.encode(data.items(data.pick("train", FITTED))).numpy()
+    training = pca.encode(data.items(data.pick("train", MOST_FITTED))).numpy()
     everything = pca.encode(data.items(data.rows())).numpy()
     count = len(labels_of(data).unique())
     ours, _ = find_kinds(training, count).assign(everything)

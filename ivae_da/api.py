@@ -105,7 +105,7 @@ def fit(
     with joined_group() as group:
         if resume:
             record = resumed_record(folder, chosen, options, group)
-            record.require_own(augment=augment, loss=loss)
+            record.require_custom(augment=augment, loss=loss)
             if init is not None and not record.ancestors:
                 raise UserError("--resume goes on with a run that started from no other; drop --init")
             if folder and group.size == 1 and is_finished(folder, record):
@@ -141,7 +141,7 @@ def _init_to_resume_from(folder: RunFolder | None, record: RunRecord, group: Pro
 
 def _open_init(init: str | Path | Run | None, custom: Custom) -> Run | None:
     if isinstance(init, Run):
-        init.record.require_own(encoder=custom.encoder, decoder=custom.decoder, prior=custom.prior)
+        init.record.require_custom(encoder=custom.encoder, decoder=custom.decoder, prior=custom.prior)
         return init
     return None if init is None else Run.open(RunFolder(init), custom)
 

@@ -244,7 +244,7 @@ class Run(BaseRun):
         if not pose:
             return z.numpy()
         coordinates = self.model.pose_of(z)  # which refuses a model without a pose
-        return self.model.space.in_own_units(coordinates).numpy()
+        return self.model.space.in_natural_units(coordinates).numpy()
 
     def encode_columns(
         self,

@@ -23,7 +23,7 @@ VERSION = "0.9.0"
 DEFAULT_DATA = "emnist-digits"
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"  # timm's name for DINOv2-small
 PIXELS = "pixels"  # the value of --backbone for which the pixels themselves are the features
-OWN_BACKBONE = "own"  # what a run stores as its backbone if that was a custom module
+CUSTOM_BACKBONE = "own"  # what a run stores as its backbone if that was a custom module
 AXES_BLUR = 1.6 / 28  # the default of --axes-blur: 1.6 pixels of a 28-pixel digit, as a share of the side
 RIDGE = 10.0  # the default weight of the penalty on a linear classifier's weights
 

@@ -22,7 +22,7 @@ from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.augment.warp import resample
 from ivae_da.data import load_data
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.limits import DRAWN_SIDE, chunk_rows
+from ivae_da.data.limits import MAX_DECODER_SIDE, chunk_rows
 from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.errors import UserError, in_prose
 from ivae_da.files import readable
@@ -183,7 +183,7 @@ def sharpest(data: Dataset) -> Dataset:
 def _largest_zoom(data: Dataset) -> float:
     """Return the factor by which the images may grow: within the limits of size and memory, up to their own size."""
     channels, height, width = data.shape
-    by_side = DRAWN_SIDE / max(height, width)
+    by_side = MAX_DECODER_SIDE / max(height, width)
     by_memory = (SHARP_BYTES / (len(data) * channels * height * width)) ** 0.5
     if data.options.stretch:
         return min(by_side, by_memory)

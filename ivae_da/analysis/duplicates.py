@@ -26,7 +26,7 @@ from ivae_da.data.limits import chunk_rows, row_budget
 from ivae_da.errors import CopiesAcrossSplit
 from ivae_da.models.backbones import shrunk
 from ivae_da.models.base import Model
-from ivae_da.models.latents import MEASURED, places
+from ivae_da.models.latents import MEASURED, indices_where
 
 CANDIDATES = 4  # the nearest neighbours of an item, in each space, that are compared with it pixel by pixel
 MAX_COPY_SHARE = 0.2  # a copy never differs from its original by more than this share of what neighbours do
@@ -109,7 +109,7 @@ def copies_among(model: Model, data: Dataset, rows: Tensor, z: Tensor, start: in
     `z` (rows, latents) holds their latents. Vectors are copies only if they are equal.
     """
     table = model.latents
-    spaces = [z[:, places(table.in_code & ~table.term.isin(PLACE) & (table.role != MEASURED))]]
+    spaces = [z[:, indices_where(table.in_code & ~table.term.isin(PLACE) & (table.role != MEASURED))]]
     if data.is_images:
         spaces += [model.in_chunks(describe, data.subset(rows)) for describe in (_spectra, _thumbnails)]
         items = _standardised_poses(model, data, rows, z)

@@ -24,8 +24,9 @@ from ivae_da.figures.examples import (
 from ivae_da.figures.plots import columns_figure, spectrum_figure
 from ivae_da.figures.traversals import REACH, STEPS, Traversal, evenly_spaced, sweep
 from ivae_da.models.backbones import shrunk
-from ivae_da.models.base import Model, needs
-from ivae_da.models.latents import CONTENT, MARGIN, MEASURED, SHAPE, TOP
+from ivae_da.models.base import Model
+from ivae_da.models.latent_model import needs
+from ivae_da.models.latents import CONTENT, MEASURED, NOISE_MARGIN, SHAPE, TOP
 from ivae_da.models.summary import MAX_CLASS_ROWS
 from ivae_da.models.using import item_errors, redrawn
 from ivae_da.store import BaseRun
@@ -283,7 +284,7 @@ def spectrum_chart(model: Model) -> Figure:
         table = table.sort_values("spread", ascending=False, kind="stable")
         floor = floor[table.index]
         table = table.reset_index(drop=True)
-    return spectrum_figure(table, initial, MARGIN * floor)
+    return spectrum_figure(table, initial, NOISE_MARGIN * floor)
 
 
 @needs("decoder")

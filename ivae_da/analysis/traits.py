@@ -26,7 +26,8 @@ from ivae_da.identify.agreement import repeats_through_halves
 from ivae_da.identify.pca import PCA
 from ivae_da.images import blurred
 from ivae_da.models.base import Model
-from ivae_da.models.latents import FOUND, HIGH, MIXES, REPRODUCES, UNTESTED
+from ivae_da.models.latents import FOUND
+from ivae_da.models.status import HIGH, MIXES, REPRODUCES, UNTESTED
 from ivae_da.nn.networks import Resize, coarse_shape
 from ivae_da.store import BaseRun
 from ivae_da.store.folder import TRAITS_FILE

@@ -113,7 +113,7 @@ class Pose(nn.Module):
         height, width = self.size
         return {"translate_x": width, "translate_y": height}
 
-    def in_own_units(self, pose: Tensor) -> Tensor:
+    def in_natural_units(self, pose: Tensor) -> Tensor:
         """Convert poses (B, P) to the units that a reader expects: degrees, factors, and pixels for the shifts."""
         sides = self._sides()
         return torch.stack([values * sides.get(name, 1) for name, values in self.values(pose).items()], 1)

@@ -160,7 +160,7 @@ class Recolour(Term):
     effect: Callable[[Tensor, Tensor], Tensor]
 
 
-def counting(like: Tensor, count: int) -> Tensor:
+def arange_like(like: Tensor, count: int) -> Tensor:
     """Return 0, 1, ..., count - 1 with the dtype and device of `like`.
 
     `torch.arange` would do, but an exported model would then be tied to the device that it was exported on.

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ivae_da.augment.elastic import displacement
 from ivae_da.augment.table import terms_among
-from ivae_da.augment.term import MODE_DRAWS, Parameters, Places, Recolour, Warp, counting
+from ivae_da.augment.term import MODE_DRAWS, Parameters, Places, Recolour, Warp, arange_like
 
 Step = tuple[Warp, list[Tensor]]  # a term and the arguments of its effect, each with a row for each image
 LATTICE = (14, 14)  # the rows and columns of the points at which an elastic warp is computed
@@ -89,7 +89,7 @@ def places_on(
 
 def _evenly_spaced(like: Tensor, count: int, side: int) -> Tensor:
     """Return `count` places from a side's first pixel to its last, in pixels from the centre."""
-    return counting(like, count) * ((side - 1) / (count - 1)) - (side - 1) / 2
+    return arange_like(like, count) * ((side - 1) / (count - 1)) - (side - 1) / 2
 
 
 def _at_points(coefficients: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
@@ -117,8 +117,8 @@ def at_every_pixel(places: Tensor, height: int, width: int) -> Tensor:
 
 def _interpolation_weights(like: Tensor, count: int, side: int) -> Tensor:
     """Return the weights (count, side) that interpolate linearly from `count` lattice points to `side` pixels."""
-    pixels = counting(like, side) * ((count - 1) / (side - 1))  # in steps of the lattice
-    distances = (pixels - counting(like, count)[:, None]).abs()
+    pixels = arange_like(like, side) * ((count - 1) / (side - 1))  # in steps of the lattice
+    distances = (pixels - arange_like(like, count)[:, None]).abs()
     return (1 - distances).clamp_min(0)
 
 

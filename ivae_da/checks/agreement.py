@@ -97,9 +97,9 @@ def _linear_relation(section: _Section, family: Family, ours: Codes, theirs: Cod
     relations = {
         name: linear_relation(family.statistics(ours[name]), family.statistics(z)) for name, z in theirs.items()
     }
-    needed = rows_needed(len(family.kinds) * theirs["value"].shape[1], ROWS_TO_FIT)
+    needed = rows_needed(len(family.statistic_names) * theirs["value"].shape[1], ROWS_TO_FIT)
     lines = []
-    for i, statistic in enumerate(family.kinds):
+    for i, statistic in enumerate(family.statistic_names):
         scores = {name: relation.r_squared[i] for name, relation in relations.items()}
         interval = intervals.of_fit(scores["value"], section.scored)
         title = f"Eq. 8: R squared for {statistic}"

@@ -10,7 +10,8 @@ from ivae_da.data.pairs import Pairs
 from ivae_da.identify import intervals
 from ivae_da.identify.ranks import EFFECTIVE
 from ivae_da.models import theorem
-from ivae_da.models.base import Model, needs
+from ivae_da.models.base import Model
+from ivae_da.models.latent_model import needs
 from ivae_da.models.ranks import Ranks, data_tangents, measure_ranks
 from ivae_da.models.theorem import FAILS, NAMES, Condition
 
@@ -89,7 +90,7 @@ def _rank_lines(trained: Ranks, untrained: Ranks, model: Model) -> list[Line]:
     """Return the lines on lambda's rank over the conditions and along the data's tangents."""
     prior = model.fitted_prior
     needed = trained.variability.needed
-    k = len(prior.family.kinds)
+    k = len(prior.family.statistic_names)
 
     def line(key: str, name: str, note: str) -> Line:
         rank = getattr(trained, key).effective

@@ -125,7 +125,7 @@ def check_truth(inquiry: Inquiry) -> Result | None:
     if data.z is None or len(rows) < MIN_ROWS:
         return None
     truth = dict.fromkeys(subject.encoders(), data.z[rows, 0])  # the baselines are compared with the same truth
-    views = data.seen_in_truth(rows)
+    views = data.items_of_true_latents(rows)
     result = score_agreement("truth", "Against the true latents", subject, views, truth, truth)
     strong = next(line for line in result.lines if line.key == "truth.strong")
     if strong.too_few:
@@ -146,7 +146,7 @@ def check_disentanglement(inquiry: Inquiry) -> Result | None:
     if data.z is None or len(rows) < MIN_ITEMS or not data.z[rows, 0].std(0).any():
         return None
     truth = data.z[rows, 0]
-    views = data.seen_in_truth(rows)
+    views = data.items_of_true_latents(rows)
     count = min(subject.settings.latents, MAX_LISTED)
     codes = {name: encode(views)[:, :count] for name, encode in subject.encoders().items()}
     lines = _disentanglement_lines(codes, truth)

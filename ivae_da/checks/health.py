@@ -8,8 +8,9 @@ from ivae_da.checks.record import Answers, Line
 from ivae_da.checks.subject import Evidence, Inquiry, Result, Subject
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify import intervals
-from ivae_da.identify.pca import ONE, SCORED, baseline_pca, squared_errors
-from ivae_da.models.base import Model, needs
+from ivae_da.identify.pca import ONE, SCORED_ITEMS, baseline_pca, squared_errors
+from ivae_da.models.base import Model
+from ivae_da.models.latent_model import needs
 from ivae_da.models.latents import MEASURED
 
 # These three are shares of the held-out variance.
@@ -25,7 +26,7 @@ MAX_STRANGENESS = 3.0  # the error on other data, over that on the run's own hel
 def check_reconstruction(inquiry: Inquiry) -> Result:
     """Compare the held-out error with that of PCA with as many components, item by item."""
     subject = inquiry.subject
-    items = inquiry.items[:SCORED]
+    items = inquiry.items[:SCORED_ITEMS]
     values, count = subject.pca.directions.shape
     per_item = {
         "value": subject.model.errors(items, count),
@@ -102,8 +103,8 @@ def _measure(subject: Subject, data: Dataset) -> Errors:
     """Measure the errors on this data. Each column of vectors counts by its own spread, so that units do not matter."""
     model = subject.model
     values, count = subject.pca.directions.shape
-    held_out = data.items(model.rows(data, "test", SCORED))
-    trained_on = data.items(model.rows(data, "train", SCORED))
+    held_out = data.items(model.rows(data, "test", SCORED_ITEMS))
+    trained_on = data.items(model.rows(data, "train", SCORED_ITEMS))
     if data.is_images:
         unit = ONE
         pca = subject.pca
@@ -164,7 +165,7 @@ def _shortcomings(errors: Errors, is_images: bool) -> dict[str, str]:
 def _difference_from_training_data(inquiry: Inquiry) -> str | None:
     """Say in what way the checked data differs from the run's own, if it plainly does."""
     subject = inquiry.subject
-    items = inquiry.items[:SCORED]
+    items = inquiry.items[:SCORED_ITEMS]
     if subject.training is not None and subject.training.fingerprint == subject.data.fingerprint:
         return None
     return subject.run.record.preprocessing.difference(items) or _larger_error(subject, items)

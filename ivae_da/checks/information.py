@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.distributions import Normal
 
 from ivae_da.checks.subject import Evidence, Inquiry, Result
-from ivae_da.models.base import Model, needs
+from ivae_da.models.base import Model
+from ivae_da.models.latent_model import needs
 
 PAIRS = 1000  # the most held-out pairs that are used. Each is scored under the condition of every other
 CHUNK = 64  # conditions that go through the prior at once

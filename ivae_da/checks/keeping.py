@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ivae_da.checks.advice import Adviser
 from ivae_da.checks.record import Check
-from ivae_da.checks.verdicts import summarise
+from ivae_da.checks.verdicts import write_trust
 from ivae_da.figures import canvas
 from ivae_da.files import json_bytes, without_whole_paths
 from ivae_da.store import BaseRun
@@ -49,7 +49,7 @@ def show_names(checks: Iterable[Check], run: BaseRun) -> None:
     """Put the latents' present names into each check's list of latents, and into its summary."""
     names = run.given_names
     for check in checks:
-        summarise(check, run.unchecked_latents)
+        write_trust(check, run.unchecked_latents)
         for latent in check.latents:
             latent.name = names.get(latent.index)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from ivae_da.analysis.kinds import FITTED, Kinds, fit_kinds, kept_kinds
+from ivae_da.analysis.kinds import MOST_FITTED, Kinds, fit_kinds, kept_kinds
 from ivae_da.checks.agreement import grade
 from ivae_da.checks.record import Line
 from ivae_da.checks.subject import Inquiry, Result, Subject
@@ -59,7 +59,7 @@ def _share_line(key: str, name: str, verdict: str, shares: dict[str, float], ite
 def _pca_kinds(subject: Subject, like: Kinds, items: Tensor) -> np.ndarray:
     """Find as many kinds among the training items' principal components, and return the kind (N,) of each item."""
     data = subject.fitted_on.data
-    points = subject.pca.encode(data.items(subject.model.rows(data, "train", FITTED))).numpy()
+    points = subject.pca.encode(data.items(subject.model.rows(data, "train", MOST_FITTED))).numpy()
     found = find_kinds(points, min(like.found.count, len(points)))
     return found.assign(subject.pca.encode(items).numpy())[0]
 

@@ -8,7 +8,7 @@ from ivae_da.checks.subject import Evidence, Inquiry, Result
 from ivae_da.identify import intervals
 from ivae_da.identify.agreement import MIN_ROWS, mcc
 from ivae_da.identify.sources import within
-from ivae_da.models.latents import FOUND, SHAPE, places
+from ivae_da.models.latents import FOUND, SHAPE, indices_where
 
 SECTION = "Separation of the found modes, by the kinds or by their own distributions"
 MIN_ITEMS = 200
@@ -38,7 +38,7 @@ def check_modes(inquiry: Inquiry) -> Result | None:
         partners[index] = indices[is_mixed[mode] & is_other].tolist()
         worst = found.gains[mode].where(is_other, torch.inf).argmin()
         gain = float(found.gains[mode, worst])
-        margin = intervals.Z * float(found.errors[mode, worst])
+        margin = intervals.NORMAL_QUANTILE * float(found.errors[mode, worst])
         least_gains[index] = gain
         lines.append(
             Line(
@@ -62,7 +62,7 @@ def check_modes_repeat(inquiry: Inquiry) -> Result | None:
     Modes that were asked for are left out. They are aimed at fixed motions, and so agree whatever was learned.
     """
     table = inquiry.model.latents
-    modes = places((table.role == SHAPE) & ~table.is_fine & (table.origin == FOUND))
+    modes = indices_where((table.role == SHAPE) & ~table.is_fine & (table.origin == FOUND))
     if not inquiry.halves or not modes or len(inquiry.rows) < MIN_ROWS:
         return None
     kinds = inquiry.model.template_kinds(inquiry.items)

@@ -6,9 +6,9 @@ from ivae_da.checks.record import Line
 from ivae_da.checks.subject import Evidence, Inquiry, Result, Subject
 from ivae_da.identify import intervals
 from ivae_da.identify.disentanglement import leakage
-from ivae_da.identify.pca import SCORED
-from ivae_da.models.base import needs
-from ivae_da.models.latents import CONTENT, places
+from ivae_da.identify.pca import SCORED_ITEMS
+from ivae_da.models.latent_model import needs
+from ivae_da.models.latents import CONTENT, indices_where
 from ivae_da.models.status import Pinning
 from ivae_da.models.using import SLOPES, pose_changes, slope_of
 
@@ -31,7 +31,7 @@ Changes = dict[str, tuple[Tensor, Tensor]]
 def check_pinning(inquiry: Inquiry) -> Result:
     """Augment held-out items by known amounts, and compare each pinned latent's change with the change that is due."""
     subject, model = inquiry.subject, inquiry.model
-    items = inquiry.items[:SCORED]
+    items = inquiry.items[:SCORED_ITEMS]
     policy = subject.pairs.policy
     drawn = policy.draw(len(items))
     untrained = subject.untrained
@@ -99,9 +99,9 @@ def _test_angle(changes: Changes) -> tuple[Line, Pinning]:
 def _leakage_line(subject: Subject, items: Tensor, views: Tensor) -> Line:
     """Score how far the latents of content move between items and their views. All of PCA's components count."""
     columns: dict[str, list[int] | slice] = {
-        "value": places(subject.model.latents.role == CONTENT),
+        "value": indices_where(subject.model.latents.role == CONTENT),
         "pca": slice(None),
-        "untrained": places(subject.untrained.latents.role == CONTENT),
+        "untrained": indices_where(subject.untrained.latents.role == CONTENT),
     }
     codes = {
         name: (encode(items)[:, columns[name]], encode(views)[:, columns[name]])

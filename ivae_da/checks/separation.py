@@ -12,7 +12,8 @@ from torch import Tensor
 from ivae_da.checks.record import Line
 from ivae_da.checks.subject import Evidence, Inquiry, Result, Subject
 from ivae_da.identify import intervals
-from ivae_da.models.base import Model, needs
+from ivae_da.models.base import Model
+from ivae_da.models.latent_model import needs
 
 SECTION = "Separation of the latents by held-out pairs"
 PAIRS = 4000  # the most held-out pairs that are used

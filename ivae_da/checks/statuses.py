@@ -8,7 +8,7 @@ from ivae_da.checks.record import Check, ranges
 from ivae_da.data.columns import columns_of
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import in_prose
-from ivae_da.models.latents import places
+from ivae_da.models.latents import indices_where
 from ivae_da.models.status import (
     FAILS,
     IDENTIFIED,
@@ -62,7 +62,7 @@ def what_follows_columns(run: BaseRun, table: pd.DataFrame, data: Dataset) -> st
         return ""
     rows = data.pick("all", FOLLOWING_ROWS)
     z = run.model.embed(data.subset(rows))
-    reliable = places(table.status.isin((IDENTIFIED, REPRODUCES, ON_AVERAGE)))
+    reliable = indices_where(table.status.isin((IDENTIFIED, REPRODUCES, ON_AVERAGE)))
 
     def named(found: list[int]) -> str:
         noun = "latents" if len(found) > 1 else "latent"

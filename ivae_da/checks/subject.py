@@ -12,7 +12,8 @@ from ivae_da.checks.record import Answers, Check, Latent, Line
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify.factors import FactorMatch
 from ivae_da.identify.pca import PCA, baseline_pca
-from ivae_da.models.base import Model, needs
+from ivae_da.models.base import Model
+from ivae_da.models.latent_model import needs
 from ivae_da.models.latents import TOP
 from ivae_da.models.ranks import informative_in_prior_axes
 from ivae_da.models.status import Pinning

@@ -45,7 +45,7 @@ def _evidence_about(latent: Latent, check: Check, evidence: Evidence) -> LatentE
     )
 
 
-def summarise(check: Check, table: pd.DataFrame) -> None:
+def write_trust(check: Check, table: pd.DataFrame) -> None:
     """Write the statuses, in words, into the check's summary. `table` is the table of latents before any check."""
     if check.summary:
         check.summary.trust = "\n".join([*in_words(with_statuses(table, check)), *caveats(check)])

@@ -23,7 +23,13 @@ from ivae_da.cli.flags import (
 from ivae_da.settings import DEFAULT_DATA, RIDGE, VERSION, data_fields, model_fields
 
 FORMATS = ("png", "pdf", "svg")  # of pictures
-SHARED = ("latents", "policy", "axes", "device", "backbone")  # the settings that `compare` passes on to its models
+COMPARE_SETTINGS = (
+    "latents",
+    "policy",
+    "axes",
+    "device",
+    "backbone",
+)  # the settings that `compare` passes on to its models
 COMPARED_MODELS = "equivariant,vae,beta-vae,beta-tcvae,pca"
 
 DATA_HELP = (
@@ -249,7 +255,7 @@ def _compare_flags(command: Parser) -> None:
         "--scored-on", metavar="DATA", help="score the models on all of this data (default: the held-out items)"
     )
     shared = command.add_argument_group("settings for all the models (--policy only for those that use views)")
-    for name in SHARED:
+    for name in COMPARE_SETTINGS:
         add_setting(shared, model_fields()[name])
     _add_data(command, DEFAULT_DATA)
 

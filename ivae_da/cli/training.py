@@ -10,7 +10,7 @@ from typing import Any
 
 from ivae_da import api
 from ivae_da.cli import outputs
-from ivae_da.cli.parser import SHARED, given
+from ivae_da.cli.parser import COMPARE_SETTINGS, given
 from ivae_da.comparison import Comparison
 from ivae_da.errors import TrainingFailed, UserError
 from ivae_da.files import write_bytes
@@ -85,7 +85,7 @@ def _write_paper(run: Run, source: str | None, folder: Path, image_format: str) 
 
 def compare(arguments: Namespace) -> None:
     """Train several models for the same time, and print and write the table of their scores."""
-    settings, _ = split_choices({**given(arguments, SHARED), "minutes": arguments.minutes})
+    settings, _ = split_choices({**given(arguments, COMPARE_SETTINGS), "minutes": arguments.minutes})
     minutes = settings.pop("minutes")
     data = api.load_data(arguments.data or DEFAULT_DATA, **given(arguments, data_fields()))
     scored = api.load_data_like(arguments.scored_on, data) if arguments.scored_on else None

@@ -21,7 +21,7 @@ from ivae_da.errors import TrainingFailed, TrainingStopped, UserError, require_c
 from ivae_da.files import write_json
 from ivae_da.identify.agreement import MIN_ROWS, mcc
 from ivae_da.models import model_class, new_model
-from ivae_da.models.base import ROWS
+from ivae_da.models.latent_model import ROWS
 from ivae_da.models.latents import TOP
 from ivae_da.models.recipes import data_defaults
 from ivae_da.run import Run
@@ -89,7 +89,7 @@ class Comparison:
                     continue
                 for row, result in self._results(name, seed, entrant, scorer).items():
                     rows.setdefault(row, []).append(result)
-        return Table({row: _with_stability(results) for row, results in rows.items()})
+        return Table({row: with_stability(results) for row, results in rows.items()})
 
     def _settings_for(self, model: str) -> dict[str, Any]:
         """Return those of the comparison's settings that apply to this model."""
@@ -154,7 +154,7 @@ def _result_of(coder: Coder, scorer: Scorer) -> Result:
     return Result(scores=scores, latents=latents.tolist())
 
 
-def _with_stability(results: list[Result]) -> list[Scores]:
+def with_stability(results: list[Result]) -> list[Scores]:
     """Return each seed's scores, with the agreement between its latents and those of the next seed as a further one."""
     scores = [dict(result["scores"]) for result in results]
     seeds = len(results)

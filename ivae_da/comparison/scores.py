@@ -19,8 +19,8 @@ from ivae_da.identify.agreement import accuracy
 from ivae_da.identify.clustering import find_kinds
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
 from ivae_da.identify.geometry import principal_axes
-from ivae_da.identify.pca import SCORED, baseline_pca, squared_errors
-from ivae_da.models.base import ROWS
+from ivae_da.identify.pca import SCORED_ITEMS, baseline_pca, squared_errors
+from ivae_da.models.latent_model import ROWS
 from ivae_da.models.latents import TOP
 from ivae_da.models.recipes import suggest
 from ivae_da.run import Run
@@ -130,7 +130,7 @@ class Scorer:
             if self.labels is not None and self._are_labelled_strokes(self.labels):
                 scores |= self.of_strokes(coder, z, self.labels)
         if self.data.z is not None and len(self.rows) >= FEWEST_ITEMS_FOR_TRUTH:
-            code = coder.latents(self.data.seen_in_truth(self.rows))[:, : coder.count]
+            code = coder.latents(self.data.items_of_true_latents(self.rows))[:, : coder.count]
             scores |= self._against_truth(code, self.data.z[self.rows, 0])
         return scores
 
@@ -184,9 +184,9 @@ class Scorer:
 
     def _error(self, coder: Coder, z: Tensor) -> float:
         """Return the mean squared error through the code alone, with any further latents of z (N, n) at their mean."""
-        z = z[:SCORED].clone()
+        z = z[:SCORED_ITEMS].clone()
         z[:, coder.count :] = z[:, coder.count :].mean(0)
-        return float(squared_errors(coder.items(z), self.items[:SCORED]).mean())
+        return float(squared_errors(coder.items(z), self.items[:SCORED_ITEMS]).mean())
 
     def _pca_error(self, count: int) -> float:
         """Return the error of `count` principal components, whose pictures are clipped as every coder's are."""

@@ -200,7 +200,7 @@ class Dataset:
         count = max(FEWEST_EXAMPLES, min(MOST_EXAMPLES, 4 * chunk_rows(self.shape)))
         return self.items(self.pick("train", count))
 
-    def seen_in_truth(self, rows: Tensor) -> Tensor:
+    def items_of_true_latents(self, rows: Tensor) -> Tensor:
         """Return what the true latents `z[rows, 0]` describe (M, ...): the items, or their first views."""
         return as_float(self.a[rows, 0]) if self.z_of_views and self.a is not None else self.items(rows)
 

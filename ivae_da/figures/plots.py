@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ivae_da.figures.canvas import MAX_LABEL, Chart, fonts_for, plain, set_title
-from ivae_da.identify.clustering import REPEATS, VALLEY, Trial
+from ivae_da.identify.clustering import MAX_VALLEY, MIN_REPEATS, Trial
 from ivae_da.identify.ranks import EFFECTIVE, NUMERICAL
 
 RANK_TITLES = {
@@ -131,7 +131,7 @@ def evidence_chart(trials: Sequence[Trial], chosen: int) -> Chart:
     figure = Chart(table, figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
     lines = _draw_series(axes, table, {name: {"marker": "."} for name in scores})
-    for line, limit in zip(lines, (REPEATS, VALLEY)):
+    for line, limit in zip(lines, (MIN_REPEATS, MAX_VALLEY)):
         axes.axhline(limit, linestyle=":", color=line.get_color())
     axes.axvline(chosen, color="0.8", zorder=0)
     axes.set(xlabel="number of kinds", ylim=(-0.03, max(1.05, 1.05 * table.y.max())), title=title)

@@ -225,7 +225,7 @@ class Traversal:
             elif self.is_items:
                 labels.append(f"{NormalDist().cdf(step):.0%}")
             else:
-                labels.append(f"{step:+g}".replace("+0", "0"))
+                labels.append(f"{step:+g}" if step else "0")
         return labels if self.is_items else [*labels, "diff."]
 
     def _panel(self, position: int) -> canvas.Panel:

@@ -6,7 +6,7 @@
 - `paths` turns paths into text that reveals nothing of the user's machine, and back.
 """
 
-from ivae_da.files.paths import absolute, is_whole_path, readable, relative, shown, whole_path, without_whole_paths
+from ivae_da.files.paths import absolute, is_absolute_path, readable, relative, shown, whole_path, without_whole_paths
 from ivae_da.files.results import PICTURE, write_result
 from ivae_da.files.text import UNPACKERS, decoded, read_json, read_lines, read_unpacked
 from ivae_da.files.writing import atomic_write, csv_bytes, json_bytes, write_array, write_bytes, write_csv, write_json
@@ -18,7 +18,7 @@ __all__ = [
     "atomic_write",
     "csv_bytes",
     "decoded",
-    "is_whole_path",
+    "is_absolute_path",
     "json_bytes",
     "read_json",
     "read_lines",

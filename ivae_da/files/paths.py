@@ -18,7 +18,7 @@ def readable(name: str) -> str:
     return re.sub(UNDECODED_BYTE, lambda byte: os.fsencode(byte[0]).decode("cp1252", "replace"), name)
 
 
-def is_whole_path(text: str) -> bool:
+def is_absolute_path(text: str) -> bool:
     """Return whether text is an absolute path.
 
     A regular expression for file names may start with a slash too. So text with a parenthesis counts as a path only
@@ -42,7 +42,7 @@ def relative(text: str, folder: Path) -> str:
 
     If that route would spell out the user's name, because it enters the home folder, the result starts with ~/.
     """
-    if not is_whole_path(text):
+    if not is_absolute_path(text):
         return text
     path = Path(text)
     folder = folder.resolve()
@@ -69,7 +69,7 @@ def shown(text: str) -> str:
     A path inside the working folder is given from there, and any other by its last name alone. A working folder above
     the home folder does not count, since the path from there could hold the user's name.
     """
-    if not is_whole_path(text):
+    if not is_absolute_path(text):
         return text
     path = Path(text)
     here = Path.cwd()

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 UPPER_LEVEL = 0.975  # the quantile at which a central 95% interval ends
-Z = 1.96  # that quantile of the standard normal distribution
+NORMAL_QUANTILE = 1.96  # that quantile of the standard normal distribution
 
 
 def of_correlation(value: float, items: int) -> list[float]:
@@ -19,13 +19,13 @@ def of_correlation(value: float, items: int) -> list[float]:
     A mean of several correlations gets an interval as wide as that of a single one.
     """
     centre = math.atanh(min(max(value, -1 + 1e-9), 1 - 1e-9))  # atanh is infinite at -1 and 1
-    half_width = Z / math.sqrt(max(items - 3, 1e-3))
+    half_width = NORMAL_QUANTILE / math.sqrt(max(items - 3, 1e-3))
     return [min(value, math.tanh(centre - half_width)), max(value, math.tanh(centre + half_width))]
 
 
 def of_share(share: float, items: int) -> list[float]:
     """Return Wilson's score interval for a share of so many items."""
-    pull = Z**2 / items  # how far the interval's centre is drawn towards a half
+    pull = NORMAL_QUANTILE**2 / items  # how far the interval's centre is drawn towards a half
     centre = share + pull / 2
     half_width = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return [(centre - half_width) / (1 + pull), (centre + half_width) / (1 + pull)]
@@ -60,6 +60,6 @@ def of_fit(r_squared: float, items: int) -> list[float]:
     that variance R^2 counts as at least 0.25, so that the interval of a poor fit does not shrink to a point.
     """
     log_variance = 4 * min(1, max(r_squared, 0.25)) / max(1, items - 4)
-    log_half_width = Z * math.sqrt(log_variance)
+    log_half_width = NORMAL_QUANTILE * math.sqrt(log_variance)
     unexplained = 1 - r_squared
     return [1 - unexplained * math.exp(log_half_width), 1 - unexplained * math.exp(-log_half_width)]

@@ -12,7 +12,7 @@ from ivae_da.data.limits import row_budget
 from ivae_da.machine import seeded
 
 BASELINE_ITEMS = 10_000  # the most training items that the baseline PCA is fitted on
-SCORED = 2000  # the most held-out items on which a model's error is compared with PCA's
+SCORED_ITEMS = 2000  # the most held-out items on which a model's error is compared with PCA's
 ONE = torch.ones(())  # the default unit of an item's values, which leaves them as they are
 ROUGH_ITERATIONS = 15  # the most iterations of a rough k-means
 

@@ -16,7 +16,7 @@ from torch.nn import functional
 POWERS = (1.0, 1.5, 2.0, 3.0, 5.0)  # the powers that are tried: 1 is Laplace's density, 2 a Gaussian, and 5 nearly flat
 GAUSSIAN_LOGIT = -1.1  # its sigmoid is a quarter, and the power 2 lies a quarter of the way from 1 to 5
 ITERATIONS = 150  # the most iterations of L-BFGS
-FEWEST = 20  # the fewest members with which a kind gets spreads of its own
+MIN_KIND_SIZE = 20  # the fewest members with which a kind gets spreads of its own
 CLIPPED_DEVIATIONS = 4.0  # values are clipped here before they are correlated, so that no outlier decides the result
 SMOOTHING = 1e-4  # is added to z^2, so that |z|^power has a gradient at 0
 
@@ -33,7 +33,7 @@ def within(values: Tensor, kinds: Tensor, columns: Tensor | bool = True) -> Tens
 
 def _membership(kinds: Tensor) -> Tensor:
     """Return a matrix (K, N) that is 1 where an item belongs to a kind. The small kinds are merged into one."""
-    is_large = kinds.bincount()[kinds] >= FEWEST
+    is_large = kinds.bincount()[kinds] >= MIN_KIND_SIZE
     _, merged = kinds.where(is_large, -1).unique(return_inverse=True)
     return functional.one_hot(merged).T.double()
 

@@ -10,7 +10,7 @@ from ivae_da.models.base import Model
 from ivae_da.models.choosing import BUDGET, as_flag, choose_model, fallback_for, model_class
 from ivae_da.models.custom import Custom
 from ivae_da.models.recipes import MIN_HELD_OUT, MIN_TRAINED, most_steps
-from ivae_da.settings import MODELS, OWN_BACKBONE, Choices, settings_of, with_preset
+from ivae_da.settings import CUSTOM_BACKBONE, MODELS, Choices, settings_of, with_preset
 
 
 def image_size_for(chosen: Choices, data: Dataset, custom: Custom) -> str | None:
@@ -28,7 +28,7 @@ def new_model(chosen: Choices, data: Dataset, custom: Custom = Custom()) -> Mode
     _require_enough_items(data)
     chosen = with_preset(chosen)
     if custom.backbone is not None:
-        chosen |= {"backbone": OWN_BACKBONE, "backbone_sha256": module_checksum(custom.backbone)}
+        chosen |= {"backbone": CUSTOM_BACKBONE, "backbone_sha256": module_checksum(custom.backbone)}
     name = choose_model(chosen, data, custom).model
     if "model" in chosen:
         return _checked_model(name, chosen, data, custom)

@@ -24,7 +24,7 @@ from ivae_da.settings import AXES, Settings
 
 VARYING_WEIGHT = 0.25  # in `common` axes, of the part of the Jacobian that varies between pictures
 FEWEST_ROWS = 1000  # on which axes are fitted
-ROWS_A_STEP = 10  # further rows that each step of training earns for that fit
+ROWS_PER_STEP = 10  # further rows that each step of training earns for that fit
 
 
 def fit_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> None:
@@ -60,7 +60,7 @@ def spectrum_of(model: LatentModel, data: Dataset) -> Tensor:
 
 def earned_rows(settings: Settings) -> int:
     """Return how many items the axes are fitted on. A short training gets a short fit."""
-    earned = ROWS_A_STEP * (settings.steps or 0) if settings.minutes is None else ROWS * settings.minutes
+    earned = ROWS_PER_STEP * (settings.steps or 0) if settings.minutes is None else ROWS * settings.minutes
     return min(ROWS, max(FEWEST_ROWS, int(earned)))
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ivae_da.data.dataset import Dataset
-from ivae_da.data.limits import DRAWN_SIDE, MIN_SIDE
+from ivae_da.data.limits import MAX_DECODER_SIDE, MIN_SIDE
 from ivae_da.data.pairs import Pairs
 from ivae_da.data.pixels import fitted_into
 from ivae_da.data.preprocessing import Scaling
@@ -27,8 +27,6 @@ from ivae_da.models.recipes import data_defaults, suggest
 from ivae_da.models.summary import measure_outcome, summarise
 from ivae_da.nn.priors import RefittedPrior
 from ivae_da.settings import ARCHITECTURES, AXES_BLUR, FLOW_ARCHITECTURES, AnySettings, Choices
-
-from ivae_da.models.latent_model import ROWS, needs  # noqa: F401  # isort: skip
 
 DRAWN_UNASKED = 64  # the side to which large images are brought, for a model that draws them
 MAX_LATENTS = 1024
@@ -113,7 +111,7 @@ class Model(LatentModel):
     @classmethod
     def image_size(cls, shape: tuple[int, ...], chosen: Choices) -> str | None:
         """Return the size to which images of this shape are brought unasked, or None if they can stay as they are."""
-        return fitted_into(shape[1:], DRAWN_UNASKED) if max(shape[1:]) > DRAWN_SIDE else None
+        return fitted_into(shape[1:], DRAWN_UNASKED) if max(shape[1:]) > MAX_DECODER_SIDE else None
 
     # Checking the settings
 
@@ -121,10 +119,11 @@ class Model(LatentModel):
         """Raise `UserError` if the settings cannot work on this data. `custom_views` come from no policy."""
         settings = self.settings
         self.check_data(data)
-        if self.is_images and max(self.shape[1:]) > DRAWN_SIDE:
+        if self.is_images and max(self.shape[1:]) > MAX_DECODER_SIDE:
             raise UserError(
                 f"images are {self.shape[1]}x{self.shape[2]}, and the limits of --model {settings.model} are "
-                f"{MIN_SIDE} to {DRAWN_SIDE} pixels a side; resize them with --image-size, or use --model features"
+                f"{MIN_SIDE} to {MAX_DECODER_SIDE} pixels a side; resize them with --image-size, or use "
+                "--model features"
             )
         if data.identities is not None and self.condition != "data":
             raise UserError("--same needs --model features, or a vae or flow with --condition data")

@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
 
-from ivae_da.identify.geometry import SHARED, SharedMotion
+from ivae_da.identify.geometry import MIN_SHARED, SharedMotion
 from ivae_da.models.latent_model import LatentModel
 from ivae_da.models.latents import TOP
 from ivae_da.models.motions import FAITHFUL, motions, typical_ink
@@ -45,7 +45,7 @@ def drawn_names(model: LatentModel) -> dict[int, str]:
         if latent in measured or not summary.informative[latent]:
             continue
         change = _change_of_rows(model, latent)
-        if motion.foretold(change) >= SHARED:
+        if motion.foretold(change) >= MIN_SHARED:
             shared[latent] = change
         elif (name := _name_in_one_row(change, summary.row_names)) and name not in names.values():
             names[latent] = name

@@ -16,7 +16,7 @@ from ivae_da.data.limits import row_budget
 from ivae_da.data.pairs import Pairs
 from ivae_da.errors import UserError
 from ivae_da.identify.clustering import Mixture
-from ivae_da.identify.pca import SCORED
+from ivae_da.identify.pca import SCORED_ITEMS
 from ivae_da.machine import seeded
 from ivae_da.models.architectures import networks_for
 from ivae_da.models.base import Batch
@@ -144,8 +144,8 @@ class EquivariantModel(VariationalModel):
         With latents of shape, their noise floor is their error when the same item is only moved or turned.
         """
         policy, summary = pairs.policy, self.summary
-        rows = self.rows(pairs.data.validated(), "test", SCORED)
-        items = pairs.data.items(rows.repeat(max(1, row_budget(self.shape, SCORED) // len(rows))))
+        rows = self.rows(pairs.data.validated(), "test", SCORED_ITEMS)
+        items = pairs.data.items(rows.repeat(max(1, row_budget(self.shape, SCORED_ITEMS) // len(rows))))
         is_point = torch.tensor(list(self.latents.role != CONTENT))
         with seeded(0):
             drawn = policy.draw(len(items))

@@ -51,19 +51,19 @@ from ivae_da.models.feature_samples import Sampler
 from ivae_da.models.head import FeatureEncoder, Head
 from ivae_da.models.heuristics import are_colours
 from ivae_da.models.job import FindKinds, Job
-from ivae_da.models.latents import CONTENT, MARGIN, MEASURED, WITHIN, Outcome, RawLatent, Verdict, places
+from ivae_da.models.latents import CONTENT, MEASURED, NOISE_MARGIN, WITHIN, Outcome, RawLatent, Verdict, indices_where
 from ivae_da.models.measurements import cached_measure, measured_latents
 from ivae_da.models.outlines import MASK, outline_for
 from ivae_da.models.solving import Solver
 from ivae_da.models.summary import summarise
-from ivae_da.settings import DEFAULT_BACKBONE, NONE, OWN_BACKBONE, PIXELS, Choices, FeatureSettings
+from ivae_da.settings import CUSTOM_BACKBONE, DEFAULT_BACKBONE, NONE, PIXELS, Choices, FeatureSettings
 
 # The defaults.
 LATENTS = 24
-THING_LATENTS = 128  # with --same: the first few tell only the known identities apart, and new ones need more
+IDENTITY_LATENTS = 128  # with --same: the first few tell only the known identities apart, and new ones need more
 WITHIN_LATENTS = 8
 USUAL_BACKBONE_SIZE = 224  # pixels
-OUTLINED = 100  # images are outlined to see whether a set has clear outlines
+OUTLINED_IMAGES = 100  # images are outlined to see whether a set has clear outlines
 
 # The limits.
 MOST_LATENTS = 256
@@ -120,7 +120,7 @@ class Features(Model):
         if data.shape[0] == 3:  # channels that came with names are stains, and the images decide for the others
             colours = chosen.get("colours", not data.reading.channels and are_colours(images))
         backbone = chosen.get("backbone", DEFAULT_BACKBONE)
-        sizes = {PIXELS: pixel_side(data.shape), OWN_BACKBONE: max(data.shape[1:])}
+        sizes = {PIXELS: pixel_side(data.shape), CUSTOM_BACKBONE: max(data.shape[1:])}
         values = {
             "backbone": backbone,
             "backbone_size": sizes.get(backbone, USUAL_BACKBONE_SIZE),
@@ -130,7 +130,7 @@ class Features(Model):
         }
         if data.identities is None:
             return values | {"policy": default_policy(images, colours), "latents": LATENTS, "within": 0}
-        return values | {"policy": NONE, "latents": THING_LATENTS, "within": WITHIN_LATENTS}
+        return values | {"policy": NONE, "latents": IDENTITY_LATENTS, "within": WITHIN_LATENTS}
 
     def fetched_defaults(self, data: Dataset, chosen: Choices) -> dict[str, Any]:
         """Find a pretrained backbone's weights, and return their checksum and the size that suits that network."""
@@ -152,16 +152,16 @@ class Features(Model):
                     raise UserError(f"{network.setup.network} sees every image at {size} pixels; drop --backbone-size")
         return {"backbone_size": size, "backbone_sha256": weights.sha256}
 
-    def check(self, data: Dataset, own_views: bool) -> None:
+    def check(self, data: Dataset, custom_views: bool) -> None:
         settings = self.settings
-        if settings.backbone == OWN_BACKBONE and self.custom.backbone is None:
+        if settings.backbone == CUSTOM_BACKBONE and self.custom.backbone is None:
             raise UserError("--model features takes a backbone of your own only as a module in Python")
         self.check_data(data)
         self.check_axes()
         trained_parts = [name for name in self.custom.given if name != "backbone"]
         if trained_parts:
             raise UserError(f"--model features trains no {trained_parts[0]}; give a frozen module as its backbone")
-        if not own_views and data.identities is None and not self.policy.parameters:
+        if not custom_views and data.identities is None and not self.policy.parameters:
             raise UserError("--model features needs pairs; give a --policy other than none, or --same COLUMN")
         if settings.within and data.identities is None:
             raise UserError("--within needs --same COLUMN; drop it")
@@ -190,7 +190,7 @@ class Features(Model):
     @property
     def is_pretrained(self) -> bool:
         """Whether the backbone is one of timm's, and not the pixels or a custom module."""
-        return self.settings.backbone not in (PIXELS, OWN_BACKBONE)
+        return self.settings.backbone not in (PIXELS, CUSTOM_BACKBONE)
 
     @property
     def backbone(self) -> nn.Module:
@@ -328,9 +328,9 @@ class Features(Model):
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
         """Return the floor (n,) at which a latent is informative if views keep `LEAST_KEPT_VARIANCE` of its variance.
 
-        This model's views are harsh on purpose, so the usual `MARGIN` over their noise would ask too much.
+        This model's views are harsh on purpose, so the usual `NOISE_MARGIN` over their noise would ask too much.
         """
-        return self.uncertainty(items, matrix)[0] / math.sqrt(1 - LEAST_KEPT_VARIANCE) / MARGIN
+        return self.uncertainty(items, matrix)[0] / math.sqrt(1 - LEAST_KEPT_VARIANCE) / NOISE_MARGIN
 
     def as_encoder(self) -> nn.Module:
         """Return a differentiable copy of the map to the learned latents. It leaves out the measurements."""
@@ -392,7 +392,7 @@ class Features(Model):
         z = solution(train.features)
         measured = self.in_chunks(lambda chunk: self.measurements(self.prepare(chunk)), data.subset(train.rows))
         table = self.latents
-        names = table.name[places(table.role == MEASURED)].tolist()
+        names = table.name[indices_where(table.role == MEASURED)].tolist()
         repetitions = solver.repetitions(solution, train, test)
         shares = explained(z, measured).tolist()
         self.summary.verdicts = [
@@ -454,7 +454,7 @@ def _default_outline(data: Dataset) -> str:
         return NONE
     if data.options.masks not in (None, NONE):
         return MASK
-    return outline_for(data, data.pick("train", OUTLINED))
+    return outline_for(data, data.pick("train", OUTLINED_IMAGES))
 
 
 def _followed_measurements(z: Tensor, measured: Tensor, names: list[str]) -> list[FactorMatch]:
@@ -471,7 +471,7 @@ def _describe_features(settings: FeatureSettings, setup: dict[str, Any] | None) 
     """Say what the backbone gave, and at which size. A run without a `setup` knows only the size that was asked."""
     if settings.backbone == PIXELS:
         return f"The features were the pixels, taken at {settings.backbone_size} pixels."
-    if settings.backbone == OWN_BACKBONE:
+    if settings.backbone == CUSTOM_BACKBONE:
         return f"The features were those of our own network, taken at {settings.backbone_size} pixels."
     weights = shown(settings.backbone)
     name = setup["network"] if setup else weights

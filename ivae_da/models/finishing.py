@@ -9,7 +9,7 @@ from ivae_da.data.limits import row_budget
 from ivae_da.data.pairs import Pairs
 from ivae_da.identify.clustering import Mixture
 from ivae_da.identify.pca import baseline_pca
-from ivae_da.identify.sources import FEWEST, within
+from ivae_da.identify.sources import MIN_KIND_SIZE, within
 from ivae_da.machine import seeded
 from ivae_da.models.axes import fit_axes
 from ivae_da.models.base import Model
@@ -66,7 +66,7 @@ def _fit_atlas(
     sizes = fitted_kinds.bincount(minlength=count)
     unlikeness = within(model.in_chunks(model.draw, raw[:FITTED]).flatten(1), fitted_kinds).square().mean(1)
     is_uniform = fitted_kinds.bincount(unlikeness, count) <= MOST_UNLIKE * sizes * images.var(0).mean()
-    is_alike = (sizes >= FEWEST) & is_uniform
+    is_alike = (sizes >= MIN_KIND_SIZE) & is_uniform
     if is_alike[fitted_kinds].float().mean() <= 0.5:
         return
     if count > 1:

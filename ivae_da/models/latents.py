@@ -20,21 +20,11 @@ from torch.nn import functional
 from ivae_da.data.readers.header import is_number
 from ivae_da.errors import UserError
 from ivae_da.identify.factors import FactorMatch
-
-# The values of the table's column `status` can be imported from here too, beside those of `role` and `origin`.
-from ivae_da.models.status import FAILS as FAILS
-from ivae_da.models.status import HIGH as HIGH
-from ivae_da.models.status import IDENTIFIED as IDENTIFIED
-from ivae_da.models.status import INACTIVE as INACTIVE
 from ivae_da.models.status import MEASURED, LatentEvidence, status_of
-from ivae_da.models.status import MIXES as MIXES
-from ivae_da.models.status import ON_AVERAGE as ON_AVERAGE
-from ivae_da.models.status import REPRODUCES as REPRODUCES
-from ivae_da.models.status import UNTESTED as UNTESTED
 
 TOP = 20  # how many of the leading latents figures show and comparisons match
-MARGIN = 2.0  # a latent is informative if its standard deviation is over this many times its noise floor
-LOCAL = 14  # how many latents of shape get a name. Further ones move a picture too little to be seen
+NOISE_MARGIN = 2.0  # a latent is informative if its standard deviation is over this many times its noise floor
+NAMED_MODES = 14  # how many latents of shape get a name. Further ones move a picture too little to be seen
 
 # The roles of a latent. One more is MEASURED, for a plain measurement such as the area.
 CONTENT = "content"
@@ -205,7 +195,7 @@ class Summary:
     @property
     def informative(self) -> Tensor:
         """Whether each latent stands clearly above its noise floor, shaped (latents,)."""
-        return self.spectrum > MARGIN * self.floor
+        return self.spectrum > NOISE_MARGIN * self.floor
 
 
 def latent_table(raw_latents: Sequence[RawLatent], axes: Axes, summary: Summary, unit: str) -> pd.DataFrame:
@@ -255,7 +245,7 @@ def _statuses_before_a_check(summary: Summary, is_measured: list[bool]) -> list[
     ]
 
 
-def places(chosen: pd.Series) -> list[int]:
+def indices_where(chosen: pd.Series) -> list[int]:
     """Return the indices of the latents for which a condition on the table holds."""
     return np.flatnonzero(chosen).tolist()
 

@@ -12,7 +12,7 @@ from ivae_da.data.pairs import Pairs
 from ivae_da.machine import seeded
 from ivae_da.models.axes import FEWEST_ROWS, scaled_axes
 from ivae_da.models.latent_model import FittedAxes, LatentModel
-from ivae_da.models.latents import MARGIN
+from ivae_da.models.latents import NOISE_MARGIN
 from ivae_da.nn.priors import RefittedPrior
 from ivae_da.settings import Settings
 
@@ -67,7 +67,7 @@ def _used_and_unused(model: LatentModel, z: Tensor, items: Tensor) -> tuple[Tens
     if (posterior := model.posterior(items)) is not None:
         roots = posterior.full_root().double()
         signal_to_noise, axes = linalg.eigh(np.atleast_2d(z.double().T.cov()), (roots @ roots.mT).mean(0))
-        unused = int((signal_to_noise <= MARGIN**2).sum())
+        unused = int((signal_to_noise <= NOISE_MARGIN**2).sum())
         if 0 < unused < len(columns):
             return torch.from_numpy(axes).flip(1).float(), [columns[:-unused], columns[-unused:]]
     return model.prior.factorised(torch.eye(len(columns))), [columns]

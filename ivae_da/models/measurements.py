@@ -13,7 +13,7 @@ from ivae_da.models.latents import MEASURED, RawLatent
 from ivae_da.models.outlines import CENTRAL, MASK, OTSU, Outline, ink_above_background, outline_of
 from ivae_da.settings import NONE
 
-OF_OUTLINE = {"area": "pixels", "elongation": "length over width", "solidity": "share of hull"}  # with their units
+OUTLINE_UNITS = {"area": "pixels", "elongation": "length over width", "solidity": "share of hull"}  # with their units
 NEIGHBOURS = "neighbours"  # the name of the other objects' area
 LEVEL_UNIT = "level, where white is 1"
 EDGE_REACH = 2  # pixels beyond an outline in which a soft edge still has some of the object's ink
@@ -25,7 +25,7 @@ def measured_latents(preprocessing: Preprocessing, outline: str, colours: bool) 
     units: dict[str, str] = {}
     total_unit = "sum of levels"
     if outline != NONE:
-        units |= OF_OUTLINE
+        units |= OUTLINE_UNITS
         total_unit += " above the background"
     if outline == CENTRAL:
         units[NEIGHBOURS] = "pixels"

@@ -12,7 +12,7 @@ from ivae_da.identify.geometry import Geometry
 from ivae_da.identify.pca import k_means
 from ivae_da.identify.sources import separation, unmixing, within
 from ivae_da.models.latent_model import LatentModel
-from ivae_da.models.latents import LOCAL, SHAPE
+from ivae_da.models.latents import NAMED_MODES, SHAPE
 from ivae_da.models.motions import AIMS, FAITHFUL, FAVOUR, fields_of, motions, nearest_motions, typical_ink, unit_fields
 from ivae_da.nn import ShapeVAE
 from ivae_da.nn.picture_metric import picture_metric, unit_motions
@@ -72,7 +72,7 @@ class ShapeVariation:
     @property
     def named(self) -> int:
         """The number of leading modes that get a name."""
-        return min(LOCAL, self.module.space.deformations)
+        return min(NAMED_MODES, self.module.space.deformations)
 
     def finished(self, matrix: Tensor, favour: float = 0.0) -> Tensor:
         """Give these axes (S, S) unit lengths, and each named one the sign of the motion that is most like it."""

@@ -13,9 +13,9 @@ from torch.nn import functional
 from ivae_da.augment.coordinates import ViewCoordinates
 from ivae_da.data.pairs import Pairs
 from ivae_da.identify.covariances import joint_diagonaliser, logarithm, ratio_axes, second_moment, varimax
-from ivae_da.identify.geometry import FEWEST_POINTS, ROWS_A_POINT, Geometry, measure_geometry
+from ivae_da.identify.geometry import FEWEST_POINTS, ROWS_PER_POINT, Geometry, measure_geometry
 from ivae_da.identify.pca import k_means
-from ivae_da.identify.sources import FEWEST, excess_kurtosis, unmixing, within
+from ivae_da.identify.sources import MIN_KIND_SIZE, excess_kurtosis, unmixing, within
 from ivae_da.machine import seeded
 from ivae_da.models.axes import earned_rows
 from ivae_da.models.latent_model import FittedAxes, LatentModel
@@ -86,7 +86,7 @@ class Variation:
 
     def groups(self) -> Tensor:
         """Return each item's group (N,), which holds items of a similar kind and is found without labels."""
-        count = max(1, min(GROUPS, len(self.code) // (2 * FEWEST)))
+        count = max(1, min(GROUPS, len(self.code) // (2 * MIN_KIND_SIZE)))
         return torch.from_numpy(k_means((self.code @ self.steady_directions()).numpy(), count)).long()
 
 
@@ -136,7 +136,7 @@ class MotionAxes:
         count = int((spreads[:LEADING] >= WEAKEST * spreads[:1]).sum())
         if count > 1:
             leading = self.matrix[:, :count]
-            has_enough = len(self.inside) >= 2 * FEWEST * LEADING
+            has_enough = len(self.inside) >= 2 * MIN_KIND_SIZE * LEADING
             if has_enough and excess_kurtosis(self.inside @ leading, self.groups) < LIGHT_TAILS:
                 self.matrix[:, :count] @= unmixing(self.variation.code[:UNMIXED] @ leading, self.groups[:UNMIXED])
             else:
@@ -189,7 +189,7 @@ class MotionAxes:
         """Measure what the first `count` axes do to the pictures of some items, and express that in the raw code."""
         size, directions = len(self.matrix), self.matrix.inverse().float()
         raw = self.variation.raw
-        z = raw[: ROWS_A_POINT * max(round(share * len(raw)), FEWEST_POINTS)].clone()
+        z = raw[: ROWS_PER_POINT * max(round(share * len(raw)), FEWEST_POINTS)].clone()
         z[:, :size] = z[:, :size] @ self.matrix.float()
 
         def draw(rows: Tensor) -> Tensor:

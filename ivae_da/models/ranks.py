@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ivae_da.data.pairs import Pairs
 from ivae_da.identify.ranks import Rank, injectivity_rank, jacobian_rank, local_tangents, variability_rank
-from ivae_da.models.base import FLOOR_ROWS, Model
-from ivae_da.models.latents import MARGIN
+from ivae_da.models.base import Model
+from ivae_da.models.latent_model import FLOOR_ROWS
+from ivae_da.models.latents import NOISE_MARGIN
 
 MAX_CHECKED = 32  # the most latents on which a rank is taken
 NEIGHBOUR_ROWS = 20_000  # the training items among which a point's neighbours are sought
@@ -50,7 +51,7 @@ def informative_in_prior_axes(model: Model, pairs: Pairs) -> Tensor:
     stds = prior.factorised(model.embed(items, raw=True)).std(0)
     basis = prior.factorised(torch.eye(prior.size))
     clearance = stds / model.prior_noise_floor(model.prepare(items[:FLOOR_ROWS]), basis)
-    count = int((clearance > MARGIN).sum()) or prior.size
+    count = int((clearance > NOISE_MARGIN).sum()) or prior.size
     return clearance.argsort(descending=True, stable=True)[: min(MAX_CHECKED, count)]
 
 

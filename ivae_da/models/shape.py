@@ -20,7 +20,7 @@ from ivae_da.models.finishing import finish
 from ivae_da.models.heuristics import lie_at_any_angle
 from ivae_da.models.job import FindKinds
 from ivae_da.models.latent_model import FittedAxes
-from ivae_da.models.latents import LOCAL, SHAPE, RawLatent
+from ivae_da.models.latents import NAMED_MODES, SHAPE, RawLatent
 from ivae_da.models.modes import as_if_seen_alike
 from ivae_da.models.shape_names import shape_fields, shape_names
 from ivae_da.nn import ShapeVAE
@@ -92,7 +92,9 @@ class ShapeModel(EquivariantModel):
         latents = super().raw_latents
         content, pose = latents[: self.network_latents], latents[self.network_latents :]
         is_asked = self.settings.axes in ("local", "raw")
-        shape = [RawLatent(SHAPE, is_fine=mode >= LOCAL, is_asked=is_asked) for mode in range(self.space.deformations)]
+        shape = [
+            RawLatent(SHAPE, is_fine=mode >= NAMED_MODES, is_asked=is_asked) for mode in range(self.space.deformations)
+        ]
         if self.module.units.is_fitted:  # a latent that does not follow its term loses the term's name
             is_measured = self.module.units.is_measured.tolist()
             pose = [latent if follows else latent._replace(name="") for latent, follows in zip(pose, is_measured)]

@@ -6,7 +6,7 @@ from torch import Tensor
 from ivae_da.identify.pca import squared_errors
 from ivae_da.identify.sources import within
 from ivae_da.models.latent_model import LatentModel
-from ivae_da.models.latents import LOCAL, SHAPE
+from ivae_da.models.latents import NAMED_MODES, SHAPE
 from ivae_da.models.modes import shape_groups
 from ivae_da.models.motions import FAITHFUL, FAVOUR, fields_of, nearest_motions, typical_ink
 from ivae_da.nn import ShapeVAE
@@ -31,7 +31,7 @@ def shape_names(model: LatentModel, module: ShapeVAE, items: Tensor) -> dict[int
     """
     raw = model.embed(items, raw=True)
     is_aimed = model.settings.axes == "local"
-    places, fields = zip(*list(shape_fields(model, module).items())[:LOCAL])
+    places, fields = zip(*list(shape_fields(model, module).items())[:NAMED_MODES])
     nearest = nearest_motions(torch.stack(fields), typical_ink(model, raw), FAVOUR if is_aimed else 0.0)
     if is_aimed:
         return {

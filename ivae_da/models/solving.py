@@ -35,7 +35,7 @@ from ivae_da.identify.pca import PCA
 from ivae_da.models.backbones import shrunk
 from ivae_da.models.feature_samples import Sample, item_of_each_view
 from ivae_da.models.head import Head
-from ivae_da.models.latents import HIGH
+from ivae_da.models.status import HIGH
 from ivae_da.settings import PIXELS, FeatureSettings
 
 FEWEST_DIRECTIONS = 24  # of content are always solved for, so that asking for fewer latents keeps the content's length

@@ -8,7 +8,7 @@ from ivae_da.data.labels import UNLABELLED
 from ivae_da.data.limits import chunk_rows
 from ivae_da.identify.factors import STRONG, FactorMatch, associate, image_factors, is_line_art, is_shown
 from ivae_da.identify.invariants import from_group_means
-from ivae_da.identify.pca import SCORED, baseline_pca, k_means
+from ivae_da.identify.pca import SCORED_ITEMS, baseline_pca, k_means
 from ivae_da.models.drawn_names import drawn_names
 from ivae_da.models.latent_model import FLOOR_ROWS, SUMMARISED, LatentModel, needs
 from ivae_da.models.latents import TOP, Outcome, Summary
@@ -75,7 +75,7 @@ def measure_outcome(model: LatentModel, data: Dataset) -> Outcome:
     """
     wanted = max(1, int(model.summary.informative.sum())) if model.invertible else model.compared
     pca = baseline_pca(data, min(wanted, MAX_COMPONENTS))
-    items, count = data.items(model.rows(data, "test", SCORED)), len(pca.stds)
+    items, count = data.items(model.rows(data, "test", SCORED_ITEMS)), len(pca.stds)
     error = float(model.errors(items, count).mean()) if "decoder" in model.parts else None
     return Outcome(error=error, pca_error=float(pca.errors(items).mean()), count=count, items=len(data.train))
 

@@ -81,8 +81,8 @@ def statistics_rank(family: Family) -> int:
 def statistics_condition(family: Family) -> Condition:
     """Answer condition (ii): the sufficient statistics are linearly independent."""
     rank = statistics_rank(family)
-    count = len(family.kinds)
-    listed = " and ".join(family.kinds)
+    count = len(family.statistic_names)
+    listed = " and ".join(family.statistic_names)
     if rank < count:
         sentence = f"Among the statistics {listed}, one follows from the others on one side of zero."
         return Condition.of_rank("statistics", FAILS, rank, count, sentence)
@@ -93,7 +93,7 @@ def statistics_condition(family: Family) -> Condition:
 def jacobian_condition(model: Model, data: Dataset) -> Condition:
     """Answer condition (iii) for all of lambda, measuring its rank only where the model's form leaves that open."""
     prior = model.fitted_prior
-    needed = prior.size * len(prior.family.kinds)
+    needed = prior.size * len(prior.family.statistic_names)
     values = math.prod(model.shape)
     if model.condition == "label":
         sentence = "The prior depends on a label, which has no derivative. See the variability of lambda instead."

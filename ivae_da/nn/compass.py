@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ivae_da.augment.term import counting
+from ivae_da.augment.term import arange_like
 from ivae_da.augment.warp import sample_at
 
 RADII = 12
@@ -59,7 +59,7 @@ def wrapped_angle(half_turns: Tensor) -> Tensor:
 def peak(logits: Tensor) -> Tensor:
     """Return the direction (B,) of the highest of the logits (B, 48), refined by its neighbours, in half turns."""
     best = logits.argmax(1, keepdim=True)
-    offsets = counting(best, 2 * PEAK + 1) - PEAK
+    offsets = arange_like(best, 2 * PEAK + 1) - PEAK
     weights = logits.gather(1, (best + offsets) % ANGLES).softmax(1)
     place = best[:, 0] + (weights * offsets).sum(1)
     return wrapped_angle(place * (2 / ANGLES))

@@ -28,7 +28,7 @@ class Family(ABC):
     has_scale = True
 
     @property
-    def kinds(self) -> Sequence[str]:
+    def statistic_names(self) -> Sequence[str]:
         """The names of the k sufficient statistics."""
         count = self.statistics(torch.ones(1)).shape[-1]
         return [f"T{number}" for number in range(1, count + 1)]
@@ -68,7 +68,7 @@ class Family(ABC):
 class Gaussian(Family):
     """Gaussians whose mean and variance both depend on the condition, so T(z) = (z, z^2)."""
 
-    kinds = ("z", "z^2")
+    statistic_names = ("z", "z^2")
     has_location = True
 
     def statistics(self, z: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ class Gaussian(Family):
 class GaussianMean(Family):
     """Gaussians of which only the mean depends on the condition, so T(z) = z."""
 
-    kinds = ("z",)
+    statistic_names = ("z",)
     has_location = True
     has_scale = False
 
@@ -102,7 +102,7 @@ class GaussianMean(Family):
 class GaussianVariance(Family):
     """Gaussians about zero whose variance depends on the condition, so T(z) = z^2."""
 
-    kinds = ("z^2",)
+    statistic_names = ("z^2",)
 
     def statistics(self, z: Tensor) -> Tensor:
         return (z**2)[..., None]
@@ -117,7 +117,7 @@ class GaussianVariance(Family):
 class Laplace(Family):
     """Laplace distributions about zero whose scale depends on the condition, so T(z) = |z|."""
 
-    kinds = ("|z|",)
+    statistic_names = ("|z|",)
 
     def distribution(self, loc: Tensor, scale: Tensor) -> dist.TorchDistribution:
         return dist.Laplace(loc, scale)

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.contrast.findings import DIRECTION
-from ivae_da.analysis.contrast.nouns import counted, thing
+from ivae_da.analysis.contrast.nouns import count_in_words, noun_of
 from ivae_da.analysis.contrast.testing import ALPHA, PERMUTATIONS
-from ivae_da.analysis.contrast.words import called, units_of
-from ivae_da.analysis.kinds import FITTED, Kinds, kept_kinds
+from ivae_da.analysis.contrast.words import group_name, units_of
+from ivae_da.analysis.kinds import MOST_FITTED, Kinds, kept_kinds
 from ivae_da.errors import in_prose
-from ivae_da.identify.clustering import REPEATS, VALLEY
+from ivae_da.identify.clustering import MAX_VALLEY, MIN_REPEATS
 from ivae_da.models import status
 from ivae_da.models.describing import History
 from ivae_da.report.references import REFERENCES
@@ -105,7 +105,7 @@ def _split(run: BaseRun, noun: str) -> str:
     column = Path(run.record.options.groups or "").name
     if not column:
         return f"{sentence}."
-    groups = f"of the {counted(counts['groups'], column)}" if counts else thing(column)
+    groups = f"of the {count_in_words(counts['groups'], column)}" if counts else noun_of(column)
     return f"{sentence}, keeping each {groups} on one side."
 
 
@@ -174,11 +174,11 @@ def _kinds(kinds: Kinds, noun: str) -> Iterator[str]:
         further += ["position", "angle"]
     clustered = f"the latents, with {in_prose(further)}," if further else "the latents"
     left_out = f", leaving out {len(kinds.excluded):,} excluded ones" if kinds.excluded else ""
-    yield f"To find kinds without labels, we clustered {clustered} of up to {FITTED:,} training {noun}{left_out}."
+    yield f"To find kinds without labels, we clustered {clustered} of up to {MOST_FITTED:,} training {noun}{left_out}."
     if not found.was_given:
         yield (
-            f"We took the largest number of kinds on which two halves agreed for at least {REPEATS:.0%} of them, and "
-            f"between which the density fell to {VALLEY:.0%} or less."
+            f"We took the largest number of kinds on which two halves agreed for at least {MIN_REPEATS:.0%} of them, "
+            f"and between which the density fell to {MAX_VALLEY:.0%} or less."
         )
     if found.count == 1:
         yield "No division passed."
@@ -194,20 +194,20 @@ def _design(contrast: Contrast) -> Iterator[str]:
     """Describe what a contrast compared, and in which units."""
     if contrast.doses is None:
         sizes = zip(contrast.levels, contrast.group_units)
-        groups = f" ({in_prose([f'{count:,} with {called(contrast, level)}' for level, count in sizes])})"
+        groups = f" ({in_prose([f'{count:,} with {group_name(contrast, level)}' for level, count in sizes])})"
     else:
         groups = f", along {len(contrast.levels)} doses from {contrast.levels[0]} to {contrast.levels[-1]}"
     start = f"After excluding {contrast.excluded:,} {contrast.noun}, we" if contrast.excluded else "We"
     items = f"{len(contrast.basis.rows):,} {contrast.noun} from " if contrast.basis and contrast.unit else ""
-    batches = f", in {counted(contrast.batches[0], contrast.batch)}" if contrast.batch else ""
+    batches = f", in {count_in_words(contrast.batches[0], contrast.batch)}" if contrast.batch else ""
     yield f"{start} compared {items}{units_of(contrast, contrast.unit_count)} by {contrast.by}{groups}{batches}."
 
     if contrast.unit:
-        yield f"Values were averaged within each {thing(contrast.unit)}, which was the unit of analysis."
+        yield f"Values were averaged within each {noun_of(contrast.unit)}, which was the unit of analysis."
     else:
         yield "Each was taken as independent."
     if contrast.is_paired:
-        yield f"Groups were compared within each {thing(contrast.unit or '')}."
+        yield f"Groups were compared within each {noun_of(contrast.unit or '')}."
     if contrast.within and contrast.only:
         yield "Latents were also compared within kinds."
     elif contrast.within:
@@ -220,7 +220,7 @@ def _design(contrast: Contrast) -> Iterator[str]:
 
 def _statistics(contrast: Contrast) -> Iterator[str]:
     """Describe how a contrast estimated and tested its effects."""
-    levels = f", with a level for each {thing(contrast.batch)}" if contrast.batch else ""
+    levels = f", with a level for each {noun_of(contrast.batch)}" if contrast.batch else ""
     yield (
         f"Effects were estimated by weighted least squares{levels}, "
         "and standard errors were the larger of a pooled and a cluster-robust one (Bell and McCaffrey, 2002)."

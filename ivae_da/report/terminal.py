@@ -7,7 +7,7 @@ from ivae_da.checks.record import ranges
 from ivae_da.checks.statuses import in_words, what_follows_columns
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import wrapped
-from ivae_da.models.latents import ASKED, places
+from ivae_da.models.latents import ASKED, indices_where
 from ivae_da.store import BaseRun
 
 NEARLY_ALL = 0.9  # of `--latents`. If so many are informative, the data may hold more
@@ -38,5 +38,5 @@ def describe_training(run: BaseRun) -> str:
 
 def describe_origins(run: BaseRun) -> str:
     """Say which latents measure what was asked for, or nothing if the model found them all by itself."""
-    asked = places(run.latents.origin == ASKED)
+    asked = indices_where(run.latents.origin == ASKED)
     return f"Of the latents, {ranges(asked)} were asked for, and any others found." if asked else ""

@@ -5,7 +5,7 @@ from pathlib import Path
 from ivae_da.analysis.kinds import Kinds
 from ivae_da.checks.advice import Adviser, Step
 from ivae_da.checks.record import Check
-from ivae_da.identify.clustering import REPEATS, VALLEY
+from ivae_da.identify.clustering import MAX_VALLEY, MIN_REPEATS
 from ivae_da.report.methods import history_of, items_of
 from ivae_da.store import BaseRun
 
@@ -56,9 +56,9 @@ def kinds_standing(kinds: Kinds | None, check: Check | None) -> str:
         judges = "two clusterings of separate halves of the items"
     else:
         return "Do not report them yet: there are too few items to test them."
-    if agreement < REPEATS or (line and line.verdict != "high"):
+    if agreement < MIN_REPEATS or (line and line.verdict != "high"):
         return f"Report them only as this run's own division: {judges} sort just {agreement:.0%} of the items alike."
-    is_continuum = trial is not None and trial.valley > VALLEY
+    is_continuum = trial is not None and trial.valley > MAX_VALLEY
     verdict = "May be reported as slices of a continuum" if is_continuum else "May be reported"
     return f"{verdict}: {judges} sort {agreement:.0%} of the items alike."
 

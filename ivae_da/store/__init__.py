@@ -68,7 +68,7 @@ class BaseRun:
         """Read a finished run from its folder. `custom` holds the user's parts, whose code is not stored."""
         run = cls.untrained(folder.read_record(), custom, folder=folder, files=folder.read_kept())
         folder.read_weights(run.model.initialise())
-        run.detach_own_networks()
+        run.detach_custom_networks()
         fill_gaps(run.record, run.model)
         run.steps = steps_of(run.record, run.model.summary.outcome, folder.checkpoint_step)
         return run
@@ -81,7 +81,7 @@ class BaseRun:
         folder.write_weights(self.model)
         folder.write_record(self.record)
 
-    def detach_own_networks(self) -> None:
+    def detach_custom_networks(self) -> None:
         """Go on with copies of any custom networks, since the user may train the originals again."""
         if self.model.custom.modules:
             self.model = copy.deepcopy(self.model)

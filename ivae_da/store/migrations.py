@@ -18,7 +18,8 @@ from ivae_da.data.preprocessing import DARK, Preprocessing
 from ivae_da.data.rules import Rule
 from ivae_da.identify.factors import FactorMatch
 from ivae_da.models.base import Model
-from ivae_da.models.latents import FAILS, IDENTIFIED, INACTIVE, ON_AVERAGE, POSE, REPRODUCES, Outcome
+from ivae_da.models.latents import POSE, Outcome
+from ivae_da.models.status import FAILS, IDENTIFIED, INACTIVE, ON_AVERAGE, REPRODUCES
 from ivae_da.models.summary import borne_out
 from ivae_da.models.theorem import BY_CONSTRUCTION, NAMES
 from ivae_da.settings import NONE

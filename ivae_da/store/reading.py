@@ -22,7 +22,7 @@ from ivae_da.data.preprocessing import Preprocessing
 from ivae_da.data.readers.named import NAMES
 from ivae_da.data.stored import Items
 from ivae_da.errors import UserError
-from ivae_da.files import is_whole_path
+from ivae_da.files import is_absolute_path
 from ivae_da.settings import BESIDE, SIDE_FILES, Choices, DataOptions, split_data_choices
 from ivae_da.store.record import RunRecord
 
@@ -122,9 +122,9 @@ def only_for_own_data(options: DataOptions) -> dict[str, Any]:
         changes |= {"label_column": None, "same": None}
     groups = options.groups or ""
     is_pattern = "(" in groups  # which applies to any file names
-    if (options.metadata and not is_pattern) or is_whole_path(groups):
+    if (options.metadata and not is_pattern) or is_absolute_path(groups):
         changes["groups"] = None
-    if is_whole_path(options.masks or ""):
+    if is_absolute_path(options.masks or ""):
         changes["masks"] = BESIDE
     return changes
 
@@ -238,7 +238,7 @@ def has_changed(record: RunRecord, data: Dataset) -> bool:
 def _has_moved_to(record: RunRecord, source: Source) -> bool:
     """Return whether the run's data is gone from its place and this is the very same. If so, record the new place."""
     place = locate(source)
-    is_gone = record.data is not None and is_whole_path(record.data) and not Path(record.data).exists()
+    is_gone = record.data is not None and is_absolute_path(record.data) and not Path(record.data).exists()
     if place is None or not is_gone or find_training_data(replace(record, data=place)) is None:
         return False
     record.data = place
@@ -248,7 +248,7 @@ def _has_moved_to(record: RunRecord, source: Source) -> bool:
 def nearby(text: str, folder: Path) -> str:
     """Return where a path that is gone may have moved along with the run in `folder`, or else the path itself."""
     path = Path(text)
-    if not is_whole_path(text) or path.exists():
+    if not is_absolute_path(text) or path.exists():
         return text
     for ancestor in folder.resolve().parents[:NEARBY_LEVELS]:
         for depth in range(1, NEARBY_LEVELS + 1):

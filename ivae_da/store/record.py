@@ -89,10 +89,12 @@ class RunRecord:
 
     def model(self, custom: Custom) -> Model:
         """Return a model with these settings, which is not yet initialised."""
-        self.require_own(encoder=custom.encoder, decoder=custom.decoder, prior=custom.prior, backbone=custom.backbone)
+        self.require_custom(
+            encoder=custom.encoder, decoder=custom.decoder, prior=custom.prior, backbone=custom.backbone
+        )
         return model_class(self.config.model)(self.config, self.preprocessing, self.classes, custom)
 
-    def require_own(self, **parts: object) -> None:
+    def require_custom(self, **parts: object) -> None:
         """Raise `UserError` unless, of these custom parts, just those are given that the run was trained with."""
         for name, part in parts.items():
             if part is None and name in self.own:

@@ -72,7 +72,7 @@ def train(
         _warn_of_failure(model, pairs.data)
         if not is_half:
             warn_of_copies(model, pairs.data)
-    run.detach_own_networks()
+    run.detach_custom_networks()
 
 
 def with_new_axes(run: AnyRun, data: Dataset, changes: Choices) -> AnyRun:

@@ -18,7 +18,7 @@ from ivae_da.store import AnyRun, BaseRun, beginnings
 from ivae_da.training import train
 
 HALVES = (1, 2)
-LONG = 600  # with this many steps or more, a process for each half saves more time than its start costs
+MIN_PARALLEL_STEPS = 600  # with this many steps or more, a process for each half saves more time than its start costs
 MAX_COPIED_BYTES = 1 << 29  # each process gets its own copy of the items, so larger data stays in one process
 
 
@@ -55,7 +55,7 @@ def _open_stored_halves(run: BaseRun) -> None:
 
 def _untrained_half(run: AnyRun, data: Dataset, number: int) -> AnyRun:
     """Return half 1 or 2 of the run, which shares no weights with the run or with the runs that it started from."""
-    run.record.require_own(augment=run.augment, loss=run.loss)
+    run.record.require_custom(augment=run.augment, loss=run.loss)
     settings = _half_settings(run, number)
     model = run.model.another(settings, afresh=True)
     record = replace(
@@ -112,7 +112,7 @@ def _suits_a_process(half: BaseRun) -> bool:
     items = half.data.x if half.data else None
     # Custom code and open files may not survive the move.
     is_portable = not record.own and isinstance(items, Tensor) and items.nbytes <= MAX_COPIED_BYTES
-    is_long = (record.settings().get("steps") or 0) >= LONG
+    is_long = (record.settings().get("steps") or 0) >= MIN_PARALLEL_STEPS
     return is_portable and is_long and torch.get_num_threads() > 1 and choose_device(record.config.device) == CPU
 
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import TrainingStopped
 from ivae_da.machine import flushing_denormals, progress, seeded
-from ivae_da.models.base import needs
+from ivae_da.models.latent_model import needs
 from ivae_da.models.latents import RESIDUAL
 from ivae_da.settings import Settings
 from ivae_da.store.folder import RunFolder

@@ -21,7 +21,8 @@ from ivae_da.figures.traversals import Traversal, sweep
 from ivae_da.identify.agreement import MIN_ROWS, mcc
 from ivae_da.machine import seeded
 from ivae_da.models.axes import fit_axes
-from ivae_da.models.base import Model, needs
+from ivae_da.models.base import Model
+from ivae_da.models.latent_model import needs
 from ivae_da.models.latents import TOP
 from ivae_da.models.ranks import data_tangents, informative_in_prior_axes, measure_ranks
 from ivae_da.models.summary import summarise
@@ -129,7 +130,7 @@ class Monitor:
         """Return the MCC with the last snapshot, which shows the latents settling, and with any true latents."""
         data = self.pairs.data
         rows = data.test[: row_budget(data.shape, SNAPSHOT_ROWS)]
-        z = model.embed(data.seen_in_truth(rows))[:, :TOP]
+        z = model.embed(data.items_of_true_latents(rows))[:, :TOP]
         references = {"previous": self.previous_latents, "truth": None if data.z is None else data.z[rows, 0]}
         self.previous_latents = z
         values: dict[str, float] = {}

@@ -8,7 +8,7 @@ from ivae_da.analysis.contrast.design import Design
 from ivae_da.analysis.contrast.findings import Search
 from ivae_da.analysis.contrast.holding import held_still
 from ivae_da.analysis.contrast.measures import PER_CENT, Measure
-from ivae_da.analysis.contrast.nouns import counted
+from ivae_da.analysis.contrast.nouns import count_in_words
 from ivae_da.analysis.contrast.words import amount
 
 WELL = np.arange(16 * 40) // 40
@@ -165,7 +165,7 @@ def test_wider_and_taller_alike_is_larger(lift, told):
     ],
 )
 def test_counts_read_as_people_write_them(column, words):
-    assert counted(2, column) == words
+    assert count_in_words(2, column) == words
 
 
 @pytest.mark.parametrize(("value", "words"), [(12.3, "12%"), (1.23, "1.2%"), (0.123, "0.12%"), (-0.001, "0.00%")])

@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 from ivae_da import identify
 from ivae_da.analysis.kinds import Kinds
 from ivae_da.augment import Policy
-from ivae_da.identify.clustering import TAILS, Mixture, find_kinds
+from ivae_da.identify.clustering import STUDENT_DEGREES, Mixture, find_kinds
 
 
 def blobs(kinds, seed, count=1200):
@@ -51,7 +51,7 @@ def test_the_confidence_is_students_posterior():
     kinds = Mixture.of(points, truth)
     between = np.linspace(8 * np.eye(8)[0], 8 * np.eye(8)[1], 11)
     laws = [
-        stats.multivariate_t(mean, np.linalg.inv(whitener @ whitener.T), TAILS)
+        stats.multivariate_t(mean, np.linalg.inv(whitener @ whitener.T), STUDENT_DEGREES)
         for mean, whitener in zip(kinds.means, kinds.whiteners)
     ]
     joint = np.column_stack([law.pdf(between) for law in laws]) * kinds.shares.numpy()

@@ -7,7 +7,7 @@ import ivae_da
 from ivae_da import identify
 from ivae_da.analysis.kinds import Sorting, kept_kinds
 from ivae_da.checks.record import Line
-from ivae_da.comparison import Table, _with_stability
+from ivae_da.comparison import Table, with_stability
 from ivae_da.identify.clustering import Origin, find_kinds
 from tests.helpers import about, disc, shot, specimens, write_pictures
 
@@ -94,7 +94,7 @@ def test_rare_large_cells_are_not_damaged_and_a_noisy_one_is(tmp_path):
 
 def test_two_seeds_are_one_pair_and_have_no_spread():
     entries = [{"scores": {}, "latents": np.random.default_rng(seed).normal(size=(50, 3))} for seed in range(3)]
-    tables = [Table({"vae": _with_stability(entries[:seeds])}).markdown() for seeds in (2, 3)]
+    tables = [Table({"vae": with_stability(entries[:seeds])}).markdown() for seeds in (2, 3)]
     assert ["±" in table for table in tables] == [False, True]
 
 

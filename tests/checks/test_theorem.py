@@ -30,7 +30,7 @@ class Folded(Gaussian):
 
 def test_statistics_that_agree_on_one_side_are_not_independent():
     for family in FAMILIES.values():
-        assert statistics_rank(family) == len(family.kinds)
+        assert statistics_rank(family) == len(family.statistic_names)
     assert statistics_rank(Folded()) == 1
     assert fit(strokes(100), prior=Folded()).check().theorem[1].verdict == "fails"
 

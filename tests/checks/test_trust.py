@@ -95,7 +95,7 @@ def test_halves_side_by_side_equal_halves_in_turn(monkeypatch, capsys):
     data = strokes(100)
     in_turn, side_by_side = fit(data), fit(data)
     in_turn.check(repeat=True)
-    monkeypatch.setattr(halves, "LONG", 1)
+    monkeypatch.setattr(halves, "MIN_PARALLEL_STEPS", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     side_by_side.check(repeat=True)
     assert "both halves" in capsys.readouterr().err

@@ -32,6 +32,11 @@ def test_the_last_column_is_the_difference_between_minus_one_and_one():
     assert np.argwhere(difference.sum(2) > 1).tolist() == [[1, 1], [5, 5]]
 
 
+def test_every_step_but_zero_is_labelled_with_its_sign(trained):
+    labels = ivae_da.load(trained).traverse(1, steps=5, range=1)._column_labels()
+    assert labels == ["-1", "-0.5", "0", "+0.5", "+1", "diff."]
+
+
 def test_singular_values_are_drawn_when_the_two_models_have_different_numbers_of_tangents():
     check = Check(fingerprint="", singular_values={"tangent": [3.0, 2.0], "tangent, untrained": [1.0, 0.5, 0.1]})
     trained, untrained, _ = check.figures()["singular-values"].axes[0].lines

@@ -111,7 +111,7 @@ class Contrast(Compared):
     def _ends(self) -> dict[str, list[str]]:
         """Return the names of each direction's two ends, by the direction's column."""
         return {
-            finding.column: [f"towards {words.called(self, level)}" for level in (self.levels[0], finding.group)]
+            finding.column: [f"towards {words.group_name(self, level)}" for level in (self.levels[0], finding.group)]
             for finding in self.findings
             if finding.column in self.galleries
         }
@@ -126,7 +126,7 @@ class Contrast(Compared):
         share_columns = self.share_columns if "shares" in self._parts() else []
         drawn = ["group", "pair", "dose", *share_columns, *(panel.column for panel in panels)]
         table = self.unit_table().filter(dict.fromkeys(drawn))
-        needs_column_name = any(words.called(self, level) != level for level in self.levels)
+        needs_column_name = any(words.group_name(self, level) != level for level in self.levels)
         groups = Groups(self.levels, self.by if needs_column_name else "")
 
         figures = {"figure": self._composed_figure(table, groups, panels)}

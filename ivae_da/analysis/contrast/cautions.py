@@ -8,14 +8,14 @@ import torch
 
 from ivae_da.analysis.contrast.design import Design, numbered
 from ivae_da.analysis.contrast.experiment import Experiment
-from ivae_da.analysis.contrast.nouns import BATCH_NOUNS, counted, thing
+from ivae_da.analysis.contrast.nouns import BATCH_NOUNS, count_in_words, noun_of
 from ivae_da.analysis.contrast.screening import Screen
 from ivae_da.analysis.contrast.testing import ALPHA, LinearFit, explained_share
 from ivae_da.data.columns import columns_of, ignored_columns
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.identify.invariants import from_group_means
-from ivae_da.models.latents import INACTIVE
+from ivae_da.models.status import INACTIVE
 from ivae_da.store import BaseRun
 
 HIDDEN_UNIT_SHARE = 0.1  # a column that explains more of a latent's variance than this may be the true unit
@@ -40,7 +40,7 @@ def about_design(screen: Screen, batch: str | None) -> Iterator[str]:
     elif fewest_units <= FEW_UNITS:
         yield "With three or fewer units in a group, only a large difference can show."
     if batch and _batch_explains_a_difference(screen):
-        noun = thing(batch)
+        noun = noun_of(batch)
         yield f"The {noun} explains a difference: it shows when the {noun} is ignored, and is gone within one {noun}."
 
 
@@ -80,8 +80,8 @@ def doubts_about_unit(data: Dataset, experiment: Experiment, latents: np.ndarray
                 doubts[f"Warning: {name!r} explains {share:.0%} of a latent's variance, and may be the unit."] = name
     elif batch and (in_several_batches := int((design.batches_per_unit > 1).sum())):
         doubt = (
-            f"{counted(in_several_batches, unit)} lie in more than one {thing(batch)}, and each counts once. That is "
-            f"wrong if a name stands for another {thing(unit)} in each {thing(batch)}."
+            f"{count_in_words(in_several_batches, unit)} lie in more than one {noun_of(batch)}, and each counts "
+            f"once. That is wrong if a name stands for another {noun_of(unit)} in each {noun_of(batch)}."
         )
         doubts[doubt] = f"{batch},{unit}"
     return doubts
@@ -98,7 +98,7 @@ def suspect_batch(data: Dataset, experiment: Experiment, by: str) -> tuple[str, 
     design = experiment.design
     suspects = {}
     for name, cells in columns_of(data).items():
-        if thing(name) not in BATCH_NOUNS or name.lower() == by.lower():
+        if noun_of(name) not in BATCH_NOUNS or name.lower() == by.lower():
             continue
         batches = numbered(cells[experiment.rows.numpy()])
         is_the_unit = numbered(batches, design.item_unit).max() == batches.max() == design.unit.max()

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from ivae_da.analysis.contrast.design import Design, Names, group_means, numbered
-from ivae_da.analysis.contrast.nouns import UNIT_NOUNS, thing
+from ivae_da.analysis.contrast.nouns import UNIT_NOUNS, noun_of
 from ivae_da.data.columns import column, columns_of
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.labels import one_spelling
@@ -157,7 +157,7 @@ def _require_no_larger_unit(data: Dataset, rows: Tensor, design: Design, unit: s
     """Refuse units that lie inside wells or animals which each had one treatment, as fields and tracks do."""
     for name, cells in columns_of(data).items():
         is_coordinate = re.search("(?i)row|col", name)  # `well_row` is a plate's row of wells, and no well
-        if thing(name) not in UNIT_NOUNS or is_coordinate:
+        if noun_of(name) not in UNIT_NOUNS or is_coordinate:
             continue
         larger = numbered(cells[rows.numpy()])
         # Combining two columns gives no new numbers just if each value of one lies in a single value of the other.

@@ -16,10 +16,11 @@ from ivae_da.analysis.contrast.qualities import WORDINGS, channel_of, wording
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.pixels import unpadded
 from ivae_da.models.base import Model
-from ivae_da.models.features import OUTLINED, Features
-from ivae_da.models.latents import FAILS, MEASURED
-from ivae_da.models.measurements import OF_OUTLINE, measure, measured_latents
+from ivae_da.models.features import OUTLINED_IMAGES, Features
+from ivae_da.models.latents import MEASURED
+from ivae_da.models.measurements import OUTLINE_UNITS, measure, measured_latents
 from ivae_da.models.outlines import MASK, outline_for
+from ivae_da.models.status import FAILS
 from ivae_da.models.using import SLOPES, pose_changes, slope_of
 from ivae_da.settings import NONE
 
@@ -180,7 +181,7 @@ def _with_measurements(
                 unit=PER_CENT if has_ratio else LEVELS,
                 step=None if has_ratio else 1.0,
                 of_image=outline == NONE,
-                edge_tolerance=edge_tolerance if latent.does in OF_OUTLINE else 0,
+                edge_tolerance=edge_tolerance if latent.does in OUTLINE_UNITS else 0,
             )
         )
     return Measured(table, values, measures)
@@ -192,7 +193,7 @@ def _outline_for_all_groups(model: Features, data: Dataset, rows: Tensor, group:
         return NONE
     if model.settings.outline in (NONE, MASK):
         return model.settings.outline
-    sample_size = max(FEWEST_OUTLINED, OUTLINED // (group.max() + 1))
+    sample_size = max(FEWEST_OUTLINED, OUTLINED_IMAGES // (group.max() + 1))
     samples = []
     for number in np.unique(group):
         members = rows[torch.from_numpy(group == number)]

@@ -8,7 +8,7 @@ KNOWN_NOUNS = {*BATCH_NOUNS, *UNIT_NOUNS, "field", "sample", "replicate", "site"
 IRREGULAR_PLURALS = {"mouse": "mice", "person": "people", "fish": "fish", "leaf": "leaves"}
 
 
-def thing(columns: str) -> str:
+def noun_of(columns: str) -> str:
     """Return the noun for one value of these columns: "well" for `plate,Metadata_Well`, in either order.
 
     Of several columns, the one that names the smallest object counts: a plate holds wells, and a well holds fields.
@@ -21,9 +21,9 @@ def thing(columns: str) -> str:
     return max(reversed(nouns), key=lambda noun: (noun not in BATCH_NOUNS, noun not in UNIT_NOUNS))
 
 
-def counted(count: int, column: str) -> str:
+def count_in_words(count: int, column: str) -> str:
     """Count values of a column in words, as in "12 wells", or "12 values of ID7" if its name is no noun."""
-    noun = thing(column)
+    noun = noun_of(column)
     # A name that ends in s may be a plural already, and one that ends in y has no regular plural.
     has_plural = re.fullmatch(r"[a-z]{2,}[^\W\d_sy]|day", noun)
     if has_plural:

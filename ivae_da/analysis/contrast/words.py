@@ -9,7 +9,7 @@ import numpy as np
 
 from ivae_da.analysis.contrast.findings import DIRECTION, KINDS, MANY, Cause, Finding, magnitude
 from ivae_da.analysis.contrast.measures import PER_CENT
-from ivae_da.analysis.contrast.nouns import counted, thing
+from ivae_da.analysis.contrast.nouns import count_in_words, noun_of
 from ivae_da.analysis.contrast.qualities import SIZE, channel_of, wording
 from ivae_da.analysis.contrast.record import Compared
 from ivae_da.analysis.contrast.testing import ALPHA
@@ -54,10 +54,10 @@ def sentences(contrast: Compared) -> list[str]:
 
 def units_of(contrast: Compared, count: int) -> str:
     """Count units in words, as in "12 wells", or "300 cells" if every item is a unit."""
-    return counted(count, contrast.unit) if contrast.unit else f"{count:,} {contrast.noun}"
+    return count_in_words(count, contrast.unit) if contrast.unit else f"{count:,} {contrast.noun}"
 
 
-def called(contrast: Compared, level: str) -> str:
+def group_name(contrast: Compared, level: str) -> str:
     """Return a group's name for a sentence. A bare number or letter gets its column's name in front: "dose 10"."""
     has_word = re.search(r"[^\W\d_]{2}", level.replace(" to ", ""))
     return level if has_word else f"{contrast.by} {level}"
@@ -112,10 +112,10 @@ def in_brief(finding: Finding) -> str:
 
 def _group_paragraph(contrast: Compared, group: str, findings: list[Finding]) -> str:
     """Tell how one group differs: the overall amounts, then the kinds' shares, and then what differs within a kind."""
-    opening = f"Compared with {called(contrast, contrast.levels[0])}, "
+    opening = f"Compared with {group_name(contrast, contrast.levels[0])}, "
     if contrast.only and group in contrast.within and findings[0].about in (DIRECTION, MANY):
         opening += "kind for kind, "
-    subject = f"{contrast.noun} with {called(contrast, group)}"
+    subject = f"{contrast.noun} with {group_name(contrast, group)}"
     within_kinds = _within_kinds_sentences(contrast, findings)
 
     told: list[str] = []
@@ -284,8 +284,8 @@ def _no_findings_paragraph(contrast: Compared) -> str:
     """Name the groups that were tested and have no finding, and say how large a difference could have been missed."""
     if not contrast.missed:
         return ""
-    groups = in_prose([called(contrast, group) for group in contrast.missed], "or")
-    reference = called(contrast, contrast.levels[0])
+    groups = in_prose([group_name(contrast, group) for group in contrast.missed], "or")
+    reference = group_name(contrast, contrast.levels[0])
     if contrast.erased:
         return f"This run cannot tell whether {contrast.noun} with {groups} differ from those with {reference}."
     scope = " in what was tested" if contrast.only else ""
@@ -319,9 +319,9 @@ def _design_paragraph(contrast: Compared) -> str:
     confounded = [group for group in contrast.groups if group not in estimated]
     told = []
     if confounded:
-        batch = thing(contrast.batch or "")
-        groups = in_prose([called(contrast, group) for group in confounded], "or")
-        reference = called(contrast, contrast.levels[0])
+        batch = noun_of(contrast.batch or "")
+        groups = in_prose([group_name(contrast, group) for group in confounded], "or")
+        reference = group_name(contrast, contrast.levels[0])
         told.append(
             f"The {batch} and the {contrast.by} coincide: no {batch} holds both {reference} and {groups}. So any "
             f"difference between them may be the {batch}'s, and none was tested."
@@ -358,9 +358,9 @@ def _unit_counts(contrast: Compared) -> str:
 def _within_batches(contrast: Compared, batch: str) -> str:
     """Say within how many batches the groups were compared, as in "within 2 plates"."""
     batch_count, mixed_count = contrast.batches
-    clause = f"within {counted(mixed_count or batch_count, batch)}"
+    clause = f"within {count_in_words(mixed_count or batch_count, batch)}"
     if contrast.findings:
-        clause += f", so the {thing(batch)} cannot explain it"
+        clause += f", so the {noun_of(batch)} cannot explain it"
     return clause
 
 
@@ -369,7 +369,7 @@ def _missing_batch_sentence(contrast: Compared) -> str:
     if not contrast.suspect:
         return f"No plate or day was named, so one that goes with the {contrast.by} could explain it."
     column, coincides = contrast.suspect
-    batch = thing(column)
+    batch = noun_of(column)
     reason = f"Each {batch} holds only one {contrast.by}" if coincides else f"The {batch} was not allowed for"
     return f"{reason}, so the {batch} could explain it."
 
@@ -383,10 +383,10 @@ def caption(contrast: Compared, parts: list[str]) -> str:
     `parts` are those that the figure has, in order, out of "kinds", "shares" or "group shares", "dots" and "ends".
     """
     noun = contrast.noun
-    unit = thing(contrast.unit) if contrast.unit else f"one of the {noun}"
+    unit = noun_of(contrast.unit) if contrast.unit else f"one of the {noun}"
     dot = f"the mean of one {unit}" if contrast.unit else unit
     if contrast.findings:
-        reference = called(contrast, contrast.levels[0])
+        reference = group_name(contrast, contrast.levels[0])
         panels = f"Above a panel stands the difference from {reference}, with its 95% interval."
     else:
         panels = "Each panel shows one latent."

@@ -4,15 +4,15 @@
 `sorting` gives the items of some data their kinds. The clustering itself is in `identify.clustering`.
 """
 
-from ivae_da.analysis.kinds.fitting import FITTED, fit_kinds
+from ivae_da.analysis.kinds.fitting import MOST_FITTED, fit_kinds
 from ivae_da.analysis.kinds.keeping import earlier_kinds, keep_kinds, kept_kinds, kinds_of
 from ivae_da.analysis.kinds.record import Kinds
 from ivae_da.analysis.kinds.sorting import Sorting, kinds_following, left_out
 from ivae_da.store.folder import KINDS_FILE
 
 __all__ = [
-    "FITTED",
     "KINDS_FILE",
+    "MOST_FITTED",
     "Kinds",
     "Sorting",
     "earlier_kinds",

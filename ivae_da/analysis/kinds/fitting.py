@@ -14,9 +14,9 @@ from ivae_da.data.limits import row_budget
 from ivae_da.identify.clustering import Origin, find_kinds
 from ivae_da.models.base import Model
 from ivae_da.models.choosing import FEW_OUTLINES
-from ivae_da.models.latents import CONTENT, MEASURED, SHAPE, places
+from ivae_da.models.latents import CONTENT, MEASURED, SHAPE, indices_where
 
-FITTED = 12_000  # the most training items that kinds are fitted on
+MOST_FITTED = 12_000  # the most training items that kinds are fitted on
 MOST_CONTENT = 32  # latents of content that are clustered, in a model with a decoder and no latents of shape
 # The spreads that shape and aspect get, as shares of the content's. A shirt and a coat differ by a deformation alone.
 SHAPE_SHARE = 1.0
@@ -31,7 +31,7 @@ def fit_kinds(model: Model, data: Dataset, count: int | None, size: bool = False
         size: Whether the latents that are pinned to size count.
         pose: Whether those that are pinned to position and angle count.
     """
-    rows = data.pick("train", row_budget([len(model.axes.order)], FITTED))
+    rows = data.pick("train", row_budget([len(model.axes.order)], MOST_FITTED))
     z = model.embed(data.subset(rows))
     pinned_terms = (SIZE if size else ()) + (PLACE if pose else ())
     matrix = _points_matrix(model, z, pinned_terms)
@@ -115,7 +115,7 @@ def _points_matrix(model: Model, z: Tensor, pinned_terms: tuple[str, ...]) -> Te
 
 def _picking(chosen: pd.Series) -> Tensor:
     """Return the matrix (n, k) that picks the k chosen latents."""
-    return functional.one_hot(torch.tensor(places(chosen), dtype=torch.long), len(chosen)).T.float()
+    return functional.one_hot(torch.tensor(indices_where(chosen), dtype=torch.long), len(chosen)).T.float()
 
 
 def _picking_raw(model: Model, table: pd.DataFrame, chosen: pd.Series) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 from ivae_da.data.dataset import Dataset
 from ivae_da.errors import in_prose
 from ivae_da.figures.plots import evidence_chart
-from ivae_da.identify.clustering import REPEATS, VALLEY, Mixture, Trial
+from ivae_da.identify.clustering import MAX_VALLEY, MIN_REPEATS, Mixture, Trial
 from ivae_da.models.latents import renamed
 from ivae_da.store import parse_names
 from ivae_da.store.folder import KINDS_FILE
@@ -70,7 +70,7 @@ class Kinds:
     @property
     def has_gaps(self) -> bool:
         """Whether the kinds were shown to lie apart, and so are not slices of a continuum."""
-        return self.found.trial is not None and self.found.trial.valley <= VALLEY
+        return self.found.trial is not None and self.found.trial.valley <= MAX_VALLEY
 
     @property
     def names(self) -> list[str]:
@@ -139,7 +139,9 @@ class Kinds:
         if not self.has_gaps:
             return " ".join([*sentences, "There is no gap between some of them, so those are slices of a continuum."])
         sentences.append("There are gaps between them.")
-        finer = [other.kinds for other in self.found.trials if other.kinds > self.count and other.repeats >= REPEATS]
+        finer = [
+            other.kinds for other in self.found.trials if other.kinds > self.count and other.repeats >= MIN_REPEATS
+        ]
         if finer:
             sentences.append(f"A division into {max(finer)} repeats too, but has no gaps between some of its parts.")
         return " ".join(sentences)

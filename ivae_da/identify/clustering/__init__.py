@@ -10,7 +10,7 @@ neighbouring kinds. Start at `find_kinds`.
 """
 
 from ivae_da.identify.clustering.choosing import find_kinds
-from ivae_da.identify.clustering.mixture import REPEATS, TAILS, VALLEY, Mixture, Trial
+from ivae_da.identify.clustering.mixture import MAX_VALLEY, MIN_REPEATS, STUDENT_DEGREES, Mixture, Trial
 from ivae_da.identify.clustering.valleys import Origin
 
-__all__ = ["REPEATS", "TAILS", "VALLEY", "Mixture", "Origin", "Trial", "find_kinds"]
+__all__ = ["MAX_VALLEY", "MIN_REPEATS", "STUDENT_DEGREES", "Mixture", "Origin", "Trial", "find_kinds"]

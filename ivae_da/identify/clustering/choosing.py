@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ivae_da.identify.agreement import accuracy
 from ivae_da.identify.clustering.graph import Graph
-from ivae_da.identify.clustering.mixture import REPEATS, Mixture, Trial, log_odds
+from ivae_da.identify.clustering.mixture import MIN_REPEATS, Mixture, Trial, log_odds
 from ivae_da.identify.clustering.valleys import Origin, shallowest_valley, valley_in_measurements
 
 MAX_KINDS = 30  # the most kinds that are chosen when no count is given
@@ -23,7 +23,7 @@ CELLS_PER_KIND = 3  # a graph has at least this many cells for each kind
 FINAL_TRIES = 10  # the starts of k-means for the kinds that are returned
 
 SPLITS = 2  # the ways in which the points are split into halves
-DOUBT = 0.07  # further splits are clustered only if the first one's agreement is this near to `REPEATS`
+DOUBT = 0.07  # further splits are clustered only if the first one's agreement is this near to `MIN_REPEATS`
 PATIENCE = 9  # after this many numbers of kinds fail in a row, no larger one is tried
 UNSCALED_LEEWAY = 0.15  # a valley may be this much shallower in the points before they were brought to one length
 
@@ -107,7 +107,7 @@ class Halves:
         failures = 0
         for count in counts:
             repeats = self._repeats(0, count)
-            if len(counts) == 1 or abs(repeats - REPEATS) < DOUBT:
+            if len(counts) == 1 or abs(repeats - MIN_REPEATS) < DOUBT:
                 repeats = float(np.mean([self._repeats(split, count) for split in range(SPLITS)]))
             trial = Trial(count, repeats, self._valley(count, repeats))
             yield trial
@@ -121,7 +121,7 @@ class Halves:
 
     def _valley(self, count: int, repeats: float) -> float:
         """Return the score of the least clear valley between `count` kinds, in the points and in their origin."""
-        if repeats >= REPEATS:  # a half may lack a rare kind, so the kinds are fitted to all the points
+        if repeats >= MIN_REPEATS:  # a half may lack a rare kind, so the kinds are fitted to all the points
             kinds, _ = self.whole.best(count).assign(self.points)
         else:  # this count has failed already, and is not worth another fit
             kinds = self.kinds(0, 0, count)

@@ -11,10 +11,10 @@ from torch import Tensor
 from ivae_da.data.limits import chunk_rows
 from ivae_da.identify.pca import k_means
 
-REPEATS = 0.85  # a number of kinds passes if two halves of the data give at least this share of items the same kind
-VALLEY = 0.6  # and if the density between neighbouring kinds falls to this share of the thinner kind's, or lower
+MIN_REPEATS = 0.85  # a number of kinds passes if two halves of the data give at least this share of items the same kind
+MAX_VALLEY = 0.6  # and if the density between neighbouring kinds falls to this share of the thinner kind's, or lower
 
-TAILS = 15  # points are assigned under Student's t with these degrees of freedom, whose tails are heavier
+STUDENT_DEGREES = 15  # points are assigned under Student's t with these degrees of freedom, whose tails are heavier
 VARIANCE_FLOOR = 0.01  # every component has at least this share of the points' mean variance, in every direction
 MIN_PART_SIZE = 250  # a kind is split into several components only if each gets this many members on average
 MAX_LOG_ODDS = 12  # the log-odds of a chance are clipped here, since those of 0 and 1 are infinite
@@ -37,7 +37,7 @@ class Trial(NamedTuple):
     @property
     def passes(self) -> bool:
         """Whether the kinds both repeat and have gaps between them."""
-        return self.repeats >= REPEATS and self.valley <= VALLEY
+        return self.repeats >= MIN_REPEATS and self.valley <= MAX_VALLEY
 
 
 @dataclass
@@ -132,7 +132,7 @@ class Mixture:
         """Return the probability (N, K) of each kind for points (N, D), taking each component as Student's t."""
         log_determinants = self.whiteners.diagonal(0, 1, 2).log().sum(1)
         squared_distances = ((points - self.means[:, None]) @ self.whiteners).square().sum(2).T
-        decays = (TAILS + points.shape[1]) / 2 * (squared_distances / TAILS).log1p()
+        decays = (STUDENT_DEGREES + points.shape[1]) / 2 * (squared_distances / STUDENT_DEGREES).log1p()
         of_components = (self.shares.log() + log_determinants - decays).softmax(1)
         return torch.zeros(len(points), self.count).index_add(1, self.owners, of_components)
 

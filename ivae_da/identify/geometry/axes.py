@@ -16,7 +16,7 @@ from ivae_da.identify.agreement import as_columns
 from ivae_da.images import blurred
 from ivae_da.settings import AXES_BLUR
 
-ROWS_A_POINT = 10  # the Jacobian is taken at one point for this many rows of latents
+ROWS_PER_POINT = 10  # the Jacobian is taken at one point for this many rows of latents
 FEWEST_POINTS = 16  # but at no fewer points than this
 DIFFERENCE_STEP = 0.02  # the step of a central difference, in standard deviations of the latent
 VALUES_AT_ONCE = 1 << 20  # the most values that one call of the decoder returns
@@ -63,7 +63,7 @@ def measure_geometry(z: Tensor, columns: Tensor, decode: Callable[[Tensor], Tens
         decode: Maps latents (B, m) to images (B, C, H, W) or vectors (B, D).
         blur: The deviation of the blur on images, as a share of their side.
     """
-    points = z[: max(FEWEST_POINTS, len(z) // ROWS_A_POINT)]
+    points = z[: max(FEWEST_POINTS, len(z) // ROWS_PER_POINT)]
     size = len(columns)
     steps = DIFFERENCE_STEP * points[:, columns].std(0).clamp_min(1e-3)
     offsets = torch.where(columns[:, None] == torch.arange(z.shape[1]), steps[:, None], 0)  # (n, m)

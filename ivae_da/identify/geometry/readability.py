@@ -16,8 +16,8 @@ from ivae_da.identify.agreement import as_columns
 from ivae_da.images import blurred
 
 TOP_READ = 24  # the number of leading latents that are scored by default
-SHARED = 0.85  # the least cosine at which the other classes must predict a readable latent's change
-MOVES = 0.2  # the least change that a readable latent must make, as a share of the data's mean pixel
+MIN_SHARED = 0.85  # the least cosine at which the other classes must predict a readable latent's change
+MIN_MOVES = 0.2  # the least change that a readable latent must make, as a share of the data's mean pixel
 SHARED_REACH = 0.5  # the change that must be predicted is that between this many deviations to each side
 MOVES_REACH = 2  # the change whose size counts is that between this many deviations to each side
 
@@ -42,7 +42,7 @@ class Readable:
     @property
     def count(self) -> int:
         """The number of readable latents: those with `shared` of at least 0.85, and `moves` of at least 0.2."""
-        return int(((self.shared >= SHARED) & (self.moves >= MOVES)).sum())
+        return int(((self.shared >= MIN_SHARED) & (self.moves >= MIN_MOVES)).sum())
 
 
 @torch.no_grad()
