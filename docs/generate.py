@@ -36,6 +36,9 @@ This page gives the signature and the docstring of every public Python name. To 
 # The packages whose `__all__` is public.
 PACKAGES = ("ivae_da", "ivae_da.api", "ivae_da.nn", "ivae_da.identify", "ivae_da.moments")
 
+# The public methods that a class inherits from an internal one.
+INHERITED = {"Run": ["is_own"]}
+
 # The calls that return an object whose class no package exports, each with the public members of that object.
 RESULTS = {
     "load_data": "x y classes file_names train test items",
@@ -188,7 +191,8 @@ def returned_class(call: str) -> type:
 def entries_of(name: str, exported: Any) -> list[Entry]:
     """Return the entry of an exported function, or the entries of an exported class and its members."""
     if inspect.isclass(exported):
-        return class_entries(name, exported)
+        inherited = [class_entries(name, exported, [member])[1] for member in INHERITED.get(name, ())]
+        return class_entries(name, exported) + inherited
     node = definition_of(exported)
     return [Entry(name, 3, signature_of(name, node, sys.modules[exported.__module__]), ast.get_docstring(node))]
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ivae_da.augment import Policy
-from ivae_da.augment.elastic import displacement, mode_shapes, restore
+from ivae_da.augment.elastic import MODES, displacement, mode_shapes, restore
 from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import MODE_DRAWS, Parameters, Places, Recolour, Term, Warp
 from ivae_da.augment.warp import Step, recolour, resample, warp_steps
@@ -217,7 +217,9 @@ class PoseAndShape(Pose):
 
     shapes: Tensor
 
-    def __init__(self, policy: Policy, shape: tuple[int, ...], compass: bool, deformations: int) -> None:
+    def __init__(
+        self, policy: Policy, shape: tuple[int, ...], compass: bool = False, deformations: int = MODES
+    ) -> None:
         super().__init__(policy, shape, compass)
         self.deformations = deformations
         (self.elastic,) = terms_among({"elastic"}, Warp)

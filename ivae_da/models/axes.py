@@ -24,7 +24,7 @@ from ivae_da.settings import AXES, Settings
 
 VARYING_WEIGHT = 0.25  # in `common` axes, of the part of the Jacobian that varies between pictures
 FEWEST_ROWS = 1000  # on which axes are fitted
-ROWS_PER_STEP = 10  # further rows that each step of training earns for that fit
+ROWS_PER_STEP = 10  # of that fit, for each step of training
 
 
 def fit_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> None:
@@ -58,7 +58,7 @@ def spectrum_of(model: LatentModel, data: Dataset) -> Tensor:
     return model.embed(data.take(model.rows(data, "train", SUMMARISED))).std(0)
 
 
-def earned_rows(settings: Settings) -> int:
+def rows_for_axes(settings: Settings) -> int:
     """Return how many items the axes are fitted on. A short training gets a short fit."""
     earned = ROWS_PER_STEP * (settings.steps or 0) if settings.minutes is None else ROWS * settings.minutes
     return min(ROWS, max(FEWEST_ROWS, int(earned)))
@@ -125,7 +125,7 @@ def scaled_axes(
         shape_axes: Does the same for the latents of shape, if the model has any.
         varying_weight: The weight of the part of the decoder's Jacobian that varies between items.
     """
-    items = data.take(model.rows(data, "train", earned_rows(settings)))
+    items = data.take(model.rows(data, "train", rows_for_axes(settings)))
     raw, blur = model.embed(items, raw=True), settings.axes_blur
     content, shape, pose = model.raw_columns(CONTENT), model.raw_columns(SHAPE), model.raw_columns(POSE)
     centre, matrix = torch.zeros(len(model.axes.matrix)), torch.eye(len(model.axes.matrix))

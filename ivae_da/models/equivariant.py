@@ -116,6 +116,12 @@ class EquivariantModel(VariationalModel):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         return self.module.loss(*batch.flat())
 
+    def encode(self, items: Tensor) -> Tensor:
+        """Return the raw latents (B, n). In training the pose is held for a custom loss, as for our own."""
+        if self.training:
+            return self.module.encoder(items, hold_pose=True).latents
+        return self.module.encode(items)
+
     def draw(self, z: Tensor) -> Tensor:
         return self.module.draw(z)
 

@@ -351,7 +351,7 @@ class Encoder(nn.Module):
         del self.model.summary  # which describes the training items
 
     def train(self, mode: bool = True) -> "Encoder":
-        """Set the mode, but keep the model out of training mode, which stops gradients that only its loss should."""
+        """Set the mode, but keep the model out of training mode, which holds some gradients back."""
         super().train(mode)
         self.model.eval()
         return self

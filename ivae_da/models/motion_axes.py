@@ -17,7 +17,7 @@ from ivae_da.identify.geometry import FEWEST_POINTS, ROWS_PER_POINT, Geometry, m
 from ivae_da.identify.pca import k_means
 from ivae_da.identify.sources import MIN_KIND_SIZE, excess_kurtosis, unmixing, within
 from ivae_da.machine import seeded
-from ivae_da.models.axes import earned_rows
+from ivae_da.models.axes import rows_for_axes
 from ivae_da.models.latent_model import FittedAxes, LatentModel
 from ivae_da.models.latents import CONTENT
 from ivae_da.settings import Settings
@@ -202,7 +202,7 @@ class MotionAxes:
 @torch.no_grad()
 def motion_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedAxes:
     """Find a flow's axes and their order, and the directions in which its kinds are to be found."""
-    variation = Variation.measure(model, pairs, min(MOST_ITEMS, earned_rows(settings)))
+    variation = Variation.measure(model, pairs, min(MOST_ITEMS, rows_for_axes(settings)))
     matrix = MotionAxes(model, variation, settings.axes_blur).fit()
     code = len(matrix)
     details = code + variation.raw.std(0)[code:].argsort(descending=True, stable=True)

@@ -8,6 +8,8 @@ one condition next to each other:
 - `loss(x, views)` gives the named terms of the loss. Training minimises their sum.
 - `model(x, views)` and `guide(x, views)` are the same model for Pyro.
 - `encode(items)` and `decode(z)` go between items and latents.
+
+The paper's flow and the models that warp also take the views' `parameters`, as a third argument of the first three.
 """
 
 from ivae_da.augment.pose import Pose, PoseAndShape

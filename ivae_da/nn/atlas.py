@@ -65,6 +65,10 @@ class Atlas(Fitted):
         kinds = self.kinds_of(images, read)
         return self.frames[kinds] + self._refined(self.shrink(images), kinds, read - self.frames[kinds])
 
+    def train(self, mode: bool = True) -> "Atlas":
+        """Stay in evaluation mode, in which the classifier's batch statistics cannot drift."""
+        return super().train(False)
+
     def centred(self, images: Tensor, read: Tensor) -> Tensor:
         """Return what the classifier sees: coarse images (B, C, H, W) whose position and angle are undone."""
         columns = [
@@ -87,7 +91,7 @@ class Atlas(Fitted):
 
     @property
     def responses(self) -> Tensor:
-        """Each kind's matrix (T, n, n) from a true warp to the one read. A stroke hides a slide along itself."""
+        """Each kind's matrix (T, n, n) from a true warp to the one read. A slide along a stroke is unseen."""
         return torch.eye(len(self.precision)) - self.precision @ self.covariances
 
     def fit(self, images: Tensor, read: Tensor, kinds: Tensor, is_alike: Tensor) -> None:

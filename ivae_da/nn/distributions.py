@@ -8,7 +8,7 @@ from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor, nn
 from torch.distributions import Independent, Laplace, MultivariateNormal, Normal, kl_divergence, register_kl
 
-from ivae_da.errors import require_choice
+from ivae_da.errors import UserError, require_choice
 from ivae_da.nn.networks import soft_clamp
 from ivae_da.nn.priors import MAX_LOG_SCALE
 
@@ -115,6 +115,11 @@ class Posterior(TorchDistribution):
     @staticmethod
     def from_outputs(outputs: Tensor, latents: int) -> "Posterior":
         """Read an encoder's outputs (B, 2 n): n means and n log-scales. A full covariance takes n * n more."""
+        if outputs.shape[-1] not in (2 * latents, 2 * latents + latents**2):
+            raise UserError(
+                f"the encoder must give {latents} means and then {latents} log-scales, "
+                f"but gave {outputs.shape[-1]} values"
+            )
         loc, log_scale, mixing = outputs.split([latents, latents, outputs.shape[-1] - 2 * latents], -1)
         log_scale = soft_clamp(log_scale + LOG_SCALE_START, MAX_LOG_SCALE)
         root = log_scale.exp()

@@ -20,7 +20,7 @@ from ivae_da.nn.posed import Encoded, PosedEncoder, PosedPrior
 from ivae_da.nn.views import for_each_view, views_per_condition
 
 CENTRING = 10.0  # the weight of the squared mean pose of a batch's clean images
-ANGLE_STRAY = 0.02  # how far the compass's angle is taken to be wrong, in half turns
+ANGLE_ERROR = 0.02  # how far the compass's angle is taken to be wrong, in half turns
 
 
 class Warping(NamedTuple):
@@ -75,7 +75,7 @@ class EquivariantVAE(nn.Module):
 
     Attributes:
         has_mean: Whether each coordinate of the warp has a mean, as an angle on the whole circle has not.
-        is_pinned: Whether each coordinate is held to theta by a Laplace prior.
+        is_pinned: Whether each coordinate is supervised by theta, through a Laplace prior.
     """
 
     has_mean: Tensor
@@ -92,6 +92,8 @@ class EquivariantVAE(nn.Module):
         pin: float = 3.0,
     ) -> None:
         super().__init__()
+        if pin <= 0:
+            raise UserError(f"pin must be above 0, not {pin}")
         space = encoder.space
         self.space = space
         self.encoder = encoder
@@ -138,7 +140,7 @@ class EquivariantVAE(nn.Module):
             if views is not None:
                 raise UserError("this model needs the views' parameters; pass those of `policy.draw` too")
             parameters = self.policy.draw(len(x), device=x.device)
-        clean = self.encoder(self._switched(x, count, parameters))
+        clean = self.encoder(self._switched(x, count, parameters), hold_pose=True)
         clean = clean.repeated(len(x) * count // len(clean.pose))
         content_prior, pose_prior = self._priors(self.prior.location(clean, self.space.of(parameters)))
         with pyro.plate("views", len(x) * count, dim=-1):
@@ -169,10 +171,10 @@ class EquivariantVAE(nn.Module):
         return self.read(images).latents
 
     def posterior(self, images: Tensor) -> Posterior:
-        """Return a Gaussian over (B, n) for each image. The warp's spread is how far it strays from its parameter."""
+        """Return a Gaussian over (B, n) for each image. The warp's spread is its typical error on views."""
         reading = self.read(images)
-        strays = torch.where(self.has_mean, self.prior.scale[self.content :], ANGLE_STRAY).expand(len(images), -1)
-        stds = torch.cat([Posterior.from_outputs(reading.content, self.content).stddev, strays], 1)
+        errors = torch.where(self.has_mean, self.prior.scale[self.content :], ANGLE_ERROR).expand(len(images), -1)
+        stds = torch.cat([Posterior.from_outputs(reading.content, self.content).stddev, errors], 1)
         return Posterior(reading.latents, stds, stds.log().sum(1))
 
     def draw(self, z: Tensor) -> Tensor:
@@ -184,11 +186,12 @@ class EquivariantVAE(nn.Module):
         return z[:, self.content :]
 
     def decode(self, z: Tensor, mode: str = "bicubic") -> Tensor:
-        """Return the images (B, C, H, W) for latents (B, n), as `encode` gives them.
+        """Return the images (..., C, H, W) for latents (..., n), as `encode` gives them.
 
         Training warps in the `mode` "bilinear", which matches the blur that views have and clean images do not.
         """
-        return self.space.apply_to(self.draw(z), self.warp_of(z), "bilinear" if z.is_mps else mode)
+        mode = "bilinear" if z.is_mps else mode
+        return over_rows(lambda rows: self.space.apply_to(self.draw(rows), self.warp_of(rows), mode), z)
 
     @property
     def angle(self) -> int:
@@ -198,7 +201,7 @@ class EquivariantVAE(nn.Module):
     def _read_pairs(self, x: Tensor, views: Tensor, parameters: Parameters) -> ReadPairs:
         switched = self._switched(x, views_per_condition(x, views), parameters)
         # One pass over the views and the clean images is much faster than two.
-        seen, clean = self.encoder(torch.cat([views, switched])).split(len(views))
+        seen, clean = self.encoder(torch.cat([views, switched]), hold_pose=True).split(len(views))
         clean = clean.repeated(len(views) // len(switched))
         posterior = Posterior.from_outputs(seen.content, self.content)
         theta = self.space.of(parameters)

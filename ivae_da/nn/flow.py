@@ -70,8 +70,9 @@ class Flow(nn.Module):
             parameters: Those of the views. Only a `PaperFlow` with a policy uses them.
             draws: Standard normal draws of the views' shape, from which the noise is made. By default fresh ones.
         """
+        count = views_per_condition(x, views)
         code, residual = self._split(self.encode(self._noisy(views, draws)))
-        code = code.unflatten(0, (len(x), views_per_condition(x, views)))
+        code = code.unflatten(0, (len(x), count))
         terms = {"prior": -self.prior.log_prob_of_views(x, code).mean()}
         if self.residual is not None:
             terms["residual"] = -self.residual(self.residual_centre).log_prob(residual).mean()
@@ -81,6 +82,7 @@ class Flow(nn.Module):
         """Run the Pyro model, with the sites "z", "mean" and "view", and "residual" if the flow has one.
 
         The arguments are those of `loss`. Without `views` (B K, *shape) it draws one for each of the B conditions.
+        "mean" is the decoded z, and carries no gradient.
         """
         register_parameters(self)
         count = views_per_condition(x, views)
@@ -88,7 +90,7 @@ class Flow(nn.Module):
             z = self.prior.to_raw(pyro.sample("z", self._prior_given(x, count, parameters)))
             if self.residual is not None:
                 z = torch.cat([z, pyro.sample("residual", self.residual(self.residual_centre))], -1)
-            with torch.no_grad():
+            with torch.no_grad():  # the loss does not depend on it
                 mean = pyro.deterministic("mean", self.decode(z), len(self.shape))
             # The view is a function of z, so all of its density lies in z's, and its own site is masked out. With a
             # plain False for the mask, `render_model` would not see that the view depends on z.
@@ -101,8 +103,8 @@ class Flow(nn.Module):
         The ELBO is then the exact log-likelihood.
         """
         register_parameters(self)
-        standard = dist.Normal(torch.zeros_like(views), 1.0).to_event(len(self.shape))
-        with pyro.plate("views", len(views), dim=-1):
+        with pyro.plate("views", len(x) * views_per_condition(x, views), dim=-1):
+            standard = dist.Normal(torch.zeros_like(views), 1.0).to_event(len(self.shape))
             draws = pyro.sample("draws", standard.mask(False), infer={"is_auxiliary": True})
             code, residual = self._split(over_rows(self.encode, self._noisy(views, draws), len(self.shape)))
             log_density = code.new_zeros(code.shape[:-1]) - self.prior.log_volume()

@@ -7,11 +7,12 @@ import torch
 from pyro import poutine
 from torch import Tensor, nn
 
+from ivae_da.errors import UserError
 from ivae_da.nn.distributions import AdditiveNoise, Likelihood, Posterior, divergence
 from ivae_da.nn.networks import joined, over_rows
 from ivae_da.nn.param_store import register_parameters
 from ivae_da.nn.priors import Prior, StandardPrior
-from ivae_da.nn.views import views_per_condition
+from ivae_da.nn.views import in_shape, views_per_condition
 
 MIXTURE_SIZE = 64  # posteriors that stand for q(z) in the total correlation, whose cost is the square of this
 
@@ -36,6 +37,8 @@ class IVAE(nn.Module):
         self, encoder: nn.Module, decoder: nn.Module, prior: Prior, likelihood: Likelihood, beta: float = 1.0
     ) -> None:
         super().__init__()
+        if beta <= 0:
+            raise UserError(f"beta must be above 0, not {beta}")
         self.encoder = encoder
         self.decoder = decoder
         self.prior = prior
@@ -56,7 +59,7 @@ class IVAE(nn.Module):
         prior, likelihood = self.prior(x, count), self._likelihood_at(z)
         terms = {
             "divergence": self.beta * divergence(posterior, prior, z),
-            "reconstruction": -likelihood.log_prob(views.reshape(-1, *likelihood.event_shape)),
+            "reconstruction": -likelihood.log_prob(in_shape(views, likelihood.event_shape)),
             **self._penalties(posterior, z, count),
         }
         return {name: term.mean() for name, term in terms.items()}
@@ -73,16 +76,17 @@ class IVAE(nn.Module):
                 z = pyro.sample("z", self.prior(x, count))
             likelihood = self._likelihood_at(z)
             pyro.deterministic("mean", likelihood.mean, likelihood.event_dim)
-            pyro.sample("view", likelihood, obs=None if views is None else views.reshape(-1, *likelihood.event_shape))
+            pyro.sample("view", likelihood, obs=None if views is None else in_shape(views, likelihood.event_shape))
 
     def guide(self, x: Tensor, views: Tensor) -> None:
         """Run the Pyro guide, which draws "z" (B K, n) from q(z | view) for B conditions' views (B K, ...)."""
         register_parameters(self)
+        count = views_per_condition(x, views)
         posterior = self._posterior_in_prior_axes(views)
         with pyro.plate("views", len(views), dim=-1):
             with poutine.scale(scale=self.beta):
                 z = pyro.sample("z", posterior)
-            for name, penalty in self._penalties(posterior, z, views_per_condition(x, views)).items():
+            for name, penalty in self._penalties(posterior, z, count).items():
                 pyro.factor(name, penalty, has_rsample=True)
 
     def posterior(self, items: Tensor) -> Posterior:

@@ -39,12 +39,13 @@ def mlp(
     If `normalised`, a LayerNorm follows each hidden layer.
     """
     layers: list[nn.Module] = []
-    for before, after in pairwise([inputs] + [width] * depth):
+    sizes = [inputs] + [width] * depth
+    for before, after in pairwise(sizes):
         layers.append(nn.Linear(before, after))
         if normalised:
             layers.append(nn.LayerNorm(after))
         layers.append(activation())
-    return nn.Sequential(*layers, nn.Linear(width, outputs))
+    return nn.Sequential(*layers, nn.Linear(sizes[-1], outputs))
 
 
 def zero_last_layer(network: nn.Module) -> nn.Module:

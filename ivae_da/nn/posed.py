@@ -116,18 +116,26 @@ class PosedEncoder(nn.Module):
         self.deformation = reader(read_upright) if read_upright else None
         self.content = content
 
-    def forward(self, images: Tensor) -> Encoded:
-        """Read images (B, C, H, W)."""
+    def forward(self, images: Tensor, hold_pose: bool = False) -> Encoded:
+        """Read images (B, C, H, W).
+
+        With `hold_pose`, no gradient reaches the pose through the networks that see the image warped back. Training
+        needs that, since the pose must learn from the picture and the pairs, and not from what suits those networks.
+        """
+
+        def held(pose: Tensor) -> Tensor:
+            return pose.detach() if hold_pose else pose
+
         pose, directions = self.pose(images), None
         if self.compass is not None:
             columns = list(pose.unbind(1))
-            directions = self.compass(images, self._centre(self._held(pose)))
+            directions = self.compass(images, self._centre(held(pose)))
             columns[self.space.names.index("rotate")] = peak(directions)
             pose = torch.stack(columns, 1)
         if self.deformation is not None:
-            upright = resample(images, Pose.undoing_steps(self.space, self._held(pose)), self.space.padding)
+            upright = resample(images, Pose.undoing_steps(self.space, held(pose)), self.space.padding)
             pose = torch.cat([self.deformation(upright), pose], 1)
-        return Encoded(self.read_content(images, self._held(pose)), pose, directions)
+        return Encoded(self.read_content(images, held(pose)), pose, directions)
 
     def read_content(self, images: Tensor, pose: Tensor) -> Tensor:
         """Return the content's means and log-scales (B, 2 C) of images that have the warps `pose` (B, P)."""
@@ -138,10 +146,6 @@ class PosedEncoder(nn.Module):
         values = self.space.values(pose)
         no_shift = torch.zeros_like(values["rotate"])
         return torch.stack([values.get(name, no_shift) for name in SHIFTS], 1)
-
-    def _held(self, pose: Tensor) -> Tensor:
-        """Detach the pose in training, where it must learn from the pairs and not from what suits later networks."""
-        return pose.detach() if self.training else pose
 
 
 class PosedPrior(Prior):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ivae_da.augment import Policy
+from ivae_da.errors import UserError
 from ivae_da.nn.families import Family, Gaussian
 from ivae_da.nn.networks import joined, soft_clamp
 from ivae_da.nn.views import for_each_view
@@ -111,7 +112,13 @@ class NetworkPrior(Prior):
         self.network = network
 
     def location_and_scale(self, condition: Tensor) -> tuple[Tensor, Tensor]:
-        loc, log_scale = joined(self.network(condition)).chunk(2, -1)
+        outputs = joined(self.network(condition))
+        if outputs.shape[-1] != 2 * self.size:
+            raise UserError(
+                f"the prior's network must give {self.size} locations and then {self.size} log-scales, "
+                f"but gave {outputs.shape[-1]} values"
+            )
+        loc, log_scale = outputs.chunk(2, -1)
         if not self.family.has_location:
             loc = torch.zeros_like(loc)
         if not self.family.has_scale:
@@ -132,6 +139,8 @@ class LabelTable(nn.Module):
     def forward(self, condition: Tensor) -> Tensor:
         if len(self.rows) == 1:
             return self.rows.expand(len(condition), -1)
+        if condition.is_floating_point() or condition.ndim != 1:
+            raise UserError(f"labels must be whole numbers (B,), not {condition.dtype} {tuple(condition.shape)}")
         return self.rows.index_select(0, condition)
 
 

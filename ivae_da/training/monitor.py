@@ -121,7 +121,7 @@ class Monitor:
         self.writer.add_embedding(latents, _projector_labels(data, rows), thumbnails, tag="latents")
 
     def _log_condition(self, step: int, condition: Condition) -> None:
-        """Log whether the decoder's Jacobian has full rank, which is condition (iii) of the theorem."""
+        """Log whether the Jacobian of lambda has full rank, which is condition (iii) of the theorem."""
         self.writer.add_text("theorem/condition_iii", str(condition), step)
         if condition.rank is not None:
             self.log_scalars(step, {"theorem/condition_iii_rank": condition.rank})

@@ -90,6 +90,13 @@ def test_noise_in_place_of_the_shape_gets_no_name(run, monkeypatch):
     assert model.names_of_shapes(items) == {}
 
 
+def test_training_mode_leaves_the_templates_classifier_as_it_is(run):
+    module, images = run.pyro_module(), run.read().items(slice(50))
+    before = module.encode(images)
+    module.train().encode(images[:5])
+    torch.testing.assert_close(module.eval().encode(images), before, rtol=0, atol=0)
+
+
 def test_the_exported_encoder_has_the_atlas(run, tmp_path):
     items = run.read().items(slice(5))
     exported = torch.export.load(run.export(tmp_path / "model.pt2")).module()

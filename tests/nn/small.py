@@ -91,7 +91,7 @@ def equivariant_at_any_angle():
 
 def shape():
     policy = Policy("translate=0.1,elastic=0.08")
-    return warping(nn.ShapeVAE, policy, nn.PoseAndShape(policy, SHAPE, compass=False, deformations=4))
+    return warping(nn.ShapeVAE, policy, nn.PoseAndShape(policy, SHAPE, deformations=4))
 
 
 VAES = [ivae, ivae_of_labelled_vectors, beta_vae, beta_tcvae, equivariant, equivariant_at_any_angle, shape]

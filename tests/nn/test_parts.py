@@ -101,6 +101,36 @@ def test_several_views_of_an_item_count_as_that_item_repeated(build):
     torch.testing.assert_close(*losses, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("build", [small.equivariant_at_any_angle, small.shape])
+def test_the_loss_has_the_same_gradient_in_evaluation_mode(build):
+    case = small.randomised(build())
+    batch, gradients = case.batch(8), []
+    for is_training in (True, False):
+        torch.manual_seed(0)
+        loss = sum(case.module.train(is_training).loss(*batch).values())
+        gradients.append(torch.autograd.grad(loss, list(case.module.encoder.parameters())))
+    torch.testing.assert_close(*gradients)
+
+
+def test_encoding_has_its_true_gradient_in_training_mode():
+    module = small.randomised(small.equivariant()).module.double().train()
+    assert torch.autograd.gradcheck(
+        module.encode, torch.rand(2, *small.SHAPE).double().requires_grad_(), fast_mode=True
+    )
+
+
+@pytest.mark.parametrize("build", [small.ivae, small.paper_flow, small.shape])
+def test_decoding_takes_any_batch_dimensions(build):
+    module = small.randomised(build()).module
+    z = module.encode(small.IMAGES[:6])
+    torch.testing.assert_close(module.decode(z.unflatten(0, (2, 3))), module.decode(z).unflatten(0, (2, 3)))
+
+
+def test_a_dense_network_with_no_hidden_layer_is_linear():
+    (layer,) = nn.mlp(5, width=8, depth=0, outputs=6)
+    assert layer.weight.shape == (6, 5)
+
+
 def test_networks_may_give_pairs_and_flat_images():
     class MeansAndLogScales(torch.nn.Linear):
         def forward(self, images):
@@ -122,6 +152,13 @@ def test_networks_may_give_pairs_and_flat_images():
         (lambda: small.equivariant().module.model(small.IMAGES, small.IMAGES), "needs the views' parameters"),
         (lambda: nn.Flow(nn.vector_bijection(4), (4,), nn.StandardPrior(2)), "a `residual` for the others"),
         (lambda: nn.multiscale_bijection((1, 9, 8)), "even sides"),
+        (lambda: small.ivae().module.loss(small.IMAGES, small.IMAGES.permute(0, 2, 3, 1)), "but the decoder gives"),
+        (lambda: small.ivae().module.loss(small.IMAGES, torch.stack([small.IMAGES] * 2, 1)), "views.flatten"),
+        (lambda: small.flow_with_residual().module.loss(small.IMAGES, small.IMAGES.byte()), "divide the pixels"),
+        (lambda: nn.NetworkPrior(nn.GaussianMean(), 2, small.encoder(2))(small.IMAGES), "2 locations and then"),
+        (lambda: Posterior.from_outputs(torch.zeros(4, 3), 3), "3 means and then 3 log-scales"),
+        (lambda: nn.LabelTable(3, 2)(torch.eye(3)), "whole numbers"),
+        (lambda: nn.IVAE(None, None, None, None, beta=0), "above 0"),
         (lambda: nn.Likelihood("bernoulli"), "choose from gaussian, laplace"),
         (lambda: small.warping(nn.ShapeVAE, Policy("affine"), nn.Pose(Policy("affine"), small.SHAPE)), "elastic"),
     ],
