@@ -35,7 +35,7 @@ def finish(model: Model, module: ShapeVAE, pairs: Pairs, steps: int | None, find
     A network of few `steps` gets a briefly trained classifier.
     """
     fit_axes(model, pairs, replace(model.settings, axes="principal"))
-    kinds = find_kinds(model, pairs.data, model.settings.kinds)
+    kinds = find_kinds(pairs.data, model.settings.kinds)
     items = pairs.data.take(model.rows(pairs.data, "train"))
     raw = model.embed(items, raw=True)
     labels, confidence = map(torch.from_numpy, kinds.assign(model.axes(raw)))

@@ -1,7 +1,7 @@
 """What a model may ask of the program that fits it. `training` provides it, so no model knows of run folders."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -11,9 +11,6 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.data.pairs import Pairs
 from ivae_da.identify.clustering import Mixture
 from ivae_da.processes import ProcessGroup
-
-if TYPE_CHECKING:
-    from ivae_da.models.base import Model
 
 
 class Descent(NamedTuple):
@@ -41,7 +38,7 @@ class FoundKinds(Protocol):
         """Return the kind (N,) and the confidence (N,) of each row of delivered latents (N, n)."""
 
 
-FindKinds = Callable[["Model", Dataset, int | None], FoundKinds]
+FindKinds = Callable[[Dataset, int | None], FoundKinds]  # as `Job.find_kinds`
 
 
 class Job(Protocol):
@@ -65,7 +62,7 @@ class Job(Protocol):
     def resume_command(self) -> str | None:
         """The command that goes on after an interruption, if the run has a folder."""
 
-    def find_kinds(self, model: "Model", data: Dataset, count: int | None) -> FoundKinds:
+    def find_kinds(self, data: Dataset, count: int | None) -> FoundKinds:
         """Cluster the model's latents of the data into `count` kinds, or into as many as the data shows."""
 
     def choose_device(self) -> torch.device:

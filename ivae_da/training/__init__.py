@@ -15,6 +15,7 @@ import sys
 import warnings
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -95,7 +96,7 @@ def with_new_axes(run: AnyRun, data: Dataset, changes: Choices) -> AnyRun:
         model.check(pairs.data, has_custom_views)
 
     is_fine_tuned = bool(run.record.ancestors)
-    searched_kinds = model.refit(trained, pairs, None if is_fine_tuned else run.steps, fit_kinds)
+    searched_kinds = model.refit(trained, pairs, None if is_fine_tuned else run.steps, partial(fit_kinds, model))
     model.summary.initial_spectrum = trained.summary.initial_spectrum
     model.summary.outcome = trained.summary.outcome
 

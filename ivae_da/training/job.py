@@ -59,8 +59,8 @@ class RunJob:
     def resume_command(self) -> str | None:
         return self.run.folder.resume_command if self.run.folder else None
 
-    def find_kinds(self, model: Model, data: Dataset, count: int | None) -> Kinds:
-        return fit_kinds(model, data, count)
+    def find_kinds(self, data: Dataset, count: int | None) -> Kinds:
+        return fit_kinds(self.run.model, data, count)
 
     def choose_device(self) -> torch.device:
         return agreed_device(self.run.model.settings.device, self.group)
