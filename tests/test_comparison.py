@@ -102,4 +102,5 @@ def test_a_comparison_is_stopped_and_goes_on(strokes_file, tmp_path, monkeypatch
 @pytest.mark.parametrize("model", ["no-pairs", "shape"])
 def test_the_ablation_lacks_the_pairs(model):
     trained = fit(strokes(40), model=model, latents=14, steps=5).model
-    assert (trained.prior.log_scale[: trained.content] == -1).all() == isinstance(trained, ablations.WithoutPairs)
+    is_prior_untrained = (trained.prior.log_scale[: trained.module.content] == -1).all()
+    assert is_prior_untrained == isinstance(trained, ablations.WithoutPairs)

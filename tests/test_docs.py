@@ -8,6 +8,7 @@ import pytest
 
 from docs import generate
 from ivae_da.cli.parser import build_parser
+from ivae_da.settings import MODELS
 from ivae_da.store.commands import read_settings
 
 ROOT = Path(__file__).parents[1]
@@ -57,7 +58,8 @@ def flags_by_command():
 
 
 @pytest.mark.parametrize("name", generate.PAGES)
-def test_the_generated_page_is_current(name):
+def test_the_generated_page_is_current(name, monkeypatch):
+    monkeypatch.delitem(MODELS, "no-pairs", raising=False)  # which an experiment adds, once another test imports it
     is_current = read(generate.DOCS / name) == generate.PAGES[name]()  # pytest would take long to show the difference
     assert is_current, f"docs/{name} is out of date; run `make reference`"
 

@@ -167,7 +167,7 @@ def test_own_parts_resume_and_repeat(model, tmp_path, no_figures):
         ({"prior": Gaussian(), "family": "laplace"}, "takes the place of --family"),
         ({"prior": nn.Flatten(), "condition": "none"}, "needs --condition"),
         ({"loss": lambda model, batch: batch.views}, "one number"),
-        ({"loss": lambda model, batch: {"divergence": batch.views.sum()}}, "names of their own"),
+        ({"loss": lambda model, batch: {"divergence": batch.views.sum()}}, "nor those of the model's terms"),
     ],
 )
 def test_faulty_parts_are_refused_before_a_folder_is_made(parts, message, tmp_path):
