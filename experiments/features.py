@@ -42,6 +42,19 @@ def features_of(run: Run, data: Dataset) -> Tensor:
     return model.in_chunks(lambda chunk: model.features(model.prepare(chunk)), data.x)
 
 
+def last_tokens(run: Run, data: Dataset) -> Tensor:
+    """Return the part (N, D) of the default backbone's features that timm itself would give."""
+    planes = 1 if run.settings["colours"] else data.shape[0]
+    tokens = features_of(run, data)[:, : planes * TOKENS * TOKEN_SIZE].unflatten(1, (planes, TOKENS, TOKEN_SIZE))
+    return tokens[:, :, -1].flatten(1)
+
+
+def backbone_components(run: Run, data: Dataset, train: np.ndarray) -> np.ndarray:
+    """Return the principal components (N, n) of `last_tokens`, fitted on the rows `train`, each at unit length."""
+    tokens = last_tokens(run, data)
+    return normalize(PCA.fit(tokens[train], run.settings["latents"]).encode(tokens).numpy())
+
+
 def baselines(run: Run, data: Dataset, train: np.ndarray, seed: int) -> Codes:
     """Return the latents of the methods that use no pairs, each fitted on the rows `train`."""
     from umap import UMAP
@@ -49,12 +62,9 @@ def baselines(run: Run, data: Dataset, train: np.ndarray, seed: int) -> Codes:
     def principal_components(values: Tensor) -> np.ndarray:
         return PCA.fit(values[train], run.settings["latents"]).encode(values).numpy()
 
-    features = features_of(run, data)
-    planes = 1 if run.settings["colours"] else data.shape[0]
-    tokens = features[:, : planes * TOKENS * TOKEN_SIZE].unflatten(1, (planes, TOKENS, TOKEN_SIZE))
-    backbone = tokens[:, :, -1].flatten(1)
+    features, backbone = features_of(run, data), last_tokens(run, data)
     codes = {
-        "backbone": normalize(principal_components(backbone)),
+        "backbone": backbone_components(run, data, train),
         "no pairs": normalize(principal_components(features)),
         "pixels' PCA": principal_components(data.items(slice(None))),
     }

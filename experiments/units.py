@@ -37,7 +37,7 @@ def agreement(run: ivae_da.Run, training_data: Dataset, sorting: Sorting) -> np.
     agrees = []
     for half in halves_of(run, training_data):
         kinds = fit_kinds(half.model, half.pairs(training_data).data, count)
-        theirs, _ = kinds.assign(half.model.embed(sorting.data.of_split()))
+        theirs, _ = kinds.assign(half.model, sorting.data.of_split())
         shared = np.bincount(sorting.kind * count + theirs, minlength=count**2).reshape(count, count)
         _, their_number = linear_sum_assignment(-shared)  # of each of the run's kinds
         agrees.append(their_number[sorting.kind] == theirs)

@@ -16,18 +16,22 @@ from torch import Tensor, nn
 from ivae_da.analysis import latent_tables
 from ivae_da.analysis.contrast import Contrast, contrast_of, kept_contrast
 from ivae_da.analysis.contrast.design import Names
-from ivae_da.analysis.kinds import Kinds, Sorting, earlier_kinds, keep_kinds, kept_kinds, kinds_of
+from ivae_da.analysis.drawn import drawn_alike, drawn_from, kept_decoder
+from ivae_da.analysis.kinds import CLUSTERING, Kinds, Sorting, earlier_kinds, keep_kinds, kept_kinds, kinds_of
+from ivae_da.analysis.labelling import Labelling
+from ivae_da.analysis.likeness import Similar, similar_to
 from ivae_da.analysis.maps import Map, map_of
 from ivae_da.analysis.outliers import Outliers, outliers_of
 from ivae_da.analysis.pictures import chosen_latents, examples_of, traversal_of, usual_magnification
 from ivae_da.analysis.traits import Traits, traits_of
 from ivae_da.checks import Measurements, check_run
 from ivae_da.checks.advice import Adviser, Step
-from ivae_da.checks.keeping import drop_scores_of_kinds, keep_check, kept_checks, show_names
+from ivae_da.checks.keeping import drop_scores_of_decoder, drop_scores_of_kinds, keep_check, kept_checks, show_names
 from ivae_da.checks.record import Check
 from ivae_da.checks.statuses import with_statuses
 from ivae_da.data import Source, locate
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.examples import Examples, read_labels
 from ivae_da.data.pixels import to_vectors
 from ivae_da.data.readers.arrays import as_array
 from ivae_da.data.stored import Items
@@ -37,27 +41,31 @@ from ivae_da.figures.examples import RECONSTRUCTED, reconstructions_figure
 from ivae_da.figures.traversals import REACH, STEPS, Traversal
 from ivae_da.files import json_bytes, write_bytes
 from ivae_da.machine import require_memory
+from ivae_da.models.decoder import resized
 from ivae_da.models.latents import TOP, Outcome, renamed, titles_of
 from ivae_da.models.using import (
     encoder_of,
     export_encoder,
     log_likelihoods,
     redrawn,
+    require_two_ends,
     sample_views,
     uncertainties,
     way_between,
     without_pose,
 )
 from ivae_da.nn.priors import Prior
+from ivae_da.processes import joined_group
 from ivae_da.report import drawing, report_page, terminal
 from ivae_da.report.drawing import Figures
 from ivae_da.report.methods import methods_text
 from ivae_da.report.sections import survey_of
-from ivae_da.settings import split_choices
+from ivae_da.settings import decoder_choices, split_choices
 from ivae_da.store import BaseRun, parse_names
 from ivae_da.store.folder import NAMES_FILE, RunFolder
 from ivae_da.store.reading import data_at_hand, has_changed, has_own_data, read_as_run, read_examples
 from ivae_da.training import with_new_axes
+from ivae_da.training.decoding import require_decodable, train_decoder
 from ivae_da.training.halves import halves_of
 
 
@@ -171,6 +179,44 @@ class Run(BaseRun):
         """
         changes, _ = split_choices({"axes": axes, "axes_blur": blur})
         return with_new_axes(self, self.read(data), changes)
+
+    @property
+    def has_trained_decoder(self) -> bool:
+        """Whether the run draws with a decoder from `train_decoder`."""
+        return kept_decoder(self) is not None
+
+    def train_decoder(
+        self,
+        minutes: float | None = None,
+        *,
+        data: Source | None = None,
+        restart: bool = False,
+        quiet: bool = False,
+        began: float | None = None,
+        **settings: Any,
+    ) -> bool:
+        """Give a features run a decoder, or train its decoder further. Return whether there was any training left.
+
+        The run keeps the decoder. Its latents, kinds and other results do not change.
+
+        Arguments:
+            minutes: The budget, which counts the minutes of earlier calls too. The default is 5, or the last call's.
+            data: The training data, if the run cannot find it.
+            restart: Begin a new decoder, which replaces the present one when it is finished.
+            quiet: Print nothing while training.
+            began: As in `fit`.
+            settings: The flags of `ivae-da train-decoder`, such as steps=2000 or size=128.
+        """
+        require_decodable(self)
+        chosen = decoder_choices({"minutes": minutes, **settings})
+        dataset = self.read(data)
+        if dataset.fingerprint != self.record.fingerprint:
+            raise UserError(f"{dataset.origin} is not the data that this run was trained on; give that with --data")
+        with joined_group() as group:
+            has_trained = train_decoder(self, dataset, chosen, group, restart, quiet, began)
+            if has_trained and group.leads:
+                drop_scores_of_decoder(self._checks.values(), self)
+        return has_trained
 
     def save(self, path: str | Path) -> Path:
         """Write the settings, the weights, the kept results and the runs on halves to a new run folder."""
@@ -292,14 +338,18 @@ class Run(BaseRun):
         """Read latents (N, n) for `decode` from a .npy or .csv file, such as the command `encode` writes."""
         return latent_tables.read_latents(Path(path), latent_tables.column_names(self, raw))
 
-    def decode(self, latents: ArrayLike, *, raw: bool = False) -> np.ndarray:
+    def decode(self, latents: ArrayLike, *, raw: bool = False, seed: int = 0) -> np.ndarray:
         """Return the items that latents (N, n) stand for: images (N, C, H, W), or vectors in the data's units.
 
-        With `raw`, the latents are in the model's own axes and order.
+        Arguments:
+            raw: Whether the latents are in the model's own axes and order.
+            seed: For a decoder from `train_decoder`, the seed of the one noise that all the pictures start from.
         """
         z, count = as_array(latents), len(self.spectrum)
         if z.ndim != 2 or z.shape[1] != count or not len(z):
             raise UserError(f"the latents have shape {z.shape}, but this run takes (N, {count})")
+        if decoder := kept_decoder(self):
+            return drawn_from(self.model, decoder, to_vectors(z), raw, seed).numpy()
         return self.model.render(to_vectors(z), raw).numpy()
 
     def canonical(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
@@ -308,6 +358,8 @@ class Run(BaseRun):
 
     def reconstruct(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
         """Return the items (N, ...) drawn again from their leading latents, as many as the setting `latents` says."""
+        if decoder := kept_decoder(self):
+            return drawn_from(self.model, decoder, self.model.embed(self._items(data, split))).numpy()
         return redrawn(self.model, self._items_that_fit_memory(data, split)).numpy()
 
     def log_likelihood(self, data: Source | None = None, *, split: str = "all") -> np.ndarray:
@@ -322,14 +374,21 @@ class Run(BaseRun):
         """Return items (steps, ...) along the straight line from the latents of item `a` to those of item `b`."""
         first, _ = read_examples(a, self.record)
         last, _ = read_examples(b, self.record)
+        require_two_ends(first, last, steps)
+        if decoder := kept_decoder(self):
+            ends = torch.cat([first, last])
+            return decoder.between(ends, self.model.embed(ends), steps).numpy()
         return way_between(self.model, first, last, steps).numpy()
 
     def sample(self, image: Source, count: int = 8, *, seed: int = 0, label: str | None = None) -> np.ndarray:
         """Return new views (images, count, ...) of one image or a few, decoded from z ~ p(z | x).
 
-        A run that is conditioned on labels needs the `label` of the class to draw.
+        A run that is conditioned on labels needs the `label` of the class to draw. A decoder from `train_decoder` draws
+        the image's own latents from fresh noise.
         """
         images, _ = read_examples(image, self.record)
+        if label is None and (decoder := kept_decoder(self)):
+            return drawn_alike(self.model, decoder, images, count, seed).numpy()
         return sample_views(self.model, images, count, seed, label).numpy()
 
     # Checking, and naming latents.
@@ -403,7 +462,7 @@ class Run(BaseRun):
         """
         dataset = self._read_for_split(data, split)
         kinds = kinds_of(self, dataset, count, size, pose)
-        assigned, _ = kinds.assign(self.model.embed(self._items(dataset, split)))
+        assigned, _ = kinds.assign(self.model, self._items(dataset, split))
         self._keep_kinds(kinds)
         return assigned
 
@@ -430,9 +489,12 @@ class Run(BaseRun):
         kinds = kinds_of(self, dataset, count, size, pose) if back is None else earlier_kinds(self, back)
         return Sorting(self.model, kinds, dataset)
 
-    def keep_kinds(self, sorting: Sorting) -> None:
-        """Make the kinds of a result of `sort`, with their names, the run's kinds."""
-        self._keep_kinds(sorting.kinds, sorting.saved_in)
+    def keep_kinds(self, sorting: Sorting | Labelling) -> None:
+        """Make the kinds of a result of `sort`, with their names, the run's kinds; or the labels of one of `label`."""
+        if isinstance(sorting, Labelling):
+            self._keep_kinds(sorting.as_kinds())
+        else:
+            self._keep_kinds(sorting.kinds, sorting.saved_in)
 
     @property
     def kind_names(self) -> list[str]:
@@ -440,7 +502,11 @@ class Run(BaseRun):
         return kinds_of(self).names
 
     def name_kinds(self, names: Mapping[int, str | None]) -> None:
-        """Name kinds by their number. The run keeps the names, and None takes one away."""
+        """Name kinds by their number. The run keeps the names, and None takes one away.
+
+        Kinds that get the same name are merged, and all are then numbered again from the largest. `restore_kinds`
+        undoes that.
+        """
         self._keep_kinds(kinds_of(self).named(names))
 
     def restore_kinds(self, back: int = 1) -> None:
@@ -452,8 +518,10 @@ class Run(BaseRun):
         if replaced is None:
             return
         drop_scores_of_kinds(self._checks.values(), self)
-        if replaced.given_names:
-            names = listed(list(replaced.given_names.values()))
+        carried_over = [] if kinds.made_by == CLUSTERING else kinds.names
+        lost_names = [name for name in replaced.given_names.values() if name not in carried_over]
+        if lost_names:
+            names = listed(lost_names)
             message = f"the kinds called {names} are replaced; `kinds --restore` or `restore_kinds()` brings them back"
             warnings.warn(message, stacklevel=3)
 
@@ -480,6 +548,37 @@ class Run(BaseRun):
         traits = traits_of(self, kinds)
         scores = traits.scores(self.model, kinds, self._items(data, split))
         return pd.DataFrame(scores.numpy(), columns=traits.table.name.tolist())
+
+    # Items like those that you know.
+
+    def label(self, examples: Examples, data: Source | None = None, **options: Any) -> Labelling:
+        """Label every item from a few that you have named, and say which to name next. The run is not changed.
+
+        Arguments:
+            examples: A table with the columns `label`, and `file` or `row`; or each label by its row or file name.
+            options: Data options, such as `metadata` and `exclude`.
+        """
+        dataset = self._read_ungrouped(data, options)
+        return Labelling(self.model, dataset, read_labels(examples, dataset))
+
+    def similar(self, to: Source | int, count: int = 11, *, data: Source | None = None, **options: Any) -> Similar:
+        """Find the items that are most like one, whatever their position and angle.
+
+        Arguments:
+            to: An image or a vector, a file that holds one, or the number of a row of the data.
+            count: How many items to find.
+            options: Data options, such as `metadata` and `exclude`.
+        """
+        dataset = self._read_ungrouped(data, options)
+        if isinstance(to, int | np.integer):
+            if not 0 <= to < len(dataset):
+                raise UserError(f"{dataset.origin} has only the rows 0 to {len(dataset) - 1}")
+            items, names = dataset.items(torch.tensor([to])), [dataset.item_name(int(to))]
+        else:
+            items, names = read_examples(to, self.record)
+        if len(items) != 1:
+            raise UserError(f"give one item to compare with, not {len(items)}")
+        return similar_to(self.model, dataset, items[0], names[0] or "the given item", count)
 
     # Other questions about the data.
 
@@ -620,26 +719,30 @@ class Run(BaseRun):
     ) -> Traversal:
         """Move each latent in turn while the others stay, and return the items along the way.
 
-        Each row starts from the mean of a class or a kind. A model with no decoder shows real items along each latent,
-        which are matched in the other latents, so it needs its data.
+        Each row starts from the mean of a class or a kind. A run that cannot draw shows real items along each latent,
+        so it needs its data. With a decoder from `train_decoder`, the other latents move as they do in the data.
 
         Arguments:
             top: How many of the leading latents to move.
             latents: The latents to move, in place of the leading ones.
-            image: Start from this image of your own, or from a few.
-            steps: How many pictures each row has: 5, 9, 13 and so on.
+            image: Start from this image of your own, or from a few. A decoder from `train_decoder` edits that image.
+            steps: How many pictures each row has: 5, 7, 9 and so on.
             range: How far to go to each side, in standard deviations.
-            spread: Whose standard deviations: each `class`'s, or all the `data`'s, the default without labels.
+            spread: Whose standard deviations: each `class`'s, or all the `data`'s, the default without labels. The
+                features model stays within each row's kind, unless this is `data`.
             rows: How many rows, or their names.
             magnify: Lengthen the steps of the latents of shape by this much, which the captions then say. None
                 doubles them if the model has any, as the figures that follow training do.
-            real: Make the pictures from real images, aligned and averaged at their own size.
+            real: Make the pictures from real images, aligned and averaged at their own size. The features model shows
+                single real items.
         """
         chosen = chosen_latents(self.model, top, latents)
         if magnify is None:
             magnify = usual_magnification(self.model)
-        data = self.read() if real or "decoder" not in self.model.parts else None
-        return traversal_of(self, self.titles, chosen, image, steps, range, spread, rows, magnify, data)
+        can_draw = "decoder" in self.model.parts or self.has_trained_decoder
+        data = self.read() if real or not can_draw else None
+        traversal = traversal_of(self, self.titles, chosen, image, steps, range, spread, rows, magnify, data)
+        return drawing.marked(traversal, self.last_check)
 
     def figures(self) -> Figures:
         """Return the figures of the run, its last check and its contrast, which `save` writes with their numbers."""
@@ -676,7 +779,12 @@ class Run(BaseRun):
         """Write a picture of the first items above their reconstructions, and return its path."""
         dataset = self._read_for_split(data, split)
         first = dataset.only(dataset.rows(split)[:RECONSTRUCTED])
-        figure = reconstructions_figure(first.items(slice(None)), torch.from_numpy(self.reconstruct(first)), "given")
+        rebuilt = torch.from_numpy(self.reconstruct(first))
+        items = first.items(slice(None))
+        if self.has_trained_decoder:
+            figure = reconstructions_figure(resized(items, rebuilt.shape[2:]), rebuilt, "real", is_drawn=True)
+        else:
+            figure = reconstructions_figure(items, rebuilt, "given")
         return canvas.save(figure, Path(path))
 
     def draw_as_paper(

@@ -25,6 +25,8 @@ DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"  # timm's name for DINOv2-
 PIXELS = "pixels"  # the value of --backbone for which the pixels themselves are the features
 CUSTOM_BACKBONE = "own"  # what a run stores as its backbone if that was a custom module
 AXES_BLUR = 1.6 / 28  # the default of --axes-blur: 1.6 pixels of a 28-pixel digit, as a share of the side
+MAX_DRAWN_SIDE = 256  # pixels, for `train-decoder`
+MAX_DECODER_WIDTH = 8
 RIDGE = 10.0  # the default weight of the penalty on a linear classifier's weights
 
 NONE = "none"  # the value that turns off --masks, --channels or --outline
@@ -459,6 +461,40 @@ class Settings(BaseSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DecoderSettings(Record):
+    """The settings of `train-decoder`. Its budget is either `steps` or `minutes`."""
+
+    schedule: ClassVar[str] = "plateau"
+
+    minutes: float | None = setting(
+        "train until this many minutes are spent, counting those of earlier commands", None, least=0.001, if_unset="5"
+    )
+    steps: int | None = setting("train up to this many steps, in place of --minutes", None, least=1)
+    size: int = setting(
+        f"the most pixels on the longer side of a drawn picture, up to {MAX_DRAWN_SIDE}",
+        least=4,
+        if_unset="64 on a CPU and 128 on a GPU",
+    )
+    width: int = setting(
+        f"a factor on the network's channels, up to {MAX_DECODER_WIDTH}", least=1, if_unset="1 on a CPU and 3 on a GPU"
+    )
+    batch_size: int = setting(
+        "the number of images in one step, summed over all processes", least=1, if_unset="16 on a CPU and 64 on a GPU"
+    )
+    learning_rate: float = setting("the learning rate at its peak", 0.004, least=1e-12)
+    seed: int = setting("the seed of the starting weights, the batches and the noise", 0, least=0)
+    device: str = setting("where to train: cpu, cuda, cuda:N, mps, or auto for a GPU if there is one", "auto")
+    amp: bool | None = setting("train in bfloat16", None, if_unset="on hardware where that is quicker")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.steps is None) == (self.minutes is None):
+            raise UserError("give steps or minutes, not both")
+        if self.size > MAX_DRAWN_SIDE or self.width > MAX_DECODER_WIDTH:
+            raise UserError(f"a decoder's limits are a size of {MAX_DRAWN_SIDE} and a width of {MAX_DECODER_WIDTH}")
+
+
+@dataclass(frozen=True, kw_only=True)
 class ConditionalSettings(Settings):
     """The settings of the VAE and the flow, whose prior is an exponential family that depends on a condition."""
 
@@ -618,3 +654,13 @@ def _as_flag_value(spec: Field, value: Any) -> Any:
 def _int_if_whole(value: Any) -> Any:
     """Return a float such as 3.0 as an int, since some tools write every number of a JSON file with a point."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def decoder_choices(given: Choices) -> dict[str, Any]:
+    """Check the settings of a decoder that the user gave, and return those that are not None."""
+    specs = {spec.name: spec for spec in fields(DecoderSettings)}
+    chosen = {name: value for name, value in given.items() if value is not None}
+    for name, value in chosen.items():
+        require_choice("setting of a decoder", name, specs)
+        require_valid(specs[name], value)
+    return chosen

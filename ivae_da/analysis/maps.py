@@ -139,7 +139,7 @@ def map_of(
     if z is None:
         z = run.model.latents_of(data)
     basis = Basis.of(data, size=size, pose=pose)
-    unplaced = Map(np.empty((0, 2)), _of_run(run, z), data, scope_words(run.model, data, size, pose), basis)
+    unplaced = Map(np.empty((0, 2)), _of_run(run, data, z), data, scope_words(run.model, data, size, pose), basis)
     if colour is not None:
         unplaced._colouring(colour)
     return replace(unplaced, coordinates=embed(on_one_scale(counted, z).numpy(), most))
@@ -154,15 +154,15 @@ def kept_map(run: BaseRun, data: Dataset, z: Tensor) -> Map | None:
         return Map(np.array(stored["places"], np.float32), {}, data, scope, basis)
 
     kept = run.results.get(MAP_FILE, parse, items=Basis.of(data).key)
-    return replace(kept, of_run=_of_run(run, z)) if kept else None
+    return replace(kept, of_run=_of_run(run, data, z)) if kept else None
 
 
-def _of_run(run: BaseRun, z: Tensor) -> dict[str, np.ndarray]:
+def _of_run(run: BaseRun, data: Dataset, z: Tensor) -> dict[str, np.ndarray]:
     """Return the kind and the leading latents, by name, of the items whose latents are `z`."""
     kinds, table = kept_kinds(run), run.latents
     columns = {}
     if kinds and kinds.count > 1:
-        columns["kind"] = np.array(kinds.names)[kinds.assign(z)[0]]
+        columns["kind"] = np.array(kinds.names)[kinds.assign(run.model, data.of_split(), z)[0]]
     names = table.name[(table.index < MOST_LATENTS) | (table.role == MEASURED)]
     return columns | dict(zip(names, z[:, names.index.tolist()].T.numpy()))
 

@@ -1,18 +1,18 @@
 """A run's pictures, gathered from its model and its data: traversals, the spectrum, reconstructions and examples."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from ivae_da.analysis import AVERAGED, mean_picture, sharpest
+from ivae_da.analysis.among_items import Rows, Starts, Sweep, drawn_traversal, real_traversal
+from ivae_da.analysis.drawn import kept_decoder
 from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.data import Source
-from ivae_da.data.dataset import Dataset, as_float
+from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError, require_choice
 from ivae_da.figures.examples import (
     PERCENTILES,
@@ -22,10 +22,9 @@ from ivae_da.figures.examples import (
     worst_figure,
 )
 from ivae_da.figures.plots import columns_figure, spectrum_figure
-from ivae_da.figures.traversals import REACH, STEPS, Traversal, evenly_spaced, sweep
-from ivae_da.models.backbones import shrunk
+from ivae_da.figures.traversals import REACH, STEPS, Traversal, evenly_spaced, offsets_of, sweep
 from ivae_da.models.base import Model
-from ivae_da.models.latent_model import needs
+from ivae_da.models.latent_model import WITHOUT, needs
 from ivae_da.models.latents import CONTENT, MEASURED, NOISE_MARGIN, SHAPE, TOP
 from ivae_da.models.summary import MAX_CLASS_ROWS
 from ivae_da.models.using import item_errors, redrawn
@@ -38,26 +37,11 @@ SHAPE_MAGNIFICATION = 2.0  # real changes of shape are subtle at two standard de
 SCATTERED = 300  # the vectors that are plotted against their reconstructions
 WORST = 12  # the items that are shown as the worst explained
 
-# A traversal of single real items, for a model without a decoder.
-ITEM_ROWS = 5  # unless the user chooses the rows
-ITEM_SIDE = 96  # pixels, to which the items are shrunk
-SEARCHED_ITEMS = 5000  # the most among which they are chosen
+ITEM_ROWS = 5  # in a traversal of a model without a decoder of its own, unless the user chooses the rows
 
 # A traversal of means of real images.
 FEWEST_AVERAGED = 12  # images for each picture. A model that can align them averages more
 MOVING_WEIGHT = 3  # of the latent that moves, without which its items are drowned by those that match in the others
-
-
-class Starts(NamedTuple):
-    """The rows of a traversal: where each starts (rows, latents), its standard deviations (the same), and its name."""
-
-    points: Tensor
-    stds: Tensor
-    names: list[str]
-
-    def only(self, rows: list[int]) -> "Starts":
-        """Return only these rows."""
-        return Starts(self.points[rows], self.stds[rows], [self.names[row] for row in rows])
 
 
 def chosen_latents(model: Model, top: int, latents: Sequence[int] | None) -> list[int]:
@@ -77,11 +61,14 @@ def usual_magnification(model: Model) -> float:
 def usual_traversal(run: BaseRun, titles: list[str], data: Dataset | None, steps: int = STEPS) -> Traversal | None:
     """Return the traversal of the top latents that a run shows by itself.
 
-    A model without a decoder shows real images from `data`, always in the default steps. Without images, return None.
+    A run that cannot draw shows real images from `data`. Without images, return None. Real images and a decoder from
+    `train-decoder` always take the default steps.
     """
     latents = chosen_latents(run.model, TOP, None)
     if "decoder" in run.model.parts:
         return traversal_of(run, titles, latents, steps=steps, magnify=usual_magnification(run.model))
+    if kept_decoder(run):
+        return traversal_of(run, titles, latents)
     if data and data.is_images:
         return traversal_of(run, titles, latents, real=data)
     return None
@@ -101,31 +88,23 @@ def traversal_of(
 ) -> Traversal:
     """Make the pictures of what each of the `latents` does. `titles` has one for every latent of the run.
 
-    The decoder draws them, unless `real` data is given. Then they are means of its images, or single images if the
-    model has no decoder. `Run.traverse` describes the other arguments.
+    A decoder draws them, unless `real` data is given. Then they are means of its images, or single images if the
+    model has no decoder of its own. `Run.traverse` describes the other arguments.
     """
     model = run.model
-    spread = spread or ("class" if run.record.classes else "data")
+    has_own_decoder = "decoder" in model.parts
+    spread = spread or ("class" if run.record.classes or not has_own_decoder else "data")
     fields = model.shape_fields()
     _require_traversal(steps, reach, spread, magnify, has_shape=bool(fields))
-    shows_items = "decoder" not in model.parts and real is not None and real.is_images
-    if not shows_items:
-        model.require("decoder")
-        if real is not None and (image is not None or not real.is_images):
-            raise UserError(
-                "--real makes its pictures from the run's own images, so it needs those and takes no --image"
-            )
-    starts = _starts(run, image, spread, rows, prefers_kinds=shows_items or not run.record.classes)
-    rows_chosen = rows is not None or image is not None
     titles = [titles[latent] for latent in latents]
-    offsets = torch.linspace(-reach, reach, steps)
+    offsets = offsets_of(steps, reach)
+    if not has_own_decoder:
+        return _among_items(run, Sweep(latents, titles, offsets, spread == "class"), image, rows, real)
+    if real is not None and (image is not None or not real.is_images):
+        raise UserError("--real makes its pictures from the run's own images, so it needs those and takes no --image")
 
-    if real is not None and shows_items:
-        starts = starts.only(_chosen_rows(starts.names, rows if rows_chosen else ITEM_ROWS))
-        items = _items_along(model, real, starts.points, latents, offsets)
-        names = [f"like {name}".strip() for name in starts.names]
-        return Traversal(items, latents, titles, names, reach=reach, rows_chosen=True, is_items=True)
-
+    starts = _starts(run, image, spread, rows, prefers_kinds=not run.record.classes)
+    rows_chosen = rows is not None or image is not None
     points, stds, names = starts.only(_chosen_rows(starts.names, rows))
     stds = stds * torch.tensor([magnify if latent in fields else 1.0 for latent in range(stds.shape[1])])
     if real is None:
@@ -149,10 +128,30 @@ def traversal_of(
     )
 
 
+def _among_items(
+    run: BaseRun, sweep: Sweep, image: Source | None, rows: int | Sequence[str] | None, real: Dataset | None
+) -> Traversal:
+    """Make the traversal of a model without a decoder of its own: of `real` items, or by the run's trained decoder."""
+    groups = _starts(run, None, "class", rows if image is None else None, prefers_kinds=True)
+    if image is None:
+        chosen = _chosen_rows(groups.names, ITEM_ROWS if rows is None else rows)
+        wanted = Rows(groups.points[chosen], [f"like {groups.names[row]}".strip() for row in chosen], chosen)
+    else:
+        images, names = read_examples(image, run.record)
+        chosen = _chosen_rows(names, rows)
+        wanted = Rows(run.model.embed(images[chosen]), [names[row] for row in chosen], images=images[chosen])
+    if real is not None and real.is_images:
+        return real_traversal(run, sweep, groups, wanted, real)
+    decoder = kept_decoder(run)
+    if decoder is None:
+        raise UserError(WITHOUT["decoder"])
+    return drawn_traversal(run, sweep, groups, wanted, decoder)
+
+
 def _require_traversal(steps: int, reach: float, spread: str, magnify: float, has_shape: bool) -> None:
     """Raise `UserError` unless these choices can make a traversal."""
-    if steps < 5 or steps % 4 != 1:
-        raise UserError(f"steps must be 5, 9, 13, ... so that -1 and +1 are among them, not {steps}")
+    if steps < 5 or steps % 2 == 0:
+        raise UserError(f"steps must be 5, 7, 9, ... so that the start is among them, not {steps}")
     if not 0 < reach <= MAX_REACH:
         raise UserError(f"the range must be above 0 and at most {MAX_REACH} standard deviations, not {reach}")
     require_choice("spread", spread, ("data", "class"))
@@ -199,33 +198,6 @@ def _chosen_rows(names: list[str], wanted: int | Sequence[str] | None) -> list[i
     if not chosen:
         raise UserError("choose one or more rows")
     return chosen
-
-
-def _items_along(model: Model, data: Dataset, starts: Tensor, latents: Sequence[int], offsets: Tensor) -> np.ndarray:
-    """Choose real images (latents, rows, steps, C, H, W) that rise in each latent, and are otherwise like each start.
-
-    Real latents are skewed, so a step of s stands for the percentile that s standard deviations have in a Gaussian.
-    """
-    rows = data.pick("all", SEARCHED_ITEMS)
-    z = model.embed(data.subset(rows))
-    is_learned = torch.tensor(list(model.latents.role != MEASURED))
-    half_step = (offsets[1] - offsets[0]) / 2
-    chosen = torch.empty(len(latents), len(starts), len(offsets), dtype=torch.long)
-    for position, latent in enumerate(latents):
-        is_other = is_learned & (torch.arange(len(is_learned)) != latent)
-        distances = ((z - starts[:, None]) * is_other).square().sum(2)  # (starts, items)
-        ranks = z[:, latent].argsort().argsort()
-        normal_scores = torch.special.ndtri((ranks + 0.5) / len(z))
-        for step, offset in enumerate(offsets):
-            gaps = (normal_scores - offset).abs()
-            candidates = gaps.argsort()[: max(len(starts), int((gaps < half_step).sum()))]
-            # Match the starts with the candidates one to one, so that no item shows twice in a column.
-            matched_starts, matched_candidates = linear_sum_assignment(distances[:, candidates].numpy())
-            chosen[position, :, step] = candidates[0]  # for a start that is left over in a tiny set
-            chosen[position, matched_starts, step] = candidates[matched_candidates]
-    distinct, places = rows[chosen].unique(return_inverse=True)
-    side = min(ITEM_SIDE, max(data.shape[1:]))
-    return model.in_chunks(lambda chunk: shrunk(as_float(chunk), side), data.subset(distinct))[places].numpy()
 
 
 @torch.no_grad()

@@ -115,7 +115,7 @@ class Traits:
 
         def score(chunk: Tensor) -> Tensor:
             z = model.embed(chunk)
-            assigned = torch.from_numpy(kinds.assign(z)[0])
+            assigned = torch.from_numpy(kinds.assign(model, chunk, z)[0])
             flat = _aligned(model, chunk, z, kinds.centres[assigned]).flatten(1)
             values = torch.einsum("nd,kdt->nkt", flat, self.readers) - self.offsets
             is_member = assigned[:, None] == self.kinds
@@ -183,7 +183,7 @@ def _fit_traits(run: BaseRun, kinds: Kinds, halves: Sequence[BaseRun], data: Dat
     repeats = torch.full((len(chosen), COUNT), torch.nan)
     if halves:
         held_out = own.take(run.model.rows(own, "test"))
-        assigned = torch.from_numpy(kinds.assign(run.model.embed(held_out))[0])
+        assigned = torch.from_numpy(kinds.assign(run.model, held_out)[0])
         for row, (kind, reader) in enumerate(zip(chosen, readers)):
             repeats[row] = _repeats(kind, reader, members, of_halves, held_out[assigned == kind])
     return Traits(
@@ -205,7 +205,7 @@ class _Members:
         items = data.take(model.rows(data, "train"))
         z = model.embed(items)
         self.model = model
-        self.assigned = torch.from_numpy(kinds.assign(z if model is run_model else run_model.embed(items))[0])
+        self.assigned = torch.from_numpy(kinds.assign(run_model, items, z if model is run_model else None)[0])
         if model is run_model:
             self.centres = kinds.centres
         else:  # each kind's mean in this model's latents

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from ivae_da.checks.advice import Adviser
 from ivae_da.checks.comparisons import check_comparisons, check_own_halves
 from ivae_da.checks.conditions import check_conditions
+from ivae_da.checks.decoder import check_decoder
 from ivae_da.checks.earlier import keep_earlier
 from ivae_da.checks.factors import check_disentanglement, check_factors, check_truth
 from ivae_da.checks.health import check_reconstruction, check_training
@@ -59,6 +60,7 @@ CHECKS: list[Callable[[Inquiry], Result | None]] = [
     check_kinds,
     check_modes_repeat,
     check_truth,
+    check_decoder,
 ]
 
 
@@ -129,6 +131,7 @@ def _as_check(found: Result, inquiry: Inquiry, data: Dataset) -> Check:
             separation=evidence.separation.get(latent.index),
             reproduces=evidence.reproduces.get(latent.index),
             recovers=evidence.recovers.get(latent.index),
+            drawing=evidence.drawings.get(latent.index),
         )
         for latent in inquiry.latents
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ivae_da.checks.advice import Adviser
-from ivae_da.checks.record import Check
+from ivae_da.checks.record import DRAWN, Check
 from ivae_da.checks.verdicts import write_trust
 from ivae_da.figures import canvas
 from ivae_da.files import json_bytes, without_whole_paths
@@ -42,6 +42,15 @@ def drop_scores_of_kinds(checks: Iterable[Check], run: BaseRun) -> None:
     for check in checks:
         check.lines = [line for line in check.lines if not line.key.startswith("kinds.")]
         check.following = ""
+        _write(run, check)
+
+
+def drop_scores_of_decoder(checks: Iterable[Check], run: BaseRun) -> None:
+    """Take out of the run's checks all that they say of its decoder, once that has been trained further or replaced."""
+    for check in checks:
+        check.lines = [line for line in check.lines if not line.key.startswith(DRAWN)]
+        for latent in check.latents:
+            latent.drawing = None
         _write(run, check)
 
 

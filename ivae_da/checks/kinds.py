@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from ivae_da.analysis.kinds import MOST_FITTED, Kinds, fit_kinds, kept_kinds
+from ivae_da.analysis.kinds import CLUSTERING, MOST_FITTED, Kinds, fit_kinds, kept_kinds
 from ivae_da.checks.agreement import grade
 from ivae_da.checks.record import Line
 from ivae_da.checks.subject import Inquiry, Result, Subject
@@ -22,7 +22,7 @@ def check_kinds(inquiry: Inquiry) -> Result | None:
     labels = inquiry.subject.data.y
     if labels is not None and (labels[inquiry.rows] != UNLABELLED).any():
         lines.append(_accuracy_line(inquiry, kinds, labels[inquiry.rows]))
-    if inquiry.halves:
+    if inquiry.halves and kinds.made_by == CLUSTERING:  # the halves know nothing of what the user did
         lines.append(_repeat_line(inquiry, kinds))
     return Result(lines)
 
@@ -32,7 +32,7 @@ def _accuracy_line(inquiry: Inquiry, kinds: Kinds, labels: Tensor) -> Line:
     subject = inquiry.subject
     known = labels != UNLABELLED
     assigned = {
-        "value": kinds.assign(subject.model.embed(inquiry.items))[0],
+        "value": kinds.assign(subject.model, inquiry.items)[0],
         "pca": _pca_kinds(subject, kinds, inquiry.items),
     }
     shares = {name: accuracy(found[known.numpy()], labels[known]) for name, found in assigned.items()}
@@ -68,4 +68,4 @@ def _kinds_of_half(half: Subject, like: Kinds, items: Tensor) -> np.ndarray:
     """Find as many kinds with one half's model in its training rows, and return the kind (N,) of each item."""
     data = half.fitted_on.data
     kinds = fit_kinds(half.model, data, min(like.found.count, len(data.train)), like.size, like.pose)
-    return kinds.assign(half.model.embed(items))[0]
+    return kinds.assign(half.model, items)[0]

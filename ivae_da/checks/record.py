@@ -3,7 +3,7 @@
 import html
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, asdict, astuple, dataclass, field, replace
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -19,6 +19,9 @@ from ivae_da.models.theorem import NAMES, Condition
 AGAINST = "against_"  # with another run, as in "against_1.strong"
 REPEAT = "repeat"  # between the run's two halves, as in "repeat.strong"
 
+DRAWN = "drawn."  # how the keys of the lines on a trained decoder start
+
+LEAST_FOLLOWING = 0.5  # of the change that is asked of a latent, which its drawn pictures must show
 BLANK = "-"  # a cell without a number
 
 
@@ -30,6 +33,7 @@ class Line:
         section: The title of its table.
         value: The model's score. If that is a rank or a count, it is out of `needed`.
         pca: The same score for PCA, as `untrained` is that for the model before training.
+        not_told: The same score for a decoder that is not told the learned latents.
         items: How many items were scored.
         interval: The 95% interval of `value` over the choice of those items.
         too_few: Whether there were too few items for a score.
@@ -44,6 +48,7 @@ class Line:
     needed: int | None = None
     pca: float | None = None
     untrained: float | None = None
+    not_told: float | None = None
     note: str = ""
     items: int | None = None
     interval: list[float] | None = None
@@ -75,7 +80,27 @@ class Line:
             "items": number(self.items),
             "PCA": number(self.pca),
             "untrained": number(self.untrained),
-        }
+        } | ({"not told": number(self.not_told)} if self.key.startswith(DRAWN) else {})
+
+
+@dataclass
+class Drawing:
+    """How well a trained decoder's pictures show one latent. Each control is that decoder when it is not told it.
+
+    Attributes:
+        read_back: The correlation between the latent that was asked for, and the one that is read in the picture.
+        follows: In a traversal, the change that is read in the pictures, over the change that was asked for.
+    """
+
+    read_back: float
+    read_back_control: float
+    follows: float
+    follows_control: float
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether a drawn traversal of the latent shows enough of it to be looked at."""
+        return self.follows >= LEAST_FOLLOWING and self.follows > self.follows_control
 
 
 @dataclass
@@ -94,6 +119,7 @@ class Latent:
         name: The name that the user gave it.
         role: As in the table of latents, like `origin`.
         does: For a latent of shape or a measurement, what it measures.
+        drawing: How well the pictures of a decoder from `train-decoder` show it.
     """
 
     index: int
@@ -110,6 +136,7 @@ class Latent:
     role: str = CONTENT
     does: str | None = None
     origin: str = FOUND
+    drawing: Drawing | None = None
 
     @property
     def standing(self) -> str:
@@ -192,6 +219,11 @@ class Check:
         """Return the indices of the latents that have one of these statuses."""
         return [latent.index for latent in self.latents if latent.status in statuses]
 
+    @property
+    def unfollowed(self) -> list[int]:
+        """The indices of the latents that a trained decoder's pictures were found not to follow."""
+        return [latent.index for latent in self.latents if latent.drawing and not latent.drawing.is_followed]
+
     def to_dict(self) -> dict[str, Any]:
         """Return the content of check.json, with the summary first."""
         content = asdict(self)
@@ -204,6 +236,8 @@ class Check:
         classes = {"lines": Line, "latents": Latent, "factors": FactorMatch, "theorem": Condition}
         typed: dict[str, Any] = {name: [build(**row) for row in content[name]] for name, build in classes.items()}
         typed["summary"] = Answers(**content["summary"]) if content["summary"] else None
+        for latent in typed["latents"]:
+            latent.drawing = Drawing(**latent.drawing) if latent.drawing else None
         return Check(**(content | typed))
 
     def figures(self) -> dict[str, Figure]:
@@ -230,11 +264,11 @@ class Check:
         return f"<Check: {trained}{statuses}>"
 
     def __str__(self) -> str:
-        return _paragraphs(self._answers(), self._tables(), wrapped(self.conclusion), self._latent_table())
+        return _paragraphs(self._answers(), self._tables(), wrapped(self.conclusion), *self._tables_of_latents())
 
     def _repr_html_(self) -> str:
         """Show the answers and the latents in a notebook, with the tables folded away."""
-        shown = html.escape(_paragraphs(self._answers(), self._latent_table()))
+        shown = html.escape(_paragraphs(self._answers(), *self._tables_of_latents()))
         folded = html.escape(_paragraphs(self._tables(), wrapped(self.conclusion)))
         return f"<pre>{shown}</pre><details><summary>All the checks</summary><pre>{folded}</pre></details>"
 
@@ -262,6 +296,14 @@ class Check:
                 if line.note:
                     text.append(wrapped(line.note, 6))
         return "\n".join(text).lstrip("\n")
+
+    def _tables_of_latents(self) -> list[str]:
+        rows = [["Latent in drawn pictures", "read back", "not told", "follows", "not told", ""]]
+        for latent in self.latents:
+            if latent.drawing:
+                mark = "" if latent.drawing.is_followed else "not followed: look at it with `traverse --real`"
+                rows.append([f"{latent.index + 1:4}", *(f"{score:.2f}" for score in astuple(latent.drawing)), mark])
+        return [self._latent_table(), "\n".join(aligned(rows)) if len(rows) > 1 else ""]
 
     def _latent_table(self) -> str:
         shown = [latent for latent in self.latents if latent.informative or latent.pinned or latent.name]

@@ -61,7 +61,8 @@ def what_follows_columns(run: BaseRun, table: pd.DataFrame, data: Dataset) -> st
     if not columns_of(data):
         return ""
     rows = data.pick("all", FOLLOWING_ROWS)
-    z = run.model.embed(data.subset(rows))
+    items = data.subset(rows)
+    z = run.model.embed(items)
     reliable = indices_where(table.status.isin((IDENTIFIED, REPRODUCES, ON_AVERAGE)))
 
     def named(found: list[int]) -> str:
@@ -70,7 +71,7 @@ def what_follows_columns(run: BaseRun, table: pd.DataFrame, data: Dataset) -> st
 
     of_latents = what_follows(z[:, reliable].double().numpy(), data, rows.numpy(), named)
     kinds = kept_kinds(run)
-    of_kinds = kinds_following(kinds, kinds.assign(z)[0], data, rows) if kinds else ""
+    of_kinds = kinds_following(kinds, kinds.assign(run.model, items, z)[0], data, rows) if kinds else ""
     return f"{of_kinds} {of_latents}".strip()
 
 

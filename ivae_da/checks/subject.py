@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ivae_da.checks.record import Answers, Check, Latent, Line
+from ivae_da.checks.record import Answers, Check, Drawing, Latent, Line
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify.factors import FactorMatch
 from ivae_da.identify.pca import PCA, baseline_pca
@@ -113,7 +113,7 @@ class Evidence:
         separated: Whether held-out items or pairs tell a latent from all the others.
         partners: The latents from which it could not be told.
         blends: The latents that correlate with its match in a run on disjoint rows.
-        information, separation, reproduces, recovers: The scores that `Latent` describes.
+        information, separation, reproduces, recovers, drawings: The scores that `Latent` describes.
     """
 
     collapsed: bool = False
@@ -126,6 +126,7 @@ class Evidence:
     separation: dict[int, float] = field(default_factory=dict)
     reproduces: dict[int, float] = field(default_factory=dict)
     recovers: dict[int, float] = field(default_factory=dict)
+    drawings: dict[int, Drawing] = field(default_factory=dict)
 
     def __or__(self, later: "Evidence") -> "Evidence":
         """Join two records. A flag is set if either sets it, and of two entries for one latent the later counts."""

@@ -102,6 +102,41 @@ def draw_map(arguments: Namespace) -> None:
     print(path)
 
 
+def label(arguments: Namespace) -> None:
+    """Write every item's label, with a sheet of the items to name next."""
+    run, out = api.load(arguments.run), arguments.out
+    inputs = outputs.inputs_of(arguments, run)
+    outputs.require_output(out, (".csv",), inputs)
+    outputs.require_outputs(out.parent, [f"{out.stem}-next.{arguments.format}"], inputs)
+    data = _read_own_or_other(run, arguments)
+    if arguments.as_kinds and not run.is_own(data):
+        raise UserError("--as-kinds needs the run's own data, since other data never changes a run; drop one")
+    result = run.label(arguments.examples, data)
+    paths = result.save(out, arguments.format)
+    outputs.print_wrapped(result)
+    if arguments.as_kinds:
+        run.keep_kinds(result)
+        print("The labels are now the run's kinds; `kinds --restore` brings back any that it had before.")
+    outputs.print_paths(paths)
+
+
+def similar(arguments: Namespace) -> None:
+    """List the items that are most like a given one, and write their sheet or their table."""
+    run = api.load(arguments.run)
+    out = arguments.out or Path(arguments.run, "figures", "similar.png")
+    outputs.require_output(out, (*outputs.PICTURES, ".csv"), outputs.inputs_of(arguments, run))
+    data = _read_own_or_other(run, arguments)
+    to = arguments.to
+    if to.isdecimal():
+        to = int(to)
+    elif data.file_names and to in data.file_names and not Path(to).exists():  # a name as our own tables give it
+        to = data.file_names.index(to)
+    result = run.similar(to, arguments.count, data=data)
+    path = result.save(out)
+    print(result)
+    print(path)
+
+
 def methods(arguments: Namespace) -> None:
     """Print the paragraph of methods, or write it to a file."""
     run = api.load(arguments.run)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 PICTURES = tuple(f".{image_format}" for image_format in api.IMAGE_FORMATS)
 RUNS = Path("runs")  # holds the runs that are given no --out
 DATA_FLAGS = ("data", *SIDE_FILES)
-INPUT_FLAGS = (*DATA_FLAGS, "image", "latents", "a", "b")  # every argument that may name a file to read
+INPUT_FLAGS = (*DATA_FLAGS, "image", "latents", "a", "b", "examples", "to")  # all that may name a file to read
 
 
 def read_data(run: Run, arguments: Namespace, **unless_given: Any) -> "Dataset":

@@ -6,6 +6,7 @@ parser, so run `make reference` after a change.
 
 import argparse
 from collections.abc import Callable, Iterable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from ivae_da.cli.flags import (
     positive,
     row_choice,
 )
-from ivae_da.settings import DEFAULT_DATA, RIDGE, VERSION, data_fields, model_fields
+from ivae_da.settings import DEFAULT_DATA, RIDGE, VERSION, DecoderSettings, data_fields, model_fields
 
 FORMATS = ("png", "pdf", "svg")  # of pictures
 COMPARE_SETTINGS = (
@@ -242,6 +243,16 @@ def _add_starting_points(group: argparse._ArgumentGroup) -> None:
     )
 
 
+def _train_decoder_flags(command: Parser) -> None:
+    _add_run(command)
+    for spec in fields(DecoderSettings):
+        add_setting(command, spec)
+    start = command.add_mutually_exclusive_group()
+    start.add_argument("--resume", action="store_true", help="go on with the run's decoder, as happens without a flag")
+    start.add_argument("--restart", action="store_true", help="begin a new decoder, in place of the one that it has")
+    command.add_argument("--data", help="the run's training data, if that has moved (default: where it was)")
+
+
 def _compare_flags(command: Parser) -> None:
     _add_out(command, "the folder for the runs and their table; the same command goes on where it stopped")
     command.add_argument(
@@ -284,7 +295,8 @@ def _kinds_flags(command: Parser) -> None:
         action="extend",
         type=kind_name,
         metavar="K=NAME",
-        help="name kinds, as in 0=round 1=lobed (default: the names that they have)",
+        help="name kinds, as in 0=round 1=lobed; kinds that get the same name are merged "
+        "(default: the names that they have)",
     )
     command.add_argument(
         "--restore",
@@ -298,6 +310,34 @@ def _kinds_flags(command: Parser) -> None:
     _add_out(command, "the folder to write to", "RUN/kinds, or for other data a folder beside that")
     _add_format(command)
     _add_data(command, "the run's own; other data is assigned to the run's kinds, and never changes them")
+
+
+def _label_flags(command: Parser) -> None:
+    _add_run(command)
+    command.add_argument(
+        "--examples",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="a table of a few named items, with the columns label, and file or row (required)",
+    )
+    _add_out(command, "the .csv file of every item's label; a picture of the items to name next is written beside it")
+    _add_switch(command, "--as-kinds", "also make the labels the run's kinds, so that `contrast` tests their shares")
+    _add_format(command)
+    _add_data(command)
+
+
+def _similar_flags(command: Parser) -> None:
+    _add_run(command)
+    command.add_argument(
+        "--to",
+        required=True,
+        metavar="FILE",
+        help="the item to compare with: a file, an item's name, or the number of a row of the data, from 0 (required)",
+    )
+    command.add_argument("--count", type=positive, default=11, help="the number of items to find (default: 11)")
+    _add_out(command, "the picture or .csv file to write", "RUN/figures/similar.png")
+    _add_data(command)
 
 
 def _traits_flags(command: Parser) -> None:
@@ -408,6 +448,7 @@ def _figures_flags(command: Parser) -> None:
 def _traverse_flags(command: Parser) -> None:
     _add_run(command)
     _add_choice_of_latents(command, usual_count=20)
+    command.add_argument("--steps", type=positive, help="the number of pictures in a row, as 5, 7 or 9 (default: 9)")
     command.add_argument(
         "--range",
         type=float,
@@ -417,8 +458,8 @@ def _traverse_flags(command: Parser) -> None:
     command.add_argument(
         "--spread",
         choices=("data", "class"),
-        help="take the standard deviations of all the data, or of each row's class "
-        "(default: class, or data if there are no labels)",
+        help="move as far as all the data does, or only as far as each row's class or kind does "
+        "(default: class, but data for a VAE or a flow without labels)",
     )
     command.add_argument(
         "--magnify",
@@ -433,9 +474,10 @@ def _traverse_flags(command: Parser) -> None:
     )
     command.add_argument(
         "--image",
-        help="start from your own image, or from a folder of a few (default: the mean of each class or kind)",
+        help="start from your own image, or from a folder of a few; a decoder from `train-decoder` edits that very "
+        "image (default: the mean of each class or kind)",
     )
-    _add_switch(command, "--real", "make sharper pictures by aligning and averaging real images")
+    _add_switch(command, "--real", "show real items, or for a model with its own decoder their aligned means")
     _add_switch(command, "--paper", "lay the pictures out as the paper's Figs. 4 to 10")
     _add_out(command, "the folder to write to", "RUN/figures, or its subfolder paper, real or chosen")
     _add_format(command, (*FORMATS, "gif"))
@@ -491,6 +533,7 @@ def _decode_flags(command: Parser) -> None:
     )
     _add_out(command, "the .npy file to write")
     _add_switch(command, "--raw", "take the latents to be in the model's own axes and order, as from `encode --raw`")
+    _add_seed(command)
 
 
 def _reconstruct_flags(command: Parser) -> None:
@@ -587,12 +630,15 @@ class Command(NamedTuple):
 COMMANDS = {
     "Train": (
         Command("train", "training:train", _train_flags, "train a model and draw its figures"),
+        Command("train-decoder", "training:train_decoder", _train_decoder_flags, "teach a features run to draw"),
         Command("paper", "training:paper", _paper_flags, "train the paper's flow, and draw the paper's Figs. 3 to 10"),
         Command("compare", "training:compare", _compare_flags, "train several models, and write a table of scores"),
     ),
     "Find what is in the data": (
         Command("outliers", "analyses:outliers", _outliers_flags, "find damaged items, unusual items and near copies"),
         Command("kinds", "analyses:kinds", _kinds_flags, "sort the items into kinds (clusters), without labels"),
+        Command("label", "analyses:label", _label_flags, "label all the items from a few that you have named"),
+        Command("similar", "analyses:similar", _similar_flags, "list and show the items that are most like one"),
         Command("traits", "analyses:traits", _traits_flags, "find what varies within each kind, apart from warping"),
         Command("contrast", "analyses:contrast", _contrast_flags, "test what differs between groups, or along a dose"),
         Command("map", "analyses:draw_map", _map_flags, "draw a map on which similar items lie close together"),
@@ -651,7 +697,7 @@ def _overview() -> str:
     lines = []
     for task, commands in COMMANDS.items():
         lines.append(f"{task}:")
-        lines += [f"  {command.name:13}{command.about}" for command in commands]
+        lines += [f"  {command.name:15}{command.about}" for command in commands]
         lines.append("")
     lines.append("`ivae-da COMMAND --help` lists the flags of each.")
     return "\n".join(lines)

@@ -1,10 +1,12 @@
-"""The commands that train: `train`, `paper` and `compare`."""
+"""The commands that train: `train`, `train-decoder`, `paper` and `compare`."""
 
 import os
+import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from ivae_da.comparison import Comparison
 from ivae_da.errors import TrainingFailed, UserError
 from ivae_da.files import write_bytes
 from ivae_da.run import Run
-from ivae_da.settings import DEFAULT_DATA, PRESETS, data_fields, model_fields, split_choices
+from ivae_da.settings import DEFAULT_DATA, PRESETS, DecoderSettings, data_fields, model_fields, split_choices
 
 FIRST_FIGURES = {"Spectrum": "spectrum.png", "Reconstructions": "reconstructions.png", "Kinds": "kinds.png"}
 
@@ -43,6 +45,23 @@ def _print_results(run: Run, out: str | Path) -> None:
         print(f"Traversals: {figures}, starting with {figures / 'sheet-1.png'}")
     print(f"Trained {out}: {run.informative.sum()} informative latents of {len(run.spectrum)}")
     print(run.describe(), flush=True)
+    if run.settings["model"] == "features":
+        print("The traversals show real items. `train-decoder` takes five minutes, and then they can be drawn.")
+
+
+def train_decoder(arguments: Namespace) -> None:
+    """Train a decoder for a features run or go on with one, and draw some held-out items with it."""
+    run = api.load(arguments.run)
+    settings = given(arguments, [spec.name for spec in fields(DecoderSettings)])
+    has_trained = run.train_decoder(data=arguments.data, restart=arguments.restart, began=arguments.began, **settings)
+    if not _is_leader():
+        return
+    if not has_trained:
+        print("Nothing left to do: a larger --minutes or --steps trains the decoder further", file=sys.stderr)
+        return
+    picture = run.draw_reconstructions(Path(arguments.run, "figures", "drawn.png"), arguments.data, split="test")
+    print(f"Held-out images, above what the decoder draws from their latents: {picture}")
+    print("`traverse` now draws each latent, and `check` says which latents the pictures follow.")
 
 
 def paper(arguments: Namespace) -> None:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ivae_da.data.dataset import Dataset
 
 MOST_IN_A_ROW = 600  # items of a picture, since Matplotlib's pictures end at 2^16 pixels
-TRAVERSE_FLAGS = ("top", "latents", "image", "range", "spread", "rows", "magnify", "real")
+TRAVERSE_FLAGS = ("top", "latents", "image", "steps", "range", "spread", "rows", "magnify", "real")
 ENCODE_FLAGS = ("split", "raw", "pose", "uncertainty", "kinds", "traits", "log_likelihood")
 
 
@@ -100,7 +100,7 @@ def decode(arguments: Namespace) -> None:
     outputs.require_output(arguments.out, (".npy",), outputs.inputs_of(arguments, run))
     z = run.read_latents(arguments.latents, raw=arguments.raw)
     with reading(arguments.latents):  # so that a wrong shape is blamed on the file
-        items = run.decode(z, raw=arguments.raw)
+        items = run.decode(z, raw=arguments.raw, seed=arguments.seed)
     write_array(arguments.out, items)
     print(arguments.out)
 
@@ -135,7 +135,8 @@ def interpolate(arguments: Namespace) -> None:
     if _is_array(out):
         write_array(out, way)
     else:
-        api.draw_items(out, way[None], "From one item to another")
+        title = "Drawn pictures between two real items" if run.has_trained_decoder else "From one item to another"
+        api.draw_items(out, way[None], title)
     print(out)
 
 

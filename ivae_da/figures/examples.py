@@ -62,13 +62,14 @@ def preview_figure(data: Dataset) -> Figure:
     return rows_figure([data.items(row) for row in rows], names, "The data as read")
 
 
-def reconstructions_figure(items: Tensor, rebuilt: Tensor, label: str = "held out") -> Figure:
-    """Draw rows of items, called `label`, each above the row of their reconstructions."""
+def reconstructions_figure(items: Tensor, rebuilt: Tensor, label: str = "held out", is_drawn: bool = False) -> Figure:
+    """Draw rows of items, called `label`, each above the row of their reconstructions, or of pictures drawn anew."""
     rows, names = [], []
     for originals, reconstructions in zip(items.split(COLUMNS), rebuilt.split(COLUMNS)):
         rows += [originals, reconstructions]
-        names += [label, "rebuilt"]
-    return rows_figure(rows, names, "Items above their reconstructions")
+        names += [label, "drawn" if is_drawn else "rebuilt"]
+    title = "Items above pictures drawn from their latents" if is_drawn else "Items above their reconstructions"
+    return rows_figure(rows, names, title)
 
 
 def along_figure(rows: list[Tensor], titles: list[str]) -> Figure:

@@ -119,6 +119,20 @@ def _mark_roles(axes: Axes, roles: list[str]) -> None:
         axes.text(first, 0.02, role, transform=axes.get_xaxis_transform(), fontsize=8, color="0.3")
 
 
+def scores_chart(scores: Sequence[float], chosen: int) -> Chart:
+    """Draw the scores of the divisions into 2, 3, 4, ... kinds, with the number that was chosen."""
+    title = "The score of each number of kinds"
+    name = "silhouette, less cut links"
+    table = _series(title, name, scores, x=np.arange(2, len(scores) + 2))
+    figure = Chart(table, figsize=(6, 3.4), layout="constrained")
+    axes = figure.subplots()
+    _draw_series(axes, table, {name: {"marker": "."}})
+    axes.axvline(chosen, color="0.8", zorder=0)
+    axes.set(xlabel="number of kinds", ylabel=f"{name} (high is good)", title=title)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return figure
+
+
 def evidence_chart(trials: Sequence[Trial], chosen: int) -> Chart:
     """Draw the two scores of each number of kinds that was tried, with their limits and the number that was chosen."""
     title = "Evidence for each number of kinds"

@@ -67,6 +67,11 @@ class Traversal:
         magnified: The factor by which the steps of those latents are lengthened.
         is_real: Whether the pictures are means of real images.
         is_items: Whether they are single real items. A step then stands for the percentile that it has in a Gaussian.
+        is_drawn: Whether they come from a decoder that `train-decoder` made. They look real, so they say that they are
+            drawn. The steps are then percentiles too, unless the pictures are `is_edited`.
+        is_edited: Whether each row is a real image, which the decoder has changed to either side of the middle step.
+        within: Among which items the latents move, as in "its kind", if the steps are taken from real items.
+        unfollowed: The latents that a check has found the drawn pictures not to follow.
     """
 
     items: np.ndarray
@@ -82,6 +87,10 @@ class Traversal:
     magnified: float = 1.0
     is_real: bool = False
     is_items: bool = False
+    is_drawn: bool = False
+    is_edited: bool = False
+    within: str = ""
+    unfollowed: list[int] = field(default_factory=list)
 
     def __repr__(self) -> str:
         latents, rows, steps = self.items.shape[:3]
@@ -94,6 +103,11 @@ class Traversal:
     def is_vectors(self) -> bool:
         """Whether the items are vectors, and not images."""
         return self.items.ndim == 4
+
+    @property
+    def in_percentiles(self) -> bool:
+        """Whether the steps stand for percentiles of real items."""
+        return self.is_items or (self.is_drawn and not self.is_edited)
 
     @property
     def steps(self) -> np.ndarray:
@@ -220,12 +234,14 @@ class Traversal:
         """Return a label for each column of a mosaic. Of the steps, only the ends, quarters and middle get one."""
         labels = []
         for index, step in enumerate(self.steps):
-            if index % self._quarter:
+            if abs(index - self._middle_step) not in (0, self._middle_step - self._quarter, self._middle_step):
                 labels.append("")
-            elif self.is_items:
+            elif self.in_percentiles:
                 labels.append(f"{NormalDist().cdf(step):.0%}")
+            elif index == self._middle_step:
+                labels.append("real" if self.is_edited else "0")
             else:
-                labels.append(f"{step:+g}" if step else "0")
+                labels.append(f"{step:+.3g}")
         return labels if self.is_items else [*labels, "diff."]
 
     def _panel(self, position: int) -> canvas.Panel:
@@ -236,11 +252,19 @@ class Traversal:
             draw_arrows = partial(draw_displacement, field=displacement, picture=unmoved, reach=self.reach)
         return canvas.Panel(self.grid(position), self.titles[position], self._caption(position), draw_arrows)
 
+    @property
+    def _among(self) -> str:
+        return f", within {self.within}" if self.within else ""
+
     def _caption(self, position: int) -> str:
         if self.is_vectors:
             return "the latent, in standard deviations from its start"
         if self.is_items:
-            return "percentile of the latent\nreal items, each as like its row as can be in the other latents"
+            return f"percentile of the latent{self._among}\nreal items, each as like its row as can be in the others"
+        if self.is_drawn:
+            steps = "standard deviations from the real image" if self.is_edited else "percentile of the latent"
+            warning = "; the pictures hardly follow this latent" if self.latents[position] in self.unfollowed else ""
+            return f"{steps}{self._among}\ndrawn by a decoder, not real{warning}"
         caption = f"standard deviations from the start; diff. peaks at {self.difference(position).max():.2f}"
         notes = []
         if self.magnified != 1 and self.latents[position] in self.displacements:
@@ -277,7 +301,8 @@ class Traversal:
         count = len(self.latents)
         if kind == "gif":
             tiles = np.stack([self.tiles(position) for position in range(count)])
-            write_bytes(folder / "traversals.gif", animation(tiles, self.titles))
+            titles = [f"Drawn: {title}" for title in self.titles] if self.is_drawn else self.titles
+            write_bytes(folder / "traversals.gif", animation(tiles, titles))
             return [folder / "traversals.gif"]
         sheets = [range(start, min(start + PER_SHEET, count)) for start in range(0, count, PER_SHEET)]
         contents = self._png_files(sheets) if kind == "png" else self._vector_files(sheets, kind)
@@ -323,6 +348,11 @@ class Traversal:
             figure = replace(page, titles=titles, displacements=arrows).figure(positions)
             paths.append(canvas.save(figure, folder / f"figure-{number:02d}.{kind}"))
         return paths
+
+
+def offsets_of(steps: int, reach: float) -> Tensor:
+    """Return so many even steps from -`reach` to +`reach`. The middle one of an odd number is exactly 0."""
+    return (torch.arange(steps) - (steps - 1) / 2) * 2 * reach / (steps - 1)
 
 
 def evenly_spaced(count: int, wanted: int) -> list[int]:

@@ -8,7 +8,7 @@
 
 from ivae_da.files.paths import absolute, is_absolute_path, readable, relative, shown, whole_path, without_whole_paths
 from ivae_da.files.results import PICTURE, write_result
-from ivae_da.files.text import UNPACKERS, decoded, read_json, read_lines, read_unpacked
+from ivae_da.files.text import UNPACKERS, decoded, read_json, read_lines, read_unpacked, safetensors_metadata
 from ivae_da.files.writing import atomic_write, csv_bytes, json_bytes, write_array, write_bytes, write_csv, write_json
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "read_unpacked",
     "readable",
     "relative",
+    "safetensors_metadata",
     "shown",
     "whole_path",
     "without_whole_paths",

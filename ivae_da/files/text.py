@@ -70,3 +70,9 @@ def read_lines(path: Path) -> list[str]:
 def read_json(path: Path) -> Any:
     """Return the content of a JSON file."""
     return json.loads(path.read_bytes())
+
+
+def safetensors_metadata(content: bytes) -> dict[str, str]:
+    """Return the text in the header of a safetensors file. The library gives it for a path, but not for bytes."""
+    length = int.from_bytes(content[:8], "little")  # of the JSON header that follows
+    return json.loads(content[8 : 8 + length])["__metadata__"]

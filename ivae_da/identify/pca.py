@@ -14,7 +14,6 @@ from ivae_da.machine import seeded
 BASELINE_ITEMS = 10_000  # the most training items that the baseline PCA is fitted on
 SCORED_ITEMS = 2000  # the most held-out items on which a model's error is compared with PCA's
 ONE = torch.ones(())  # the default unit of an item's values, which leaves them as they are
-ROUGH_ITERATIONS = 15  # the most iterations of a rough k-means
 
 
 @dataclass
@@ -65,22 +64,12 @@ def squared_errors(rebuilt: Tensor, items: Tensor, unit: Tensor = ONE) -> Tensor
     return ((rebuilt.flatten(1) - items.flatten(1)) / unit).square().mean(1)
 
 
-def k_means(points: np.ndarray, count: int, tries: int = 3, rough: bool = False) -> np.ndarray:
-    """Divide points (N, D) into `count` clusters by seeded k-means, and return each point's cluster (N,).
+def k_means(points: np.ndarray, count: int, tries: int = 3) -> np.ndarray:
+    """Divide points (N, D) into `count` clusters by the best of so many seeded tries, and return each point's (N,)."""
+    from sklearn.cluster import KMeans  # scikit-learn takes a second to import
 
-    Arguments:
-        tries: The number of starts, of which the best is kept.
-        rough: Whether to start cheaply and stop early. That suits many small cells, which need not converge, and need
-            only a start that reaches the far points.
-    """
-    from sklearn.cluster import KMeans, kmeans_plusplus  # scikit-learn takes a second to import
-
-    options = {}
-    if rough:
-        centres, _ = kmeans_plusplus(points, count, random_state=0, n_local_trials=1)
-        options = {"init": centres, "max_iter": ROUGH_ITERATIONS}
     with warnings.catch_warnings(action="ignore"):  # about having fewer distinct points than clusters
-        return KMeans(count, n_init=tries, random_state=0, **options).fit_predict(points)
+        return KMeans(count, n_init=tries, random_state=0).fit_predict(points)
 
 
 def nearest(points: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:

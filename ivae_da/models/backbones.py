@@ -225,6 +225,11 @@ class Pretrained(nn.Module):
             return "the pooled output of the last layer"
         return POOLED_TOKENS.get(self.network.global_pool, "the pooled tokens of the last block")
 
+    def is_last_output(self, features: int) -> Tensor:
+        """Mark those of so many features (D,), of one image or of its split channels, that come from the last block."""
+        outputs = max(1, len(self.blocks))
+        return torch.arange(features) // self.network.num_features % outputs == outputs - 1
+
     def forward(self, images: Tensor) -> Tensor:
         """Map grey or colour images (N, 1 or 3, H, W) in [0, 1] to features (N, D) of unit length."""
         images = functional.interpolate(images, self.setup.size, mode=self.setup.interpolation, antialias=True)

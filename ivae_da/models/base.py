@@ -328,6 +328,10 @@ class Model(LatentModel):
         """Return the length (N,) that each item's content had, if the model brings all to one length."""
         return None
 
+    def further_coordinates(self, items: Items) -> Tensor:
+        """Return whatever counts in the distances between items beside their latents, shaped (N, m). Here m is 0."""
+        return torch.empty(len(items), 0)
+
     def template_kinds(self, items: Tensor) -> Tensor:
         """Return the kind (N,) of the template against which each item is read. Without templates all are 0."""
         return torch.zeros(len(items), dtype=torch.long)

@@ -4,12 +4,14 @@ It tells two sorts of images apart. Scenes, such as photographs and faces, have 
 any angle.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ivae_da.augment import Policy
 from ivae_da.data.dataset import Dataset
 from ivae_da.machine import CPU, has_quick_bfloat16
 from ivae_da.models.heuristics import has_top
@@ -79,6 +81,18 @@ def channel_gains(images: Tensor) -> Tensor:
     peaks = images.amax((2, 3)).quantile(PEAK_QUANTILE, 0).clamp_min(FAINTEST_PEAK)
     doublings = (-peaks.log2()).floor()
     return 2 ** doublings[:, None, None]
+
+
+def symmetries_of(policy: Policy, shape: tuple[int, ...]) -> list[tuple[int, bool]]:
+    """Return the exact turns and mirrorings of images (C, H, W) that are among the policy's views.
+
+    The latents have learned to ignore those. Each is a number of quarter turns, and whether the image is mirrored.
+    """
+    turns = [0]
+    if policy.reach("rotate") == (-180, 180):
+        turns = [0, 1, 2, 3] if shape[1] == shape[2] else [0, 2]
+    mirrorings = [False, True] if "hflip" in policy.parameters else [False]
+    return list(itertools.product(turns, mirrorings))
 
 
 def _are_scenes(images: Tensor, colours: bool) -> bool:

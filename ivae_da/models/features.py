@@ -47,7 +47,7 @@ from ivae_da.models.cache import Cached
 from ivae_da.models.custom import Custom
 from ivae_da.models.describing import History, describe_views
 from ivae_da.models.feature_defaults import affordable_size, channel_gains, default_policy
-from ivae_da.models.feature_samples import Sampler
+from ivae_da.models.feature_samples import Sample, Sampler
 from ivae_da.models.head import FeatureEncoder, Head
 from ivae_da.models.heuristics import are_colours
 from ivae_da.models.job import FindKinds, Job
@@ -73,6 +73,7 @@ VALUES_AT_ONCE = 1 << 24  # of the images in one chunk
 CPU_PIXELS_AT_ONCE = 300_000  # of the resized images in one call of the backbone
 
 LEAST_KEPT_VARIANCE = 1 / 3  # a latent is informative if the views of an item share this much of its variance
+MOST_COMPONENT_SHARE = 0.9  # of the squared distances between items, which the backbone's own components may have
 CONTROL_ROWS = 2000  # items to which the control's principal components are fitted
 INTERRUPTED = 130  # the exit code after Ctrl-C
 
@@ -320,6 +321,14 @@ class Features(Model):
     def content_lengths(self, items: Items) -> Tensor:
         return self.in_chunks(lambda chunk: self.head.content_lengths(self.features(self.prepare(chunk))), items)
 
+    def further_coordinates(self, items: Items) -> Tensor:
+        """Return the backbone's own principal components (N, m), where `_keep_components` found that they count."""
+        components, length = self.summary.components, self.summary.component_length
+        if components is None or length is None:
+            return super().further_coordinates(items)
+        scores = self.in_chunks(lambda chunk: (self.features(self.prepare(chunk)) - self.head.mean) @ components, items)
+        return length * functional.normalize(scores)
+
     def uncertainty(self, items: Tensor, matrix: Tensor) -> Tensor:
         """Return each latent's standard deviation between views (N, n), which is the same for every item."""
         variances = (self.head.noise @ matrix * matrix).sum(0)  # the diagonal of matrix.T @ noise @ matrix
@@ -388,6 +397,7 @@ class Features(Model):
         self.head.noise[:learned, :learned] = solver.noise(solution.head, test)
         self.axes.matrix[:learned, :learned] = solution.axes
         summarise(self, data)
+        self._keep_components(train, data)
 
         z = solution(train.features)
         measured = self.in_chunks(lambda chunk: self.measurements(self.prepare(chunk)), data.subset(train.rows))
@@ -401,6 +411,23 @@ class Features(Model):
         ]
         self.summary.factors = _followed_measurements(z, measured, names)
         self.summary.outcome = Outcome(error=None, pca_error=None, count=self.settings.latents, items=len(train.rows))
+
+    def _keep_components(self, train: Sample, data: Dataset) -> None:
+        """Keep the backbone's principal components, if they differ more between items than between an item's views.
+
+        The content gives all its directions much the same weight, and so hides how far apart a pretrained network puts
+        different sorts of photograph. In cells, the same components mostly follow the angle and the stain. They would
+        also bring back what `--same` and `--ignore` take out.
+        """
+        if not self.is_pretrained or self.settings.ignore or data.identities is not None or not len(train.changes):
+            return
+        is_last = self._open_pretrained().is_last_output(train.features.shape[1])
+        pca = PCA.fit(train.features * is_last, LATENTS, passes=2)
+        of_views = (train.changes @ pca.directions).square().mean(0).sum() / pca.stds.square().sum().clamp_min(1e-20)
+        share = (1 - 2 * of_views).clamp(max=MOST_COMPONENT_SHARE)  # of the squared distances between items
+        if share > 0:
+            self.summary.components = pca.directions
+            self.summary.component_length = (self.head.matrix.shape[1] * share / (1 - share)).sqrt()
 
     def control(self, pairs: Pairs, steps: int) -> "Features":
         """Return a model with the same backbone and measurements, whose content is principal components."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ivae_da.data.limits import row_budget
 from ivae_da.data.pairs import Pairs
-from ivae_da.identify.clustering import Mixture
+from ivae_da.identify.clustering import MIN_REPEATS, Mixture
 from ivae_da.identify.pca import baseline_pca
 from ivae_da.identify.sources import MIN_KIND_SIZE, within
 from ivae_da.machine import seeded
@@ -38,10 +38,11 @@ def finish(model: Model, module: ShapeVAE, pairs: Pairs, steps: int | None, find
     kinds = find_kinds(pairs.data, model.settings.kinds)
     items = pairs.data.take(model.rows(pairs.data, "train"))
     raw = model.embed(items, raw=True)
-    labels, confidence = map(torch.from_numpy, kinds.assign(model.axes(raw)))
-    # Templates of a continuum's slices would make gaps that the data does not have.
-    are_well_separated = kinds.found.trial is not None and kinds.found.trial.passes
-    labels = labels.unique(return_inverse=True)[1] if are_well_separated else torch.zeros_like(labels).long()
+    labels, confidence = map(torch.from_numpy, kinds.assign(model, items, model.axes(raw)))
+    # Kinds that blend share a template, since one for each would make a gap that the data does not have.
+    islands = torch.from_numpy(kinds.found.islands)[labels]
+    do_repeat = kinds.found.trial is not None and kinds.found.trial.repeats >= MIN_REPEATS
+    labels = islands.unique(return_inverse=True)[1] if do_repeat else torch.zeros_like(labels).long()
 
     images = model.prepare(items[:CALIBRATED])
     poses = within(model.pose_of(raw), labels, module.space.has_mean)

@@ -1,7 +1,7 @@
 """What a model may ask of the program that fits it. `training` provides it, so no model knows of run folders."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.pairs import Pairs
+from ivae_da.data.stored import Items
 from ivae_da.identify.clustering import Mixture
 from ivae_da.processes import ProcessGroup
 
@@ -34,8 +35,8 @@ class FoundKinds(Protocol):
     def found(self) -> Mixture:
         """The clusters, with the evidence for their number."""
 
-    def assign(self, z: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """Return the kind (N,) and the confidence (N,) of each row of delivered latents (N, n)."""
+    def assign(self, model: Any, items: Items, z: Tensor | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the kind (N,) and the confidence (N,) of each item, whose delivered latents in the model are z."""
 
 
 FindKinds = Callable[[Dataset, int | None], FoundKinds]  # as `Job.find_kinds`

@@ -35,7 +35,10 @@ FLOOR_ROWS = 2000  # items on which the noise floor is measured
 # The parts that a model may have, each with the attribute that a model defines for it.
 PARTS = {"decoder": "decode", "prior": "prior", "pose": "space", "measurements": "measured"}
 WITHOUT = {
-    "decoder": "this run's model has no decoder, so it cannot draw items; `traverse` shows real ones along each latent",
+    "decoder": (
+        "this run's model has no decoder, so it cannot draw items; for images, `train-decoder` gives it one, and "
+        "`traverse` shows real ones along each latent"
+    ),
     "prior": "this run's model has no prior; train one with --model vae or flow",
     "pose": "this run has no pinned latents; train one with --model equivariant or shape",
 }

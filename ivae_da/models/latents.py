@@ -164,6 +164,8 @@ class Summary:
         strays: The uncertainty of each latent that is read as a point, and 0 for the others.
         column_stds: For vectors, the standard deviation of each of their columns.
         kind_directions: The directions (latents, k) in which the kinds lie apart, where the axes give them.
+        components: The map (D, m) from a backbone's centred features to its principal components, where those count in
+            the distances between items. `component_length` is the length that each item's components are brought to.
         shape_names: What a latent does to a picture, by the latent's index, for those that have such a name.
         within: The latents of content that turned out to vary more within an identity than between identities.
         verdicts: One for each of the first latents, if the fit gives any.
@@ -181,6 +183,8 @@ class Summary:
     strays: Tensor | None = None
     column_stds: Tensor | None = None
     kind_directions: Tensor | None = None
+    components: Tensor | None = None
+    component_length: Tensor | None = None
     shape_names: dict[int, str] = field(default_factory=dict)
     within: list[int] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
@@ -281,12 +285,16 @@ def _describe(does: str, matches: list[FactorMatch]) -> str:
 
 
 def renamed(
-    names: Mapping[int, str], changes: Mapping[int, str | None], defaults: list[str], what: str = "latents"
+    names: Mapping[int, str],
+    changes: Mapping[int, str | None],
+    defaults: list[str],
+    what: str = "latents",
+    may_share: bool = False,
 ) -> dict[int, str]:
     """Return the user's `names`, by index, after these `changes`. An empty name or None takes a name away.
 
     `defaults` has the name that each latent or kind bears without the user's, and `what` says which of the two they
-    are. Names head the columns of a CSV file, so no two may be alike.
+    are. Names head the columns of a CSV file, so no two may be alike, unless the user's own `may_share` one.
     """
     result = dict(names)
     for index, name in changes.items():
@@ -295,7 +303,8 @@ def renamed(
         result[int(index)] = _valid_name(name)
     all_names = [result.get(index) or default for index, default in enumerate(defaults)]
     for name in result.values():
-        if name and all_names.count(name) > 1:
+        allowed = list(result.values()).count(name) if may_share else 1
+        if name and all_names.count(name) > allowed:
             raise UserError(f"two {what} would be called {name!r}; choose another name")
     return {index: name for index, name in sorted(result.items()) if name}
 

@@ -98,13 +98,17 @@ def sample_views(model: Model, items: Tensor, count: int, seed: int, label: str 
     return model.render(z, raw=True).unflatten(0, (-1, count))
 
 
-def way_between(model: Model, first: Tensor, last: Tensor, steps: int) -> Tensor:
-    """Draw items (steps, ...) along the straight line between the latents of two, each given as a batch of one."""
+def require_two_ends(first: Tensor, last: Tensor, steps: int) -> None:
+    """Raise `UserError` unless each end is a batch of one item, and so many steps can lead from one to the other."""
     if steps < 2:
         raise UserError(f"steps must be at least 2, for the two ends, not {steps}")
     if len(first) != 1 or len(last) != 1:
         raise UserError(f"give one item for each end, not {len(first)} and {len(last)}")
     require_memory(2 * steps * first.numel(), f"{steps:,} steps", "lower --steps")
+
+
+def way_between(model: Model, first: Tensor, last: Tensor, steps: int) -> Tensor:
+    """Draw items (steps, ...) along the straight line between the latents of two, each given as a batch of one."""
     start, end = model.embed(first, raw=True), model.embed(last, raw=True)
     return model.render(start + torch.linspace(0, 1, steps)[:, None] * model.difference(end, start), raw=True)
 

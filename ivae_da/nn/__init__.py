@@ -10,6 +10,8 @@ one condition next to each other:
 - `encode(items)` and `decode(z)` go between items and latents.
 
 The paper's flow and the models that warp also take the views' `parameters`, as a third argument of the first three.
+
+`FlowDecoder` stands apart. It learns to draw the images for latents that some other model has fixed.
 """
 
 from ivae_da.augment.pose import Pose, PoseAndShape
@@ -20,6 +22,7 @@ from ivae_da.nn.distributions import Likelihood
 from ivae_da.nn.equivariant import EquivariantVAE
 from ivae_da.nn.families import Family, Gaussian, GaussianMean, GaussianVariance, Laplace
 from ivae_da.nn.flow import Flow, PaperFlow
+from ivae_da.nn.flow_decoder import FlowDecoder
 from ivae_da.nn.ivae import IVAE, BetaTCVAE
 from ivae_da.nn.multiscale import multiscale_bijection
 from ivae_da.nn.networks import mlp
@@ -36,6 +39,7 @@ __all__ = [
     "EquivariantVAE",
     "Family",
     "Flow",
+    "FlowDecoder",
     "GINCoupling",
     "Gaussian",
     "GaussianMean",

@@ -128,6 +128,7 @@ def _latents(
             "title": titles[i],
             "partners": [index + 1 for index in checked[i].mixes_with] if i in checked else [],
             "measured": verdicts[i].measured if i < len(verdicts) else None,
+            "drawing": checked[i].drawing if i in checked else None,
             "agreement": checked[i].reproduces if is_disjoint and i in checked else None,
         }
         for i, row in enumerate(table[:TOP].to_dict("records"))
@@ -142,9 +143,16 @@ def _sliders(traversal: Traversal) -> dict[str, Any]:
         "steps": steps,
         "aspect": width / height,
         "traversal": traversal,
-        "axis": "real items, from the 2nd percentile to the 98th" if traversal.is_items else "standard deviations",
+        "axis": _axis(traversal),
         "magnified": f", magnified {traversal.magnified:g} times" if traversal.magnified != 1 else "",
     }
+
+
+def _axis(traversal: Traversal) -> str:
+    """Say what the steps of a traversal are, for the caption of its saved picture."""
+    if not traversal.in_percentiles:
+        return "standard deviations"
+    return f"{'drawn pictures' if traversal.is_drawn else 'real items'}, from the 2nd percentile to the 98th"
 
 
 def _slider(traversal: Traversal, position: int) -> dict[str, Any]:

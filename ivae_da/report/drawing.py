@@ -55,7 +55,12 @@ def figures_of(run: BaseRun, titles: list[str], check: Check | None, data: Datas
     contrast = kept_contrast(run)
     if contrast:
         charts["contrast"] = contrast.figures()["figure"]
-    return Figures(charts, traversal)
+    return Figures(charts, marked(traversal, check) if traversal else None)
+
+
+def marked(traversal: Traversal, check: Check | None) -> Traversal:
+    """Mark in a drawn traversal the latents that, as the check found, its pictures do not follow."""
+    return replace(traversal, unfollowed=check.unfollowed) if check and traversal.is_drawn else traversal
 
 
 def draw_first_figures(run: BaseRun, titles: list[str], folder: Path, image_format: str) -> list[Path]:

@@ -29,6 +29,9 @@ QUESTIONS = {  # what a line asks, by a pattern for its key. The first that matc
     "halves": "Do two fits on separate items give the same latents?",
     r"kinds\.accuracy": "Do the kinds follow your labels?",
     r"kinds\.repeat": "Do two models that were fitted to separate items find the same kinds?",
+    r"drawn\.read_back.*": "If a picture is drawn for some latents and then encoded, does it have those latents?",
+    r"drawn\.follows": "When one latent is moved, how much of that change do the drawn pictures show?",
+    r"drawn\.copies": "Does the decoder draw new pictures, and not the images that it was trained on?",
     r".*\.shared": "Did the two models learn from the same items?",
     r"(factor|measured|true|augmentation)\..*": "Does a single latent follow this quantity?",
     r"mig|dci|sap|factor_vae_score|rank_mcc": "Does each true factor have a latent of its own?",
@@ -36,7 +39,7 @@ QUESTIONS = {  # what a line asks, by a pattern for its key. The first that matc
 }
 PASSES = re.compile(  # the verdicts that need no explaining
     r"not contradicted|holds by construction|better than PCA|above PCA|follows it|invariant|separated|high|"
-    r"invertible|disjoint|latent \d+"
+    r"above the control|no sign of copying|invertible|disjoint|latent \d+"
 )
 
 
@@ -89,6 +92,8 @@ FAILURES = {  # by a pattern for "KEY: VERDICT". The first that matches counts
         "Not clearly better than the kinds of a simple linear method do. They may show something other than the labels."
     ),
     r"kinds\.repeat: .*": Failure("They find different kinds.", _fewer_kinds),
+    r"drawn\.copies: .*": Failure("It copies some. Train it again for less time, or on more images."),
+    r"drawn\..*": Failure("Little more than when the decoder is not told the latents. Train it for longer."),
     r"(factor|measured|true|augmentation)\..*": Failure("No latent does alone. It may still be spread over several."),
     r"(mig|dci|sap|factor_vae_score|rank_mcc): .*": Failure(
         "Not clearly more so than with a simple linear method, as far as this score can tell.", _longer

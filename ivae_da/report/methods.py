@@ -14,9 +14,9 @@ from ivae_da.analysis.contrast.findings import DIRECTION
 from ivae_da.analysis.contrast.nouns import count_in_words, noun_of
 from ivae_da.analysis.contrast.testing import ALPHA, PERMUTATIONS
 from ivae_da.analysis.contrast.words import group_name, units_of
-from ivae_da.analysis.kinds import MOST_FITTED, Kinds, kept_kinds
+from ivae_da.analysis.drawn import kept_decoder
+from ivae_da.analysis.kinds import LABELLING, MERGING, MOST_FITTED, Kinds, kept_kinds
 from ivae_da.errors import in_prose
-from ivae_da.identify.clustering import MAX_VALLEY, MIN_REPEATS
 from ivae_da.models import status
 from ivae_da.models.describing import History
 from ivae_da.report.references import REFERENCES
@@ -50,6 +50,12 @@ def methods_text(run: BaseRun, contrast: Contrast | None) -> str:
     kinds = kept_kinds(run)
     if kinds:
         sentences += _kinds(kinds, noun)
+    decoder = kept_decoder(run)
+    if decoder:
+        sentences.append(
+            "Drawn pictures came from a conditional flow, trained afterwards by flow matching (Lipman et al., 2023) "
+            f"for {decoder.steps:,} steps of {decoder.settings.batch_size} images, with the latents frozen."
+        )
     if contrast:
         sentences += [*_design(contrast), *_statistics(contrast)]
     paragraph = " ".join(sentence for sentence in sentences if sentence)
@@ -167,6 +173,12 @@ def _kinds(kinds: Kinds, noun: str) -> Iterator[str]:
     found = kinds.found
     if found.count == 1 and found.was_given:
         return
+    if kinds.made_by == LABELLING:
+        yield (
+            f"We named a few of the {noun}, labelled the rest by logistic regression on latents that were smoothed "
+            f"among neighbours, and fitted a kind to each label: {in_prose(kinds.names)}."
+        )
+        return
     further = []
     if kinds.size:
         further.append("size")
@@ -175,18 +187,20 @@ def _kinds(kinds: Kinds, noun: str) -> Iterator[str]:
     clustered = f"the latents, with {in_prose(further)}," if further else "the latents"
     left_out = f", leaving out {len(kinds.excluded):,} excluded ones" if kinds.excluded else ""
     yield f"To find kinds without labels, we clustered {clustered} of up to {MOST_FITTED:,} training {noun}{left_out}."
-    if not found.was_given:
+    if found.scores:
         yield (
-            f"We took the largest number of kinds on which two halves agreed for at least {MIN_REPEATS:.0%} of them, "
-            f"and between which the density fell to {MAX_VALLEY:.0%} or less."
+            "Among the divisions by k-means and by spectral clustering, we took the one with the highest silhouette "
+            "(Rousseeuw, 1987), less a penalty for separating nearest neighbours, and refined it as a mixture."
         )
     if found.count == 1:
-        yield "No division passed."
+        yield "The density did not dip between any parts of them."
         return
     names = kinds.given_names
     shares = [f"{share:.0%} ({names[i]})" if i in names else f"{share:.0%}" for i, share in enumerate(kinds.shares)]
     agreed = f", and two halves agreed for {found.trial.repeats:.0%}" if found.trial else ""
     start = "We asked for" if found.was_given else "That gave"
+    if kinds.made_by == MERGING:
+        start = "We merged some by eye, which left"
     yield f"{start} {found.count} kinds, which held {in_prose(shares)} of them{agreed}."
 
 

@@ -31,6 +31,14 @@ REFERENCES = {
     "van der Walt et al., 2014": (
         "van der Walt, S. et al. (2014). scikit-image: image processing in Python. PeerJ 2, e453."
     ),
+    "Rousseeuw, 1987": (
+        "Rousseeuw, P. J. (1987). Silhouettes: a graphical aid to the interpretation and validation of cluster "
+        "analysis. Journal of Computational and Applied Mathematics 20, 53-65."
+    ),
+    "Lipman et al., 2023": (
+        "Lipman, Y., Chen, R. T. Q., Ben-Hamu, H., Nickel, M. and Le, M. (2023). Flow matching for generative "
+        "modeling. ICLR."
+    ),
     "Bell and McCaffrey, 2002": (
         "Bell, R. M. and McCaffrey, D. F. (2002). Bias reduction in standard errors for linear regression with "
         "multi-stage samples. Survey Methodology 28, 169-181."

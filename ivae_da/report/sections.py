@@ -37,6 +37,7 @@ CAPTIONS = {  # by the first word of a figure's name
     "figure": "The kinds, their shares and the findings",
     "units": "A dot for each unit",
     "means": "Each group's mean picture",
+    "drawn": "Real items, and the same items as a decoder draws them with each group's average difference",
     "ends": "Items from both ends of a direction",
     "kinds": "Each kind's template and members",
     "traits": "Each kind's traits",

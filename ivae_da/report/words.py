@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ivae_da.analysis.kinds import Kinds
+from ivae_da.analysis.kinds import LABELLING, Kinds
 from ivae_da.checks.advice import Adviser, Step
 from ivae_da.checks.record import Check
 from ivae_da.identify.clustering import MAX_VALLEY, MIN_REPEATS
@@ -45,6 +45,8 @@ def kinds_standing(kinds: Kinds | None, check: Check | None) -> str:
     """
     if kinds is None or kinds.found.count < 2:
         return ""
+    if kinds.made_by == LABELLING:
+        return "They follow your own examples, so report them with the accuracy that `label` gave."
     lines = {line.key: line for line in check.lines} if check else {}
     line = lines.get("kinds.repeat")
     trial = kinds.found.trial
@@ -59,7 +61,7 @@ def kinds_standing(kinds: Kinds | None, check: Check | None) -> str:
     if agreement < MIN_REPEATS or (line and line.verdict != "high"):
         return f"Report them only as this run's own division: {judges} sort just {agreement:.0%} of the items alike."
     is_continuum = trial is not None and trial.valley > MAX_VALLEY
-    verdict = "May be reported as slices of a continuum" if is_continuum else "May be reported"
+    verdict = "May be reported, though some of them blend" if is_continuum else "May be reported"
     return f"{verdict}: {judges} sort {agreement:.0%} of the items alike."
 
 

@@ -23,6 +23,7 @@ from ivae_da.errors import UserError
 from ivae_da.files import read_json, write_array, write_bytes, write_json
 from ivae_da.identify.factors import FactorMatch
 from ivae_da.models.base import Model
+from ivae_da.models.decoder import DECODER_FILE
 from ivae_da.models.latents import Outcome, Summary, Verdict
 from ivae_da.settings import DataOptions
 from ivae_da.store.commands import command
@@ -52,6 +53,7 @@ KEPT_PATTERNS = (
     CONTRAST_FILE,
     OUTLIERS_FILE,
     MAP_FILE,
+    DECODER_FILE,
     OTHER_CHECK_PATTERN,
     OWN_CHECK_FILE,  # last, so that it counts as the latest check of a run that has just been opened
 )
@@ -277,6 +279,20 @@ class RunFolder:
             model.summary = _summary_from(of_summary, about)
         if model.summary.outcome and self.timing.exists():
             model.summary.outcome.seconds = if_whole(self.timing, lambda: float(read_json(self.timing)["seconds"]))
+
+
+class DecoderFolder(RunFolder):
+    """The subfolder in which a run's decoder is trained, with its lock and its checkpoint."""
+
+    def __init__(self, run: RunFolder) -> None:
+        super().__init__(run.path / "decoder")
+        self.run = run
+        self.events = run.events / "decoder"  # so that TensorBoard shows it beside the run's own log
+
+    @property
+    def resume_command(self) -> str:
+        """The command that goes on with the decoder, in backticks for a message."""
+        return f"`{command('train-decoder', self.run.path)}`"
 
 
 def _summary_from(tensors: dict[str, Any], about: dict[str, Any]) -> Summary:

@@ -7,7 +7,9 @@ A training passes through these functions, each of which calls the next:
 3. `Model.fit` decides how the model is fitted. A model with a closed form solves it there, and takes no steps.
 4. `RunJob.descend`, in `job.py`, prepares the device, the run folder and TensorBoard.
 5. `Loop.run`, in `loop.py`, repeats the step, and decides when to log, to save and to stop.
-6. `Trainer.advance`, in `trainer.py`, takes one gradient step.
+6. `Stepper.advance`, in `stepper.py`, takes one gradient step on the loss that `Trainer`, in `trainer.py`, gives.
+
+`decoding.py` trains a decoder for a finished features run, with the last two of those.
 """
 
 import io
@@ -116,7 +118,8 @@ def _default_kinds(model: Model, data: Dataset, searched: Mixture | None) -> Kin
     if searched is None:
         return fit_kinds(model, data, model.settings.kinds)
     kinds = fit_kinds(model, data, searched.count)
-    return replace(kinds, found=replace(kinds.found, trials=searched.trials, was_given=searched.was_given))
+    found = replace(kinds.found, trials=searched.trials, scores=searched.scores, was_given=searched.was_given)
+    return replace(kinds, found=found)
 
 
 def _kinds_like(old: Kinds, model: Model, data: Dataset, searched: Mixture | None) -> Kinds:

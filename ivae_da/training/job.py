@@ -151,7 +151,7 @@ class RunJob:
         folder, data = self.run.folder, self.pairs.data
         if folder is None:
             return
-        self.stack.enter_context(_stopping_if_unwritable(folder))
+        self.stack.enter_context(stopping_if_unwritable(folder))
         self.monitor = self.stack.enter_context(closing(Monitor(folder.events, step, self.pairs)))
         preview = canvas.save(preview_figure(data), folder.figures / "preview.png")
         canvas.save_key(data.classes, folder.figures)
@@ -169,7 +169,7 @@ def _initial_spectrum(model: Model, pairs: Pairs) -> Tensor:
 
 
 @contextmanager
-def _stopping_if_unwritable(folder: RunFolder) -> Iterator[None]:
+def stopping_if_unwritable(folder: RunFolder) -> Iterator[None]:
     """Turn a failed write, as on a full disk, into a message that says how to go on."""
     try:
         yield

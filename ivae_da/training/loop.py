@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Protocol
 
 import pyro
 import torch
@@ -23,7 +24,8 @@ from ivae_da.models.latent_model import needs
 from ivae_da.models.latents import RESIDUAL
 from ivae_da.settings import Settings
 from ivae_da.store.folder import RunFolder
-from ivae_da.training.monitor import Monitor
+from ivae_da.training.monitor import Log
+from ivae_da.training.stepper import Stepper
 from ivae_da.training.trainer import Trainer
 
 # The loop.
@@ -45,6 +47,18 @@ COLLAPSED_VARIANCE = 0.01  # a collapsed model's reconstructions have under this
 STALLED_ERROR = 0.999  # and their error stays above this share of the error at the last evaluation
 
 
+class Evaluations(Protocol):
+    """What the loop asks of a watch. `Watch`, below, is that of a model."""
+
+    state: "WatchState"
+
+    def is_due(self) -> bool:
+        """Return whether the step that was just taken is to be evaluated."""
+
+    def evaluate(self) -> dict[str, float]:
+        """Return the terms of the loss on the held-out items."""
+
+
 class Loop:
     """The repeated steps of one training, with its logs, snapshots and checkpoints.
 
@@ -57,7 +71,7 @@ class Loop:
     """
 
     def __init__(
-        self, trainer: Trainer, watch: "Watch", folder: RunFolder | None, monitor: Monitor | None, quiet: bool
+        self, trainer: Stepper, watch: Evaluations, folder: RunFolder | None, monitor: Log | None, quiet: bool
     ) -> None:
         self.trainer = trainer
         self.watch = watch

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ from ivae_da.models.latents import TOP
 from ivae_da.models.ranks import data_tangents, informative_in_prior_axes, measure_ranks
 from ivae_da.models.summary import summarise
 from ivae_da.models.theorem import Condition, jacobian_condition
+from ivae_da.training.stepper import Stepper
 from ivae_da.training.trainer import Trainer
 
 SNAPSHOT_ROWS = 2000  # how many rows of each split a snapshot uses
@@ -39,16 +41,10 @@ LOG_PREFIX = "events.out.tfevents."  # of the names of TensorBoard's files
 PROJECTOR_FOLDER = "00000"  # where TensorBoard puts an embedding that has no step
 
 
-class Monitor:
-    """A run's TensorBoard log. Every write is flushed, so that a full disk shows at once.
+class Log:
+    """A TensorBoard log of a training's steps. Every write is flushed, so that a full disk shows at once."""
 
-    Attributes:
-        data: All of the run's data.
-        pairs: The few rows on which snapshots are measured.
-        previous_latents: The held-out latents (N, n) at the last snapshot.
-    """
-
-    def __init__(self, folder: Path, step: int, pairs: Pairs) -> None:
+    def __init__(self, folder: Path, step: int) -> None:
         """Open a log that goes on after `step`. TensorBoard forgets what earlier logs hold beyond that step."""
         from torch.utils.tensorboard import SummaryWriter  # imported late, since only a run with a folder needs it
 
@@ -56,12 +52,6 @@ class Monitor:
         self.folder = folder
         self.writer = SummaryWriter(str(folder), purge_step=step + 1)
         _keep_logs_in_order(folder, earlier_logs)
-
-        data = pairs.data
-        few = replace(data, train=data.pick("train", SNAPSHOT_ROWS), test=data.pick("test", SNAPSHOT_ROWS))
-        self.data = data
-        self.pairs = replace(pairs, data=few)
-        self.previous_latents: Tensor | None = None
 
     def close(self) -> None:
         """Close the log's file."""
@@ -74,7 +64,7 @@ class Monitor:
         self.writer.flush()
 
     def log_step(
-        self, trainer: Trainer, terms: dict[str, float], held_out: dict[str, float], views_per_second: float
+        self, trainer: Stepper, terms: dict[str, float], held_out: dict[str, float], views_per_second: float
     ) -> None:
         """Log the terms of the training loss, those of the held-out loss if there are any, and the speed."""
         values = _loss_tags("train", terms)
@@ -83,6 +73,28 @@ class Monitor:
         values["speed/views_per_second"] = views_per_second
         values["speed/learning_rate"] = trainer.learning_rate()
         self.log_scalars(trainer.step, values)
+
+    def snapshot(self, trainer: Any) -> None:
+        """Show what the trainer has learned so far."""
+        raise NotImplementedError
+
+
+class Monitor(Log):
+    """A model's TensorBoard log.
+
+    Attributes:
+        data: All of the run's data.
+        pairs: The few rows on which snapshots are measured.
+        previous_latents: The held-out latents (N, n) at the last snapshot.
+    """
+
+    def __init__(self, folder: Path, step: int, pairs: Pairs) -> None:
+        super().__init__(folder, step)
+        data = pairs.data
+        few = replace(data, train=data.pick("train", SNAPSHOT_ROWS), test=data.pick("test", SNAPSHOT_ROWS))
+        self.data = data
+        self.pairs = replace(pairs, data=few)
+        self.previous_latents: Tensor | None = None
 
     def snapshot(self, trainer: Trainer) -> None:
         """Show a copy of the model that is being trained, in roughly fitted axes."""
@@ -104,7 +116,7 @@ class Monitor:
             self.log_scalars(step, values | self._agreement_tags(model))
             views = self.pairs.draw(rows, 1, as_float).views[:, 0]
         pictures = _decoder_pictures(model, views) or {}
-        pictures["data/augmented_pairs"] = _two_rows(self.data.items(rows), views)
+        pictures["data/augmented_pairs"] = two_rows(self.data.items(rows), views)
         pictures["latents/spectrum"] = np.asarray(drawn(spectrum_chart(model)))
         for tag, picture in pictures.items():
             self.writer.add_image(tag, picture, step, dataformats="HWC")
@@ -177,11 +189,11 @@ def _decoder_pictures(model: Model, views: Tensor) -> dict[str, np.ndarray]:
     items = sweep(model.render, summary.centres, stds, list(names))
     traversal = Traversal(items, list(names), list(names.values()), summary.row_names)
     pictures = {f"traversals/{name}": traversal.grid(position) for position, name in enumerate(names.values())}
-    pictures["data/reconstructions"] = _two_rows(views, model.reconstruct(views, model.settings.latents))
+    pictures["data/reconstructions"] = two_rows(views, model.reconstruct(views, model.settings.latents))
     return pictures
 
 
-def _two_rows(top: Tensor, bottom: Tensor) -> np.ndarray:
+def two_rows(top: Tensor, bottom: Tensor) -> np.ndarray:
     """Return one picture (H, W, C) with the items `top` (N, ...) in a row above the items `bottom` (N, ...)."""
     tiles = as_tiles(torch.cat([top, bottom]).numpy())
     return mosaic(tiles.reshape(2, -1, *tiles.shape[1:]))

@@ -1,21 +1,20 @@
-"""The optimisers: AdamW alone, or Muon for the matrices of dense layers with AdamW for the rest."""
+"""The optimisers: AdamW alone, or Muon for the matrices of hidden layers with AdamW for the rest."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
-from ivae_da.settings import Settings
-
 ADAM_BETAS = (0.9, 0.99)
-# AdamW's learning rate as a multiple of Muon's. It is left with biases, scales and small kernels, which must move far.
-ADAM_RATE_BESIDE_MUON = 5.0
 
 MUON_MOMENTUM = 0.95
 NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)  # an iteration takes a singular value s to a s + b s^3 + c s^5
 NEWTON_SCHULZ_STEPS = 4
+WIDE = 4  # from this ratio of a matrix's sides on, it is cheaper to iterate on its Gram matrix
 ADAM_RMS = 0.2  # the typical size of an entry of Adam's update, to which Muon's is scaled
 
 
@@ -25,6 +24,8 @@ def orthogonalised(matrices: Tensor) -> Tensor:
         return orthogonalised(matrices.mT).mT
     a, b, c = NEWTON_SCHULZ_COEFFICIENTS
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
+    if x.shape[2] >= WIDE * x.shape[1] and x.dtype == torch.float32:  # bfloat16 is too coarse for this shortcut
+        return _orthogonalising_factor(x @ x.mT) @ x
     for _ in range(NEWTON_SCHULZ_STEPS):
         gram = x @ x.mT
         polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)  # b gram + c gram @ gram
@@ -32,12 +33,24 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     return x
 
 
+def _orthogonalising_factor(gram: Tensor) -> Tensor:
+    """Return the product (B, m, m) of the iteration's factors, from the matrices' Gram matrices (B, m, m) alone."""
+    a, b, c = NEWTON_SCHULZ_COEFFICIENTS
+    factors: list[Tensor] = []
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        if factors:
+            gram = factors[-1] @ gram @ factors[-1]
+        factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(a)
+    return reduce(torch.matmul, reversed(factors))
+
+
 class Muon(Optimizer):
     """Nesterov momentum whose update is orthogonalised, at the scale of Adam's (Jordan et al., 2024).
 
     It takes the same steps as `torch.optim.Muon`. That class always works in bfloat16, which is many times slower on a
     processor that lacks it, and takes one matrix at a time. This one works in `dtype`, on all matrices of one shape
-    at once.
+    at once. A convolution's kernel counts as a matrix with a row for each output.
     """
 
     def __init__(self, matrices: list[nn.Parameter], weight_decay: float, dtype: torch.dtype) -> None:
@@ -54,14 +67,14 @@ class Muon(Optimizer):
             matrices = [matrix for matrix in group["params"] if matrix.grad is not None]
             if not matrices:
                 continue
-            directions = torch.stack([self._direction(matrix) for matrix in matrices])
+            directions = torch.stack([self._direction(matrix).flatten(1) for matrix in matrices])
             for matrix, update in zip(matrices, orthogonalised(directions.to(self.dtype))):
                 if group["weight_decay"]:
                     matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.add_(update, alpha=-group["lr"] * ADAM_RMS * max(matrix.shape) ** 0.5)
+                matrix.add_(update.view(matrix.shape), alpha=-group["lr"] * ADAM_RMS * max(update.shape) ** 0.5)
 
     def _direction(self, matrix: Tensor) -> Tensor:
-        """Add the matrix's gradient to its momentum, and return Nesterov's direction (m, n)."""
+        """Add the matrix's gradient to its momentum, and return Nesterov's direction, of the same shape."""
         state, gradient = self.state[matrix], matrix.grad
         assert gradient is not None
         if not state:
@@ -71,27 +84,35 @@ class Muon(Optimizer):
 
 
 class Optimisers:
-    """The optimisers of all of a model's trained `parameters`, which step and are saved together.
+    """The optimisers of all the trained `parameters`, which step and are saved together.
+
+    Arguments:
+        muon_weights: Those that Muon trains, in the precision `dtype`. AdamW trains the rest.
+        adam_rate: AdamW's learning rate, as a multiple of the one that `step` is given.
 
     Attributes:
-        relative_rates: Each optimiser, with its learning rate as a multiple of the one that `step` is given.
+        relative_rates: Each optimiser, with its learning rate as such a multiple.
         moments: For each parameter, the very dictionary in which its optimiser keeps its state.
     """
 
     def __init__(
-        self, model: nn.Module, parameters: list[nn.Parameter], settings: Settings, dtype: torch.dtype
+        self,
+        parameters: list[nn.Parameter],
+        muon_weights: Iterable[Tensor],
+        weight_decay: float,
+        dtype: torch.dtype,
+        adam_rate: float,
     ) -> None:
-        uses_muon = settings.optimiser == "muon"
-        dense_weights = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)}
-        muon_weights = dense_weights if uses_muon else set()
-        for_muon = [parameter for parameter in parameters if parameter in muon_weights]
-        for_adam = [parameter for parameter in parameters if parameter not in muon_weights]
+        self.parameters = parameters
+        suit_muon = set(muon_weights)
+        for_muon = [parameter for parameter in parameters if parameter in suit_muon]
+        for_adam = [parameter for parameter in parameters if parameter not in suit_muon]
 
-        adam = _adam(for_adam, settings.weight_decay)
-        self.relative_rates: dict[Optimizer, float] = {adam: ADAM_RATE_BESIDE_MUON if uses_muon else 1.0}
+        adam = _adam(for_adam, weight_decay)
+        self.relative_rates: dict[Optimizer, float] = {adam: adam_rate}
         states = {parameter: adam.state[parameter] for parameter in for_adam}
         if for_muon:
-            muon = Muon(for_muon, settings.weight_decay, dtype)
+            muon = Muon(for_muon, weight_decay, dtype)
             self.relative_rates[muon] = 1.0
             states |= {parameter: muon.state[parameter] for parameter in for_muon}
         self.moments = [states[parameter] for parameter in parameters]

@@ -8,7 +8,7 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.models.backbones import require_weights
 from ivae_da.processes import ProcessGroup
-from ivae_da.settings import SIDE_FILES, Choices, Settings
+from ivae_da.settings import SIDE_FILES, Choices, DecoderSettings, Settings
 from ivae_da.store import BaseRun
 from ivae_da.store.folder import RunFolder
 from ivae_da.store.reading import read_as_run
@@ -64,7 +64,7 @@ def is_finished(folder: RunFolder, record: RunRecord) -> bool:
     if copy_of_present_weights(folder):  # further training has begun, and has not yet replaced them
         return False
     with folder.reading_checkpoint() as state:
-        return _has_used_budget(state, cast(Settings, record.config)) or bool(state["watch"].get("collapsed"))
+        return has_used_budget(state, cast(Settings, record.config)) or bool(state["watch"].get("collapsed"))
 
 
 def update_finished(run: BaseRun, folder: RunFolder, record: RunRecord, data: Source | None) -> None:
@@ -108,7 +108,7 @@ def restore_checkpoint(folder: RunFolder, record: RunRecord, trainer: Trainer) -
     budget: dict[str, Any] = {"steps": trainer.settings.steps, "minutes": trainer.settings.minutes}
     settings = replace(cast(Settings, stored.config), **budget)
     if settings != stored.config:
-        if state and _has_used_budget(state, settings):
+        if state and has_used_budget(state, settings):
             raise UserError(f"{folder.path} has already trained for {trainer.step:,} steps; ask for more, or for none")
         keep_earlier_run(folder, trainer.step)
         other_choices = {name for name in stored.chosen if name not in budget}
@@ -119,7 +119,7 @@ def restore_checkpoint(folder: RunFolder, record: RunRecord, trainer: Trainer) -
     return state
 
 
-def _has_used_budget(checkpoint: dict[str, Any], settings: Settings) -> bool:
+def has_used_budget(checkpoint: dict[str, Any], settings: Settings | DecoderSettings) -> bool:
     """Return whether the checkpoint has used up the steps or the minutes of these settings."""
     if settings.minutes is None:
         return checkpoint["step"] >= (settings.steps or 0)

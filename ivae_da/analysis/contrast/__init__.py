@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from ivae_da.analysis.contrast import words
 from ivae_da.analysis.contrast.comparing import compare
 from ivae_da.analysis.contrast.findings import DIRECTION, MANY, Finding
-from ivae_da.analysis.contrast.record import PLOTTED, Compared
+from ivae_da.analysis.contrast.record import DRAWN_EFFECTS, PLOTTED, Compared, differing_groups
 from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.figures import canvas
@@ -23,7 +23,9 @@ from ivae_da.store.folder import CONTRAST_FILE
 from ivae_da.store.reading import read_as_run
 
 # All that `save` may write.
-SAVED_FILES = rf"(findings|effects|units|shares)\.csv|(summary|caption)\.txt|(figure|units|means|ends-\d+){PICTURE}"
+SAVED_FILES = (
+    rf"(findings|effects|units|shares)\.csv|(summary|caption)\.txt|(figure|units|means|drawn|ends-\d+){PICTURE}"
+)
 MOST_PANELS = 4  # of dots, in the composed figure
 PANELS_WITHOUT_FINDINGS = 2
 MOST_TITLE_LINES = 2  # a panel that would need more gets no title
@@ -120,7 +122,8 @@ class Contrast(Compared):
         """Return the figures by name.
 
         "figure" is the composed one, "units" has a dot for each unit, "ends-1" and so on show items from both ends of
-        a direction, and "means" has each group's mean picture.
+        a direction, and "means" has each group's mean picture. If the run has a decoder from `train_decoder`, "drawn"
+        shows real items of the reference as they would look with each differing group's average effect.
         """
         panels = self._panels()
         share_columns = self.share_columns if "shares" in self._parts() else []
@@ -137,6 +140,10 @@ class Contrast(Compared):
             figures[f"ends-{number}"] = canvas.tile_figure(self.galleries[column], names, title)
         if self.pictures is not None:
             figures["means"] = means_figure(self.pictures, self.pictured)
+        if DRAWN_EFFECTS in self.galleries:
+            names = [f"real: {self.levels[0]}", *(f"drawn: {group}" for group in differing_groups(self.findings))]
+            title = "Real items, and drawn with each average effect"
+            figures["drawn"] = canvas.tile_figure(self.galleries[DRAWN_EFFECTS], names, title)
         return figures
 
     def _composed_figure(self, table: pd.DataFrame, groups: Groups, panels: list[Panel]) -> Figure:

@@ -15,12 +15,13 @@ from ivae_da.analysis.contrast import cautions, tables
 from ivae_da.analysis.contrast.design import Names
 from ivae_da.analysis.contrast.experiment import Experiment, read_experiment
 from ivae_da.analysis.contrast.findings import KINDS, SECOND_CHANCE_P, Finding, Search
-from ivae_da.analysis.contrast.illustrations import illustrate, mean_pictures
+from ivae_da.analysis.contrast.illustrations import drawn_effects, illustrate, mean_pictures
 from ivae_da.analysis.contrast.measures import Measure, in_plain_units
 from ivae_da.analysis.contrast.qualities import wording
-from ivae_da.analysis.contrast.record import Compared
+from ivae_da.analysis.contrast.record import DRAWN_EFFECTS, Compared, differing_groups
 from ivae_da.analysis.contrast.testing import ALPHA
 from ivae_da.analysis.contrast.trends import trend_of
+from ivae_da.analysis.drawn import kept_decoder
 from ivae_da.analysis.kinds import Sorting, kept_kinds
 from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.data.dataset import Dataset
@@ -117,6 +118,8 @@ def compare(
     sharp = sorting.sharp if sorting else sharpest(data)
     means = mean_pictures(model, sharp, experiment, z, _untested_terms(size, pose)) if data.is_images else {}
     galleries = illustrate(search, findings, sorting, sharp, rows)
+    if findings and (decoder := kept_decoder(run)):
+        galleries[DRAWN_EFFECTS] = drawn_effects(decoder, data, experiment, z, differing_groups(findings))
 
     return Compared(
         findings=findings,

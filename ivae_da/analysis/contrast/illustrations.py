@@ -1,4 +1,4 @@
-"""Showing what a contrast found with real items: each group's mean picture, the kinds, and the ends of a direction."""
+"""What a contrast found, in pictures: each group's mean, the kinds, the ends of a direction, and edited items."""
 
 import math
 
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ivae_da.analysis import mean_picture
+from ivae_da.analysis.contrast.design import Design, group_means
 from ivae_da.analysis.contrast.experiment import Experiment
 from ivae_da.analysis.contrast.findings import Finding, Search
 from ivae_da.analysis.contrast.record import PLOTTED
@@ -15,12 +16,15 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.errors import in_prose
 from ivae_da.figures.canvas import tile_rows
 from ivae_da.figures.groups import KINDS_SHOWN
+from ivae_da.models.backbones import shrunk
 from ivae_da.models.base import Model
+from ivae_da.models.decoder import Decoder
 
 MOST_PICTURED = 12  # the most groups that get a mean picture
 DOSE_RANGES = 4  # more doses than that are pictured in this many ranges
 TILE_SIDE = 96  # pixels, to which the tiles of a gallery are shrunk
 END_PERCENTILES = np.linspace(2, 12, 6)  # of the items that show an end of a direction; the very ends are often damaged
+EDITED_ITEMS = 8  # of the reference, which a decoder draws as they would look in the other groups
 NAMED_COLUMNS = 3  # the most columns of vectors that describe a direction
 
 
@@ -77,6 +81,37 @@ def illustrate(
         else:
             finding.does = _changing_columns(sharp, ranked)
     return galleries
+
+
+def drawn_effects(decoder: Decoder, data: Dataset, experiment: Experiment, z: Tensor, groups: list[str]) -> np.ndarray:
+    """Return tiles (1 + groups, items, C, H, W): real items of the reference, and then each group's version of them.
+
+    A version is the item, edited by the mean difference of that group's latents from the reference's. `z` (N, n) holds
+    the latents of the experiment's items.
+    """
+    design = experiment.design
+    of_reference = np.flatnonzero(design.item_group == 0)
+    shown = np.random.default_rng(0).permutation(of_reference)[:EDITED_ITEMS]
+    images = shrunk(data.items(experiment.rows[shown]), min(TILE_SIDE, max(data.shape[1:])))
+    effects = np.stack([mean_difference(z.numpy(), design, experiment.levels.index(group)) for group in groups])
+    edited = decoder.edit(images, z[shown], z[shown, None] + torch.from_numpy(effects).float())
+    return tile_rows([images, *edited.unbind(1)], TILE_SIDE)
+
+
+def mean_difference(values: np.ndarray, design: Design, group: int) -> np.ndarray:
+    """Return how the items' values (N, V) differ (V,) between a group and the reference, with every unit counted once.
+
+    The difference is taken within each batch that holds both, if any does.
+    """
+    of_parts = group_means(values, design.part)
+
+    def difference(is_counted: np.ndarray) -> np.ndarray:
+        ours, theirs = (of_parts[is_counted & (design.group == number)].mean(0) for number in (group, 0))
+        return ours - theirs
+
+    shared = np.intersect1d(design.batch[design.group == group], design.batch[design.group == 0])
+    subsets = [design.batch == batch for batch in shared] or [np.ones(len(of_parts), bool)]
+    return np.mean([difference(subset) for subset in subsets], 0)
 
 
 def _changing_columns(data: Dataset, ranked: Tensor) -> str:

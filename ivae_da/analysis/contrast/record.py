@@ -12,7 +12,13 @@ from ivae_da.analysis import Basis
 from ivae_da.analysis.contrast.findings import Finding
 
 KEPT_UNITS = 2000  # the most rows of the table of units that a run keeps; of more it keeps a random sample
+DRAWN_EFFECTS = "drawn effects"  # the key of that gallery
 PLOTTED = 6  # the most latents or findings that get a chart
+
+
+def differing_groups(findings: list[Finding]) -> list[str]:
+    """Return the first few groups that have a finding. The mean difference of any other group may be only chance."""
+    return list(dict.fromkeys(finding.group for finding in findings))[:PLOTTED]
 
 
 @dataclass(repr=False, kw_only=True)
@@ -57,7 +63,8 @@ class Compared:
         kinds: The digest of the kinds whose shares were tested, and `kind_names` their names.
         pictures: The mean picture of each of the `pictured` groups, shaped (groups, C, H, W).
         galleries: Tiles shaped (rows, columns, C, H, W). The key "kinds" has a row for each kind, and the column of a
-            direction has a row for each of its ends.
+            direction has a row for each of its ends. `DRAWN_EFFECTS` has a row of real items of the reference, and a
+            row of their edits for each of the `differing_groups`.
         basis: What the contrast was computed from, if that is known.
         erased: Sentences on what --ignore has erased of this difference, if anything.
         trends: Where the groups are numbers, the trend that describes each quantity that differs.

@@ -1,23 +1,26 @@
 """Find kinds in a model's latents: choose which latents count and how much, and cluster the training items there."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ivae_da.analysis.kinds.record import Kinds
+from ivae_da.analysis.kinds.record import LABELLING, Kinds
 from ivae_da.augment.pose import PLACE, SIZE
 from ivae_da.data.copies import without_copies
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import row_budget
-from ivae_da.identify.clustering import Origin, find_kinds
+from ivae_da.identify.clustering import Mixture, Origin, find_kinds
 from ivae_da.models.base import Model
 from ivae_da.models.choosing import FEW_OUTLINES
 from ivae_da.models.latents import CONTENT, MEASURED, SHAPE, indices_where
 
 MOST_FITTED = 12_000  # the most training items that kinds are fitted on
 MOST_CONTENT = 32  # latents of content that are clustered, in a model with a decoder and no latents of shape
+WHITENING = 0.75  # each of those is divided by its spread to this power
 # The spreads that shape and aspect get, as shares of the content's. A shirt and a coat differ by a deformation alone.
 SHAPE_SHARE = 1.0
 ASPECT_SHARE = 0.7
@@ -34,8 +37,8 @@ def fit_kinds(model: Model, data: Dataset, count: int | None, size: bool = False
     rows = data.pick("train", row_budget([len(model.axes.order)], MOST_FITTED))
     z = model.embed(data.subset(rows))
     pinned_terms = (SIZE if size else ()) + (PLACE if pose else ())
-    matrix = _points_matrix(model, z, pinned_terms)
-    points = (z @ matrix).numpy()
+    matrix = points_matrix(model, z, pinned_terms)
+    points = torch.cat([z @ matrix, model.further_coordinates(data.subset(rows))], 1).numpy()
     distinct = _distinct(model, data, rows, count)
 
     # A model that brings all content to one length can open a gap where the images have none. The search then also
@@ -47,6 +50,24 @@ def fit_kinds(model: Model, data: Dataset, count: int | None, size: bool = False
         origin = Origin(points[distinct] * lengths.numpy()[:, None], measurements[distinct])
 
     found = find_kinds(points[distinct], count, origin).largest_first(points)
+    return replace(_described(found, z, matrix, points, data), size=size, pose=pose)
+
+
+def kinds_from_labels(labels: np.ndarray, z: Tensor, matrix: Tensor, points: np.ndarray, data: Dataset) -> Kinds:
+    """Fit a kind to the points (N, D) of each of the labels (N,) but "", and name it after that label.
+
+    The points are those that `matrix` and the model's further coordinates make of the latents z (N, n).
+    """
+    has_label = labels != ""
+    names, numbers, sizes = np.unique(labels[has_label], return_inverse=True, return_counts=True)
+    largest_first = np.argsort(-sizes, kind="stable")
+    found = replace(Mixture.of(points[has_label], largest_first.argsort()[numbers]), was_given=True)
+    given_names = dict(enumerate(names[largest_first].tolist()))
+    return replace(_described(found, z, matrix, points, data), given_names=given_names, made_by=LABELLING)
+
+
+def _described(found: Mixture, z: Tensor, matrix: Tensor, points: np.ndarray, data: Dataset) -> Kinds:
+    """Return the kinds of a mixture, with the share and the latents z (N, n) of each among these points (N, D)."""
     assigned = found.assign(points)[0]
     members = [z[assigned == kind] for kind in range(found.count)]
     return Kinds(
@@ -56,8 +77,8 @@ def fit_kinds(model: Model, data: Dataset, count: int | None, size: bool = False
         centres=torch.stack([(group if len(group) else z).mean(0) for group in members]),
         stds=torch.stack([(group if len(group) > 2 else z).std(0) for group in members]),
         shares=(np.bincount(assigned, minlength=found.count) / len(z)).tolist(),
-        size=size,
-        pose=pose,
+        size=False,
+        pose=False,
         excluded=data.excluded_names(),
     )
 
@@ -72,11 +93,11 @@ def _distinct(model: Model, data: Dataset, rows: Tensor, count: int | None) -> n
     return distinct if len(distinct) >= (count or 1) else every
 
 
-def _points_matrix(model: Model, z: Tensor, pinned_terms: tuple[str, ...]) -> Tensor:
+def points_matrix(model: Model, z: Tensor, pinned_terms: tuple[str, ...] = ()) -> Tensor:
     """Return the map (n, D) from latents to the points that are clustered. `z` (N, n) sets the weights.
 
-    The points hold the content, the shape, the aspect, and the latents of `pinned_terms`. Latents are in units of
-    change to the picture, so most models' are taken as they are.
+    The points hold the content, the shape, the aspect, and the latents of `pinned_terms`. The model's
+    `further_coordinates` follow them.
     """
     if model.summary.kind_directions is not None:
         return model.summary.kind_directions
@@ -100,7 +121,10 @@ def _points_matrix(model: Model, z: Tensor, pinned_terms: tuple[str, ...]) -> Te
         blocks = [_picking_raw(model, table, is_content)]
     else:
         is_informative = is_content & table.informative
-        blocks = [_picking(is_informative if is_informative.any() else is_content)[:, :MOST_CONTENT]]
+        content = _picking(is_informative if is_informative.any() else is_content)[:, :MOST_CONTENT]
+        if model.is_images:  # or the one latent that changes the most ink would cut every set in two
+            content = _scaled(content / (z @ content).std(0).clamp_min(1e-9) ** WHITENING, content, z)
+        blocks = [content]
 
     # The ratio of width to height belongs to an object's form, so it counts even where size does not.
     is_width, is_height = table.term == "stretch_x", table.term == "stretch_y"

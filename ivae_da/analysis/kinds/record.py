@@ -2,26 +2,35 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import safetensors.torch
+import torch
 from matplotlib.figure import Figure
 from scipy.cluster import hierarchy
 from torch import Tensor
+from torch.nn import functional
 
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.stored import Items
 from ivae_da.errors import in_prose
-from ivae_da.figures.plots import evidence_chart
-from ivae_da.identify.clustering import MAX_VALLEY, MIN_REPEATS, Mixture, Trial
+from ivae_da.figures.plots import evidence_chart, scores_chart
+from ivae_da.files import safetensors_metadata
+from ivae_da.identify.clustering import MAX_VALLEY, Mixture, Trial
+from ivae_da.models.base import Model
 from ivae_da.models.latents import renamed
 from ivae_da.store import parse_names
 from ivae_da.store.folder import KINDS_FILE
 
-MIXTURE_TENSORS = ("means", "whiteners", "shares", "owners", "calibration")
-LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON header, in this many bytes
+CLUSTERING, MERGING, LABELLING = "clustering", "merging", "labelling"  # the ways in which kinds are made
+
+MIXTURE_TENSORS = ("means", "whiteners", "shares", "owners", "calibration", "valleys")
+PLAIN_FIELDS = ("shares", "size", "pose", "given_names", "excluded", "made_by")
+MOST_BLENDS_NAMED = 6  # pairs of kinds
 
 
 @dataclass(kw_only=True)
@@ -30,7 +39,7 @@ class Kinds:
 
     Attributes:
         found: The mixture that gives a point its kind, with the evidence for the number of kinds.
-        matrix: The map (n, D) from latents to the points that were clustered.
+        matrix: The map (n, D) from latents to the points that were clustered, but for the model's further coordinates.
         centres: Each kind's mean latents, shaped (K, n).
         stds: Each kind's standard deviations of the latents, shaped (K, n).
         shares: Each kind's share of the items that they were fitted on.
@@ -38,6 +47,8 @@ class Kinds:
         pose: Whether the latents of position and angle counted.
         given_names: The names that the user gave, by kind.
         excluded: The names of the items that they were fitted without.
+        made_by: `CLUSTERING`, `MERGING` if the user has merged some of those kinds, or `LABELLING` if they follow
+            the labels that the user's examples gave.
     """
 
     found: Mixture
@@ -49,6 +60,7 @@ class Kinds:
     pose: bool
     given_names: dict[int, str] = field(default_factory=dict)
     excluded: list[str] = field(default_factory=list)
+    made_by: str = CLUSTERING
 
     file_name = KINDS_FILE
 
@@ -65,7 +77,8 @@ class Kinds:
     @property
     def digest(self) -> str:
         """A checksum, which is the same for the same kinds whatever they are called."""
-        return hashlib.sha256(self.found.means.numpy().tobytes()).hexdigest()[:16]
+        merging = self.found.owners.numpy().tobytes() if self.made_by != CLUSTERING else b""
+        return hashlib.sha256(self.found.means.numpy().tobytes() + merging).hexdigest()[:16]
 
     @property
     def has_gaps(self) -> bool:
@@ -83,33 +96,59 @@ class Kinds:
         return hierarchy.ward((self.centres @ self.matrix).double().numpy())
 
     def named(self, names: Mapping[int, str | None]) -> "Kinds":
-        """Return the same kinds with these names changed. None takes a name away."""
+        """Return the same kinds with these names changed. None takes a name away, and a shared name merges kinds."""
         defaults = replace(self, given_names={}).names
-        return replace(self, given_names=renamed(self.given_names, names, defaults, "kinds"))
+        kinds = replace(self, given_names=renamed(self.given_names, names, defaults, "kinds", may_share=True))
+        return kinds if len(set(kinds.names)) == kinds.count else kinds._merged()
+
+    def _merged(self) -> "Kinds":
+        """Make one kind of all that share a name, and number the kinds again from the largest."""
+        shares: dict[str, float] = defaultdict(float)
+        for name, share in zip(self.names, self.shares):
+            shares[name] += share
+        names = sorted(shares, key=lambda name: -shares[name])
+        numbers = torch.tensor([names.index(name) for name in self.names])
+        weights = functional.normalize(functional.one_hot(numbers).T * torch.tensor(self.shares).clamp_min(1e-9), p=1)
+        centres = weights @ self.centres
+        variances = weights @ (self.stds.square() + (self.centres - centres[numbers]).square())
+        return replace(
+            self,
+            found=replace(self.found.regrouped(numbers), scores=[]),
+            centres=centres,
+            stds=variances.sqrt(),
+            shares=[shares[name] for name in names],
+            given_names={int(numbers[kind]): name for kind, name in self.given_names.items()},
+            made_by=LABELLING if self.made_by == LABELLING else MERGING,
+        )
 
     def has_left_out(self, data: Dataset) -> bool:
         """Return whether the kinds were fitted without just those items that `data` excludes."""
         present = set(map(data.item_name, range(len(data))))
         return set(data.excluded_names()) == set(self.excluded) & present
 
-    def assign(self, z: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """Return the kind (N,) of each row of latents (N, n), and the confidence (N,) in it."""
-        return self.found.assign((z @ self.matrix).numpy())
+    def points(self, model: Model, items: Items, z: Tensor | None = None) -> np.ndarray:
+        """Return the items as the points (N, D) that are clustered. `z` holds their latents, if those are known."""
+        z = model.embed(items) if z is None else z
+        return torch.cat([z @ self.matrix, model.further_coordinates(items)], 1).numpy()
+
+    def assign(self, model: Model, items: Items, z: Tensor | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return each item's kind (N,), and the confidence (N,) in it. `z` holds their latents, if those are known."""
+        return self.found.assign(self.points(model, items, z))
 
     def to_bytes(self) -> bytes:
         """Return the content of `kinds.safetensors`."""
         values = {"matrix": self.matrix, "centres": self.centres, "stds": self.stds}
         values |= {name: getattr(self.found, name) for name in MIXTURE_TENSORS}
         tensors = {name: value.contiguous() for name, value in values.items() if value is not None}
-        about = {name: getattr(self, name) for name in ("shares", "size", "pose", "given_names", "excluded")}
-        about["found"] = {"trials": self.found.trials, "was_given": self.found.was_given}
+        about = {name: getattr(self, name) for name in PLAIN_FIELDS}
+        about["found"] = {name: getattr(self.found, name) for name in ("trials", "scores", "was_given")}
         return safetensors.torch.save(tensors, {"about": json.dumps(about)})
 
     @staticmethod
     def from_bytes(content: bytes) -> "Kinds":
         """Read what `to_bytes` wrote."""
         tensors: dict[str, Any] = safetensors.torch.load(content)
-        about = json.loads(_metadata_of(content)["about"])
+        about = json.loads(safetensors_metadata(content)["about"])
         found = about.pop("found") | {name: tensors.pop(name) for name in MIXTURE_TENSORS if name in tensors}
         found["trials"] = [Trial(*values) for values in found["trials"]]
         about["given_names"] = parse_names(about["given_names"])
@@ -121,37 +160,48 @@ class Kinds:
     def in_brief(self, shares: Sequence[float]) -> str:
         """Return one sentence that lists the kinds with these shares."""
         if self.count == 1:
-            return "One kind, as asked." if self.found.was_given else "The items form a continuum, with no clear kinds."
+            is_asked = self.found.was_given or self.made_by != CLUSTERING
+            return "One kind, as asked." if is_asked else "The items form a continuum, with no clear kinds."
         listing = in_prose([f"{name} ({share:.0%})" for name, share in zip(self.names, shares)])
-        as_asked = ", as asked" if self.found.was_given else ""
+        as_asked = ", as asked" if self.found.was_given and self.made_by == CLUSTERING else ""
         return f"There are {self.count} kinds{as_asked}: {listing}."
 
     @property
     def evidence(self) -> str:
-        """The sentences that say whether the kinds repeat, and whether there are gaps between them."""
+        """The sentences that say whether the kinds repeat, which of them blend, and which other numbers would do."""
         if self.count == 1:
-            return "" if self.found.was_given else "No division of them both repeats and has gaps between its parts."
+            return "" if self.found.was_given or self.made_by != CLUSTERING else "Their density does not dip between any parts."
         sentences = [f"They were fitted without {len(self.excluded):,} excluded items."] if self.excluded else []
+        if self.made_by == LABELLING:
+            return " ".join([*sentences, "They follow the labels that your examples gave, and were not tested."])
         trial = self.found.trial
         if trial is None:
             return " ".join([*sentences, "There are too few items to test them."])
-        sentences.append(f"Found twice, in separate halves of the items, they agree on {trial.repeats:.0%}.")
-        if not self.has_gaps:
-            return " ".join([*sentences, "There is no gap between some of them, so those are slices of a continuum."])
-        sentences.append("There are gaps between them.")
-        finer = [
-            other.kinds for other in self.found.trials if other.kinds > self.count and other.repeats >= MIN_REPEATS
-        ]
-        if finer:
-            sentences.append(f"A division into {max(finer)} repeats too, but has no gaps between some of its parts.")
+        agreement = f"at least {trial.repeats:.0%}" if self.made_by == MERGING else f"{trial.repeats:.0%}"
+        sentences.append(f"Found twice, in separate halves of the items, they agree on {agreement}.")
+        sentences.append(self._gaps_in_words())
+        if self.coarser_count:
+            sentences.append(f"The best coarser division has {self.coarser_count} kinds, which `--count` asks for.")
         return " ".join(sentences)
 
+    def _gaps_in_words(self) -> str:
+        if self.has_gaps:
+            return "There are gaps between them."
+        pairs = [f"{self.names[one]} with {self.names[two]}" for one, two in self.found.blends]
+        if not pairs or self.found.islands.max() == 0:
+            return "No gap was shown between some of them, so those may be slices of a continuum."
+        if len(pairs) > MOST_BLENDS_NAMED:
+            pairs[MOST_BLENDS_NAMED - 1 :] = [f"{len(pairs) - MOST_BLENDS_NAMED + 1} more pairs"]
+        return f"Some blend, with no gap shown between them: {'; '.join(pairs)}. The rest have gaps between them."
+
+    @property
+    def coarser_count(self) -> int | None:
+        """The number with the best score among those of up to two thirds as many kinds, if any was scored."""
+        scores = {count: score for count, score in enumerate(self.found.scores, 2) if 3 * count <= 2 * self.count}
+        return max(scores, key=lambda count: scores[count], default=None)
+
     def figures(self) -> dict[str, Figure]:
-        """Return the chart of the evidence for each number of kinds, if any number was tested."""
+        """Return the chart of each number's score, or else of the evidence for the numbers that were tested."""
+        if self.found.scores:
+            return {"evidence": scores_chart(self.found.scores, self.count)}
         return {"evidence": evidence_chart(self.found.trials, self.count)} if self.found.trials else {}
-
-
-def _metadata_of(content: bytes) -> dict[str, str]:
-    """Return the text in the header of a safetensors file. The library gives it for a path, but not for bytes."""
-    length = int.from_bytes(content[:LENGTH_BYTES], "little")
-    return json.loads(content[LENGTH_BYTES : LENGTH_BYTES + length])["__metadata__"]

@@ -1,6 +1,5 @@
 """Give the items of some data their kinds, and show the result as sentences, tables and sheets."""
 
-import copy
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -19,10 +18,12 @@ from ivae_da.errors import in_prose
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import rows_figure, tree_figure
 from ivae_da.files import PICTURE, csv_bytes, write_result
+from ivae_da.identify.pca import PCA
 from ivae_da.models.base import Model
 
 SAVED_FILES = rf"(kinds(-\d+)?|evidence|tree){PICTURE}|(kinds|evidence|tree)\.csv"  # all that `save` may write
 TYPICAL_SHOWN = 6  # members in each kind's row of a sheet
+ORDER_OF_PARTS = (1, 4, 2, 5, 0, 3)  # that those come from, so that the first few alone show both ends of a kind too
 BORDERLINE_SHOWN = 3
 KINDS_ON_A_SHEET = 20
 FEWEST_IN_A_TREE = 3
@@ -57,6 +58,21 @@ def left_out(model: Model) -> str:
     )
 
 
+def _typical_first_by_part(points: Tensor) -> list[Tensor]:
+    """Cut a kind's points (N, D) into parts of equal size, and return each part's rows from the nearest to its mean.
+
+    The cuts run across the direction in which the kind varies most. The items nearest to the whole kind's mean would
+    all come from its densest part, even if that is only half of it.
+    """
+    along = PCA.fit(points, 1).encode(points)[:, 0].argsort(stable=True)
+    parts = along.tensor_split(TYPICAL_SHOWN)
+    return [
+        rows[(points[rows] - points[rows].mean(0)).norm(dim=1).argsort(stable=True)]
+        for rows in (parts[place] for place in ORDER_OF_PARTS)
+        if len(rows)
+    ]
+
+
 class Sorting:
     """The items of some data, sorted into kinds. Print it for the kinds' shares and the evidence for them.
 
@@ -78,7 +94,8 @@ class Sorting:
         self.basis = Basis.of(data, count=kinds.count, size=kinds.size, pose=kinds.pose)
         self.rows = data.rows()
         self.z = model.embed(data.of_split()) if z is None else z
-        self.kind, self._chances = kinds.assign(self.z)
+        self.points = kinds.points(model, data.of_split(), self.z)
+        self.kind, self._chances = kinds.found.assign(self.points)
         self.saved_in: Path | None = None
 
     @cached_property
@@ -107,10 +124,8 @@ class Sorting:
         return sharpest(self.data)
 
     def named(self, names: Mapping[int, str | None]) -> "Sorting":
-        """Return the same sorting with these kinds' names changed. None takes a name away."""
-        renamed = copy.copy(self)
-        renamed.kinds = self.kinds.named(names)
-        return renamed
+        """Return the same sorting with these kinds' names changed, as `Run.name_kinds` changes them."""
+        return Sorting(self.model, self.kinds.named(names), self.data, self.z)
 
     def __str__(self) -> str:
         parts = (
@@ -125,7 +140,7 @@ class Sorting:
     def gallery(self, most: int | None = None) -> list[Tensor]:
         """Return a row of items for each of the first `most` kinds, which is empty if the kind has no member here.
 
-        A row holds the kind's template, its most typical members, and then its least certain ones.
+        A row holds the kind's template, a typical member of each of its parts, and then its least certain members.
         """
         return [self._row(kind) for kind in range(self.kinds.count)[:most]]
 
@@ -133,16 +148,15 @@ class Sorting:
         members = torch.from_numpy(np.flatnonzero(self.kind == kind))
         if not len(members):
             return self.sharp.items(self.rows[:1])[:0]
-        distances = ((self.z[members] - self.kinds.centres[kind]) @ self.kinds.matrix).norm(dim=1)
-        nearest_first = members[distances.argsort()]
+        parts = [members[part] for part in _typical_first_by_part(torch.from_numpy(self.points[members.numpy()]))]
         least_sure_first = members[self.confidence[members.numpy()].argsort(kind="stable")]
 
-        nearer_half = nearest_first[: len(members) // 2 + 1]
-        raw = as_typical(self.model, self.z[nearer_half], self.z[members].mean(0, keepdim=True))
-        template = mean_picture(self.model, self.sharp, self.rows[nearer_half], raw)
+        nearer_halves = torch.cat([part[: len(part) // 2 + 1] for part in parts])
+        raw = as_typical(self.model, self.z[nearer_halves], self.z[members].mean(0, keepdim=True))
+        template = mean_picture(self.model, self.sharp, self.rows[nearer_halves], raw)
 
         borderline_count = min(BORDERLINE_SHOWN, max(0, len(members) - TYPICAL_SHOWN))
-        shown = torch.cat([nearest_first[:TYPICAL_SHOWN], least_sure_first[:borderline_count]])
+        shown = torch.cat([*(part[:1] for part in parts), least_sure_first[:borderline_count]])
         return torch.cat([template[None], self.sharp.items(self.rows[shown])])
 
     def sheets(self) -> list[Figure]:

@@ -1,10 +1,7 @@
-"""Divide any points into kinds (clusters), and choose how many there are.
+"""Divide any points into kinds (clusters), and choose how many there are. Start at `find_kinds`.
 
-A number of kinds passes if two halves of the points give the same kinds, and if the density has a valley between
-neighbouring kinds. Start at `find_kinds`.
-
-- `choosing` tries each number of kinds on halves of the points, and keeps the largest that passes.
-- `graph` makes one division: that of k-means, unless the graph of nearest neighbours shows a far better one.
+- `graph` makes and scores the divisions into one number of kinds.
+- `choosing` keeps the division with the best score, and gathers the evidence for it.
 - `valleys` measures the gaps between kinds.
 - `mixture` holds the result, which assigns new points to the kinds.
 """

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy import special
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from ivae_da.data.limits import chunk_rows
-from ivae_da.identify.pca import k_means
 
-MIN_REPEATS = 0.85  # a number of kinds passes if two halves of the data give at least this share of items the same kind
-MAX_VALLEY = 0.6  # and if the density between neighbouring kinds falls to this share of the thinner kind's, or lower
+MIN_REPEATS = 0.85  # kinds repeat if two halves of the data give at least this share of items the same kind
+MAX_VALLEY = 0.6  # two kinds have a gap if the density between them falls to this share of the thinner one's, or lower
 
 STUDENT_DEGREES = 15  # points are assigned under Student's t with these degrees of freedom, whose tails are heavier
 VARIANCE_FLOOR = 0.01  # every component has at least this share of the points' mean variance, in every direction
-MIN_PART_SIZE = 250  # a kind is split into several components only if each gets this many members on average
+REFINEMENTS = 10  # the most rounds in which the points are assigned and the components are fitted again
 MAX_LOG_ODDS = 12  # the log-odds of a chance are clipped here, since those of 0 and 1 are infinite
 
 
@@ -34,11 +34,6 @@ class Trial(NamedTuple):
     repeats: float
     valley: float
 
-    @property
-    def passes(self) -> bool:
-        """Whether the kinds both repeat and have gaps between them."""
-        return self.repeats >= MIN_REPEATS and self.valley <= MAX_VALLEY
-
 
 @dataclass
 class Mixture:
@@ -49,7 +44,9 @@ class Mixture:
         whiteners: Triangular matrices (G, D, D). `(x - mean) @ whitener` has unit covariance in that component.
         shares: Each component's share of the items, shaped (G,).
         owners: Each component's kind, shaped (G,).
-        trials: The evidence for each number of kinds that was tried.
+        trials: The evidence for each number of kinds that was tested.
+        scores: The score of the best division into 2, 3, 4, ... kinds, if their number was chosen by that.
+        valleys: The valley between every two kinds (K, K), scored as in `Trial`, if they were tested.
         was_given: Whether the caller set the number of kinds.
         calibration: A slope and then an offset for each kind, shaped (1 + K,). They map the log-odds of a point's kind
             to the log-odds that a fit on other items gives it the same kind.
@@ -60,22 +57,15 @@ class Mixture:
     shares: Tensor
     owners: Tensor
     trials: list[Trial] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+    valleys: Tensor | None = None
     was_given: bool = False
     calibration: Tensor | None = None
 
     @staticmethod
-    def of_centres(points: np.ndarray, kinds: np.ndarray) -> "Mixture":
-        """Fit equal, round components to points (N, D) in kinds (N,), so that the nearest centre decides a kind."""
-        count = int(kinds.max()) + 1
-        means = np.stack([points[kinds == kind].mean(0) for kind in range(count)])
-        spread = max(float((points - means[kinds]).std()), 1e-10)
-        whiteners = (torch.eye(points.shape[1]) / spread).repeat(count, 1, 1)
-        return Mixture(torch.from_numpy(means), whiteners, torch.full((count,), 1 / count), torch.arange(count))
-
-    @staticmethod
-    def of(points: np.ndarray, kinds: np.ndarray, most_parts: int = 1) -> "Mixture":
-        """Fit up to `most_parts` components with full covariances to each kind (N,) of points (N, D)."""
-        groups, owners = _split_into_parts(points, kinds, most_parts)
+    def of(points: np.ndarray, kinds: np.ndarray) -> "Mixture":
+        """Fit a component with a full covariance to each kind (N,) of points (N, D)."""
+        groups = [torch.from_numpy(points[kinds == kind]).double() for kind in np.unique(kinds)]
         size = points.shape[1]
         means = torch.stack([group.mean(0) for group in groups])
         counts = torch.tensor([len(group) for group in groups])
@@ -85,7 +75,22 @@ class Mixture:
         # The pooled covariance counts as D further members, so a small component borrows its shape from the others.
         covariances = (scatters + size * pooled) / (counts + size)[:, None, None] + floor
         whiteners = torch.linalg.cholesky(covariances).inverse().mT
-        return Mixture(means.float(), whiteners.float(), counts / len(points), torch.tensor(owners))
+        return Mixture(means.float(), whiteners.float(), counts / len(points), torch.arange(len(groups)))
+
+    def refined(self, points: np.ndarray) -> "Mixture":
+        """Assign the points (N, D) and fit the components to them in turn, as long as no kind would be lost."""
+        mixture = self
+        kinds, _ = self.assign(points)
+        for _ in range(REFINEMENTS):
+            refitted = Mixture.of(points, kinds)
+            reassigned, _ = refitted.assign(points)
+            if len(np.unique(reassigned)) < self.count:
+                break
+            mixture = refitted
+            if (reassigned == kinds).all():
+                break
+            kinds = reassigned
+        return mixture
 
     @property
     def count(self) -> int:
@@ -97,16 +102,40 @@ class Mixture:
         """The evidence for this number of kinds, if it was tried."""
         return next((trial for trial in self.trials if trial.kinds == self.count), None)
 
+    @property
+    def blends(self) -> list[tuple[int, int]]:
+        """The pairs of kinds that have no gap between them, with the lower number first."""
+        if self.valleys is None:
+            return []
+        return [(one, two) for one, two in (self.valleys > MAX_VALLEY).triu(1).nonzero().tolist()]
+
+    @property
+    def islands(self) -> np.ndarray:
+        """Each kind's island (K,). Kinds that blend share an island, so there are gaps between all the islands."""
+        if self.valleys is None:
+            return np.zeros(self.count, int)
+        return connected_components((self.valleys > MAX_VALLEY).numpy(), directed=False)[1]
+
     def largest_first(self, points: np.ndarray) -> "Mixture":
         """Return the same kinds, numbered from the one that holds most of these points (N, D)."""
         kinds, _ = self.assign(points)
         sizes = np.bincount(kinds, minlength=self.count)
-        order = torch.from_numpy(np.argsort(-sizes, kind="stable"))
-        calibration = None
+        return self.regrouped(torch.from_numpy(np.argsort(-sizes, kind="stable")).argsort())
+
+    def regrouped(self, numbers: Tensor) -> "Mixture":
+        """Give each kind a new number (K,). Kinds that get the same number are merged."""
+        members = [numbers == number for number in range(int(numbers.max()) + 1)]
+        calibration, valleys, trials = None, None, self.trials
         if self.calibration is not None:
-            slope, offsets = self.calibration[:1], self.calibration[1:]
-            calibration = torch.cat([slope, offsets[order]])
-        return replace(self, owners=order.argsort()[self.owners], calibration=calibration)
+            slope, offsets = self.calibration[0], self.calibration[1:]
+            calibration = torch.stack([slope, *(offsets[kinds].mean() for kinds in members)])
+        if self.valleys is not None:
+            valleys = torch.tensor([[self.valleys[one][:, two].max() for two in members] for one in members])
+            valleys.fill_diagonal_(0)
+        if self.trial and len(members) < self.count:  # two halves agree on merged kinds at least as well as before
+            valley = self.trial.valley if valleys is None else float(valleys.max())
+            trials = [Trial(len(members), self.trial.repeats, valley)]
+        return replace(self, owners=numbers[self.owners], calibration=calibration, valleys=valleys, trials=trials)
 
     def assign(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the likeliest kind (N,) of each point (N, D), and the confidence (N,) in it.
@@ -135,20 +164,6 @@ class Mixture:
         decays = (STUDENT_DEGREES + points.shape[1]) / 2 * (squared_distances / STUDENT_DEGREES).log1p()
         of_components = (self.shares.log() + log_determinants - decays).softmax(1)
         return torch.zeros(len(points), self.count).index_add(1, self.owners, of_components)
-
-
-def _split_into_parts(points: np.ndarray, kinds: np.ndarray, most_parts: int) -> tuple[list[Tensor], list[int]]:
-    """Split each large kind by k-means. Return each part's points in float64, and the number of its kind."""
-    groups = []
-    owners = []
-    for owner, kind in enumerate(np.unique(kinds)):
-        members = points[kinds == kind]
-        part_count = min(most_parts, len(members) // MIN_PART_SIZE)
-        parts = k_means(members, part_count, tries=1) if part_count > 1 else np.zeros(len(members))
-        for part in np.unique(parts):
-            groups.append(torch.from_numpy(members[parts == part]).double())
-            owners.append(owner)
-    return groups, owners
 
 
 def log_odds(chances: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ A valley is scored as the density between the kinds over the density at the thin
 no gap at all.
 """
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ WINDOW_CENTRES = np.linspace(0, 1, 9)
 WINDOWS_PER_PEAK = 2  # so many windows at each end belong to a kind's peak, and the rest to the valley
 WINDOW_HALF_WIDTHS = (0.15, 0.3)  # both are tried, since a rare kind needs the wider
 
+UNSCALED_LEEWAY = 0.15  # a gap may be this much shallower in the points before they were brought to one length
 SLICED_SHARE = 1 / 3  # two kinds are slices of a measurement that accounts for this share of the distance between them
 
 
@@ -35,40 +35,82 @@ class Origin(NamedTuple):
     measurements: np.ndarray
 
 
-def shallowest_valley(
-    fitted: np.ndarray, kinds: np.ndarray, tested: np.ndarray, tested_kinds: np.ndarray, count: int
-) -> float:
-    """Return the score of the least clear valley between any kind and its nearest kinds. It is 1 if a kind is empty.
+class Valleys(NamedTuple):
+    """The scores of the valleys between neighbouring kinds.
 
-    Arguments:
-        fitted: The points (N, D) that give the line between each two kinds, which is Fisher's discriminant.
-        kinds: Their kinds (N,).
-        tested: The points (M, D) that are counted along each line.
-        tested_kinds: Their kinds (M,).
-        count: The number of kinds.
+    Attributes:
+        of_pairs: A symmetric matrix (K, K), with 0 for two kinds that are not neighbours.
+        pooled: The score of all the pairs' points together. It can show a dip that each pair has too few points for.
     """
-    if not (np.bincount(kinds, minlength=count).all() and np.bincount(tested_kinds, minlength=count).all()):
-        return 1.0
-    groups = [fitted[kinds == kind].astype(np.float64) for kind in range(count)]
-    means = np.stack([group.mean(0) for group in groups])
-    scatters = [(group - mean).T @ (group - mean) for group, mean in zip(groups, means)]
-    valleys = []
-    for one, two in _neighbouring_pairs(means):
-        difference = means[two] - means[one]
-        scatter = scatters[one] + scatters[two]
-        ridge = RIDGE * scatter.trace() / len(scatter) + 1e-20
-        line = np.linalg.solve(scatter + ridge * np.eye(len(scatter)), difference)
-        members = tested[np.isin(tested_kinds, (one, two))]
-        places = (members - means[one]) @ line / max(difference @ line, 1e-20)
-        valleys.append(_valley_on_line(places))
-    return min(1.0, float(max(valleys)))
+
+    of_pairs: np.ndarray
+    pooled: float
 
 
-def _neighbouring_pairs(means: np.ndarray) -> set[tuple[int, int]]:
-    """Return the pairs of each kind with its nearest kinds, from their centres (K, D). The lower number comes first."""
+def valleys_between(points: np.ndarray, kinds: np.ndarray, count: int, origin: Origin | None = None) -> Valleys:
+    """Score the valleys between `count` kinds (N,) of points (N, D). With an `origin`, they must show there too."""
+    of_pairs = np.zeros((count, count))
+    all_places = []
+    for one, two in sorted(_neighbouring_pairs(points, kinds)):
+        rows = np.isin(kinds, (one, two))
+        sides = (kinds[rows] == two).astype(int)
+        spaces = [points[rows]]
+        if origin is not None:
+            unscaled, measurements = origin.unscaled[rows], origin.measurements[rows]
+            column = _sliced_measurement(unscaled, measurements, sides)
+            # Slices of a measurement are real kinds only if the measurement itself has a gap.
+            spaces += [unscaled, points[rows] if column is None else measurements[:, [column]]]
+        places = np.stack([_held_out_places(space, sides) for space in spaces])
+        of_pairs[one, two] = of_pairs[two, one] = _shallowest(places)
+        all_places.append(places)
+    return Valleys(of_pairs, _shallowest(np.hstack(all_places)) if all_places else 1.0)
+
+
+def _shallowest(places: np.ndarray) -> float:
+    """Return the worst valley of places (spaces, M): in the points, and then in the two spaces of any origin."""
+    scores = [_valley_on_line(row) - leeway for row, leeway in zip(places, (0, UNSCALED_LEEWAY, 0))]
+    return min(1.0, max(scores))
+
+
+def _neighbouring_pairs(points: np.ndarray, kinds: np.ndarray) -> set[tuple[int, int]]:
+    """Return the pairs of kinds (N,) that are next to each other, with the lower number first.
+
+    Each kind is paired with its nearest kinds, unless a third lies between the two, being nearer to their midpoint.
+    """
+    present = np.unique(kinds)
+    means = np.stack([points[kinds == kind].mean(0) for kind in present])
     distances = np.linalg.norm(means[:, None] - means, axis=2)
-    nearest = distances.argsort(1)[:, 1 : NEAREST_KINDS + 1]  # the very nearest is the kind itself
-    return {(min(kind, other), max(kind, other)) for kind, others in enumerate(nearest) for other in others}
+    pairs = set()
+    for one, others in enumerate(distances.argsort(1)[:, 1 : NEAREST_KINDS + 1]):  # the very nearest is itself
+        for two in others:
+            if np.linalg.norm(means - (means[one] + means[two]) / 2, axis=1).argmin() in (one, two):
+                pairs.add((int(present[min(one, two)]), int(present[max(one, two)])))
+    return pairs
+
+
+def _held_out_places(points: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Place points (M, D) on the line from those of side 0 to those of side 1. The places (M,) are in another order.
+
+    Every other point of each side draws the line on which the rest are placed, and then the two change roles. A line
+    through the very points that it was fitted to would show a valley in any cloud of many dimensions.
+    """
+    if np.bincount(sides, minlength=2).min() < 2:
+        return np.full(len(points), 0.5)  # which shows no valley
+    by_side = sides.argsort(kind="stable")
+    points, sides = points[by_side].astype(np.float64), sides[by_side]
+    is_even = np.arange(len(points)) % 2 == 0
+    return np.concatenate([_places_on_line(points[half], sides[half], points[~half]) for half in (is_even, ~is_even)])
+
+
+def _places_on_line(fitted: np.ndarray, sides: np.ndarray, tested: np.ndarray) -> np.ndarray:
+    """Place the tested points (M, D) on Fisher's discriminant of the fitted ones, whose sides' means are at 0 and 1."""
+    means = np.stack([fitted[sides == side].mean(0) for side in (0, 1)])
+    difference = means[1] - means[0]
+    within = fitted - means[sides]
+    scatter = within.T @ within
+    ridge = RIDGE * scatter.trace() / len(scatter) + 1e-20
+    line = np.linalg.solve(scatter + ridge * np.eye(len(scatter)), difference)
+    return (tested - means[0]) @ line / max(difference @ line, 1e-20)
 
 
 def _valley_on_line(places: np.ndarray) -> float:
@@ -79,24 +121,7 @@ def _valley_on_line(places: np.ndarray) -> float:
     lower_peak = np.minimum(counts[:WINDOWS_PER_PEAK].max(0), counts[-WINDOWS_PER_PEAK:].max(0))
     # Two Poisson deviations are added, so that a window which is empty by chance does not count as a gap.
     bottom_at_most = bottom + 2 * (bottom + 1) ** 0.5
-    return (bottom_at_most / lower_peak.clip(1)).min()
-
-
-def valley_in_measurements(origin: Origin, kinds: np.ndarray) -> float:
-    """Return the score of the least clear valley in a measurement, between two kinds that are slices of it.
-
-    Such kinds are real only if the measurement itself has a gap. The score is 0 if no two kinds (N,) are slices.
-    """
-    valleys = [0.0]
-    for first, second in itertools.combinations(np.unique(kinds), 2):
-        rows = np.isin(kinds, (first, second))
-        sides = (kinds[rows] == second).astype(int)
-        measurements = origin.measurements[rows]
-        column = _sliced_measurement(origin.unscaled[rows], measurements, sides)
-        if column is not None:
-            values = measurements[:, [column]]
-            valleys.append(shallowest_valley(values, sides, values, sides, count=2))
-    return max(valleys)
+    return float((bottom_at_most / lower_peak.clip(1)).min())
 
 
 def _sliced_measurement(points: np.ndarray, measurements: np.ndarray, sides: np.ndarray) -> int | None:
