@@ -4,7 +4,6 @@ Each seed has its own split, fit and decoder. The decoder is trained by the comm
 """
 
 import shutil
-import sys
 import time
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 
 import ivae_da
-from experiments.common import arguments, cached, measured, median_and_range, print_table
+from experiments.common import arguments, cached, median_and_range, print_table, run_measured
 from ivae_da.analysis.drawn import kept_decoder
 from ivae_da.models.decoder import resized
 from ivae_da.models.status import IDENTIFIED, REPRODUCES
@@ -46,8 +45,7 @@ def score_decoder(path: str, seed: int, minutes: float, folder: Path) -> Scores:
     """Fit a run, train its decoder, and score it as `check` does. Also time a sheet of traversals."""
     shutil.rmtree(folder, ignore_errors=True)
     ivae_da.fit(path, model="features", seed=seed, split_seed=seed, out=folder, quiet=True)
-    flags = ["--minutes", str(minutes), "--seed", str(seed)]
-    used = measured([sys.executable, "-m", "ivae_da", "train-decoder", str(folder), *flags])
+    used = run_measured(["ivae_da", "train-decoder", folder, "--minutes", minutes, "--seed", seed])
     run = ivae_da.load(folder)
     scores = {"training: seconds": used["seconds"], "training: GB": used["GB"]}
 
@@ -56,9 +54,9 @@ def score_decoder(path: str, seed: int, minutes: float, folder: Path) -> Scores:
     scores["sheet: seconds"] = time.monotonic() - began
 
     check = run.check()
-    for key in ("read_back_top", "read_back", "follows"):
-        line = check[f"drawn.{key}"]
-        scores |= {line.name: line.value or 0, f"{line.name}: not told": line.not_told or 0}
+    for line in check.lines:
+        if line.not_told is not None:
+            scores |= {line.name: line.value or 0, f"{line.name}: not told": line.not_told}
     repeating = [latent.drawing for latent in check.latents if latent.status in (IDENTIFIED, REPRODUCES)]
     scores["follows, latents that repeat"] = float(np.mean([drawing.follows for drawing in repeating if drawing]))
     controls = [drawing.follows_control for drawing in repeating if drawing]
@@ -79,4 +77,5 @@ def main() -> None:
         name = f"{Path(args.data).stem}-{seed}"
         key = f"{name}-{args.minutes:g}"
         runs.append(cached(args.out, key, score_decoder, args.data, seed, args.minutes, args.out / name))
-    print_table([Path(args.data).stem, ""], [[title, median_and_range([run[title] for run in runs])] for title in runs[0]])
+    rows = [[title, median_and_range([run[title] for run in runs if title in run])] for title in runs[0]]
+    print_table([Path(args.data).stem, ""], rows)

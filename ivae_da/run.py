@@ -728,8 +728,8 @@ class Run(BaseRun):
             image: Start from this image of your own, or from a few. A decoder from `train_decoder` edits that image.
             steps: How many pictures each row has: 5, 7, 9 and so on.
             range: How far to go to each side, in standard deviations.
-            spread: Whose standard deviations: each `class`'s, or all the `data`'s, the default without labels. The
-                features model stays within each row's kind, unless this is `data`.
+            spread: Whose standard deviations: each `class`'s, or all the `data`'s, the default without labels. For
+                the features model, `class` keeps every row within its kind, and the default keeps half of them.
             rows: How many rows, or their names.
             magnify: Lengthen the steps of the latents of shape by this much, which the captions then say. None
                 doubles them if the model has any, as the figures that follow training do.

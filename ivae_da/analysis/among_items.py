@@ -1,7 +1,8 @@
 """Traversals that stay among real items, for a model without a decoder of its own.
 
-They show real items, or the pictures of a decoder from `train-decoder`. By default each row stays within its group,
-which is a kind, or else a class or a cluster. So it shows less and more of a latent in one sort of item.
+They show real items, or the pictures of a decoder from `train-decoder`. A row starts from a *group*, which is a kind,
+or else a class or a cluster. A row "from" a group crosses all the items, and shows what the latent stands for. A row
+"like" a group stays within it, and shows less and more of the latent in one sort of item.
 """
 
 from typing import Any, NamedTuple
@@ -37,29 +38,43 @@ class Starts(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """Which latents move, with their titles; the offsets (steps,); and whether each row stays within its group."""
+    """The latents that move, with their titles, and the offsets (steps,) of a row's pictures."""
 
     latents: list[int]
     titles: list[str]
     offsets: Tensor
-    is_within: bool
 
 
 class Rows(NamedTuple):
-    """The rows that are shown. They start from the centres of some `groups`, or else from the user's `images`."""
+    """The rows that are shown.
+
+    Attributes:
+        points: Where each starts, shaped (rows, n).
+        is_within: Whether each stays within its group.
+        groups: The number of each row's group, unless the rows start from the user's `images`.
+    """
 
     points: Tensor
     names: list[str]
+    is_within: list[bool]
     groups: list[int] | None = None
     images: Tensor | None = None
+
+    @staticmethod
+    def of_groups(groups: Starts, across: list[int], within: list[int]) -> "Rows":
+        """Return rows that cross all the items from some groups, followed by rows that stay within some."""
+        chosen = across + within
+        is_within = [False] * len(across) + [True] * len(within)
+        names = [f"{'like' if stays else 'from'} {groups.names[group]}" for group, stays in zip(chosen, is_within)]
+        return Rows(groups.points[chosen], names, is_within, chosen)
 
 
 def drawn_traversal(run: BaseRun, sweep: Sweep, groups: Starts, rows: Rows, decoder: Decoder) -> Traversal:
     """Draw each row from one noise, or edit the row's image."""
-    is_member, within = _members(run, sweep, groups, rows, decoder.population)
+    is_edited = rows.images is not None
     paths = [
-        path_among(decoder.population.z[members], start, latent, sweep.offsets, from_median=rows.images is None)
-        for start, members in zip(rows.points, is_member)
+        path_among(run.model, decoder.population.z[members], start, latent, sweep.offsets, through_start=is_edited)
+        for start, members in zip(rows.points, _members(run, groups, rows, decoder.population))
         for latent in sweep.latents
     ]
     z = torch.cat(paths).unflatten(0, (len(rows.points), -1))  # (rows, latents * steps, n)
@@ -69,7 +84,7 @@ def drawn_traversal(run: BaseRun, sweep: Sweep, groups: Starts, rows: Rows, deco
     else:
         pictures = decoder.edit(rows.images, rows.points, z)
     items = pictures.unflatten(1, (len(sweep.latents), -1)).transpose(0, 1).numpy()
-    return _traversal(items, sweep, rows, within, is_drawn=True, is_edited=rows.images is not None)
+    return _traversal(items, sweep, rows, is_drawn=True, is_edited=is_edited)
 
 
 def real_traversal(run: BaseRun, sweep: Sweep, groups: Starts, rows: Rows, data: Dataset) -> Traversal:
@@ -80,7 +95,7 @@ def real_traversal(run: BaseRun, sweep: Sweep, groups: Starts, rows: Rows, data:
     model = run.model
     searched = data.pick("all", SEARCHED_ITEMS)
     population = Population.of(model, data, searched)
-    is_member, within = _members(run, sweep, groups, rows, population)
+    is_member = _members(run, groups, rows, population)
     is_learned = torch.tensor(list(model.latents.role != MEASURED))
     chosen = torch.empty(len(sweep.latents), len(rows.points), len(sweep.offsets), dtype=torch.long)
     for position, latent in enumerate(sweep.latents):
@@ -90,7 +105,7 @@ def real_traversal(run: BaseRun, sweep: Sweep, groups: Starts, rows: Rows, data:
     distinct, places = searched[chosen].unique(return_inverse=True)
     side = min(ITEM_SIDE, max(data.shape[1:]))
     items = model.in_chunks(lambda chunk: shrunk(as_float(chunk), side), data.subset(distinct))[places].numpy()
-    return _traversal(items, sweep, rows, within, is_items=True)
+    return _traversal(items, sweep, rows, is_items=True)
 
 
 def _along(values: Tensor, distances: Tensor, is_member: Tensor, offsets: Tensor) -> Tensor:
@@ -112,25 +127,25 @@ def _along(values: Tensor, distances: Tensor, is_member: Tensor, offsets: Tensor
     return chosen
 
 
-def _members(run: BaseRun, sweep: Sweep, groups: Starts, rows: Rows, population: Population) -> tuple[Tensor, str]:
-    """Mark the items (rows, N) among which each row moves, and say in words which those are."""
+def _members(run: BaseRun, groups: Starts, rows: Rows, population: Population) -> Tensor:
+    """Mark the items (rows, N) among which each row moves."""
     model, kinds = run.model, kept_kinds(run)
-    everyone = torch.ones(len(rows.points), len(population.z), dtype=torch.bool)
+    crosses_all = ~torch.tensor(rows.is_within)[:, None].expand(-1, len(population.z))
+    if crosses_all.all():
+        return crosses_all
     own_groups = nearest_rows(model, rows.points, groups.points) if rows.groups is None else torch.tensor(rows.groups)
-    if not sweep.is_within:
-        return everyone, ""
-    if kinds and kinds.count > 1 and groups.names == kinds.names[: len(groups.names)]:
+    if kinds and kinds.count > 1 and groups.points.equal(kinds.centres[: len(groups.points)]):
         if rows.images is not None:
             own_groups = torch.from_numpy(kinds.assign(model, rows.images, rows.points)[0])
-        return at_least_a_few(own_groups[:, None] == kinds_in(population, kinds)), "its kind"
-    if model.classes:
+        is_of_group = own_groups[:, None] == kinds_in(population, kinds)
+    elif model.classes:
         classes = torch.tensor([model.classes.index(name) for name in groups.names])
-        return at_least_a_few(classes[own_groups, None] == population.labels), "its class"
-    return everyone, ""  # the clusters of a continuum have no borders to stay within
+        is_of_group = classes[own_groups, None] == population.labels
+    else:
+        is_of_group = own_groups[:, None] == nearest_rows(model, population.z, groups.points)
+    return at_least_a_few(is_of_group) | crosses_all
 
 
-def _traversal(items: np.ndarray, sweep: Sweep, rows: Rows, within: str, **flags: Any) -> Traversal:
+def _traversal(items: np.ndarray, sweep: Sweep, rows: Rows, **flags: Any) -> Traversal:
     reach = float(sweep.offsets[-1])
-    return Traversal(
-        items, sweep.latents, sweep.titles, rows.names, reach=reach, rows_chosen=True, within=within, **flags
-    )
+    return Traversal(items, sweep.latents, sweep.titles, rows.names, reach=reach, rows_chosen=True, **flags)

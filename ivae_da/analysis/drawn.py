@@ -1,6 +1,5 @@
 """What a features run draws once it has a decoder, and the paths through the latents that stay among real items."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +10,8 @@ from ivae_da.models.decoder import DECODER_FILE, Decoder, Population
 from ivae_da.models.latents import MEASURED
 from ivae_da.store import BaseRun
 
+AVERAGED_MEMBERS = 30  # a step of a path is a mean of about so many real items' latents
+MOVING_WEIGHT = 3  # of the latent that moves, in choosing those items
 FEWEST_MEMBERS = 10  # a smaller group cannot show how its latents vary, so all the items stand in for it
 
 
@@ -41,7 +42,7 @@ def kinds_in(population: Population, kinds: Kinds) -> Tensor:
 
 def nearest_rows(model: Model, z: Tensor, centres: Tensor) -> Tensor:
     """Return, for latents z (N, n), the number (N,) of the centre (K, n) that is nearest in the learned latents."""
-    is_learned = torch.tensor(list(model.latents.role != MEASURED))
+    is_learned = _is_learned(model)
     return torch.cdist(z[:, is_learned], centres[:, is_learned]).argmin(1)
 
 
@@ -50,24 +51,45 @@ def at_least_a_few(is_member: Tensor) -> Tensor:
     return is_member | (is_member.sum(1, keepdim=True) < FEWEST_MEMBERS)
 
 
-def path_among(members: Tensor, start: Tensor, latent: int, offsets: Tensor, from_median: bool = False) -> Tensor:
-    """Move one latent from `start` (n,) through the range that it has among `members` (M, n). Return (steps, n).
+def path_among(
+    model: Model, members: Tensor, start: Tensor, latent: int, offsets: Tensor, through_start: bool = False
+) -> Tensor:
+    """Move one latent through the range that it has among real `members` (M, n), and return the latents (steps, n).
 
-    Real latents are skewed and bounded, so an offset (steps,) of s does not add s standard deviations. It moves as many
-    percentiles on as s would in a Gaussian. The other latents move as they do among the members, by regression, since
-    no real item differs in one latent alone.
+    Real latents are skewed and bounded, so the ends are the percentiles that the first and the last of the offsets
+    (steps,) have in a Gaussian. The steps between them are even. No real item differs in one latent alone, so the
+    others move too: by regression from `start` (n,), and then to the mean of the members nearest to each step.
 
     Arguments:
-        from_median: Whether the offset 0 stands for the members' median, and not for `start` itself.
+        through_start: Whether the middle step is `start` itself, whose peculiarities all the steps then keep.
     """
-    values = members[:, latent].sort().values
-    rank = 0.5 if from_median else ((values < start[latent]).sum() + 0.5) / (len(values) + 1)
-    own_score = torch.special.ndtri(torch.as_tensor(rank))
-    percentiles = torch.special.ndtr(own_score + torch.cat([offsets.new_zeros(1), offsets]))
-    at_zero, *along = np.interp(percentiles, (np.arange(len(values)) + 0.5) / len(values), values)
-    changes = torch.tensor(along, dtype=start.dtype) - (start[latent] if from_median else float(at_zero))
-    changes[(offsets == 0) & (not from_median)] = 0
+    low, high = members[:, latent].quantile(torch.special.ndtr(offsets[[0, -1]]))
+    shares = offsets / offsets[-1]  # from -1 to 1
+    if through_start:
+        own = start[latent]
+        values = own + shares * torch.where(shares < 0, own - low, high - own).relu()
+    else:
+        values = low.lerp(high, (shares + 1) / 2)
 
     centred = members - members.mean(0)
     slopes = centred[:, latent] @ centred / centred[:, latent].square().sum().clamp_min(1e-20)
-    return start + changes.outer(slopes)
+    path = _drawn_to(model, members, start + (values - start[latent]).outer(slopes), latent)
+    path[:, latent] = values
+    return start + (path - path[len(path) // 2]) if through_start else path
+
+
+def _drawn_to(model: Model, members: Tensor, points: Tensor, latent: int) -> Tensor:
+    """Replace each point (steps, n) by a weighted mean of the members (M, n) near it, above all in `latent`."""
+    weights = _is_learned(model).float()
+    stds = members.std(0, correction=0)
+    weights[latent] = MOVING_WEIGHT * stds[_is_learned(model)].mean() / stds[latent].clamp_min(1e-12)
+    squared = ((points[:, None] - members) * weights).square().sum(2)
+    beyond_nearest = squared - squared.min(1, keepdim=True).values
+    reach = beyond_nearest.kthvalue(min(AVERAGED_MEMBERS, len(members) // 2 + 1), 1, keepdim=True).values
+    return (-2 * beyond_nearest / reach.clamp_min(1e-12)).softmax(1) @ members
+
+
+def _is_learned(model: Model) -> Tensor:
+    """Mark the latents (n,) that are no measurements. The measurements come last."""
+    count = len(model.axes.order)
+    return torch.arange(count) < count - len(model.raw_columns(MEASURED))

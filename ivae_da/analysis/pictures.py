@@ -37,7 +37,7 @@ SHAPE_MAGNIFICATION = 2.0  # real changes of shape are subtle at two standard de
 SCATTERED = 300  # the vectors that are plotted against their reconstructions
 WORST = 12  # the items that are shown as the worst explained
 
-ITEM_ROWS = 5  # in a traversal of a model without a decoder of its own, unless the user chooses the rows
+ITEM_ROWS = 6  # in a traversal of a model without a decoder of its own, unless the user chooses the rows
 
 # A traversal of means of real images.
 FEWEST_AVERAGED = 12  # images for each picture. A model that can align them averages more
@@ -92,17 +92,16 @@ def traversal_of(
     model has no decoder of its own. `Run.traverse` describes the other arguments.
     """
     model = run.model
-    has_own_decoder = "decoder" in model.parts
-    spread = spread or ("class" if run.record.classes or not has_own_decoder else "data")
     fields = model.shape_fields()
-    _require_traversal(steps, reach, spread, magnify, has_shape=bool(fields))
+    _require_traversal(steps, reach, spread or "data", magnify, has_shape=bool(fields))
     titles = [titles[latent] for latent in latents]
     offsets = offsets_of(steps, reach)
-    if not has_own_decoder:
-        return _among_items(run, Sweep(latents, titles, offsets, spread == "class"), image, rows, real)
+    if "decoder" not in model.parts:
+        return _among_items(run, Sweep(latents, titles, offsets), image, spread, rows, real)
     if real is not None and (image is not None or not real.is_images):
         raise UserError("--real makes its pictures from the run's own images, so it needs those and takes no --image")
 
+    spread = spread or ("class" if run.record.classes else "data")
     starts = _starts(run, image, spread, rows, prefers_kinds=not run.record.classes)
     rows_chosen = rows is not None or image is not None
     points, stds, names = starts.only(_chosen_rows(starts.names, rows))
@@ -129,23 +128,40 @@ def traversal_of(
 
 
 def _among_items(
-    run: BaseRun, sweep: Sweep, image: Source | None, rows: int | Sequence[str] | None, real: Dataset | None
+    run: BaseRun,
+    sweep: Sweep,
+    image: Source | None,
+    spread: str | None,
+    rows: int | Sequence[str] | None,
+    real: Dataset | None,
 ) -> Traversal:
     """Make the traversal of a model without a decoder of its own: of `real` items, or by the run's trained decoder."""
     groups = _starts(run, None, "class", rows if image is None else None, prefers_kinds=True)
     if image is None:
-        chosen = _chosen_rows(groups.names, ITEM_ROWS if rows is None else rows)
-        wanted = Rows(groups.points[chosen], [f"like {groups.names[row]}".strip() for row in chosen], chosen)
+        wanted = Rows.of_groups(groups, *_across_and_within(groups.names, spread, ITEM_ROWS if rows is None else rows))
     else:
         images, names = read_examples(image, run.record)
         chosen = _chosen_rows(names, rows)
-        wanted = Rows(run.model.embed(images[chosen]), [names[row] for row in chosen], images=images[chosen])
+        images, names = images[chosen], [names[row] for row in chosen]
+        wanted = Rows(run.model.embed(images), names, [spread == "class"] * len(names), images=images)
     if real is not None and real.is_images:
         return real_traversal(run, sweep, groups, wanted, real)
     decoder = kept_decoder(run)
     if decoder is None:
         raise UserError(WITHOUT["decoder"])
     return drawn_traversal(run, sweep, groups, wanted, decoder)
+
+
+def _across_and_within(names: list[str], spread: str | None, rows: int | Sequence[str]) -> tuple[list[int], list[int]]:
+    """Return the groups whose rows cross all the items, and those whose rows stay within the group.
+
+    Unless `spread` says which, rows that are named stay within, and a number of rows is shared out between both sorts.
+    """
+    if spread == "data":
+        return _chosen_rows(names, rows), []
+    if spread == "class" or not isinstance(rows, int):
+        return [], _chosen_rows(names, rows)
+    return _chosen_rows(names, rows - rows // 2), evenly_spaced(len(names), rows // 2)
 
 
 def _require_traversal(steps: int, reach: float, spread: str, magnify: float, has_shape: bool) -> None:

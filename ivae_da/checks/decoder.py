@@ -4,14 +4,12 @@ A drawn picture is encoded again. The decoder's loss never goes through the enco
 stands beside that of the same decoder when it is told only the measurements, and none of the learned latents.
 """
 
-from functools import partial
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from ivae_da.analysis.drawn import at_least_a_few, kept_decoder, kinds_in, path_among
-from ivae_da.analysis.kinds import kept_kinds
+from ivae_da.analysis.kinds import Kinds, kept_kinds
 from ivae_da.checks.record import Drawing, Line
 from ivae_da.checks.subject import Evidence, Inquiry, Result
 from ivae_da.figures.traversals import REACH
@@ -26,7 +24,7 @@ SECTION = "Drawn pictures"
 MOST_SCORED = 24  # latents
 LEADING = 8  # latents, which get a line of their own
 READ_BACK_ITEMS = 200
-TRAVERSED_ITEMS = 8  # for each latent
+TRAVERSED_ITEMS = 6  # for each latent
 CLEAR_MARGIN = 0.1  # by which a mean score must pass the control's
 
 # The test for copies.
@@ -47,16 +45,22 @@ def check_decoder(inquiry: Inquiry) -> Result | None:
     model = inquiry.model
     held_out = Population.of(model, inquiry.subject.data, inquiry.rows[:READ_BACK_ITEMS])
     count = min(MOST_SCORED, int((model.latents.role != MEASURED).sum()))
-    ends = _ends_of_traversals(inquiry, decoder, held_out, count)
     read_back, read_back_untold = (_read_back(model, decoder, held_out.z, told)[:count] for told in (True, False))
+    ends = _traversal_ends(model, decoder, held_out, count, None)
     follows, follows_untold = (_follows(model, decoder, ends, told) for told in (True, False))
 
-    line = partial(_mean_line, items=len(held_out.z))
+    top, items = min(LEADING, count), len(held_out.z)
     lines = [
-        line("read_back_top", f"read back, top {min(LEADING, count)}", read_back[:LEADING], read_back_untold[:LEADING]),
-        line("read_back", f"read back, all {count}", read_back, read_back_untold),
-        line("follows", f"follows, all {count}", follows, follows_untold, items=ends.shape[1]),
+        _mean_line("read_back_top", f"read back, top {top}", read_back[:top], read_back_untold[:top], items),
+        _mean_line("read_back", f"read back, all {count}", read_back, read_back_untold, items),
+        _mean_line("follows", f"follows, all {count}", follows, follows_untold, ends.shape[1]),
     ]
+    kinds = kept_kinds(inquiry.subject.run)
+    if kinds and kinds.count > 1:
+        ends = _traversal_ends(model, decoder, held_out, top, kinds)
+        within, within_untold = (_follows(model, decoder, ends, told) for told in (True, False))
+        name = f"follows within a kind, top {top}"
+        lines.append(_mean_line("follows_within", name, within, within_untold, ends.shape[1]))
     copies = _copies_line(inquiry, decoder)
     by_latent = np.column_stack([read_back, read_back_untold, follows, follows_untold]).tolist()
     drawings = {index: Drawing(*scores) for index, scores in enumerate(by_latent)}
@@ -81,19 +85,18 @@ def _read_back(model: Model, decoder: Decoder, z: Tensor, is_told: bool) -> np.n
     return correlations(z.double().numpy(), read.double().numpy()).diagonal()
 
 
-def _ends_of_traversals(inquiry: Inquiry, decoder: Decoder, held_out: Population, count: int) -> Tensor:
+def _traversal_ends(model: Model, decoder: Decoder, held_out: Population, count: int, kinds: Kinds | None) -> Tensor:
     """Return the latents (count, items, 2, n) at both ends of each latent's traversal, from some held-out items.
 
-    As in `traverse`, each item moves within its own kind.
+    Given `kinds`, each item stays within its own.
     """
     population, starts = decoder.population, held_out.z[:TRAVERSED_ITEMS]
     is_member = torch.ones(len(starts), len(population.z), dtype=torch.bool)
-    kinds = kept_kinds(inquiry.subject.run)
     if kinds:
         is_member = at_least_a_few(kinds_in(held_out, kinds)[: len(starts), None] == kinds_in(population, kinds))
     offsets = torch.tensor([-REACH, REACH])
     ends = [
-        path_among(population.z[members], start, latent, offsets, from_median=True)
+        path_among(model, population.z[members], start, latent, offsets)
         for latent in range(count)
         for start, members in zip(starts, is_member)
     ]

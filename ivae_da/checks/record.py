@@ -89,7 +89,7 @@ class Drawing:
 
     Attributes:
         read_back: The correlation between the latent that was asked for, and the one that is read in the picture.
-        follows: In a traversal, the change that is read in the pictures, over the change that was asked for.
+        follows: In a traversal across all the items, the change that is read in the pictures, over the change asked.
     """
 
     read_back: float
@@ -100,7 +100,7 @@ class Drawing:
     @property
     def is_followed(self) -> bool:
         """Whether a drawn traversal of the latent shows enough of it to be looked at."""
-        return self.follows >= LEAST_FOLLOWING and self.follows > self.follows_control
+        return self.follows >= LEAST_FOLLOWING
 
 
 @dataclass
@@ -301,9 +301,12 @@ class Check:
         rows = [["Latent in drawn pictures", "read back", "not told", "follows", "not told", ""]]
         for latent in self.latents:
             if latent.drawing:
-                mark = "" if latent.drawing.is_followed else "not followed: look at it with `traverse --real`"
+                mark = "" if latent.drawing.is_followed else "not followed"
                 rows.append([f"{latent.index + 1:4}", *(f"{score:.2f}" for score in astuple(latent.drawing)), mark])
-        return [self._latent_table(), "\n".join(aligned(rows)) if len(rows) > 1 else ""]
+        drawn = aligned(rows) if len(rows) > 1 else []
+        if self.unfollowed:
+            drawn.append("Look at a latent that is not followed with `traverse --real`, or train the decoder further.")
+        return [self._latent_table(), "\n".join(drawn)]
 
     def _latent_table(self) -> str:
         shown = [latent for latent in self.latents if latent.informative or latent.pinned or latent.name]

@@ -459,7 +459,7 @@ def _traverse_flags(command: Parser) -> None:
         "--spread",
         choices=("data", "class"),
         help="move as far as all the data does, or only as far as each row's class or kind does "
-        "(default: class, but data for a VAE or a flow without labels)",
+        "(default: class, or data if there are no labels; the features model has rows of both sorts)",
     )
     command.add_argument(
         "--magnify",

@@ -68,9 +68,8 @@ class Traversal:
         is_real: Whether the pictures are means of real images.
         is_items: Whether they are single real items. A step then stands for the percentile that it has in a Gaussian.
         is_drawn: Whether they come from a decoder that `train-decoder` made. They look real, so they say that they are
-            drawn. The steps are then percentiles too, unless the pictures are `is_edited`.
-        is_edited: Whether each row is a real image, which the decoder has changed to either side of the middle step.
-        within: Among which items the latents move, as in "its kind", if the steps are taken from real items.
+            drawn. The first and the last step then stand for percentiles, and the steps between them are even.
+        is_edited: Whether each row is a real image, which that decoder has changed to either side of the middle step.
         unfollowed: The latents that a check has found the drawn pictures not to follow.
     """
 
@@ -89,7 +88,6 @@ class Traversal:
     is_items: bool = False
     is_drawn: bool = False
     is_edited: bool = False
-    within: str = ""
     unfollowed: list[int] = field(default_factory=list)
 
     def __repr__(self) -> str:
@@ -103,11 +101,6 @@ class Traversal:
     def is_vectors(self) -> bool:
         """Whether the items are vectors, and not images."""
         return self.items.ndim == 4
-
-    @property
-    def in_percentiles(self) -> bool:
-        """Whether the steps stand for percentiles of real items."""
-        return self.is_items or (self.is_drawn and not self.is_edited)
 
     @property
     def steps(self) -> np.ndarray:
@@ -232,16 +225,16 @@ class Traversal:
 
     def _column_labels(self) -> list[str]:
         """Return a label for each column of a mosaic. Of the steps, only the ends, quarters and middle get one."""
+        to_end = self._middle_step
+        labelled = (to_end,) if self.is_drawn else (0, to_end - self._quarter, to_end)  # steps from the middle
         labels = []
         for index, step in enumerate(self.steps):
-            if abs(index - self._middle_step) not in (0, self._middle_step - self._quarter, self._middle_step):
-                labels.append("")
-            elif self.in_percentiles:
+            if abs(index - self._middle_step) not in labelled:
+                labels.append("real" if self.is_edited and index == self._middle_step else "")
+            elif self.is_items or self.is_drawn:
                 labels.append(f"{NormalDist().cdf(step):.0%}")
-            elif index == self._middle_step:
-                labels.append("real" if self.is_edited else "0")
             else:
-                labels.append(f"{step:+.3g}")
+                labels.append(f"{step:+.3g}" if index != self._middle_step else "0")
         return labels if self.is_items else [*labels, "diff."]
 
     def _panel(self, position: int) -> canvas.Panel:
@@ -253,18 +246,18 @@ class Traversal:
         return canvas.Panel(self.grid(position), self.titles[position], self._caption(position), draw_arrows)
 
     @property
-    def _among(self) -> str:
-        return f", within {self.within}" if self.within else ""
+    def _about_rows(self) -> str:
+        stays_within = any(name.startswith("like ") for name in self.row_names)
+        return '; a row "like" a group stays within it' if stays_within else ""
 
     def _caption(self, position: int) -> str:
         if self.is_vectors:
             return "the latent, in standard deviations from its start"
         if self.is_items:
-            return f"percentile of the latent{self._among}\nreal items, each as like its row as can be in the others"
+            return f"percentile of the latent{self._about_rows}\nreal items, each as like its row as can be"
         if self.is_drawn:
-            steps = "standard deviations from the real image" if self.is_edited else "percentile of the latent"
             warning = "; the pictures hardly follow this latent" if self.latents[position] in self.unfollowed else ""
-            return f"{steps}{self._among}\ndrawn by a decoder, not real{warning}"
+            return f"percentile of the latent{self._about_rows}\ndrawn by a decoder, not real{warning}"
         caption = f"standard deviations from the start; diff. peaks at {self.difference(position).max():.2f}"
         notes = []
         if self.magnified != 1 and self.latents[position] in self.displacements:

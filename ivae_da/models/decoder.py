@@ -110,7 +110,7 @@ class Decoder:
         # The noise moves along an arc, since the mean of two noises is too weak.
         noises = (along * torch.pi / 2).cos() * noise[0] + (along * torch.pi / 2).sin() * noise[1]
         lengths = noise.flatten(1).norm(dim=1)
-        noises *= lengths[0].lerp(lengths[1], along) / noises.norm(dim=(1, 2, 3), keepdim=True)
+        noises *= lengths[0].lerp(lengths[1], along) / torch.linalg.vector_norm(noises, dim=(1, 2, 3), keepdim=True)
         drawn = self._in_batches(self.flow.redraw, noises, z[0].lerp(z[1], shares[:, None]))
         missed = ends - resized(redrawn, ends.shape[2:])
         return (resized(drawn, ends.shape[2:]) + missed[0].lerp(missed[1], along)).clamp(0, 1)

@@ -33,6 +33,7 @@ UNTOLD_SHARE = 0.1  # of the images, whose latents are hidden
 STEPS = 10
 INVERSION_STEPS = 20
 GUIDANCE = 2.5  # how far the velocity is pushed away from that of a worse-informed flow; 1 is not at all
+EDIT_GUIDANCE = 1.5  # how far it is pushed away from that of an image's own latents
 
 Field = Callable[[Tensor, float], Tensor]  # the velocity of a grid at a time
 
@@ -179,7 +180,7 @@ class FlowDecoder(nn.Module):
 
         Without `is_told` the network sees only the measurements, which gives a control.
         """
-        field = _guided(self._field(z, is_told), self._field(z, False, self.guide))
+        field = _guided(self._field(z, is_told), self._field(z, False, self.guide), GUIDANCE)
         return self._as_images(_integrate(field, noise, 0, 1, STEPS)).clamp(0, 1)
 
     @torch.no_grad()
@@ -193,7 +194,7 @@ class FlowDecoder(nn.Module):
 
         Only the change of the latents is guided, so with none the image comes back. The levels are not clipped.
         """
-        field = self._field(z) if moved is None else _guided(self._field(moved), self._field(z))
+        field = self._field(z) if moved is None else _guided(self._field(moved), self._field(z), EDIT_GUIDANCE)
         return self._as_images(_integrate(field, noise, 0, 1, STEPS))
 
     def _field(self, z: Tensor, is_told: bool = True, network: UNet | None = None) -> Field:
@@ -216,8 +217,8 @@ class FlowDecoder(nn.Module):
         return (padded[:, :, : self.shape[1], : self.shape[2]] + self.mean).contiguous()
 
 
-def _guided(wanted: Field, unwanted: Field) -> Field:
-    return lambda grid, time: unwanted(grid, time).lerp(wanted(grid, time), GUIDANCE)
+def _guided(wanted: Field, unwanted: Field, guidance: float) -> Field:
+    return lambda grid, time: unwanted(grid, time).lerp(wanted(grid, time), guidance)
 
 
 def _integrate(field: Field, grid: Tensor, start: float, end: float, steps: int) -> Tensor:

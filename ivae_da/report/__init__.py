@@ -150,7 +150,7 @@ def _sliders(traversal: Traversal) -> dict[str, Any]:
 
 def _axis(traversal: Traversal) -> str:
     """Say what the steps of a traversal are, for the caption of its saved picture."""
-    if not traversal.in_percentiles:
+    if not (traversal.is_items or traversal.is_drawn):
         return "standard deviations"
     return f"{'drawn pictures' if traversal.is_drawn else 'real items'}, from the 2nd percentile to the 98th"
 

@@ -30,7 +30,7 @@ QUESTIONS = {  # what a line asks, by a pattern for its key. The first that matc
     r"kinds\.accuracy": "Do the kinds follow your labels?",
     r"kinds\.repeat": "Do two models that were fitted to separate items find the same kinds?",
     r"drawn\.read_back.*": "If a picture is drawn for some latents and then encoded, does it have those latents?",
-    r"drawn\.follows": "When one latent is moved, how much of that change do the drawn pictures show?",
+    r"drawn\.follows.*": "When one latent is moved, how much of that change do the drawn pictures show?",
     r"drawn\.copies": "Does the decoder draw new pictures, and not the images that it was trained on?",
     r".*\.shared": "Did the two models learn from the same items?",
     r"(factor|measured|true|augmentation)\..*": "Does a single latent follow this quantity?",

@@ -7,13 +7,16 @@ from scipy import stats
 from scipy.cluster import hierarchy
 from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
+from sklearn.metrics import silhouette_score
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.preprocessing import normalize
 
+import ivae_da
 from ivae_da import identify
 from ivae_da.analysis.kinds import Kinds
 from ivae_da.augment import Policy
 from ivae_da.identify.clustering import STUDENT_DEGREES, Mixture, find_kinds
+from ivae_da.identify.clustering.graph import Graph
 
 
 def blobs(kinds, seed, count=1200):
@@ -132,15 +135,15 @@ def test_the_confidence_is_the_chance_that_other_items_give_the_same_kind():
         return 2.2 * np.eye(12)[random.integers(4, size=count)] + random.normal(size=(count, 12))
 
     new = drawn(0, 3000)
-    kinds, confidence = find_kinds(drawn(1, 400), 4).assign(new)
-    agreements = []
-    for seed in range(2, 8):
-        theirs = find_kinds(drawn(seed, 200), 4).assign(new)[0]
-        _, matches = linear_sum_assignment(-contingency_matrix(kinds, theirs))
-        agreements.append(matches[kinds] == theirs)
-    for third in np.array_split(confidence.argsort(), 3):
-        assert confidence[third].mean() == pytest.approx(np.mean(agreements, 0)[third].mean(), abs=0.09)
-    assert confidence.min() < 0.65
+    others = [find_kinds(drawn(seed, 200), 4).assign(new)[0] for seed in range(2, 8)]
+    gaps = []
+    for seed in (1, 11, 12, 13):  # one fit's calibration rests on only 400 items
+        kinds, confidence = find_kinds(drawn(seed, 400), 4).assign(new)
+        matches = [linear_sum_assignment(-contingency_matrix(kinds, theirs))[1] for theirs in others]
+        agreement = np.mean([match[kinds] == theirs for match, theirs in zip(matches, others)], 0)
+        gaps.append([(confidence - agreement)[third].mean() for third in np.array_split(confidence.argsort(), 3)])
+        assert confidence.min() < 0.65
+    np.testing.assert_allclose(np.mean(gaps, 0), 0, atol=0.05)
 
 
 def test_the_tree_joins_like_kinds_first():
@@ -150,3 +153,41 @@ def test_the_tree_joins_like_kinds_first():
     centres = torch.tensor(np.stack([rows[kinds.assign(rows)[0] == kind].mean(0) for kind in range(4)])).float()
     whole = Kinds(found=kinds, matrix=torch.eye(2), centres=centres, stds=centres, shares=[], size=False, pose=False)
     assert identify.accuracy(hierarchy.cut_tree(whole.tree, 2), centres[:, 1] > 20) == 1
+
+
+def test_one_pair_that_blends_hides_no_other_kind_and_is_named():
+    truth = np.arange(3000) % 6
+    centres = 7 * np.eye(8)[:6]
+    centres[1] = centres[0] + 2.9 * np.eye(8)[7]
+    points = centres[truth] + np.random.default_rng(0).normal(size=(3000, 8))
+    assert find_kinds(points).count >= 5
+    found = find_kinds(points, 6)
+    pair = sorted(found.assign(centres[:2])[0].tolist())
+    assert found.blends == [tuple(pair)]
+    ones = torch.ones(6, 8)
+    kinds = Kinds(found=found, matrix=torch.eye(8), centres=ones, stds=ones, shares=[], size=False, pose=False)
+    assert f"kind {pair[0]} with kind {pair[1]}" in Kinds.from_bytes(kinds.to_bytes()).evidence
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("dimensions", [2, 24])
+def test_one_bell_curve_is_one_kind(dimensions, seed):
+    points = np.random.default_rng(seed).normal(size=(500, dimensions)) * np.linspace(3, 1, dimensions)
+    assert find_kinds(points).count == 1
+
+
+def test_the_silhouette_is_that_of_scikit_learn():
+    points = blobs(3, 0, 200)[0]
+    kinds = np.append(np.random.default_rng(0).integers(3, size=199), 3)  # the last kind has one member
+    assert Graph(points, 4).silhouette(kinds) == pytest.approx(silhouette_score(points, kinds), abs=1e-4)
+
+
+def test_the_typical_members_come_from_both_halves_of_a_mixed_kind():
+    random = np.random.default_rng(0)
+    levels = np.concatenate([random.normal(0.2, 0.01, 50), random.normal(0.7, 0.08, 50)])
+    images = (levels[:, None, None] * np.linspace(0.5, 1, 64).reshape(8, 8)).astype(np.float32)
+    run = ivae_da.fit(images, model="features", backbone="pixels", kinds=1, quiet=True)
+    (row,) = run.sort().gallery()
+    is_bright = row[1:7].amax((1, 2, 3)) > 0.4
+    assert is_bright.sum() == 3
+    assert is_bright[:2].sum() == 1

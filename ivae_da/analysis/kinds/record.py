@@ -157,11 +157,14 @@ class Kinds:
     def __str__(self) -> str:
         return f"{self.in_brief(self.shares)} {self.evidence}".strip()
 
+    @property
+    def _was_asked(self) -> bool:
+        return self.found.was_given or self.made_by != CLUSTERING
+
     def in_brief(self, shares: Sequence[float]) -> str:
         """Return one sentence that lists the kinds with these shares."""
         if self.count == 1:
-            is_asked = self.found.was_given or self.made_by != CLUSTERING
-            return "One kind, as asked." if is_asked else "The items form a continuum, with no clear kinds."
+            return "One kind, as asked." if self._was_asked else "The items form a continuum, with no clear kinds."
         listing = in_prose([f"{name} ({share:.0%})" for name, share in zip(self.names, shares)])
         as_asked = ", as asked" if self.found.was_given and self.made_by == CLUSTERING else ""
         return f"There are {self.count} kinds{as_asked}: {listing}."
@@ -170,7 +173,7 @@ class Kinds:
     def evidence(self) -> str:
         """The sentences that say whether the kinds repeat, which of them blend, and which other numbers would do."""
         if self.count == 1:
-            return "" if self.found.was_given or self.made_by != CLUSTERING else "Their density does not dip between any parts."
+            return "" if self._was_asked else "Their density does not dip between any parts."
         sentences = [f"They were fitted without {len(self.excluded):,} excluded items."] if self.excluded else []
         if self.made_by == LABELLING:
             return " ".join([*sentences, "They follow the labels that your examples gave, and were not tested."])

@@ -19,6 +19,7 @@ NEIGHBOURS = 10  # the links of each point
 SCORED_LINKS = 3  # the nearest of those, which count in a division's score; further ones leave a small kind anyway
 CUT_WEIGHT = 0.5  # of the cut links in that score, beside the silhouette
 MAX_CUT_RATIO = 0.45  # for a given count, spectral clustering must cut under this share of the links that k-means cuts
+FEW_LINKS = 0.02  # a share of all links
 STARTS = 4  # of k-means, of which the best is kept
 STARTS_IF_ASKED = 10
 
@@ -54,8 +55,11 @@ class Graph:
         """
         by_k_means, spectral = self._by_k_means(count, STARTS_IF_ASKED), self._spectral(count)
         has_gaps = valleys_between(self.points, by_k_means, count).of_pairs.max() <= MAX_VALLEY
-        cuts_far_less = self._cut(spectral) < MAX_CUT_RATIO * self._cut(by_k_means)
-        return spectral if cuts_far_less and not has_gaps else by_k_means
+        saved = self._cut(by_k_means) - self._cut(spectral)
+        cuts_far_less = saved > (1 - MAX_CUT_RATIO) * self._cut(by_k_means)
+        # Any way of joining islands cuts next to nothing. So a small saving must not be bought with one huge kind.
+        is_worth_it = saved > min(FEW_LINKS, _cut_by_chance(by_k_means) - _cut_by_chance(spectral))
+        return spectral if cuts_far_less and is_worth_it and not has_gaps else by_k_means
 
     def _by_k_means(self, count: int, starts: int) -> np.ndarray:
         return renumbered(k_means(self.points, count, starts))
@@ -92,8 +96,7 @@ class Graph:
         The silhouette alone goes on rising as a kind is sliced finer. The cut links are taken as a share of those
         that random kinds of the same sizes would cut.
         """
-        by_chance = 1 - float(np.square(np.bincount(kinds) / len(kinds)).sum())
-        return self.silhouette(kinds) - CUT_WEIGHT * self._cut(kinds, SCORED_LINKS) / max(by_chance, 1e-12)
+        return self.silhouette(kinds) - CUT_WEIGHT * self._cut(kinds, SCORED_LINKS) / max(_cut_by_chance(kinds), 1e-12)
 
     def silhouette(self, kinds: np.ndarray) -> float:
         """Return the mean silhouette (Rousseeuw, 1987). One matrix product makes it far quicker than scikit-learn's."""
@@ -114,3 +117,8 @@ class Graph:
     def _cut(self, kinds: np.ndarray, links: int = NEIGHBOURS) -> float:
         """Return the share of the links that a division (N,) cuts, among so many of each point's nearest."""
         return float((kinds[self.neighbours[:, :links]] != kinds[:, None]).mean())
+
+
+def _cut_by_chance(kinds: np.ndarray) -> float:
+    """Return the share of all pairs of points that are of different kinds (N,)."""
+    return 1 - float(np.square(np.bincount(kinds) / len(kinds)).sum())

@@ -15,6 +15,9 @@ RIDGE = 0.1  # this share of two kinds' mean variance steadies the line that tel
 WINDOW_CENTRES = np.linspace(0, 1, 9)
 WINDOWS_PER_PEAK = 2  # so many windows at each end belong to a kind's peak, and the rest to the valley
 WINDOW_HALF_WIDTHS = (0.15, 0.3)  # both are tried, since a rare kind needs the wider
+# So many Poisson deviations are added to a valley's count, so that a window which is empty by chance is no gap.
+PAIR_DEVIATIONS = 2
+POOLED_DEVIATIONS = 3
 
 UNSCALED_LEEWAY = 0.15  # a gap may be this much shallower in the points before they were brought to one length
 SLICED_SHARE = 1 / 3  # two kinds are slices of a measurement that accounts for this share of the distance between them
@@ -61,14 +64,14 @@ def valleys_between(points: np.ndarray, kinds: np.ndarray, count: int, origin: O
             # Slices of a measurement are real kinds only if the measurement itself has a gap.
             spaces += [unscaled, points[rows] if column is None else measurements[:, [column]]]
         places = np.stack([_held_out_places(space, sides) for space in spaces])
-        of_pairs[one, two] = of_pairs[two, one] = _shallowest(places)
+        of_pairs[one, two] = of_pairs[two, one] = _shallowest(places, PAIR_DEVIATIONS)
         all_places.append(places)
-    return Valleys(of_pairs, _shallowest(np.hstack(all_places)) if all_places else 1.0)
+    return Valleys(of_pairs, _shallowest(np.hstack(all_places), POOLED_DEVIATIONS) if all_places else 1.0)
 
 
-def _shallowest(places: np.ndarray) -> float:
+def _shallowest(places: np.ndarray, deviations: float) -> float:
     """Return the worst valley of places (spaces, M): in the points, and then in the two spaces of any origin."""
-    scores = [_valley_on_line(row) - leeway for row, leeway in zip(places, (0, UNSCALED_LEEWAY, 0))]
+    scores = [_valley_on_line(row, deviations) - leeway for row, leeway in zip(places, (0, UNSCALED_LEEWAY, 0))]
     return min(1.0, max(scores))
 
 
@@ -113,14 +116,13 @@ def _places_on_line(fitted: np.ndarray, sides: np.ndarray, tested: np.ndarray) -
     return (tested - means[0]) @ line / max(difference @ line, 1e-20)
 
 
-def _valley_on_line(places: np.ndarray) -> float:
+def _valley_on_line(places: np.ndarray, deviations: float) -> float:
     """Score the valley in places (M,) on a line, on which the two kinds have their centres at 0 and 1."""
     distances = np.abs(places[:, None, None] - WINDOW_CENTRES[:, None])
     counts = (distances < WINDOW_HALF_WIDTHS).sum(0)  # a row for each centre, and a column for each width
     bottom = counts[WINDOWS_PER_PEAK:-WINDOWS_PER_PEAK].min(0)
     lower_peak = np.minimum(counts[:WINDOWS_PER_PEAK].max(0), counts[-WINDOWS_PER_PEAK:].max(0))
-    # Two Poisson deviations are added, so that a window which is empty by chance does not count as a gap.
-    bottom_at_most = bottom + 2 * (bottom + 1) ** 0.5
+    bottom_at_most = bottom + deviations * (bottom + 1) ** 0.5
     return float((bottom_at_most / lower_peak.clip(1)).min())
 
 
