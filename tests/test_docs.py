@@ -109,7 +109,7 @@ def test_every_flag_on_the_page_exists(page):
 def test_every_command_on_the_page_exists_and_takes_its_flags(page):
     flags = flags_by_command()
     # A command begins an indented line or follows a backtick. It ends at a comment, a backtick or the line's end.
-    for command, rest in re.findall(r"(?m)(?:^ {4}|`)ivae-da ([a-z]+)([^#`\n]*)", read(page)):
+    for command, rest in re.findall(r"(?m)(?:^ {4}|`)ivae-da ([a-z][a-z-]*)([^#`\n]*)", read(page)):
         assert command in flags
         assert set(re.findall(FLAG, rest)) <= flags[command], f"ivae-da {command}{rest}"
 

@@ -45,7 +45,11 @@ def _by_row(data: Dataset, keys: np.ndarray, are_names: list[bool], labels: np.n
     """Give each of the labels (M,) to the row that its key (M,) stands for, as a file's name or as a number."""
     # An apostrophe is how a spreadsheet, or one of our own tables, marks text that looks like a formula.
     spelled = one_spelling(np.array([label.removeprefix("'") for label in as_text(labels)], object), fractions=False)
-    entries = [(key.strip().removeprefix("'"), *rest) for key, *rest in zip(keys, are_names, spelled) if rest[1]]
+    entries = [
+        (key.strip().removeprefix("'"), is_name, label)
+        for key, is_name, label in zip(keys, are_names, spelled)
+        if label
+    ]
     row_of_name = _rows_of_names(data, [key for key, is_name, _ in entries if is_name])
 
     by_row: dict[int, str] = {}
@@ -63,7 +67,7 @@ def _by_row(data: Dataset, keys: np.ndarray, are_names: list[bool], labels: np.n
 def _rows_of_names(data: Dataset, names: list[str]) -> dict[str, int]:
     """Return the row of each of these file names, or raise `UserError` if one stands for no single item."""
     row_of_item = {name: row for row, name in enumerate(data.file_names or [])}
-    rows = {}
+    rows: dict[str, int] = {}
     distinct = list(dict.fromkeys(names))
     while distinct:  # a round finds one name for each item, and an item may be named in several ways
         found = {distinct[place]: row_of_item[item] for item, place in listed_items(data, distinct).items()}

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import NamedTuple
 
 import safetensors.torch
@@ -82,7 +83,7 @@ class Decoder:
         """Draw images (N, C, H, W) for latents z (N, n), from a noise for each or from one (1, ...) for all."""
         require_memory(len(z) * torch.Size(self.flow.shape).numel(), f"{len(z):,} pictures", "draw fewer at once")
         every_noise = noise.expand(len(z), *self.flow.grid_shape)
-        return self._in_batches(lambda *batch: self.flow.decode(*batch, is_told=is_told), z, every_noise)
+        return self._in_batches(partial(self.flow.decode, is_told=is_told), z, every_noise)
 
     def edit(self, images: Tensor, z: Tensor, moved: Tensor) -> Tensor:
         """Change real images (N, C, H, W) with latents z (N, n) to each of their `moved` latents (N, K, n).

@@ -7,6 +7,7 @@ The noise holds all that the latents leave out, such as an object's angle and it
 import copy
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -165,7 +166,8 @@ class FlowDecoder(nn.Module):
         t = times[:, None, None, None]
         std = ((t * self.stds).square() + (1 - t).square()).sqrt()  # of the grid at this time
         standardised = grid / std
-        with torch.autocast(grid.device.type, torch.bfloat16, self.training and uses_bfloat16(self.amp, grid.device)):
+        in_bfloat16 = self.training and uses_bfloat16(self.amp, grid.device)
+        with torch.autocast(grid.device.type, torch.bfloat16) if in_bfloat16 else nullcontext():
             outputs = (network or self.network)(standardised, condition)
         # The gate lets the network take out the noise where a picture is flat, without having to carry it through.
         offset, gate = outputs.to(grid.dtype).chunk(2, 1)

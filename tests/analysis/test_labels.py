@@ -117,7 +117,7 @@ def test_faulty_examples_are_refused(cells, tmp_path, content, cause):
 @pytest.fixture(scope="module")
 def of_vectors():
     points, truth = blobs(0, 300, distance=12)
-    return fit(points, model="vae", policy="noise=0.5", steps=100, latents=4, kinds=3), points, truth
+    return fit(points, model="vae", policy="noise=0.5", steps=400, latents=4, kinds=3), points, truth
 
 
 def test_a_vae_of_vectors_labels_too_and_the_labels_can_become_its_kinds(of_vectors, tmp_path):

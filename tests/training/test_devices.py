@@ -12,10 +12,13 @@ import torch
 
 import ivae_da
 from ivae_da.identify import accuracy
+from ivae_da.nn import FlowDecoder
 from ivae_da.processes import ProcessGroup
+from ivae_da.settings import DecoderSettings
+from ivae_da.training.decoding import DecoderTrainer
 from ivae_da.training.trainer import Trainer
 from tests.helpers import TINY, Counting, build, fit, logged_steps, specimens, strokes, vectors
-from tests.training.two_processes import CASES, gradients
+from tests.training.two_processes import CASES, decoder_gradients, gradients
 
 ACCELERATORS = [
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")),
@@ -52,6 +55,29 @@ def test_two_processes_match_one_and_resume(strokes_file, tmp_path, monkeypatch)
         torch.testing.assert_close(z, alone, rtol=1e-3, atol=1e-3)
         assert seen < 0.7 * Counting.seen
 
+    (shared, drawn), (_, drawn_by_other) = (torch.load(tmp_path / f"decoder-{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(shared, decoder_gradients(ProcessGroup())[0], rtol=1e-2, atol=1e-3)
+    torch.testing.assert_close(drawn, drawn_by_other)
+
+
+@pytest.mark.parametrize("device", ["cpu", *ACCELERATORS])
+def test_a_decoder_learns_in_mixed_precision_on_any_device(device):
+    run = ivae_da.fit(specimens(100), model="features", backbone="pixels", quiet=True)
+    errors = []
+    for steps in (1, 30):
+        run.train_decoder(steps=steps, device=device, amp=True, width=1, batch_size=8, restart=True, quiet=True)
+        errors.append(np.square(run.reconstruct() - run.data.items(slice(None)).numpy()).mean())
+    assert errors[1] < 0.9 * errors[0]
+
+
+def test_a_decoders_step_never_reads_a_value_from_the_device(monkeypatch):
+    monkeypatch.setattr("ivae_da.training.stepper.reseed", lambda *_: None)
+    settings = DecoderSettings(steps=3, size=8, width=1, batch_size=4, amp=False)
+    examples = torch.zeros(10, 3, 8, 8, dtype=torch.uint8), torch.zeros(10, 2)
+    flow = FlowDecoder((3, 8, 8), 2)
+    trainer = DecoderTrainer(flow, examples, [(1, True)], settings, ProcessGroup(), torch.device("meta"))
+    assert trainer.next_terms()["flow_matching"].is_meta
+
 
 @pytest.mark.parametrize("device", ["cpu", *ACCELERATORS])
 def test_a_backbone_gives_the_same_kinds_on_any_device(device):
@@ -71,7 +97,7 @@ def test_a_backbone_gives_the_same_kinds_on_any_device(device):
 )
 def test_a_step_never_reads_a_value_from_the_device(source, settings, monkeypatch):
     """Tensors on the meta device have no values, so any read, or any tensor left on the CPU, raises."""
-    monkeypatch.setattr("ivae_da.training.trainer.reseed", lambda *_: None)
+    monkeypatch.setattr("ivae_da.training.stepper.reseed", lambda *_: None)
     trainer = Trainer(*build(source, **(TINY | settings)), ProcessGroup(), torch.device("meta"))
     monkeypatch.setattr(trainer.optimisers, "step", lambda _: None)  # there is no fused Adam for this device
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: None)

@@ -11,6 +11,8 @@ import torch
 
 import ivae_da
 from ivae_da.processes import joined_group
+from ivae_da.settings import DecoderSettings
+from ivae_da.training import decoding
 from ivae_da.training.trainer import Trainer
 from tests.helpers import TINY, Counting, build, randomise, specimens, strokes
 
@@ -57,6 +59,18 @@ def solve_features(group, folder):
     torch.save([torch.tensor(run.encode()), Counting.seen], folder / f"solved-{group.rank}.pt")
 
 
+def decoder_gradients(group):
+    """Return the gradients of a decoder's first step, and its drawings after a few steps through `train_decoder`."""
+    run = ivae_da.fit(specimens(60), model="features", backbone="pixels", device="cpu", quiet=True)
+    settings = DecoderSettings(steps=3, size=16, width=1, batch_size=4, amp=False)
+    trainer, _, _ = decoding._prepare(run, run.data, settings, group, torch.device("cpu"))
+    torch.manual_seed(0)
+    randomise(trainer.flow.network, 0.05)
+    trainer.advance()
+    run.train_decoder(steps=3, device="cpu", quiet=True)
+    return [parameter.grad for parameter in trainer.parameters], torch.tensor(run.reconstruct(split="test"))
+
+
 def main(data, folder):
     with ExitStack() as stack:
         with patch.object(torch.cuda, "is_available", return_value=True):  # where torch itself would choose NCCL
@@ -69,6 +83,7 @@ def main(data, folder):
             torch.save(shared_gradients, folder / "gradients.pt")
         train_with_and_without_a_stop(group, data, folder)
         solve_features(group, folder)
+        torch.save(decoder_gradients(group), folder / f"decoder-{group.rank}.pt")
 
 
 if __name__ == "__main__":
