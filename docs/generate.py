@@ -46,6 +46,8 @@ RESULTS = {
     "Run.traverse": "items titles row_names save",
     "Run.check": "summary theorem latents with_status to_dict figures",
     "Run.sort": "kind confidence shares named figures save",
+    "Run.label": "rows labels confidence accuracy next_rows table figures save",
+    "Run.similar": "rows distances names table figure save",
     "Run.figures": "charts traversal save",
     "Run.contrast": "findings effects shares p notes basis sentences caption figures save",
     "Run.outliers": "row score reason flagged unusual same_as basis figures save",

@@ -292,8 +292,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds must be 1 or more")
     if args.part not in ("sizes", "folders") and not args.data:
         parser.error(f"{args.part} needs --data")
-    if args.part == "all" and "train-features" in args.only and not args.cells:
-        parser.error("train-features needs --cells; give that, or choose other commands with --only")
+    if args.part == "all" and {"train-features", "train-decoder"} & set(args.only) and not args.cells:
+        parser.error("train-features and train-decoder need --cells; give that, or choose other commands with --only")
     if args.against and not (args.against / "ivae_da" / "__main__.py").is_file():
         parser.error(f"{args.against} is no checkout of this project")
     return args

@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import pandas as pd
 from huggingface_hub.constants import HF_HOME
 
 from experiments.common import print_table, run_measured
@@ -23,10 +24,12 @@ from ivae_da.files import write_json
 
 THIS_CHECKOUT = Path(__file__).resolve().parents[1]
 DIGITS = 3000
+EXAMPLES = 50  # of those digits, which are named for `label`
 WELLS = 12  # the digits are dealt into made-up wells of two groups, which gives `contrast` something to test
 MEASURES = ("seconds", "CPU seconds", "GB")
 
 # In these, {out} is an empty folder, {run} a copy of the run of train-shape, and {latents} that run's latents.
+# {features_run} is a copy of the run of train-features.
 COMMANDS = {
     "help": "--help",
     "train-vae": "train --data {digits} --out {out} --model vae --steps 200",
@@ -34,10 +37,13 @@ COMMANDS = {
     "train-equivariant": "train --data {digits} --out {out} --model equivariant --steps 200",
     "train-shape": "train --data {digits} --out {out} --model shape --kinds 10 --steps 200",
     "train-features": "train --data {cells} --out {out} --model features --kinds 8",
+    "train-decoder": "train-decoder {features_run} --steps 200",
     "paper": "paper --data {digits} --out {out} --steps 50",
     "compare": "compare --data {digits} --out {out} --models vae,pca --seeds 1 --minutes 0.02",
     "outliers": "outliers {run} --out {out}/outliers.csv",
     "kinds": "kinds {run} --count 8",
+    "label": "label {run} --examples {examples} --out {out}/labels.csv",
+    "similar": "similar {run} --to 0",
     "traits": "traits {run}",
     "contrast": "contrast {run} --by group --unit well",
     "map": "map {run} --out {out}/map.png",
@@ -58,6 +64,7 @@ COMMANDS = {
     "moments": "moments --data {digits} --size 1000 --out {out}/moments.npz",
     "regress": "regress --data {digits}",
 }
+TRAINED_BY = {"run": "train-shape", "features_run": "train-features"}
 
 Usage = dict[str, float]  # what one process used, by the names in MEASURES
 
@@ -67,7 +74,7 @@ class Checkout:
     """A copy of the project's source, with a folder of its own to work in.
 
     Attributes:
-        inputs: The files that stand for {digits}, {few_digits} and {cells} in a command.
+        inputs: The files that stand for {digits}, {few_digits}, {examples} and {cells} in a command.
         cache: The folder that stands in for the user's cache.
     """
 
@@ -82,22 +89,24 @@ class Checkout:
         self.measure("augment")  # which loads the libraries and lists the fonts
         if "train-features" in names:
             self.measure("train-features", may_download=True)
-        if any("{run}" in COMMANDS[name] for name in names):
-            self.measure("train-shape")
-            (self.folder / "out").rename(self.folder / "trained")
+        for run, training in TRAINED_BY.items():
+            if any(f"{{{run}}}" in COMMANDS[name] for name in names):
+                self.measure(training, may_download=True)
+                (self.folder / "out").rename(self.folder / training)
         if "decode" in names:
             self.measure("encode")
             (self.folder / "out" / "latents.npy").rename(self.folder / "latents.npy")
 
     def measure(self, name: str, may_download: bool = False) -> Usage:
         """Run the named command with this checkout's code, and return what it used."""
-        out, run = self.folder / "out", self.folder / "run"
+        out = self.folder / "out"
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir(parents=True)
-        if "{run}" in COMMANDS[name]:
-            shutil.rmtree(run, ignore_errors=True)
-            shutil.copytree(self.folder / "trained", run)
-        paths = self.inputs | {"out": out, "run": run, "latents": self.folder / "latents.npy"}
+        paths = self.inputs | {"out": out, "latents": self.folder / "latents.npy"}
+        for run, training in TRAINED_BY.items():
+            if f"{{{run}}}" in COMMANDS[name]:
+                shutil.rmtree(self.folder / run, ignore_errors=True)
+                paths[run] = shutil.copytree(self.folder / training, self.folder / run)
         words = [word.format(**paths) for word in COMMANDS[name].split()]
 
         environment = with_cache_in(self.cache) | {"PYTHONPATH": str(self.source)}
@@ -112,7 +121,7 @@ def with_cache_in(folder: str | Path) -> dict[str, str]:
 
 
 def write_digits(source: Path, folder: Path) -> dict[str, Path]:
-    """Write a fixed random choice of the training digits, and a file of three of them. Return both paths by name."""
+    """Write a fixed random choice of the training digits, three of them, and a few labels. Return the paths by name."""
     arrays = np.load(source)
     labels = arrays["y_train"]
     rows = np.random.default_rng(0).permutation(len(labels))[:DIGITS]
@@ -121,6 +130,8 @@ def write_digits(source: Path, folder: Path) -> dict[str, Path]:
     paths = {"digits": folder / "digits.npz", "few_digits": folder / "few-digits.npy"}
     np.savez(paths["digits"], x=images, y=labels[rows], well=well, group=well % 2)
     np.save(paths["few_digits"], images[:3])
+    paths["examples"] = folder / "examples.csv"
+    pd.DataFrame({"label": labels[rows[:EXAMPLES]]}).to_csv(paths["examples"], index_label="row")
     return paths
 
 
@@ -162,7 +173,7 @@ def time_commands(
 
     Arguments:
         digits: A file with the arrays `x_train` and `y_train`.
-        cells: Images for the features model. Only train-features needs them.
+        cells: Images for the features model. Only train-features and train-decoder need them.
         other: The checkout to compare with, if any.
     """
     sources = {"this": THIS_CHECKOUT}

@@ -1,30 +1,36 @@
 """The kinds that the features model finds with no flags, and the labels that five named items of each class give.
 
 Each seed fits on 70% of a set and scores on the rest. The baseline is k-means on the backbone's principal components,
-with the number of clusters that has the best silhouette, and logistic regression on those components.
+with the number of clusters that has the best silhouette, and logistic regression on those components. Other rules for
+the number of kinds are tried on our own points. Leiden needs the `benchmark` extra.
 """
 
+import random
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from sklearn.cluster import KMeans
+from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_mutual_info_score, silhouette_score
+from sklearn.neighbors import KNeighborsClassifier, kneighbors_graph
 
 import ivae_da
 from experiments.common import arguments, cached, median_and_range, print_table
 from experiments.features import backbone_components
+from ivae_da.analysis.kinds import kept_kinds
 from ivae_da.data.dataset import Dataset
 from ivae_da.identify.agreement import accuracy
-from ivae_da.identify.clustering.choosing import MAX_KINDS
+from ivae_da.identify.clustering.choosing import MAX_KINDS, POINTS_PER_CHOSEN_KIND
+from ivae_da.identify.clustering.graph import NEIGHBOURS
 from ivae_da.run import Run
 
 HELD_OUT = 0.3
 NAMED = 5  # items of each class
 DRAWS = 5  # of those items, over which a seed's scores are averaged
 SILHOUETTE_ITEMS = 2000
+RESOLUTIONS = (0.1, 0.3, 1.0)  # of Leiden
 
 Scores = dict[str, float]
 
@@ -53,14 +59,38 @@ def by_silhouette(points: np.ndarray, seed: int) -> KMeans:
     return fits[int(np.argmax(scores))]
 
 
+def by_leiden(points: np.ndarray, resolution: float, seed: int) -> np.ndarray:
+    """Return the communities (N,) of the graph of the nearest neighbours of points (N, D)."""
+    import igraph
+
+    igraph.set_random_number_generator(random.Random(seed))
+    graph = igraph.Graph(np.transpose(kneighbors_graph(points, NEIGHBOURS).nonzero()).tolist())
+    return np.array(graph.community_leiden("modularity", resolution=resolution).membership)
+
+
+def score_other_rules(train: np.ndarray, test: np.ndarray, truth: np.ndarray, seed: int) -> Scores:
+    """Cluster our own training points (N, D) by other rules, and score the held-out points (M, D) by their classes.
+
+    A held-out point goes to the cluster of its neighbours. What HDBSCAN calls noise has no vote, unless all of it is.
+    """
+    clusterings = {f"Leiden at {resolution}": by_leiden(train, resolution, seed) for resolution in RESOLUTIONS}
+    clusterings["HDBSCAN"] = HDBSCAN(POINTS_PER_CHOSEN_KIND, NEIGHBOURS, copy=True).fit_predict(train)
+    scores = score_kinds("silhouette", by_silhouette(train, seed).predict(test), truth)
+    for name, clusters in clusterings.items():
+        votes = (clusters >= 0) | (clusters < 0).all()
+        voters = KNeighborsClassifier(NEIGHBOURS).fit(train[votes], clusters[votes])
+        scores |= score_kinds(name, voters.predict(test), truth)
+    return scores
+
+
 def score_labels(run: Run, data: Dataset, components: np.ndarray, seed: int) -> Scores:
     """Name a few random training items of each class, and score the held-out labels. No label counts as wrong."""
     assert data.y is not None
     truth, train, test = data.y.numpy(), data.train.numpy(), data.test.numpy()
-    random = np.random.default_rng(seed)
+    shuffled = np.random.default_rng(seed).permutation
     draws = []
     for _ in range(DRAWS):
-        named = np.concatenate([random.permutation(train[truth[train] == label])[:NAMED] for label in np.unique(truth)])
+        named = np.concatenate([shuffled(train[truth[train] == label])[:NAMED] for label in np.unique(truth)])
         result = run.label({row: f"class {truth[row]}" for row in named.tolist()})
         is_right = result.labels[test] == [f"class {label}" for label in truth[test]]
         has_label = result.labels[test] != ""
@@ -86,6 +116,10 @@ def score_set(path: str, seed: int, ignore: str | None) -> Scores:
     components = backbone_components(run, data, data.train.numpy())
     baseline = by_silhouette(components[data.train], seed).predict(components[data.test])
     scores = score_kinds("ours", run.kinds(split="test"), truth) | score_kinds("backbone", baseline, truth)
+    kinds = kept_kinds(run)
+    assert kinds is not None
+    points = kinds.points(run.model, data.x)
+    scores |= score_other_rules(points[data.train], points[data.test], truth, seed)
     scores["ours, told the count: accuracy"] = accuracy(run.kinds(split="test", count=len(data.classes)), truth)
     return scores | score_labels(run, data, components, seed)
 

@@ -198,9 +198,9 @@ assert main(["report", "run"]) == 0
 
 
 def test_the_help_lists_every_command_once():
-    listed = re.findall(r"(?m)^  ([a-z]+) ", build_parser().format_help())
+    listed = re.findall(r"(?m)^  ([a-z][a-z-]+) ", build_parser().format_help())
     assert sorted(listed) == sorted(command_parsers())
-    assert len(listed) == 24
+    assert len(listed) == 27
 
 
 def test_the_help_of_train_leads_with_a_few_flags():
@@ -221,7 +221,7 @@ def test_the_flags_of_reading_are_accepted_beside_data_and_stay_out_of_the_help(
     reading_flags = set(map(flag_of, data_fields()))
     shown_anyway = {"train": {"--metadata", "--groups", "--same"}, "paper": {"--same"}}
     reading = {name: parser for name, parser in command_parsers().items() if "--data" in parser._option_string_actions}
-    assert len(reading) == 17
+    assert len(reading) == 20
     for name, parser in reading.items():
         listed = flags_listed_in(parser.format_help())
         assert reading_flags <= parser._option_string_actions.keys()

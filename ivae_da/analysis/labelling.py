@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from torch import Tensor
 
 from ivae_da.analysis.kinds import Kinds, kinds_from_labels
 from ivae_da.analysis.likeness import Likeness
@@ -33,6 +34,12 @@ class Labelling:
             two examples.
         next_rows: The rows that it would help most to name next, from the most useful.
     """
+
+    rows: Tensor
+    labels: np.ndarray
+    confidence: np.ndarray
+    accuracy: float | None
+    next_rows: Tensor
 
     def __init__(self, model: Model, data: Dataset, examples: dict[int, str]) -> None:
         """`examples` has the label of each named row."""

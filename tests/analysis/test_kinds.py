@@ -164,8 +164,8 @@ def test_one_pair_that_blends_hides_no_other_kind_and_is_named():
     found = find_kinds(points, 6)
     pair = sorted(found.assign(centres[:2])[0].tolist())
     assert found.blends == [tuple(pair)]
-    ones = torch.ones(6, 8)
-    kinds = Kinds(found=found, matrix=torch.eye(8), centres=ones, stds=ones, shares=[], size=False, pose=False)
+    means, stds = torch.from_numpy(centres), torch.ones(6, 8)
+    kinds = Kinds(found=found, matrix=torch.eye(8), centres=means, stds=stds, shares=[], size=False, pose=False)
     assert f"kind {pair[0]} with kind {pair[1]}" in Kinds.from_bytes(kinds.to_bytes()).evidence
 
 

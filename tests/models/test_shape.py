@@ -110,7 +110,7 @@ def test_the_kinds_are_found_stored_named_and_drawn(run, tmp_path, cli, refused)
     assert encoded.kind_confidence.median() > 0.9
     assert "'=round" in set(listed.kind_name)
     assert ivae_da.load(folder).traverse(1).row_names == ["=round", "kind 1"]
-    assert "continuum" in cli("kinds", folder, "--count", 5)
+    assert "blend" in cli("kinds", folder, "--count", 5)
     assert len(ivae_da.load(folder).kind_names) == 5
     assert "count must be" in refused("kinds", folder, "--count", 999)
 

@@ -64,10 +64,10 @@ def test_two_processes_match_one_and_resume(strokes_file, tmp_path, monkeypatch)
 def test_a_decoder_learns_in_mixed_precision_on_any_device(device):
     run = ivae_da.fit(specimens(100), model="features", backbone="pixels", quiet=True)
     errors = []
-    for steps in (1, 30):
+    for steps in (1, 80):
         run.train_decoder(steps=steps, device=device, amp=True, width=1, batch_size=8, restart=True, quiet=True)
         errors.append(np.square(run.reconstruct() - run.data.items(slice(None)).numpy()).mean())
-    assert errors[1] < 0.9 * errors[0]
+    assert errors[1] < 0.5 * errors[0]
 
 
 def test_a_decoders_step_never_reads_a_value_from_the_device(monkeypatch):

@@ -191,11 +191,14 @@ class Kinds:
         if self.has_gaps:
             return "There are gaps between them."
         pairs = [f"{self.names[one]} with {self.names[two]}" for one, two in self.found.blends]
-        if not pairs or self.found.islands.max() == 0:
+        if not pairs:  # an older run has no valley for each pair
             return "No gap was shown between some of them, so those may be slices of a continuum."
         if len(pairs) > MOST_BLENDS_NAMED:
             pairs[MOST_BLENDS_NAMED - 1 :] = [f"{len(pairs) - MOST_BLENDS_NAMED + 1} more pairs"]
-        return f"Some blend, with no gap shown between them: {'; '.join(pairs)}. The rest have gaps between them."
+        blending = f"Some blend, with no gap shown between them: {'; '.join(pairs)}."
+        if self.found.islands.max() == 0:
+            return f"{blending} That joins all the kinds, so they may be slices of a continuum."
+        return f"{blending} The rest have gaps between them."
 
     @property
     def coarser_count(self) -> int | None:
