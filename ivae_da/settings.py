@@ -476,12 +476,12 @@ class DecoderSettings(Record):
         if_unset="64 on a CPU and 128 on a GPU",
     )
     width: int = setting(
-        f"a factor on the network's channels, up to {MAX_DECODER_WIDTH}", least=1, if_unset="1 on a CPU and 3 on a GPU"
+        f"a factor on the network's channels, up to {MAX_DECODER_WIDTH}", least=1, if_unset="1 on a CPU and 2 on a GPU"
     )
     batch_size: int = setting(
-        "the number of images in one step, summed over all processes", least=1, if_unset="16 on a CPU and 64 on a GPU"
+        "the number of images in one step, summed over all processes", least=1, if_unset="32 on a CPU and 64 on a GPU"
     )
-    learning_rate: float = setting("the learning rate at its peak", 0.004, least=1e-12)
+    learning_rate: float = setting("the learning rate at its peak", 0.0025, least=1e-12)
     seed: int = setting("the seed of the starting weights, the batches and the noise", 0, least=0)
     device: str = setting("where to train: cpu, cuda, cuda:N, mps, or auto for a GPU if there is one", "auto")
     amp: bool | None = setting("train in bfloat16", None, if_unset="on hardware where that is quicker")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ivae_da.analysis.drawn import at_least_a_few, kept_decoder, kinds_in, path_among
 from ivae_da.analysis.kinds import Kinds, kept_kinds
-from ivae_da.checks.record import Drawing, Line
+from ivae_da.checks.record import COPIES, Drawing, Line
 from ivae_da.checks.subject import Evidence, Inquiry, Result
 from ivae_da.figures.traversals import REACH
 from ivae_da.identify.agreement import MIN_ROWS, correlations
@@ -127,7 +127,7 @@ def _copies_line(inquiry: Inquiry, decoder: Decoder) -> Line | None:
         share_of_copies(resized(images, training.shape[2:]), training, symmetries)
         for images in (decoder.draw(z, decoder.noise(len(z))), inquiry.items[:READ_BACK_ITEMS])
     )
-    verdict = "copies training images" if drawn > real + MOST_COPIES else "no sign of copying"
+    verdict = COPIES if drawn > real + MOST_COPIES else "no sign of copying"
     note = (
         "The share of drawn pictures that are far nearer to one training image than to the others. "
         f"Of real held-out images, {real:.0%} are."

@@ -125,7 +125,7 @@ def _measure(subject: Subject, data: Dataset) -> Errors:
 
 def _in_words(errors: Errors | None) -> str:
     if errors is None:
-        return "Some latents vary more than noise would. Without a decoder, that is all that can be judged here."
+        return "Some latents vary more than noise would. The fit redraws nothing, so it has no error to judge."
     explained = max(0, 1 - errors.held_out)
     return f"The model explains {explained:.0%} of the held-out variance, and PCA explains {1 - errors.pca:.0%}."
 

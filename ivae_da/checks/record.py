@@ -20,6 +20,7 @@ AGAINST = "against_"  # with another run, as in "against_1.strong"
 REPEAT = "repeat"  # between the run's two halves, as in "repeat.strong"
 
 DRAWN = "drawn."  # how the keys of the lines on a trained decoder start
+COPIES = "copies training images"  # the verdict on a decoder that does so
 
 LEAST_FOLLOWING = 0.5  # of the change that is asked of a latent, which its drawn pictures must show
 BLANK = "-"  # a cell without a number

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from ivae_da.checks.overlap import Overlap
-from ivae_da.checks.record import AGAINST, REPEAT, Check, Latent
+from ivae_da.checks.record import AGAINST, COPIES, REPEAT, Check, Latent
 from ivae_da.checks.statuses import in_words, with_statuses
 from ivae_da.checks.subject import Evidence
 from ivae_da.models.latents import SHAPE
@@ -60,6 +60,8 @@ def caveats(check: Check) -> list[str]:
         sentences.append("The runs compared so far may share training rows with this one, and so do not count.")
     if any(line.too_few for line in check.lines):
         sentences.append("Some tests could not be made, because too few items were set aside for testing.")
+    if any(line.verdict == COPIES for line in check.lines):
+        sentences.append("Some drawn pictures are near copies of training images. Share them with the same care.")
     if check.following:
         sentences.append(check.following)
     return sentences

@@ -19,7 +19,7 @@ from ivae_da.machine import uses_bfloat16
 from ivae_da.nn.unet import UNet
 
 PATCH = 2  # pixels along a side; larger patches are quicker, but give ragged edges
-WIDTHS = (16, 24, 48, 64, 96)  # the U-Net's channels, from a grid of 64 down to one of 4
+WIDTHS = (32, 48, 96, 128, 192)  # the U-Net's channels, from a grid of 64 down to one of 4
 COARSEST_SIDE = 5  # the grid is halved until it is no larger than this
 TIME_FREQUENCIES = 8
 FAINTEST_VARIANCE = 1e-4  # of a patch's strongest component; weaker ones are not amplified any further
@@ -34,6 +34,7 @@ UNTOLD_SHARE = 0.1  # of the images, whose latents are hidden
 STEPS = 10
 INVERSION_STEPS = 20
 GUIDANCE = 2.5  # how far the velocity is pushed away from that of a worse-informed flow; 1 is not at all
+GUIDED_UNTIL = 0.45  # the time up to which it is; later only the texture forms, which guidance would make grainy
 EDIT_GUIDANCE = 1.5  # how far it is pushed away from that of an image's own latents
 
 Field = Callable[[Tensor, float], Tensor]  # the velocity of a grid at a time
@@ -220,7 +221,11 @@ class FlowDecoder(nn.Module):
 
 
 def _guided(wanted: Field, unwanted: Field, guidance: float) -> Field:
-    return lambda grid, time: unwanted(grid, time).lerp(wanted(grid, time), guidance)
+    def field(grid: Tensor, time: float) -> Tensor:
+        velocity = wanted(grid, time)
+        return unwanted(grid, time).lerp(velocity, guidance) if time < GUIDED_UNTIL else velocity
+
+    return field
 
 
 def _integrate(field: Field, grid: Tensor, start: float, end: float, steps: int) -> Tensor:

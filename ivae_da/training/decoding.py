@@ -32,8 +32,8 @@ from ivae_da.training.optimisers import Optimisers
 from ivae_da.training.resuming import BUDGET, has_used_budget
 from ivae_da.training.stepper import Stepper, require_divisible
 
-CPU_DEFAULTS = {"size": 64, "width": 1, "batch_size": 16}
-GPU_DEFAULTS = {"size": 128, "width": 3, "batch_size": 64}
+CPU_DEFAULTS = {"size": 64, "width": 1, "batch_size": 32}
+GPU_DEFAULTS = {"size": 128, "width": 2, "batch_size": 64}
 USUAL_MINUTES = 5.0
 CHANGEABLE = (*BUDGET, "device")  # when training goes on
 

@@ -17,6 +17,7 @@ from ivae_da.analysis.kinds import Kinds
 from ivae_da.augment import Policy
 from ivae_da.identify.clustering import STUDENT_DEGREES, Mixture, find_kinds
 from ivae_da.identify.clustering.graph import Graph
+from ivae_da.identify.clustering.valleys import valleys_between
 
 
 def blobs(kinds, seed, count=1200):
@@ -174,6 +175,14 @@ def test_one_pair_that_blends_hides_no_other_kind_and_is_named():
 def test_one_bell_curve_is_one_kind(dimensions, seed):
     points = np.random.default_rng(seed).normal(size=(500, dimensions)) * np.linspace(3, 1, dimensions)
     assert find_kinds(points).count == 1
+
+
+def test_the_ends_of_a_bent_continuum_make_no_dip():
+    angles = np.random.default_rng(0).uniform(0, 1.7 * np.pi, 3000)
+    points = np.column_stack([np.cos(angles), np.sin(angles)])
+    valleys = valleys_between(points, (angles / (1.7 * np.pi) * 4).astype(int), 4)
+    assert valleys.of_pairs[0, 3] < 0.1
+    assert valleys.pooled > 0.7
 
 
 def test_the_silhouette_is_that_of_scikit_learn():

@@ -14,6 +14,7 @@ from ivae_da.analysis.contrast.design import Design
 from ivae_da.analysis.contrast.illustrations import mean_difference
 from ivae_da.analysis.drawn import kept_decoder, path_among
 from ivae_da.checks.decoder import share_of_copies
+from ivae_da.models.decoder import Decoder
 from ivae_da.training.decoding import DecoderTrainer
 from tests.helpers import fit, specimens, strokes, write_pictures
 
@@ -120,6 +121,13 @@ def test_the_check_scores_the_pictures_beside_the_control_and_marks_what_they_mi
 
     run.train_decoder(steps=201, quiet=True)
     assert "drawn.read_back" not in [line.key for line in ivae_da.load(run.place).last_check.lines]
+
+
+def test_the_checks_answers_warn_of_a_decoder_that_copies(run, monkeypatch):
+    assert "near copies" not in run.check().summary.trust
+    training = run.read().items(run.read().train)
+    monkeypatch.setattr(Decoder, "draw", lambda _, z, *rest: training[torch.arange(len(z)) % len(training)])
+    assert "near copies of training images" in run.check().summary.trust
 
 
 def test_turned_copies_are_found_and_blurred_pictures_are_none():

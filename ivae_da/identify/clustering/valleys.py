@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ivae_da.identify.pca import nearest
+
 NEAREST_KINDS = 3  # each kind is tested against this many others, whose centres are nearest to its own
+TOUCHING_NEIGHBOURS = 10  # two kinds touch if a point of one has a point of the other among so many of its nearest
 RIDGE = 0.1  # this share of two kinds' mean variance steadies the line that tells them apart
 
 # The density is counted in windows along that line, on which one kind's centre is at 0 and the other's at 1.
@@ -43,7 +46,7 @@ class Valleys(NamedTuple):
 
     Attributes:
         of_pairs: A symmetric matrix (K, K), with 0 for two kinds that are not neighbours.
-        pooled: The score of all the pairs' points together. It can show a dip that each pair has too few points for.
+        pooled: The score of all the pairs that touch, together. It can show a dip that each has too few points for.
     """
 
     of_pairs: np.ndarray
@@ -53,6 +56,7 @@ class Valleys(NamedTuple):
 def valleys_between(points: np.ndarray, kinds: np.ndarray, count: int, origin: Origin | None = None) -> Valleys:
     """Score the valleys between `count` kinds (N,) of points (N, D). With an `origin`, they must show there too."""
     of_pairs = np.zeros((count, count))
+    touching = _touching(points, kinds, count)
     all_places = []
     for one, two in sorted(_neighbouring_pairs(points, kinds)):
         rows = np.isin(kinds, (one, two))
@@ -65,7 +69,8 @@ def valleys_between(points: np.ndarray, kinds: np.ndarray, count: int, origin: O
             spaces += [unscaled, points[rows] if column is None else measurements[:, [column]]]
         places = np.stack([_held_out_places(space, sides) for space in spaces])
         of_pairs[one, two] = of_pairs[two, one] = _shallowest(places, PAIR_DEVIATIONS)
-        all_places.append(places)
+        if touching[one, two]:  # two stretches of one bent continuum may face each other across an empty space
+            all_places.append(places)
     return Valleys(of_pairs, _shallowest(np.hstack(all_places), POOLED_DEVIATIONS) if all_places else 1.0)
 
 
@@ -89,6 +94,14 @@ def _neighbouring_pairs(points: np.ndarray, kinds: np.ndarray) -> set[tuple[int,
             if np.linalg.norm(means - (means[one] + means[two]) / 2, axis=1).argmin() in (one, two):
                 pairs.add((int(present[min(one, two)]), int(present[max(one, two)])))
     return pairs
+
+
+def _touching(points: np.ndarray, kinds: np.ndarray, count: int) -> np.ndarray:
+    """Return whether every two of the `count` kinds (N,) of points (N, D) touch, shaped (count, count)."""
+    neighbours = nearest(points, points, min(len(points), 1 + TOUCHING_NEIGHBOURS))
+    reaches = np.zeros((count, count), bool)
+    reaches[kinds[:, None], kinds[neighbours]] = True
+    return reaches | reaches.T
 
 
 def _held_out_places(points: np.ndarray, sides: np.ndarray) -> np.ndarray:
