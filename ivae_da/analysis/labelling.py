@@ -68,7 +68,7 @@ class Labelling:
         shares = in_prose([f"{label} ({count / len(self.rows):.0%})" for label, count in counts.most_common()])
         sentences = [f"From {len(self.examples):,} examples, the {len(self.rows):,} items are labelled {shares}."]
         if unlabelled:
-            sentences.append(f"{unlabelled:,} are unlike all the examples, and have no label.")
+            sentences.append(f"No label is given to {unlabelled:,} of them, for being unlike all the examples.")
         if self.accuracy is None:
             sentences.append("No label has two examples, so the accuracy is unknown, and the confidence is a guess.")
         else:

@@ -184,7 +184,7 @@ class Kinds:
         sentences.append(f"Found twice, in separate halves of the items, they agree on {agreement}.")
         sentences.append(self._gaps_in_words())
         if self.coarser_count:
-            sentences.append(f"The best coarser division has {self.coarser_count} kinds, which `--count` asks for.")
+            sentences.append(f"The best coarser division has {self.coarser_count} kinds, which --count asks for.")
         return " ".join(sentences)
 
     def _gaps_in_words(self) -> str:
