@@ -177,6 +177,22 @@ def test_one_bell_curve_is_one_kind(dimensions, seed):
     assert find_kinds(points).count == 1
 
 
+def test_islands_that_lie_near_each_other_are_not_joined():
+    truth = np.arange(1200) % 6
+    centres = 12 * np.eye(8)[:6] + 60 * np.eye(8)[7] * (np.arange(6) < 3)[:, None]
+    points = centres[truth] + np.random.default_rng(0).normal(size=(1200, 8))
+    found = find_kinds(points)
+    assert np.argmax(found.scores) == 0  # two kinds have the best score
+    assert found.count == 6
+
+
+@pytest.mark.parametrize("distance", [30, 1000])
+def test_an_outlier_is_no_kind_and_hides_none(distance):
+    points = 12 * np.eye(8)[np.arange(900) % 3] + np.random.default_rng(0).normal(size=(900, 8))
+    points[0, 7] = distance
+    assert find_kinds(points).count == 3
+
+
 def test_the_ends_of_a_bent_continuum_make_no_dip():
     angles = np.random.default_rng(0).uniform(0, 1.7 * np.pi, 3000)
     points = np.column_stack([np.cos(angles), np.sin(angles)])

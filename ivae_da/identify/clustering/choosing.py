@@ -83,7 +83,9 @@ def _divided_at_best_count(points: np.ndarray, most: int) -> Mixture:
     graph = Graph(points[:DIVIDED_POINTS], most)
     divisions = [graph.best_scored(count) for count in range(2, most + 1)]
     scores = [graph.score(kinds) for kinds in divisions]
-    best = divisions[int(np.argmax(scores))]
+    # The silhouette would join islands that lie near each other, so a finer division into islands wins over it.
+    islands = [place for place, kinds in enumerate(divisions) if graph.has_only_islands(kinds)]
+    best = divisions[max([int(np.argmax(scores)), *islands])]
     return replace(Mixture.of(graph.points, best).refined(points), scores=scores)
 
 

@@ -20,6 +20,8 @@ SCORED_LINKS = 3  # the nearest of those, which count in a division's score; fur
 CUT_WEIGHT = 0.5  # of the cut links in that score, beside the silhouette
 MAX_CUT_RATIO = 0.45  # for a given count, spectral clustering must cut under this share of the links that k-means cuts
 FEW_LINKS = 0.02  # a share of all links
+STRAY_LINKS = 0.002  # the share of all links that a division into islands may cut
+FEWEST_MEMBERS = 8  # of a kind, unless the number of kinds is given; fewer are only outliers
 STARTS = 4  # of k-means, of which the best is kept
 STARTS_IF_ASKED = 10
 
@@ -43,9 +45,11 @@ class Graph:
     def best_scored(self, count: int) -> np.ndarray:
         """Return the division (N,) into `count` kinds with the higher `score`: by k-means, or by spectral clustering.
 
-        k-means suits round kinds that touch. Spectral clustering suits kinds with gaps, of any shape and size.
+        k-means suits round kinds that touch. Spectral clustering suits kinds with gaps, of any shape and size. A kind
+        that would hold only a few outliers is left out, so there may be fewer than `count`.
         """
-        return max(self._by_k_means(count, STARTS), self._spectral(count), key=self.score)
+        divisions = self._by_k_means(count, STARTS), self._spectral(count)
+        return max(map(self._without_tiny_kinds, divisions), key=self.score)
 
     def as_asked(self, count: int) -> np.ndarray:
         """Return the division (N,) into a number of kinds that the user gave.
@@ -60,6 +64,21 @@ class Graph:
         # Any way of joining islands cuts next to nothing. So a small saving must not be bought with one huge kind.
         is_worth_it = saved > min(FEW_LINKS, _cut_by_chance(by_k_means) - _cut_by_chance(spectral))
         return spectral if cuts_far_less and is_worth_it and not has_gaps else by_k_means
+
+    def has_only_islands(self, kinds: np.ndarray) -> bool:
+        """Return whether a division (N,) cuts next to no links, and has a gap between every two kinds."""
+        if self._cut(kinds) > STRAY_LINKS:
+            return False
+        return bool(valleys_between(self.points, kinds, kinds.max() + 1).of_pairs.max() <= MAX_VALLEY)
+
+    def _without_tiny_kinds(self, kinds: np.ndarray) -> np.ndarray:
+        """Give each member of a tiny kind (N,) the kind of the nearest point that is in none."""
+        is_stray = np.bincount(kinds)[kinds] < FEWEST_MEMBERS
+        if is_stray.all() or not is_stray.any():
+            return kinds
+        joined = kinds.copy()
+        joined[is_stray] = kinds[~is_stray][self._distances[is_stray][:, ~is_stray].argmin(1)]
+        return renumbered(joined)
 
     def _by_k_means(self, count: int, starts: int) -> np.ndarray:
         return renumbered(k_means(self.points, count, starts))
