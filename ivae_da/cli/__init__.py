@@ -69,7 +69,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _prepare_process() -> None:
     """Change the settings of the whole process that suit a command, and that an imported library must leave alone."""
     # By default torch's idle threads spin, and then they stall each other whenever another program uses a core.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Waking a thread is slow too, so they still spin for the few microseconds between two operations of a step.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
     # The garbage collector would spend two seconds going through torch's objects, during the import and at the exit.
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
