@@ -58,10 +58,11 @@ def test_help_does_not_import_torch_or_numpy(flag, listed):
 )
 def test_the_command_lets_idle_threads_sleep_and_an_import_changes_nothing(words, sleeps, monkeypatch):
     monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
     environment = os.environ | {"OMP_DISPLAY_ENV": "VERBOSE"}
     told = subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True).stderr
     assert "GOMP_SPINCOUNT" in told
-    assert ("GOMP_SPINCOUNT = '0'" in told) == sleeps
+    assert ("GOMP_SPINCOUNT = '1000'" in told) == sleeps
 
 
 def test_a_folder_of_images_goes_from_training_to_a_csv_of_latents(tmp_path, cli, monkeypatch):
