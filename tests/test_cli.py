@@ -222,7 +222,8 @@ def test_the_flags_of_reading_are_accepted_beside_data_and_stay_out_of_the_help(
     reading_flags = set(map(flag_of, data_fields()))
     shown_anyway = {"train": {"--metadata", "--groups", "--same"}, "paper": {"--same"}}
     reading = {name: parser for name, parser in command_parsers().items() if "--data" in parser._option_string_actions}
-    assert len(reading) == 20
+    del reading["train-decoder"]  # its --data only says where the run's own data is now
+    assert len(reading) == 19
     for name, parser in reading.items():
         listed = flags_listed_in(parser.format_help())
         assert reading_flags <= parser._option_string_actions.keys()

@@ -52,7 +52,7 @@ def test_a_model_with_no_decoder_goes_through_the_commands(linear, tmp_path, mon
     assert "of 48 images" in cli("outliers", "run", "--out", "bad.csv")
     cli("map", "run", "--out", "map.png")
     checked = cli("check", "run", "--repeat")
-    assert "Without a decoder" in checked
+    assert "The fit redraws nothing" in checked
     assert "Between halves" in checked
     assert "Reconstruction" not in checked
     assert "Theorem" not in checked
