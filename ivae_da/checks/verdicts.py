@@ -61,7 +61,7 @@ def caveats(check: Check) -> list[str]:
     if any(line.too_few for line in check.lines):
         sentences.append("Some tests could not be made, because too few items were set aside for testing.")
     if any(line.verdict == COPIES for line in check.lines):
-        sentences.append("Some drawn pictures are near copies of training images. Share them with the same care.")
+        sentences.append("Some drawn pictures are near copies of training images, and so may disclose those.")
     if check.following:
         sentences.append(check.following)
     return sentences

@@ -34,7 +34,7 @@ UNTOLD_SHARE = 0.1  # of the images, whose latents are hidden
 STEPS = 10
 INVERSION_STEPS = 20
 GUIDANCE = 2.5  # how far the velocity is pushed away from that of a worse-informed flow; 1 is not at all
-GUIDED_UNTIL = 0.45  # the time up to which it is; later only the texture forms, which guidance would make grainy
+GUIDED_UNTIL = 0.45  # the time at which guidance stops, since it would make the texture that forms later grainy
 EDIT_GUIDANCE = 1.5  # how far it is pushed away from that of an image's own latents
 
 Field = Callable[[Tensor, float], Tensor]  # the velocity of a grid at a time

@@ -58,17 +58,18 @@ class Graph:
         dense region and spectral clustering cuts far fewer links.
         """
         by_k_means, spectral = self._by_k_means(count, STARTS_IF_ASKED), self._spectral(count)
-        has_gaps = valleys_between(self.points, by_k_means, count).of_pairs.max() <= MAX_VALLEY
         saved = self._cut(by_k_means) - self._cut(spectral)
         cuts_far_less = saved > (1 - MAX_CUT_RATIO) * self._cut(by_k_means)
         # Any way of joining islands cuts next to nothing. So a small saving must not be bought with one huge kind.
         is_worth_it = saved > min(FEW_LINKS, _cut_by_chance(by_k_means) - _cut_by_chance(spectral))
-        return spectral if cuts_far_less and is_worth_it and not has_gaps else by_k_means
+        return spectral if cuts_far_less and is_worth_it and not self._has_gaps(by_k_means) else by_k_means
 
     def has_only_islands(self, kinds: np.ndarray) -> bool:
         """Return whether a division (N,) cuts next to no links, and has a gap between every two kinds."""
-        if self._cut(kinds) > STRAY_LINKS:
-            return False
+        return self._cut(kinds) <= STRAY_LINKS and self._has_gaps(kinds)
+
+    def _has_gaps(self, kinds: np.ndarray) -> bool:
+        """Return whether a division (N,) has a gap between every two kinds."""
         return bool(valleys_between(self.points, kinds, kinds.max() + 1).of_pairs.max() <= MAX_VALLEY)
 
     def _without_tiny_kinds(self, kinds: np.ndarray) -> np.ndarray:
