@@ -11,6 +11,7 @@ from torch import nn
 import ivae_da.data
 from ivae_da.analysis.policies import draw_views, moments_of, regress
 from ivae_da.augment import Policy
+from ivae_da.checks.arrays import check_latents
 from ivae_da.data import Source
 from ivae_da.data.columns import column
 from ivae_da.data.conversion import conform
@@ -35,6 +36,7 @@ from ivae_da.training.starting import begin
 
 __all__ = [
     "IMAGE_FORMATS",
+    "check_latents",
     "data_settings_of",
     "draw_items",
     "draw_views",

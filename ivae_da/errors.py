@@ -40,6 +40,10 @@ class TrainingStopped(RuntimeError):
         self.exit_code = exit_code
 
 
+class Diverged(TrainingStopped):
+    """The error when training gives NaN or infinity."""
+
+
 class TrainingFailed(UserWarning):
     """A warning that training ended with a model of little use. The message names the remedy."""
 

@@ -38,6 +38,7 @@ from ivae_da.data.stored import Items
 from ivae_da.errors import UserError, listed
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import RECONSTRUCTED, reconstructions_figure
+from ivae_da.figures.grids import GRID_LATENTS, Grid
 from ivae_da.figures.traversals import REACH, STEPS, Traversal
 from ivae_da.files import json_bytes, write_bytes
 from ivae_da.machine import require_memory
@@ -571,9 +572,7 @@ class Run(BaseRun):
         """
         dataset = self._read_ungrouped(data, options)
         if isinstance(to, int | np.integer):
-            if not 0 <= to < len(dataset):
-                raise UserError(f"{dataset.origin} has only the rows 0 to {len(dataset) - 1}")
-            items, names = dataset.items(torch.tensor([to])), [dataset.item_name(int(to))]
+            items, names = dataset.one(int(to)).items(slice(None)), [dataset.item_name(int(to))]
         else:
             items, names = read_examples(to, self.record)
         if len(items) != 1:
@@ -744,6 +743,22 @@ class Run(BaseRun):
         traversal = traversal_of(self, self.titles, chosen, image, steps, range, spread, rows, magnify, data)
         return drawing.marked(traversal, self.last_check)
 
+    def grid(self, top: int = GRID_LATENTS, *, image: Source | int | None = None, **choices: Any) -> Grid:
+        """Return the traversals of one image, with a row for each latent and a column for each step.
+
+        Arguments:
+            top: How many of the leading latents to move.
+            image: An image, or the number of a row of the data. The default is a held-out item, or else, without the
+                data or with `rows`, the mean of a class or kind.
+            choices: The other arguments of `traverse`. Of several `rows`, the first is taken.
+        """
+        if isinstance(image, int | np.integer):
+            image = self.read().one(int(image))
+        elif image is None and "rows" not in choices and not choices.get("real"):
+            data = self.data or data_at_hand(self.record)
+            image = data.only(data.pick("test", 1)) if data else None
+        return self.traverse(top, image=image, **({"rows": 1, "spread": "data"} | choices)).as_grid()
+
     def figures(self) -> Figures:
         """Return the figures of the run, its last check and its contrast, which `save` writes with their numbers."""
         data = self.read() if self.data is not None or has_own_data(self.record) else None
@@ -782,9 +797,10 @@ class Run(BaseRun):
         rebuilt = torch.from_numpy(self.reconstruct(first))
         items = first.items(slice(None))
         if self.has_trained_decoder:
-            figure = reconstructions_figure(resized(items, rebuilt.shape[2:]), rebuilt, "real", is_drawn=True)
+            items = resized(items, rebuilt.shape[2:])
+            figure = reconstructions_figure(items, rebuilt, len(self.spectrum), "real", is_drawn=True)
         else:
-            figure = reconstructions_figure(items, rebuilt, "given")
+            figure = reconstructions_figure(items, rebuilt, self.model.settings.latents, "given")
         return canvas.save(figure, Path(path))
 
     def draw_as_paper(

@@ -27,6 +27,7 @@ CUSTOM_BACKBONE = "own"  # what a run stores as its backbone if that was a custo
 AXES_BLUR = 1.6 / 28  # the default of --axes-blur: 1.6 pixels of a 28-pixel digit, as a share of the side
 MAX_DRAWN_SIDE = 256  # pixels, for `train-decoder`
 MAX_DECODER_WIDTH = 8
+COMPARED_MODELS = ("equivariant", "vae", "beta-vae", "beta-tcvae", "pca")  # by `compare`, unless settings are varied
 RIDGE = 10.0  # the default weight of the penalty on a linear classifier's weights
 
 NONE = "none"  # the value that turns off --masks, --channels or --outline
@@ -45,6 +46,7 @@ MODELS: dict[str, "ModelEntry"] = {}
 AXES = {
     "principal": "ivae_da.models.axes:principal_axes",
     "common": "ivae_da.models.axes:common_axes",
+    "independent": "ivae_da.models.axes:independent_axes",
     "likelihood": "ivae_da.models.likelihood_axes:likelihood_axes",
     "pairs": "ivae_da.models.axes:pairs_axes",
     "raw": "ivae_da.models.axes:raw_axes",
@@ -305,7 +307,8 @@ class BaseSettings(Record):
         if_unset="all training items",
     )
     policy: str = setting(
-        "the augmentation that makes the views: paper, affine, none, or terms as in rotate=-20:20,translate=0.15"
+        "the augmentation that makes the views: paper, affine, none, any of translation, rotation and scaling joined "
+        "by +, or terms as in rotate=-20:20,translate=0.15; its term noise=STD corrupts each view"
     )
     latents: int = setting("the number of latents; in a flow, the number that the prior conditions", least=1)
     kinds: int | None = setting(
@@ -431,11 +434,12 @@ class Settings(BaseSettings):
     )
     width: int = setting("the number of units in a hidden layer", least=1)
     depth: int = setting("the number of hidden layers in a network", least=1)
-    likelihood: str = setting("the distribution of the noise around a decoded item", choices=("gaussian", "laplace"))
+    likelihood: str = setting("the distribution of a view about its decoded mean", choices=("gaussian", "laplace"))
     noise: float | None = setting(
-        "the scale of that noise; in a flow, the scale of the noise that is added to the items",
+        "in a VAE, the scale of the likelihood, which adds nothing to the items; in a flow, the deviation of the "
+        "Gaussian noise that is added to its inputs in training, or 0 for none",
         None,
-        least=1e-6,
+        least=0,
         if_unset="fixed for strokes and for a flow, and otherwise learned",
     )
     scaling: str | None = setting(

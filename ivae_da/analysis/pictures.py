@@ -281,10 +281,11 @@ def reconstructions_chart(model: Model, data: Dataset) -> Figure:
     column_names = [name for name, _ in _columns(model)]
     items = data.items(data.pick("test", SCATTERED if column_names else RECONSTRUCTED))
     outcome = model.summary.outcome
-    rebuilt = model.reconstruct(items, outcome.count if outcome else model.settings.latents)
+    count = outcome.count if outcome else model.settings.latents
+    rebuilt = model.reconstruct(items, count)
     if column_names:
-        return columns_figure(items, rebuilt, column_names)
-    return reconstructions_figure(items, rebuilt)
+        return columns_figure(items, rebuilt, column_names, count)
+    return reconstructions_figure(items, rebuilt, count)
 
 
 def charts_of(model: Model, data: Dataset | None) -> dict[str, Figure]:

@@ -10,18 +10,19 @@ from ivae_da.errors import UserError
 
 Alternative = dict[str, Distribution]  # the terms that apply together: the distribution of each parameter, by name
 
-AFFINE = "translate=0.1,stretch=0.8:1.25,shear_x=17"  # what the word `affine` stands for
+# The three transformations of the paper's Table 1. Their seven non-empty combinations are the policy `paper`.
+PAPER_TERMS = {"translation": "translate=0.1", "rotation": "rotate=0:5", "scaling": "zoom=0.8:1.25"}
+PAPER_TYPES = ["+".join(names) for size in (1, 2, 3) for names in itertools.combinations(PAPER_TERMS, size)]
 
-# The policy `paper` has an alternative for each non-empty combination of these three terms.
-PAPER_TERMS = ("translate=0.1", "rotate=0:5", "zoom=0.8:1.25")
-PAPER_ALTERNATIVES = [",".join(terms) for size in (1, 2, 3) for terms in itertools.combinations(PAPER_TERMS, size)]
+NAMED_TERMS = {**PAPER_TERMS, "affine": "translate=0.1,stretch=0.8:1.25,shear_x=17"}
+NAME = re.compile(rf"\b({'|'.join(NAMED_TERMS)})\b(?!\s*=)(\+?)")  # one of those, and any + that joins it to more
 
 
 def alternatives(text: str) -> list[str]:
-    """Split a policy's text into the texts of its alternatives, with `paper` and `affine` written out."""
+    """Split a policy's text into the texts of its alternatives, with names such as `paper` written out."""
     if text.strip() == "paper":
-        return PAPER_ALTERNATIVES
-    written_out = re.sub(r"\baffine\b", AFFINE, text)
+        text = "|".join(PAPER_TYPES)
+    written_out = NAME.sub(lambda found: NAMED_TERMS[found[1]] + found[2].replace("+", ","), text)
     return [alternative.strip() for alternative in written_out.split("|")]
 
 

@@ -147,6 +147,7 @@ def _as_check(found: Result, inquiry: Inquiry, data: Dataset) -> Check:
         disjoint=evidence.disjoint,
         left_out=data.left_out,
         theorem=found.theorem,
+        true_names=data.z_names or [],
     )
     check.name_latents(found.matches)
     return check

@@ -39,7 +39,7 @@ def grade(scores: Mapping[str, float]) -> str:
 
 
 @dataclass
-class _Section:
+class Section:
     """One table of scores on `items` items, whose keys start with `prefix`."""
 
     prefix: str
@@ -68,18 +68,18 @@ def score_agreement(
     baseline is scored only if they have an entry for it.
     """
     assert len(items) >= MIN_ROWS
-    section = _Section(prefix, title, len(items))
+    section = Section(prefix, title, len(items))
     our_prior = subject.prior_latents(items)
-    result = _correlations(section, "", "delivered axes", subject.top_latents(items), their_top)
+    result = correlation_lines(section, "", "delivered axes", subject.top_latents(items), their_top)
     if not our_prior or not their_prior:
         return result
     prior = subject.model.fitted_prior
     if prior.has_own_axes:
-        result += _correlations(section, "_prior", "the prior's axes", our_prior, their_prior)
-    return result + Result(_linear_relation(section, prior.family, our_prior, their_prior))
+        result += correlation_lines(section, "_prior", "the prior's axes", our_prior, their_prior)
+    return result + Result(relation_lines(section, prior.family, our_prior, their_prior))
 
 
-def _correlations(section: _Section, suffix: str, axes: str, ours: Codes, theirs: Codes) -> Result:
+def correlation_lines(section: Section, suffix: str, axes: str, ours: Codes, theirs: Codes) -> Result:
     """Return the lines on the strong and the weak mean correlation (MCC), and the matrix of correlations to draw."""
     agreements = {name: mcc(ours[name], z) for name, z in theirs.items()}
     matrix = agreements["value"].correlation
@@ -92,7 +92,7 @@ def _correlations(section: _Section, suffix: str, axes: str, ours: Codes, theirs
     return Result(lines, correlations={f"{section.title}, {axes}": matrix.round(4).tolist()})
 
 
-def _linear_relation(section: _Section, family: Family, ours: Codes, theirs: Codes) -> list[Line]:
+def relation_lines(section: Section, family: Family, ours: Codes, theirs: Codes) -> list[Line]:
     """Return the lines on the theorem's conclusion, Eq. 8: T(z) = A T(z') + c, with an invertible A."""
     relations = {
         name: linear_relation(family.statistics(ours[name]), family.statistics(z)) for name, z in theirs.items()

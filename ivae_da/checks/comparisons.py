@@ -84,7 +84,7 @@ def _repetition(inquiry: Inquiry, overlaps: list[Overlap]) -> Evidence:
     reproduces, blends = {}, {}
     for place, index in enumerate(listed):
         reproduces[index] = float(np.mean([agreement.per_latent[place] for agreement in disjoint or agreements]))
-        blends[index] = {listed[other] for agreement in disjoint for other in _blended(agreement, place)}
+        blends[index] = {listed[other] for agreement in disjoint for other in blended(agreement, place)}
     return Evidence(disjoint=bool(disjoint), reproduces=reproduces, blends=blends)
 
 
@@ -97,7 +97,7 @@ def _comparable_latents(subject: Subject, rows: Tensor, kinds: Tensor) -> Tensor
     return within(subject.model.embed(subject.data.take(rows)), kinds, is_shape)
 
 
-def _blended(agreement: Agreement, place: int) -> list[int]:
+def blended(agreement: Agreement, place: int) -> list[int]:
     """Return the places of our latents that correlate with the other run's match for our latent at `place`."""
     match = agreement.matches[place]
     if match < 0:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ivae_da.augment.term import DRAWS_OF
 from ivae_da.checks.agreement import score_agreement
-from ivae_da.checks.record import Line
+from ivae_da.checks.record import TRUTH, Line
 from ivae_da.checks.subject import MAX_LISTED, Codes, Evidence, Inquiry, Result
 from ivae_da.identify import intervals
 from ivae_da.identify.agreement import MIN_ROWS, mcc
@@ -90,7 +90,7 @@ def _match_factors(
     for row, found in enumerate(associate(codes["value"], factors, labels)):
         too_few = found.items < MIN_VALUES
         key = f"{prefix}.{found.factor}"
-        line = Line(key, section, found.factor, _verdict(found), items=found.items, too_few=too_few)
+        line = Line(key, section, found.factor, verdict_on(found), items=found.items, too_few=too_few)
         if not too_few and found.latent is not None:
             line.value = found.strength
             line.interval = intervals.of_correlation(found.strength, found.items)
@@ -107,7 +107,7 @@ def _match_factors(
     return Result(lines, matches=matches)
 
 
-def _verdict(found: Association) -> str:
+def verdict_on(found: Association) -> str:
     """Say which latent follows a factor, if any does."""
     if found.items < MIN_VALUES:
         return "too few held-out values"
@@ -126,7 +126,7 @@ def check_truth(inquiry: Inquiry) -> Result | None:
         return None
     truth = dict.fromkeys(subject.encoders(), data.z[rows, 0])  # the baselines are compared with the same truth
     views = data.items_of_true_latents(rows)
-    result = score_agreement("truth", "Against the true latents", subject, views, truth, truth)
+    result = score_agreement("truth", TRUTH, subject, views, truth, truth)
     strong = next(line for line in result.lines if line.key == "truth.strong")
     if strong.too_few:
         return result
@@ -149,14 +149,14 @@ def check_disentanglement(inquiry: Inquiry) -> Result | None:
     views = data.items_of_true_latents(rows)
     count = min(subject.settings.latents, MAX_LISTED)
     codes = {name: encode(views)[:, :count] for name, encode in subject.encoders().items()}
-    lines = _disentanglement_lines(codes, truth)
+    lines = disentanglement_lines(codes, truth)
     names = data.z_names or [f"z{i + 1}" for i in range(truth.shape[1])]
     matched = _match_factors(inquiry, "true", "The true factors", codes, dict(zip(names, truth.T.numpy())))
     # A factor that has no name of its own gives none to a latent.
     return Result(lines + matched.lines, matches=matched.matches if data.z_names else [])
 
 
-def _disentanglement_lines(codes: Codes, truth: Tensor) -> list[Line]:
+def disentanglement_lines(codes: Codes, truth: Tensor) -> list[Line]:
     """Return a line for each score of the latents against the true factors (N, m)."""
     scores = {name: all_scores(z, truth) for name, z in codes.items()}
     batches = _batch_scores(codes["value"], truth)
@@ -170,7 +170,7 @@ def _disentanglement_lines(codes: Codes, truth: Tensor) -> list[Line]:
         if len(batches) > 1 and all(key in batch for batch in batches):
             ends = intervals.of_mean([batch[key] for batch in batches], columns["value"])
             line.interval = [min(1.0, max(0.0, end)) for end in ends]
-        lines.append(line.against_pca())
+        lines.append(line.against_baseline())
     return lines
 
 

@@ -38,7 +38,7 @@ def _accuracy_line(inquiry: Inquiry, kinds: Kinds, labels: Tensor) -> Line:
     shares = {name: accuracy(found[known.numpy()], labels[known]) for name, found in assigned.items()}
     note = f"{kinds.found.count} kinds against {len(subject.data.classes)} classes, matched one to one."
     line = _share_line("kinds.accuracy", "accuracy against the labels", "", shares, int(known.sum()), note)
-    return line.against_pca()
+    return line.against_baseline()
 
 
 def _repeat_line(inquiry: Inquiry, kinds: Kinds) -> Line:

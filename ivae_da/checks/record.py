@@ -19,6 +19,7 @@ from ivae_da.models.theorem import NAMES, Condition
 AGAINST = "against_"  # with another run, as in "against_1.strong"
 REPEAT = "repeat"  # between the run's two halves, as in "repeat.strong"
 
+TRUTH = "Against the true latents"  # the title of that comparison
 DRAWN = "drawn."  # how the keys of the lines on a trained decoder start
 COPIES = "copies training images"  # the verdict on a decoder that does so
 
@@ -35,6 +36,7 @@ class Line:
         value: The model's score. If that is a rank or a count, it is out of `needed`.
         pca: The same score for PCA, as `untrained` is that for the model before training.
         not_told: The same score for a decoder that is not told the learned latents.
+        mixed: The same score after a random rotation of the latents, where there is no model to make a baseline from.
         items: How many items were scored.
         interval: The 95% interval of `value` over the choice of those items.
         too_few: Whether there were too few items for a score.
@@ -50,6 +52,7 @@ class Line:
     pca: float | None = None
     untrained: float | None = None
     not_told: float | None = None
+    mixed: float | None = None
     note: str = ""
     items: int | None = None
     interval: list[float] | None = None
@@ -65,23 +68,26 @@ class Line:
         """Return a line which says that there are only `items` held-out items, where the score needs more."""
         return Line(key, section, name, f"too few held-out items: {items}, where it takes {needed}", too_few=True)
 
-    def against_pca(self) -> "Line":
-        """Return the line with its verdict, which is "above PCA" only if its whole interval is."""
-        assert self.value is not None and self.pca is not None
-        if self.value > self.pca:
-            is_clear = self.interval is not None and self.interval[0] > self.pca
-            return replace(self, verdict="above PCA" if is_clear else "not clearly above PCA")
-        return replace(self, verdict="not above PCA")
+    def against_baseline(self) -> "Line":
+        """Return the line with its verdict, which is "above PCA" or "above mixed" only if its whole interval is."""
+        name, baseline = ("PCA", self.pca) if self.mixed is None else ("mixed", self.mixed)
+        assert self.value is not None and baseline is not None
+        if self.value > baseline:
+            is_clear = self.interval is not None and self.interval[0] > baseline
+            return replace(self, verdict=f"above {name}" if is_clear else f"not clearly above {name}")
+        return replace(self, verdict=f"not above {name}")
 
     def cells(self) -> dict[str, str]:
         """Return the line's numbers as text, by the heading of their column."""
-        return {
+        cells = {
             "model": number(self.value) + ("" if self.needed is None else f" of {self.needed}"),
             "95% interval": " to ".join(map(number, self.interval)) if self.interval else BLANK,
             "items": number(self.items),
             "PCA": number(self.pca),
             "untrained": number(self.untrained),
-        } | ({"not told": number(self.not_told)} if self.key.startswith(DRAWN) else {})
+            "mixed": number(self.mixed),
+        }
+        return cells | ({"not told": number(self.not_told)} if self.key.startswith(DRAWN) else {})
 
 
 @dataclass
@@ -175,7 +181,7 @@ class Check:
         data: The name of the data on which the scores were taken, as `fingerprint` is its hash.
         factors: The measurements after which latents are named.
         singular_values: Those behind each rank, for a figure.
-        correlations: The matrix of each comparison, for a figure.
+        correlations: The matrix of each comparison, for a figure. `true_names` names the true factors in it.
         summary: The three answers, if the check has them.
         disjoint: Whether the latents' `reproduces` comes from runs that share no training rows.
         left_out: How many held-out items were not scored, because the run was trained on them.
@@ -196,6 +202,7 @@ class Check:
     left_out: int = 0
     theorem: list[Condition] = field(default_factory=list)
     following: str = ""
+    true_names: list[str] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> Line:
         return {line.key: line for line in self.lines}[key]
@@ -247,7 +254,7 @@ class Check:
         if self.singular_values:
             figures["singular-values"] = singular_values_figure(self.singular_values)
         if self.correlations:
-            figures["correlations"] = correlations_figure(self.correlations)
+            figures["correlations"] = correlations_figure(self.correlations, {TRUTH: self.true_names})
         return figures
 
     def sections(self) -> dict[str, list[Line]]:

@@ -159,9 +159,17 @@ def figures(arguments: Namespace) -> None:
 
 
 def check(arguments: Namespace) -> None:
-    """Check the run, and print the result as text or as JSON."""
-    run = api.load(arguments.run)
-    result = _check(run, outputs.read_data(run, arguments), arguments)
+    """Check the run, or the files of latents, and print the result as text or as JSON."""
+    if bool(arguments.run) == bool(arguments.latents):
+        raise UserError("give either a run's folder, or files of latents with --latents")
+    if arguments.latents:
+        unused = [name for name in ("data", "repeat", "against", *data_fields()) if getattr(arguments, name)]
+        if unused:
+            raise UserError(f"--{unused[0].replace('_', '-')} does not apply to --latents; drop it")
+        result = api.check_latents(*arguments.latents, factors=arguments.factors)
+    else:
+        run = api.load(arguments.run)
+        result = _check(run, outputs.read_data(run, arguments), arguments)
     print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import MISSING, Field
 from typing import Any, NoReturn
 
-from ivae_da.settings import data_fields, setting_type
+from ivae_da.errors import UserError, require_choice
+from ivae_da.settings import TYPE_WORDS, data_fields, model_fields, setting_type
 
 # The flags of reading, under the titles with which `--help-reading` lists them.
 READING_GROUPS = {
@@ -63,6 +64,34 @@ def kind_name(text: str) -> tuple[int, str]:
     """Read "0=round" as a kind's number and its name."""
     number, name = text.split("=", 1)
     return int(number), name
+
+
+def varied_settings(flags: list[list[str]]) -> dict[str, list[Any]]:
+    """Read the words of each --vary, as ["noise=0,0.03"] or as ["policy", "none", "rotate=20,zoom=0.2"]."""
+    specs = model_fields() | data_fields()
+    varied = {}
+    for first, *texts in flags:
+        name, equals_sign, joined = first.partition("=")
+        name = name.replace("-", "_")
+        require_choice("setting", name, specs)
+        if bool(equals_sign) == bool(texts) or name in varied:
+            raise UserError(f"give each setting one --vary, as in --vary {name}=A,B or --vary {name} A B")
+        if "=" in joined and "," in joined:
+            raise UserError(
+                f"in --vary {first}, a comma may separate two values or lie within one; give each value as a word of "
+                f"its own, as in --vary {name} A B"
+            )
+        varied[name] = [_typed(specs[name], text.strip()) for text in texts or joined.split(",")]
+    return varied
+
+
+def _typed(spec: Field, text: str) -> Any:
+    """Read one value of a setting. A switch is true or false."""
+    wanted = setting_type(spec)
+    try:
+        return {"true": True, "false": False}[text.lower()] if wanted is bool else wanted(text)
+    except (KeyError, ValueError):
+        raise UserError(f"{spec.name} must be {TYPE_WORDS[wanted]}, not {text!r}") from None
 
 
 # Flags that are made from the fields of the records in `settings`.

@@ -21,25 +21,18 @@ from ivae_da.cli.flags import (
     positive,
     row_choice,
 )
-from ivae_da.settings import DEFAULT_DATA, RIDGE, VERSION, DecoderSettings, data_fields, model_fields
+from ivae_da.settings import COMPARED_MODELS, DEFAULT_DATA, RIDGE, VERSION, DecoderSettings, data_fields, model_fields
 
 FORMATS = ("png", "pdf", "svg")  # of pictures
-COMPARE_SETTINGS = (
-    "latents",
-    "policy",
-    "axes",
-    "device",
-    "backbone",
-)  # the settings that `compare` passes on to its models
-COMPARED_MODELS = "equivariant,vae,beta-vae,beta-tcvae,pca"
 
 DATA_HELP = (
     "a folder of images, a file of arrays, a table, or the name of a data set: emnist-digits or another split of "
     "EMNIST, mnist, fashion-mnist, dsprites, or sample for 5,000 bundled digits"
 )
 
-# The settings that the help of `train`, and that of `paper`, shows first.
+# The settings that the help of `train`, `compare` and `paper` shows first.
 FIRST_TRAIN_SETTINGS = ("model", "minutes", "steps", "policy", "metadata", "groups", "kinds")
+FIRST_COMPARE_SETTINGS = ("minutes", "steps")
 FIRST_PAPER_SETTINGS = ("minutes", "steps", "seed", "policy", "noise", "prior")
 
 # The titles under which their help shows the other settings. A setting that is not named here comes last.
@@ -71,8 +64,14 @@ PAPER_HELP = {
     "steps": "train for this many steps, in place of --minutes (default: as many as the minutes allow)",
     "policy": "the augmentation that makes the views; paper is that of the paper's Table 1 "
     "(default: smooth deformations and changes of thickness)",
-    "noise": "the standard deviation of the noise that is added to the images (default: 0.03)",
+    "noise": "the deviation of the Gaussian noise that is added to the inputs, or 0 for none (default: 0.03)",
     "model": "only flow is accepted here (default: flow)",
+}
+COMPARE_HELP = {
+    "minutes": "train each run for this many minutes (default: 1)",
+    "steps": "train each run for this many steps, in place of --minutes (default: as many as the minutes allow)",
+    "model": "the one model to train, in place of --models (default: see --models)",
+    "seed": "the first of the seeds (default: 0)",
 }
 
 
@@ -197,11 +196,15 @@ def _paper_flags(command: Parser) -> None:
 
 
 def _add_training(
-    command: Parser, first_settings: tuple[str, ...], out_help: str, other_help: dict[str, str]
+    command: Parser,
+    first_settings: tuple[str, ...],
+    out_help: str,
+    other_help: dict[str, str],
+    starts_from_runs: bool = True,
 ) -> argparse._ArgumentGroup:
     """Add a flag for every setting, in groups, and return the first group, which holds the few that matter most.
 
-    `other_help` replaces the help of some settings.
+    `other_help` replaces the help of some settings. `starts_from_runs` adds --resume and --init.
     """
     command.usage = "%(prog)s --data DATA --out RUN [flags]"
     remaining = model_fields() | data_fields()
@@ -213,11 +216,14 @@ def _add_training(
 
     first = command.add_argument_group("most people need only these")
     first.add_argument("--data", help=f"{DATA_HELP} (default: {DEFAULT_DATA})")
-    first.add_argument("--out", metavar="RUN", help=out_help)
+    first.add_argument("--out", metavar="RUN" if starts_from_runs else "FOLDER", help=out_help)
     add_settings(first, first_settings)
 
     reading = command.add_argument_group("reading the data")
-    _add_starting_points(command.add_argument_group("starting from a file or another run"))
+    starting = command.add_argument_group("starting from a file or another run")
+    if starts_from_runs:
+        _add_starting_runs(starting)
+    _add_stored_settings(starting)
     for title, names in SETTING_GROUPS.items():
         add_settings(command.add_argument_group(title), names)
     add_settings(command.add_argument_group("other settings"), model_fields())
@@ -225,13 +231,16 @@ def _add_training(
     return first
 
 
-def _add_starting_points(group: argparse._ArgumentGroup) -> None:
+def _add_starting_runs(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--resume",
         action="store_true",
         help="go on with the run in --out; a larger --steps or --minutes extends a finished run",
     )
     group.add_argument("--init", metavar="RUN", help="fine-tune: start from this run's weights (default: new weights)")
+
+
+def _add_stored_settings(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--config",
         type=Path,
@@ -254,21 +263,29 @@ def _train_decoder_flags(command: Parser) -> None:
 
 
 def _compare_flags(command: Parser) -> None:
-    _add_out(command, "the folder for the runs and their table; the same command goes on where it stopped")
-    command.add_argument(
-        "--models",
-        default=COMPARED_MODELS,
-        help=f"the models to compare: any values of --model in `train`, and pca (default: {COMPARED_MODELS})",
+    out_help = "the folder for the runs, the table and the grids; the same command goes on where it stopped"
+    first = _add_training(command, FIRST_COMPARE_SETTINGS, out_help, COMPARE_HELP, starts_from_runs=False)
+    command.usage = "%(prog)s --data DATA --out FOLDER [--vary SETTING=A,B ...] [flags]\n       %(prog)s RUN [RUN ...]"
+    first.add_argument("runs", nargs="*", metavar="RUN", help="score these runs, and train none")
+    first.add_argument(
+        "--vary",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("SETTING=A,B", "VALUE"),
+        help="try each of these values of a setting; repeat the flag for all combinations. Values that hold commas "
+        "are separate words, as in --vary policy none rotate=20,zoom=0.2 (default: none)",
     )
-    command.add_argument("--seeds", type=positive, default=3, help="the number of runs of each model (default: 3)")
-    command.add_argument("--minutes", type=float, default=1.0, help="the minutes of training in each run (default: 1)")
-    command.add_argument(
+    first.add_argument(
+        "--models",
+        help="the models to compare: any values of --model, and pca (default: with --vary, the first model that has "
+        f"the settings, which is usually vae; otherwise {','.join(COMPARED_MODELS)})",
+    )
+    first.add_argument("--seeds", type=positive, help="the number of runs for each row (default: 3)")
+    first.add_argument("--jobs", type=positive, help="the number of runs that train at once (default: 1)")
+    first.add_argument(
         "--scored-on", metavar="DATA", help="score the models on all of this data (default: the held-out items)"
     )
-    shared = command.add_argument_group("settings for all the models (--policy only for those that use views)")
-    for name in COMPARE_SETTINGS:
-        add_setting(shared, model_fields()[name])
-    _add_data(command, DEFAULT_DATA)
 
 
 # The commands that find what is in the data.
@@ -412,7 +429,15 @@ def _map_flags(command: Parser) -> None:
 
 
 def _check_flags(command: Parser) -> None:
-    _add_run(command)
+    command.add_argument("run", nargs="?", metavar="RUN", help="the folder of a trained run")
+    command.add_argument(
+        "--latents",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="in place of a run, check the latents of any model: a .npy or .csv file with a row for each item, and "
+        "further files with other models' latents of the same items; --factors gives the true ones (default: none)",
+    )
     _add_evidence(command)
     _add_json(command)
     _add_data(command)
@@ -478,7 +503,14 @@ def _traverse_flags(command: Parser) -> None:
         "image (default: the mean of each class or kind)",
     )
     _add_switch(command, "--real", "show real items, or for a model with its own decoder their aligned means")
-    _add_switch(command, "--paper", "lay the pictures out as the paper's Figs. 4 to 10")
+    layout = command.add_mutually_exclusive_group()
+    layout.add_argument("--paper", action="store_true", help="lay the pictures out as the paper's Figs. 4 to 10")
+    layout.add_argument(
+        "--grid",
+        action="store_true",
+        help="draw one image, with a row for each of the first 10 latents; it is a held-out one, unless --image gives "
+        "a file or the number of a row of the data",
+    )
     _add_out(command, "the folder to write to", "RUN/figures, or its subfolder paper, real or chosen")
     _add_format(command, (*FORMATS, "gif"))
 
@@ -632,7 +664,7 @@ COMMANDS = {
         Command("train", "training:train", _train_flags, "train a model and draw its figures"),
         Command("train-decoder", "training:train_decoder", _train_decoder_flags, "teach a features run to draw"),
         Command("paper", "training:paper", _paper_flags, "train the paper's flow, and draw the paper's Figs. 3 to 10"),
-        Command("compare", "training:compare", _compare_flags, "train several models, and write a table of scores"),
+        Command("compare", "training:compare", _compare_flags, "vary models and settings, and tabulate their scores"),
     ),
     "Find what is in the data": (
         Command("outliers", "analyses:outliers", _outliers_flags, "find damaged items, unusual items and near copies"),

@@ -10,14 +10,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ivae_da import api
+from ivae_da import api, comparison
 from ivae_da.cli import outputs
-from ivae_da.cli.parser import COMPARE_SETTINGS, given
-from ivae_da.comparison import Comparison
+from ivae_da.cli.flags import varied_settings
+from ivae_da.cli.parser import given
 from ivae_da.errors import TrainingFailed, UserError
 from ivae_da.files import write_bytes
 from ivae_da.run import Run
-from ivae_da.settings import DEFAULT_DATA, PRESETS, DecoderSettings, data_fields, model_fields, split_choices
+from ivae_da.settings import DEFAULT_DATA, PRESETS, DecoderSettings, data_fields, model_fields
 
 FIRST_FIGURES = {"Spectrum": "spectrum.png", "Reconstructions": "reconstructions.png", "Kinds": "kinds.png"}
 
@@ -103,17 +103,26 @@ def _write_paper(run: Run, source: str | None, folder: Path, image_format: str) 
 
 
 def compare(arguments: Namespace) -> None:
-    """Train several models for the same time, and print and write the table of their scores."""
-    settings, _ = split_choices({**given(arguments, COMPARE_SETTINGS), "minutes": arguments.minutes})
-    minutes = settings.pop("minutes")
-    data = api.load_data(arguments.data or DEFAULT_DATA, **given(arguments, data_fields()))
-    scored = api.load_data_like(arguments.scored_on, data) if arguments.scored_on else None
-    comparison = Comparison(data, arguments.out, minutes, settings, scored)
-    entrants = {name: comparison.entrant(name) for name in map(str.strip, arguments.models.split(","))}
-    table = comparison.run(entrants, arguments.seeds)
-    paths = table.save(arguments.out)
-    print(table.markdown())
-    outputs.print_paths(paths)
+    """Train a sweep or score existing runs, and print and write the table."""
+    settings = {name: value for name, value in _settings_of(arguments).items() if value is not None}
+    out = settings.pop("out", None)
+    sweep = given(arguments, ("models", "seeds", "jobs"))
+    if arguments.runs:
+        if unused := [*settings, *sweep, *["vary"] * len(arguments.vary)]:
+            raise UserError(f"--{unused[0].replace('_', '-')} does not apply to runs that exist; drop it, or the runs")
+        if out:
+            outputs.require_outputs(Path(out), (), [])
+        table = comparison.compare_runs(arguments.runs, scored_on=arguments.scored_on)
+    elif out is None:
+        raise UserError("give --out, the folder for the runs and their table; or name runs that exist")
+    else:
+        if "models" in sweep:
+            sweep["models"] = [model.strip() for model in sweep["models"].split(",")]
+        vary = varied_settings(arguments.vary)
+        table = comparison.compare(out=out, vary=vary, scored_on=arguments.scored_on, **sweep, **settings)
+    print(table)
+    if out:
+        outputs.print_paths(table.save(Path(out).expanduser()))
 
 
 def _settings_of(arguments: Namespace) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from ivae_da import api
 from ivae_da.cli import outputs
@@ -26,15 +25,21 @@ ENCODE_FLAGS = ("split", "raw", "pose", "uncertainty", "kinds", "traits", "log_l
 
 
 def traverse(arguments: Namespace) -> None:
-    """Draw the latents' traversals, as sheets or in the paper's layout."""
+    """Draw the latents' traversals, as sheets, as one image's grid, or in the paper's layout."""
     run = api.load(arguments.run)
     choices = given(arguments, TRAVERSE_FLAGS)
     if arguments.paper:
         require_choice("format for --paper", arguments.format, FORMATS)
         choices.setdefault("magnify", None)
     _require_top_or_latents(arguments)
-    traversal = run.traverse(**choices)
     folder = arguments.out or _folder_of_traversals(arguments)
+    if arguments.grid:
+        if choices.get("image", "").isdecimal():
+            choices["image"] = int(choices["image"])
+        outputs.require_outputs(folder, [f"grid.{arguments.format}"], outputs.inputs_of(arguments, run))
+        print(run.grid(**choices).save(folder / f"grid.{arguments.format}"))
+        return
+    traversal = run.traverse(**choices)
     if arguments.paper:
         outputs.print_paths(run.draw_as_paper(folder, traversal, image_format=arguments.format))
     else:
@@ -147,9 +152,7 @@ def _ends(run: Run, arguments: Namespace) -> list[Any]:
         _refuse_unused(arguments, ["data", *data_fields()], "when both ends are files")
         return ends
     data = outputs.read_data(run, arguments)
-    if any(end.isdecimal() and int(end) >= len(data) for end in ends):
-        raise UserError(f"{data.origin} has only the rows 0 to {len(data) - 1}")
-    return [data.only(torch.tensor([int(end)])) if end.isdecimal() else end for end in ends]
+    return [data.one(int(end)) if end.isdecimal() else end for end in ends]
 
 
 def sample(arguments: Namespace) -> None:

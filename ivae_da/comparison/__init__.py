@@ -1,175 +1,163 @@
-"""Train several models for the same time, and score them alike.
+"""Compare models and settings in one table: train a sweep, or score runs that exist.
 
-Each finished run and each score is kept in the comparison's folder, so a comparison can be stopped and started again.
+- `plan` lists what a sweep trains, `sweep` trains it, and `keeping` stores its results.
+- `scores` scores any encoder and decoder, and `rows` adds what only our own models have.
+- `table` writes the table and the grids.
 """
 
-import json
-import sys
-import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
-
-import numpy as np
+from typing import Any
 
 from ivae_da import api
-from ivae_da.comparison.scores import Coder, Scorer
-from ivae_da.comparison.table import Scores, Table
+from ivae_da.comparison.plan import BUDGET, USUAL_MINUTES, Varied, entries_of
+from ivae_da.comparison.rows import AS_TRAINED, UNTRAINED, Result, name_of, results_of_run, with_stability
+from ivae_da.comparison.scores import Scorer
+from ivae_da.comparison.sweep import Sweep, tasks_of
+from ivae_da.comparison.table import Row, Table
+from ivae_da.data import Source
 from ivae_da.data.dataset import Dataset
-from ivae_da.errors import TrainingFailed, TrainingStopped, UserError, require_choice
-from ivae_da.files import write_json
-from ivae_da.identify.agreement import MIN_ROWS, mcc
-from ivae_da.models import model_class, new_model
-from ivae_da.models.latent_model import ROWS
-from ivae_da.models.latents import TOP
-from ivae_da.models.recipes import data_defaults
+from ivae_da.errors import UserError, in_prose
 from ivae_da.run import Run
-from ivae_da.settings import AXES_BLUR, MODELS, settings_of
-from ivae_da.store.folder import RunFolder
+from ivae_da.settings import DEFAULT_DATA, data_fields, split_choices
 
-PCA = "pca"
-STABILITY_ITEMS = 2000  # scored items whose latents are kept, to be compared between the seeds
-FAILURE_EXIT_CODE = 1  # of training that failed by itself; any other code stands for a signal
-
-# An entrant trains with a seed, in a folder of its own. It gives a coder for each of its rows of the table, by name.
-Entrant = Callable[[int, Path], dict[str, Coder]]
+UNCOMPARED = {"model", "seed", "device", "compile", "data_dir", "backbone_sha256"}  # settings that get no column
 
 
-class Result(TypedDict):
-    """What is kept of one row of the table with one seed: its scores, and its top latents of some scored items."""
+def compare(
+    data: Source | None = None,
+    *,
+    out: str | Path,
+    models: Sequence[str] | None = None,
+    vary: Varied | None = None,
+    seeds: int = 3,
+    jobs: int = 1,
+    scored_on: Source | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Table:
+    """Train each model with each combination of settings and each seed, score them alike, and return the table.
 
-    scores: Scores
-    latents: list[list[float]]
+    The same call goes on where it stopped, and one with more values or seeds trains only the new runs.
 
-
-@dataclass
-class Comparison:
-    """A comparison of models on one data set.
-
-    Attributes:
-        folder: Holds the runs, the scores and the judge.
-        minutes: For which each model is trained with each seed.
-        settings: Each model gets those that it has. A baseline that trains without views gets no policy.
-        scored: Other data to score on, in place of the held-out items.
+    Arguments:
+        data: Anything that `fit` takes.
+        out: The folder for the runs. `Table.save` writes the table.
+        models: Any values of `model`, and "pca". With `vary` the default is the first model that has the settings,
+            which is usually the iVAE. Otherwise it is the equivariant model, the iVAE and three baselines.
+        vary: The values that each setting takes, as in {"family": ["gaussian", "laplace"]}.
+        seeds: How many runs each row gets. Their seeds count up from `seed`.
+        jobs: How many runs train at once. They share the processor's threads.
+        scored_on: Other data to score on, in place of the held-out items.
+        quiet: Print nothing.
+        settings: Those of `fit`. Each model gets the ones that it has. The default budget is one minute for each run.
     """
+    if min(seeds, jobs) < 1:
+        raise UserError("seeds and jobs must be at least 1")
+    chosen, options = split_choices(settings)
+    fixed, vary = chosen | options, vary or {}
+    sweep = Sweep(DEFAULT_DATA if data is None else data, Path(out).expanduser(), scored_on)
+    scorer = sweep.scorer(options)
+    entries = entries_of([models] if isinstance(models, str) else models, vary, fixed, scorer.training)
+    for entry in entries:
+        sweep.require_valid(entry)
+    if not BUDGET & {*fixed, *vary}:
+        fixed["minutes"] = USUAL_MINUTES
+    sweep.claim(fixed)
 
-    data: Dataset
-    folder: Path
-    minutes: float
-    settings: dict[str, Any] = field(default_factory=dict)
-    scored: Dataset | None = None
-
-    def entrant(self, model: str) -> Entrant:
-        """Return the entrant for one of our models, or for PCA. Settings that cannot work are refused at once."""
-        require_choice("model", model, [*MODELS, PCA])
-        if model == PCA:
-            return lambda _seed, _folder: self.in_both_axes(PCA, Coder.pca(self.data, self.latents))
-        chosen = self._settings_for(model)
-        new_model(chosen, self.data)  # only to check the settings, before anything trains
-        return lambda seed, folder: self._coders({**chosen, "seed": seed}, folder)
-
-    @property
-    def latents(self) -> int:
-        """The number of latents that PCA gets: the chosen one, or else that of the data's recipe."""
-        return self.settings.get("latents", data_defaults(self.data, {})["latents"])
-
-    def in_both_axes(self, name: str, coder: Coder, rows: int = ROWS) -> dict[str, Coder]:
-        """Return two rows for a baseline: as it is, and in the principal axes that our models get after training."""
-        return {name: coder, f"{name}, principal axes": coder.with_our_axes(self.data, AXES_BLUR, rows)}
-
-    def run(self, entrants: Mapping[str, Entrant], seeds: int) -> Table:
-        """Train and score each entrant with each seed, unless the folder has its scores, and return the table."""
-        self._claim_folder()
-        scorer = Scorer(self.data, self.folder, self.scored)
-        rows: dict[str, list[Result]] = {}
-        for seed in range(seeds):
-            for name, entrant in entrants.items():
-                if name == PCA and seed > 0:  # it would give the same again
-                    continue
-                for row, result in self._results(name, seed, entrant, scorer).items():
-                    rows.setdefault(row, []).append(result)
-        return Table({row: with_stability(results) for row, results in rows.items()})
-
-    def _settings_for(self, model: str) -> dict[str, Any]:
-        """Return those of the comparison's settings that apply to this model."""
-        offered = {**self.settings, "model": model, "minutes": self.minutes}
-        chosen = {name: value for name, value in offered.items() if name in settings_of(model)}
-        if self.data.is_images and MODELS[model].settings.takes_steps:
-            trains_without_views = model_class(model).defaults(self.data, {})["policy"] == "none"
-            if trains_without_views:
-                chosen.pop("policy", None)
-        return chosen
-
-    def _claim_folder(self) -> None:
-        """Record the comparison's plan in an unused folder, or refuse a folder that holds another plan."""
-        plan = {
-            "data": self.data.fingerprint,
-            "scored-on": None if self.scored is None else self.scored.fingerprint,
-            "minutes": self.minutes,
-            "settings": self.settings,
-        }
-        path = self.folder / "comparison.json"
-        if not path.exists():
-            RunFolder(self.folder).require_unused()
-            write_json(path, plan)
-        stored = _read_json(path)
-        for name in plan:
-            if stored.get(name) != plan[name]:
-                raise UserError(f"{self.folder} holds a comparison that differs in its {name}; choose another --out")
-
-    def _results(self, name: str, seed: int, entrant: Entrant, scorer: Scorer) -> dict[str, Result]:
-        """Return the result of each of an entrant's rows with one seed. They are computed only if not yet kept."""
-        path = self.folder / "scores" / f"{name}-{seed}.json"
-        if not path.exists():
-            print(f"{name}, seed {seed}", file=sys.stderr)
-            coders = entrant(seed, self.folder / f"{name}-{seed}")
-            write_json(path, {row: _result_of(coder, scorer) for row, coder in coders.items()})
-        return _read_json(path)
-
-    def _coders(self, chosen: dict[str, Any], path: Path) -> dict[str, Coder]:
-        """Return the rows of one of our models. One that delivers raw axes is also scored in principal axes."""
-        run = self._trained_run(chosen, path)
-        if run.settings["axes"] == "raw" and "decoder" in run.model.parts:
-            return self.in_both_axes(chosen["model"], Coder.of(run))
-        return {chosen["model"]: Coder.of(run)}
-
-    def _trained_run(self, chosen: dict[str, Any], path: Path) -> Run:
-        """Load the run at `path` if it is finished, and otherwise start or resume its training."""
-        folder = RunFolder(path)
-        try:
-            with warnings.catch_warnings(action="ignore", category=TrainingFailed):  # the table shows the error
-                if folder.weights.exists():
-                    return api.load(path)
-                return api.fit(self.data, out=path, resume=folder.config.exists(), quiet=True, **chosen)
-        except TrainingStopped as stop:
-            if stop.exit_code == FAILURE_EXIT_CODE:
-                raise
-            raise TrainingStopped("stopped; the same command goes on from here", stop.exit_code) from stop
+    first_seed = chosen.get("seed", 0)
+    tasks = tasks_of(entries, range(first_seed, first_seed + seeds))
+    results = sweep.results(tasks, jobs, quiet)
+    rows = []
+    for entry in entries:
+        of_entry = [result for task, result in zip(tasks, results) if task.entry is entry]
+        with_control = any(task.with_control for task in tasks if task.entry is entry)
+        rows += _rows(entry.model, entry.settings, entry.varied, of_entry, with_control)
+    shared = [f"{name.replace('_', ' ')} {value}" for name, value in fixed.items() if name not in UNCOMPARED]
+    about = _about_data(sweep.scorer(entry.options) for entry in entries)
+    return Table(_controls_last(rows), f"{about} The runs had {in_prose(shared)}." if shared else about)
 
 
-def _result_of(coder: Coder, scorer: Scorer) -> Result:
-    scores = scorer(coder)
-    latents = coder.latents(scorer.items[:STABILITY_ITEMS])[:, :TOP]
-    return Result(scores=scores, latents=latents.tolist())
+def compare_runs(runs: Iterable[Run | str | Path], *, scored_on: Source | None = None) -> Table:
+    """Score runs that exist, and return the table. Nothing is trained, and the runs are not changed.
+
+    Runs that differ only in their seeds share a row. Each setting that was chosen, and in which they differ, gets a
+    column.
+
+    Arguments:
+        runs: Runs, or their folders.
+        scored_on: Data to score on, in place of each run's held-out items.
+    """
+    opened = [run if isinstance(run, Run) else api.load(run) for run in runs]
+    opened = list({(run.digest, str(run.settings)): run for run in opened}.values())  # one given twice counts once
+    if not opened:
+        raise UserError("give one or more runs")
+    varied = _differing_settings(opened)
+    groups: dict[str, list[Run]] = {}
+    for run in opened:
+        settings = {name: value for name, value in run.settings.items() if name not in UNCOMPARED - {"model"}}
+        groups.setdefault(str([settings, run.record.fingerprint, run.record.ancestors, run.record.own]), []).append(run)
+
+    rows, scorers, controlled = [], {}, set()
+    with tempfile.TemporaryDirectory() as folder:  # for the judge
+        for group in groups.values():
+            first, model = group[0], group[0].settings["model"]
+            key = (first.record.fingerprint, str(first.record.options))
+            if key not in scorers:
+                scored = None if scored_on is None else first.read(scored_on, groups=None)
+                scorers[key] = Scorer(_training_data(first), Path(folder), scored)
+            with_control = model not in controlled
+            controlled.add(model)
+            results = [results_of_run(run, scorers[key], with_control) for run in group]
+            values = {name: _shown_settings(first)[name] for name in varied if name in _shown_settings(first)}
+            if len(groups) > 1:
+                values = {"run": ", ".join(run.title for run in group)} | values
+            rows += _rows(model, first.settings, values, results, with_control)
+    return Table(_controls_last(rows), _about_data(scorers.values()))
 
 
-def with_stability(results: list[Result]) -> list[Scores]:
-    """Return each seed's scores, with the agreement between its latents and those of the next seed as a further one."""
-    scores = [dict(result["scores"]) for result in results]
-    seeds = len(results)
-    if seeds < 2 or len(results[0]["latents"]) < MIN_ROWS:
-        return scores
-    latents = [np.array(result["latents"]) for result in results]
-    pairs = seeds if seeds > 2 else 1  # two seeds make only one pair, which has no spread
-    for seed in range(pairs):
-        with warnings.catch_warnings(action="ignore"):  # about latents that are constant
-            scores[seed]["MCC between seeds"] = mcc(latents[seed], latents[(seed + 1) % seeds]).strong
-    return scores
+def _training_data(run: Run) -> Dataset:
+    data = run.read()
+    if data.fingerprint != run.record.fingerprint:
+        raise UserError(f"{data.origin} has changed since {run.title} was trained, so its held-out items are unknown")
+    return data
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}); delete it and run the command again") from error
+def _shown_settings(run: Run) -> dict[str, Any]:
+    """Return a run's settings and data options, with each path cut to its last part."""
+    return run.record.with_paths(lambda path: Path(path).name).settings()
+
+
+def _differing_settings(runs: list[Run]) -> list[str]:
+    """Return the settings in which the runs differ, if any user chose them. The others follow from these."""
+    asked = {"data", *data_fields(), *(name for run in runs for name in run.record.chosen)} - UNCOMPARED - {"steps"}
+    everyones = [_shown_settings(run) for run in runs]
+    names = dict.fromkeys(name for settings in everyones for name in settings if name in asked)
+    return [name for name in names if len({settings[name] for settings in everyones if name in settings}) > 1]
+
+
+def _rows(
+    model: str, settings: dict[str, Any], varied: dict[str, Any], seeds: list[dict[str, Result]], with_control: bool
+) -> list[Row]:
+    """Return a row for the model as it was trained, and one for each variant, from the results of all its seeds."""
+    rows = []
+    for variant in dict.fromkeys([AS_TRAINED, *(variant for results in seeds for variant in results)]):
+        if variant == UNTRAINED and not with_control:
+            continue
+        results = [of_seed[variant] for of_seed in seeds if variant in of_seed]
+        suffix = f", {variant}" if variant else ""
+        diverged = f" ({len(seeds) - len(results)} of {len(seeds)} diverged)" if len(results) < len(seeds) else ""
+        name = name_of(model, settings) + suffix + diverged
+        rows.append(Row(model + suffix, name, varied, with_stability(results), results[0].grid if results else None))
+    return rows
+
+
+def _controls_last(rows: list[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: row.model.endswith(UNTRAINED))
+
+
+def _about_data(scorers: Iterable[Scorer]) -> str:
+    """Say on which items the scores were taken."""
+    places = dict.fromkeys(f"{len(scorer.rows):,} held-out items of {scorer.data.name}" for scorer in scorers)
+    return f"Scores on {in_prose(list(places), 'or')}."

@@ -15,11 +15,12 @@ from ivae_da.comparison.table import Scores
 from ivae_da.data.dataset import Dataset
 from ivae_da.data.limits import chunk_rows, row_budget
 from ivae_da.identify import disentanglement
-from ivae_da.identify.agreement import accuracy
+from ivae_da.identify.agreement import accuracy, mcc
 from ivae_da.identify.clustering import find_kinds
 from ivae_da.identify.factors import STYLE, image_factors, match_factors, mean_correlation
 from ivae_da.identify.geometry import principal_axes
 from ivae_da.identify.pca import SCORED_ITEMS, baseline_pca, squared_errors
+from ivae_da.models.base import Model
 from ivae_da.models.latent_model import ROWS
 from ivae_da.models.latents import TOP
 from ivae_da.models.recipes import suggest
@@ -29,6 +30,7 @@ from ivae_da.store import training_hashes
 MOST_SCORED_ITEMS = 10_000
 LEAST_SCORED_ITEMS = 2000  # are scored however large the items are, if the data holds out so many
 MOST_CLUSTERED_ITEMS = 5000
+MOST_SCORED_LATENTS = 64  # against true factors, as in a check
 FEWEST_ITEMS_FOR_TRUTH = 100  # with fewer, the scores against true factors are left out
 FEWEST_CLASS_MEMBERS = 3  # a class with fewer has no spread to traverse
 TRAVERSAL_REACH = 2  # standard deviations from a class's mean to either end of a traversal
@@ -62,8 +64,12 @@ class Coder:
     @staticmethod
     def of(run: Run) -> "Coder":
         """Return the coder of one of our runs."""
-        decode = run.decode if "decoder" in run.model.parts else None
-        return Coder(run.model.embed, decode, run.settings["latents"])
+        return Coder.of_model(run.model)
+
+    @staticmethod
+    def of_model(model: Model) -> "Coder":
+        """Return the coder of one of our models, in its delivered axes."""
+        return Coder(model.embed, model.render if "decoder" in model.parts else None, model.settings.latents)
 
     @staticmethod
     def pca(data: Dataset, count: int) -> "Coder":
@@ -131,7 +137,7 @@ class Scorer:
                 scores |= self.of_strokes(coder, z, self.labels)
         if self.data.z is not None and len(self.rows) >= FEWEST_ITEMS_FOR_TRUTH:
             code = coder.latents(self.data.items_of_true_latents(self.rows))[:, : coder.count]
-            scores |= self._against_truth(code, self.data.z[self.rows, 0])
+            scores |= self._against_truth(code[:, :MOST_SCORED_LATENTS], self.data.z[self.rows, 0])
         return scores
 
     @cached_property
@@ -195,7 +201,8 @@ class Scorer:
 
     def _against_truth(self, code: Tensor, truth: Tensor) -> Scores:
         """Score a code (N, count) against the true factors (N, k)."""
-        scores = {}
+        with warnings.catch_warnings(action="ignore"):  # about latents that are constant
+            scores = {"MCC with truth": mcc(code, truth).strong}
         named = dict(zip(self.data.z_names or [], truth.T))
         if set(STYLE) <= named.keys():
             matches = match_factors(code[:, :TOP], {name: named[name] for name in STYLE}, self.labels)

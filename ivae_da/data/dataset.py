@@ -259,6 +259,12 @@ class Dataset:
 
     # The same data with other splits
 
+    def one(self, row: int) -> "Dataset":
+        """Return the data set of the one item in a row that the user chose."""
+        if not 0 <= row < len(self):
+            raise UserError(f"{self.origin} has only the rows 0 to {len(self) - 1}")
+        return self.only(torch.tensor([row]))
+
     def only(self, rows: Tensor) -> "Dataset":
         """Return a data set of these items alone, with none held out and nothing else known about them."""
         return Dataset(self.take(rows), torch.arange(len(rows)), torch.arange(0), origin=self.origin)

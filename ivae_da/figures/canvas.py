@@ -40,6 +40,8 @@ MAX_BARS = 32  # the most columns of a vector that its tile shows
 BAR_HEIGHT = 33  # pixels; it is odd, so that there is a middle row for zero
 
 MAX_LABEL = 24  # characters
+LEAST_TITLE_SCALE = 0.75  # of its font, below which a long title is broken into lines
+TITLE_LINES = 3
 ROW_KEY_FILE = "row-names.txt"
 LAST_LATIN = 0x24F  # the last code point of the Latin alphabets
 
@@ -177,7 +179,7 @@ def tile_figure(
     figure = Picture(figsize=(width, height))
     axes = add_axes_in_inches(figure, left, 1.6 * MARGIN, mosaic_width, mosaic_height)
     show_mosaic(axes, mosaic(tiles), row_names, column_names or [""] * columns)
-    set_title(axes, title, fontsize=11, most=int(10 * width))
+    set_title(axes, title, fontsize=11, room=mosaic_width + 2 * (width - left - mosaic_width) - MARGIN)
     return figure
 
 
@@ -190,10 +192,10 @@ def add_axes_in_inches(figure: Figure, left: float, bottom: float, width: float,
 # The user's text.
 
 
-def plain(text: str, most: int) -> str:
+def plain(text: str, most: int | None = None) -> str:
     """Return the text on one line, cut to `most` characters, and safe from Matplotlib's parser of maths."""
     text = " ".join(text.split())
-    if len(text) > most:
+    if most and len(text) > most:
         text = text[: most - 3] + "..."
     return text.replace("$", r"\$")
 
@@ -216,21 +218,37 @@ def text_style(text: str, points: float, key: str = "s", most: int = 80) -> dict
     return {key: lines, "fontsize": points, "fontfamily": fonts_for(lines)}
 
 
-def set_title(axes: Axes, title: str, fontsize: float, most: int = 80) -> None:
-    """Give the axes a title. One of over `most` characters gets a smaller font, and then a second line."""
+def set_title(axes: Axes, title: str, fontsize: float, room: float) -> None:
+    """Give the axes a title that fits into `room` inches: in a smaller font if need be, and then on several lines."""
     title = " ".join(title.split())
-    scale = max(0.72, most / max(len(title), most))
-    lines = textwrap.wrap(title, int(1.4 * most), max_lines=2, placeholder="...")  # as much as fits in the least font
-    text = "\n".join(plain(line, 2 * most) for line in lines)
-    axes.set_title(text, y=1, pad=4, fontsize=scale * fontsize, fontfamily=fonts_for(text))
+    fontsize *= max(LEAST_TITLE_SCALE, room / max(room, text_width(plain(title), fontsize)))
+    lines = lines_within(title, room, fontsize, TITLE_LINES)
+    # Lines beyond the second would leave the room above the axes, so the font shrinks with them.
+    fontsize *= min(1, 2 / max(len(lines), 1))
+    text = "\n".join(lines)
+    axes.set_title(text, y=1, pad=4, fontsize=fontsize, fontfamily=fonts_for(text), linespacing=1.1)
+
+
+def lines_within(text: str, room: float, points: float, most_lines: int) -> list[str]:
+    """Break the text into `plain` lines of at most `room` inches. Only what exceeds `most_lines` is left out."""
+    characters = max(len(text), 4)
+    while True:
+        lines = [plain(line) for line in textwrap.wrap(text, characters, max_lines=most_lines, placeholder="...")]
+        widest = max((text_width(line, points) for line in lines), default=0)
+        if widest <= room * (1 + 1e-6) or characters == 4:
+            return lines
+        characters = max(4, min(characters - 1, int(characters * room / widest)))
+
+
+def text_width(line: str, points: float) -> float:
+    """Return the width in inches of one line of text."""
+    font = font_manager.FontProperties(family=fonts_for(line), size=points)
+    return text_to_path.get_text_width_height_descent(line, font, ismath=False)[0] / POINTS_PER_INCH
 
 
 def label_width(names: Sequence[str], points: float = 9) -> float:
     """Return the width in inches of the widest of these row labels."""
-    labels = [plain(name, MAX_LABEL) for name in names]
-    font = font_manager.FontProperties(family=fonts_for("".join(labels)), size=points)
-    widths = [text_to_path.get_text_width_height_descent(label, font, ismath=False)[0] for label in labels]
-    return max(widths) / POINTS_PER_INCH
+    return max(text_width(plain(name, MAX_LABEL), points) for name in names)
 
 
 # Figures as pixels.
@@ -252,10 +270,10 @@ class Panel(NamedTuple):
     draw_inset: Callable[[Axes], None] | None
 
 
-def drawn_in_turn(figure: Figure, panels: Iterable[Panel], most: int) -> list[Image.Image]:
+def drawn_in_turn(figure: Figure, panels: Iterable[Panel], room: float) -> list[Image.Image]:
     """Draw a figure of one panel once for each of `panels`, which take that panel's place in turn.
 
-    What they share, such as the labels, is drawn only once, which saves seconds. `most` is passed to `set_title`.
+    What they share, such as the labels, is drawn only once, which saves seconds. `room` is passed to `set_title`.
     """
     canvas = FigureCanvasAgg(figure)
     axes, *insets = figure.axes
@@ -271,7 +289,7 @@ def drawn_in_turn(figure: Figure, panels: Iterable[Panel], most: int) -> list[Im
     pages = []
     for panel in panels:
         canvas.restore_region(background)
-        set_title(axes, panel.title, fontsize=11, most=most)
+        set_title(axes, panel.title, fontsize=11, room=room)
         axes.xaxis.label.set_text(panel.caption)
         axes.draw_artist(axes.title)
         axes.draw_artist(axes.xaxis.label)

@@ -62,14 +62,16 @@ def preview_figure(data: Dataset) -> Figure:
     return rows_figure([data.items(row) for row in rows], names, "The data as read")
 
 
-def reconstructions_figure(items: Tensor, rebuilt: Tensor, label: str = "held out", is_drawn: bool = False) -> Figure:
-    """Draw rows of items, called `label`, each above the row of their reconstructions, or of pictures drawn anew."""
+def reconstructions_figure(
+    items: Tensor, rebuilt: Tensor, count: int, label: str = "held out", is_drawn: bool = False
+) -> Figure:
+    """Draw rows of items, called `label`, each above the row that was rebuilt, or drawn anew, from `count` latents."""
     rows, names = [], []
     for originals, reconstructions in zip(items.split(COLUMNS), rebuilt.split(COLUMNS)):
         rows += [originals, reconstructions]
         names += [label, "drawn" if is_drawn else "rebuilt"]
-    title = "Items above pictures drawn from their latents" if is_drawn else "Items above their reconstructions"
-    return rows_figure(rows, names, title)
+    pictures = "pictures drawn" if is_drawn else "their reconstructions"
+    return rows_figure(rows, names, f"Items above {pictures} from {count} {'latent' if count == 1 else 'latents'}")
 
 
 def along_figure(rows: list[Tensor], titles: list[str]) -> Figure:
@@ -158,7 +160,7 @@ def augmentation_figure(items: Tensor, policy: Policy, seed: int = 0) -> Figure:
     generator = torch.Generator().manual_seed(seed)
     if policy.text == "paper":
         names = ["shifted", "rotated", "zoomed"]
-        policies = [Policy(term, policy.padding) for term in PAPER_TERMS]
+        policies = [Policy(term, policy.padding) for term in PAPER_TERMS.values()]
     else:
         names = ["view 1", "view 2", "view 3"]
         policies = [policy] * len(names)

@@ -47,7 +47,7 @@ def map_chart(table: pd.DataFrame, title: str) -> Chart:
         axes.scatter(rows.x, rows.y, c=rows.colour.map(dict(zip(names, COLOURS))).fillna(GREY), **style)
         _add_legend(figure, names, grey_label)
     axes.set(xticks=[], yticks=[], aspect="equal", xlabel="t-SNE: near items are alike, and long distances mean little")
-    set_title(axes, title, fontsize=11, most=55)
+    set_title(axes, title, fontsize=11, room=4.4)
     return figure
 
 

@@ -201,8 +201,8 @@ def draw_displacement(axes: Axes, field: np.ndarray, picture: np.ndarray, reach:
     axes.set_xlabel(label, fontsize=8)
 
 
-def columns_figure(items: Tensor, rebuilt: Tensor, names: list[str]) -> Chart:
-    """Plot the reconstructions of vectors (N, D) against the vectors, with a panel for each of the first columns."""
+def columns_figure(items: Tensor, rebuilt: Tensor, names: list[str], count: int) -> Chart:
+    """Plot vectors (N, D) against their reconstructions from `count` latents, with a panel for each first column."""
     panels = [
         _series(name, "items", y=rebuilt[:, column].numpy(), x=items[:, column].numpy())
         for column, name in enumerate(names[:MAX_COLUMN_PANELS])
@@ -215,12 +215,12 @@ def columns_figure(items: Tensor, rebuilt: Tensor, names: list[str]) -> Chart:
         _draw_series(axes, rows, {"items": {"marker": ".", "linestyle": "", "markersize": 3}})
         axes.axline((rows.x[0], rows.x[0]), slope=1, color="grey", linewidth=0.8)
         axes.tick_params(labelsize=7)
-        set_title(axes, rows.panel[0], fontsize=9, most=MAX_LABEL)
+        set_title(axes, rows.panel[0], fontsize=9, room=1.6)
     label = "held out"
     if len(panels) < len(names):
         label += f" (the first {len(panels)} of {len(names)} columns)"
     figure.supxlabel(label, size=10)
-    figure.supylabel("rebuilt", size=10)
+    figure.supylabel(f"rebuilt from {count} latents", size=10)
     return figure
 
 
@@ -259,8 +259,11 @@ def singular_values_figure(spectra: dict[str, list[float]]) -> Chart:
     return figure
 
 
-def correlations_figure(matrices: dict[str, list[list[float]]]) -> Chart:
-    """Draw a heat map for each titled matrix of correlations, whose rows are this run's latents."""
+def correlations_figure(matrices: dict[str, list[list[float]]], column_names: dict[str, list[str]]) -> Chart:
+    """Draw a heat map for each titled matrix of correlations, whose rows are this run's latents.
+
+    `column_names` names the columns of the matrices whose titles start with its keys.
+    """
     panels = []
     for title, cells in matrices.items():
         y, x = np.indices(np.shape(cells)).reshape(2, -1) + 1
@@ -273,8 +276,13 @@ def correlations_figure(matrices: dict[str, list[list[float]]]) -> Chart:
         extent = (0.5, matrix.shape[1] + 0.5, len(matrix) + 0.5, 0.5)
         heat_map = axes.imshow(matrix, vmin=0, vmax=1, cmap="Blues", extent=extent, interpolation="none")
         axes.set(xlabel="their latent", ylabel="this run's latent")
-        set_title(axes, rows.panel[0], fontsize=10)
+        set_title(axes, rows.panel[0], fontsize=10, room=3.2)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True))
+        for start, names in column_names.items():
+            if names and rows.panel[0].startswith(start):
+                labels = [plain(name, MAX_LABEL) for name in names]
+                axes.set_xticks(matrix.columns, labels, rotation=90, fontfamily=fonts_for("".join(labels)))
+                axes.set_xlabel("true factor")
     figure.colorbar(heat_map, ax=figure.axes, label="absolute correlation", shrink=0.8)
     return figure

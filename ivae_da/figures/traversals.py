@@ -4,7 +4,6 @@ Each latent gets a *panel*, with a row for each starting point and a column for 
 The panel of vectors has a curve for each of their columns instead.
 """
 
-import io
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +16,12 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 from torch import Tensor
 
 from ivae_da.errors import require_choice
 from ivae_da.figures import canvas
+from ivae_da.figures.grids import Grid, animation
 from ivae_da.figures.plots import draw_curves, draw_displacement
 from ivae_da.files import write_bytes, write_result
 
@@ -29,7 +29,6 @@ STEPS = 9  # the pictures in a row
 REACH = 2.0  # the standard deviations by which a latent moves to each side
 PER_SHEET = 4  # panels
 MAX_CURVES = 8  # the most columns of vectors that a panel shows
-MAX_TITLE = 64  # characters
 FAINTEST = 0.05  # a smaller difference is not scaled up to full brightness
 # The positions of the latents that each of the paper's figures shows.
 PAPER_FIGURES = {5: range(2), 6: range(2, 6), 7: range(6, 10), 8: range(10, 14), 9: range(14, 18), 10: range(18, 20)}
@@ -42,11 +41,6 @@ TITLE_HEIGHT = 0.36
 CAPTION_HEIGHT = 0.6
 LEGEND_WIDTH = 1.6  # beside the curves of vectors
 ARROWS_WIDTH = 1.25  # beside a latent of shape, for the picture of its displacement
-
-# Lengths in an animation, in pixels.
-GIF_MAX_WIDTH = 1200
-GIF_TITLE_WIDTH = 240
-GIF_TILE_HEIGHT = 56  # small tiles are enlarged up to this
 
 
 @dataclass(repr=False)
@@ -210,7 +204,7 @@ class Traversal:
                 side = min(ARROWS_WIDTH - SIDE_MARGIN, height)
                 inset = canvas.add_axes_in_inches(figure, x + (width + SIDE_MARGIN), y + (height - side), side, side)
                 panel.draw_inset(inset)
-            canvas.set_title(axes, panel.title, fontsize=11, most=MAX_TITLE)
+            canvas.set_title(axes, panel.title, fontsize=11, room=width)
             axes.set_xlabel(panel.caption, fontsize=8)
         return figure
 
@@ -279,7 +273,18 @@ class Traversal:
         # All panels are drawn into one figure, which needs the axes for arrows if any of them has arrows.
         with_arrows = [position for position in positions if self.latents[position] in self.displacements]
         template = self._figure_of_one(with_arrows[0] if with_arrows else 0)
-        return canvas.drawn_in_turn(template, map(self._panel, positions), MAX_TITLE)
+        return canvas.drawn_in_turn(template, map(self._panel, positions), self._panel_width)
+
+    def as_grid(self, row: int = 0) -> Grid:
+        """Return the grid of one starting point, with a row for each latent and a column for each step."""
+        tiles = np.stack([self.tiles(position)[row] for position in range(len(self.latents))])
+        steps = self._column_labels()[: len(self.steps)]
+        caption = self._caption(0).partition(";")[0].partition("\n")[0]
+        if self.is_drawn or self.is_items or self.is_real:
+            caption += "; drawn by a decoder, not real" if self.is_drawn else "; from real images"
+        if self.magnified != 1 and self.displacements:
+            caption += f"; shape is magnified {self.magnified:g} times"
+        return Grid(tiles, self.titles, steps, caption)
 
     # As files.
 
@@ -372,23 +377,3 @@ def sweep(
         z[:, :, latent] += stds[:, latent, None] * torch.linspace(-reach, reach, steps)
         items[position] = decode(z.flatten(0, 1)).view(items.shape[1:]).numpy()
     return items
-
-
-def animation(tiles: np.ndarray, titles: list[str]) -> bytes:
-    """Return a GIF of tiles (latents, rows, steps, C, H, W), with a line for each latent that sweeps there and back."""
-    font = ImageFont.load_default(14)
-    frames = []
-    for step in range(tiles.shape[2]):
-        picture = canvas.as_image(canvas.mosaic(tiles[:, :, step]))
-        zoom = min(max(1, GIF_TILE_HEIGHT // tiles.shape[-2]), GIF_MAX_WIDTH / picture.width)
-        picture = picture.resize((round(picture.width * zoom), round(picture.height * zoom)), Image.Resampling.NEAREST)
-        frame = Image.new("RGB", (picture.width + GIF_TITLE_WIDTH, picture.height), "white")
-        frame.paste(picture, (GIF_TITLE_WIDTH, 0))
-        for line, title in enumerate(titles):
-            middle = (line + 0.5) * picture.height / len(titles)
-            ImageDraw.Draw(frame).text((6, middle), " ".join(title.split())[:34], "black", font, anchor="lm")
-        frames.append(frame)
-    there, back = frames[1:], frames[-2:0:-1]
-    buffer = io.BytesIO()
-    frames[0].save(buffer, "GIF", save_all=True, append_images=there + back, duration=110, loop=0)
-    return buffer.getvalue()

@@ -15,6 +15,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ivae_da.errors import UserError
 from ivae_da.identify.agreement import as_columns, correlations, require_same_items
+from ivae_da.identify.boosting import boost
 
 BINS = 20  # the classes into which a continuous factor is cut, and the bins of a latent in MIG
 MAX_CLASSES = 256  # a factor with more distinct values than this is continuous
@@ -85,24 +86,16 @@ def dci(latents: ArrayLike, factors: ArrayLike, seed: int = 0, rounds: int = 100
         latents: Shaped (N, n).
         factors: The true factors, shaped (N, k). A continuous one is cut into 20 classes of equal size.
         seed: The seed of the trees, and of the split into training and test items.
-        rounds: The rounds of boosting. Each grows a tree for every class of every factor, so 100 can take minutes.
+        rounds: The rounds of boosting. Each grows a tree for every class of every factor.
     """
-    from sklearn.ensemble import GradientBoostingClassifier  # scikit-learn takes a second to import
-
     train, test = _split(_shuffled(latents, factors, seed))
-    factor_count = train.classes.shape[1]
-    importance = np.zeros((train.latents.shape[1], factor_count))
-    accuracies = []
-    for factor in range(factor_count):
-        trees = GradientBoostingClassifier(n_estimators=rounds, random_state=seed)
-        with warnings.catch_warnings(action="ignore"):  # about classes with few items, and trees that cannot split
-            trees.fit(train.latents, _with_two_classes(train.classes[:, factor]))
-            importance[:, factor] = np.nan_to_num(trees.feature_importances_).clip(0)
-        accuracies.append(trees.score(test.latents, test.classes[:, factor]))
+    fits = [boost(train.latents, factor, test.latents, rounds, seed) for factor in train.classes.T]
+    importance = np.column_stack([fit.importance for fit in fits])
+    predicted = np.column_stack([fit.predicted for fit in fits])
     return DCI(
-        disentanglement=_concentration(importance) if factor_count > 1 else math.nan,
+        disentanglement=_concentration(importance) if len(fits) > 1 else math.nan,
         completeness=_concentration(importance.T),
-        informativeness=float(np.mean(accuracies)),
+        informativeness=float(np.mean(predicted == test.classes)),
         importance=importance,
     )
 

@@ -84,6 +84,11 @@ def common_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedA
     return scaled_axes(model, pairs.data, settings, Geometry.principal, varying_weight=VARYING_WEIGHT)
 
 
+def independent_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedAxes:
+    """Find the axes in which the latents are most nearly independent, by ICA that starts from the principal axes."""
+    return scaled_axes(model, pairs.data, settings, Geometry.independent)
+
+
 def found_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedAxes:
     """Find principal axes, with the leading modes of shape unmixed into independent sources."""
     return scaled_axes(model, pairs.data, settings, Geometry.principal, shape_axes=found_modes)

@@ -29,6 +29,7 @@ TERM_WORDS = {  # for the terms of a policy
 }
 AXES_WORDS = {  # which complete "The axes were ..."
     "principal": "principal axes",
+    "independent": "found by independent component analysis",
     "found": "found in the data",
     "local": "aimed at fixed local motions",
     "motions": "fitted afterwards, from the views and from how items vary within clusters",

@@ -26,6 +26,7 @@ MAX_COUPLED_VALUES = 4096  # in an image, for the flows that are stacks of coupl
 PAPER_SIDE = 32  # larger images are brought to this unasked, since each step would take several times as long
 IMAGE_NOISE = 0.005
 VECTOR_NOISE = 0.01
+ROUNDING_NOISE = 1 / 255 / math.sqrt(12)  # the deviation that storing a pixel in 8 bits gives it
 SHARED_PRIORS = {  # the values of `--prior` that give the paper's flow, with their words for the methods
     "shared": ", centred on its latents and with variances that all items share",
     "shifted": ", centred on its latents plus a linear map of the view's parameters, with shared variances",
@@ -161,7 +162,7 @@ class FlowModel(ConditionalModel):
     def build(self, data: Dataset | None) -> None:
         settings, size = self.settings, math.prod(self.shape)
         networks = networks_for(self, settings.latents, data)
-        bijection, noise = self._bijection(networks), settings.noise or IMAGE_NOISE
+        bijection, noise = self._bijection(networks), IMAGE_NOISE if settings.noise is None else settings.noise
         if self._has_shared_prior:
             self.module = PaperFlow(bijection, self.shape, self.policy if settings.prior == "shifted" else None, noise)
         elif settings.prior == "views":
@@ -259,12 +260,13 @@ class FlowModel(ConditionalModel):
     def noise_floor(self, items: Tensor, matrix: Tensor) -> Tensor:
         """Return the spread of the widest residual latent, or without any on images the median spread.
 
-        The floor is never below the added noise.
+        The floor is never below the added noise, or without any, below that of rounding.
         """
         stds, code = self.encode(items).std(0), self.settings.latents
-        floor = torch.full_like(stds, self.module.noise)
+        least = self.module.noise or ROUNDING_NOISE
+        floor = torch.full_like(stds, least)
         if self._keeps_detail_in_residual:
-            floor[code:] = stds[code:].clamp_min(self.module.noise)
+            floor[code:] = stds[code:].clamp_min(least)
         elif code < len(stds):
             floor = floor.maximum(stds[code:].max())
         elif self.is_images:

@@ -40,19 +40,33 @@ class Ranks:
     decoder: Rank | None
 
 
-@torch.no_grad()
 def informative_in_prior_axes(model: Model, pairs: Pairs) -> Tensor:
     """Return the indices of the prior's latents that stand above the noise floor, the clearest first.
 
     If no latent does, all count. There are at most `MAX_CHECKED`.
     """
+    clearance = _clearance(model, pairs)
+    count = int((clearance > NOISE_MARGIN).sum()) or len(clearance)
+    return clearance.argsort(descending=True, stable=True)[: min(MAX_CHECKED, count)]
+
+
+@torch.no_grad()
+def _clearance(model: Model, pairs: Pairs) -> Tensor:
+    """Return the spread of each of the prior's latents (size,), over its noise floor."""
     prior, data = model.fitted_prior, pairs.data
     items = data.take(model.rows(data, "test"))
     stds = prior.factorised(model.embed(items, raw=True)).std(0)
     basis = prior.factorised(torch.eye(prior.size))
-    clearance = stds / model.prior_noise_floor(model.prepare(items[:FLOOR_ROWS]), basis)
-    count = int((clearance > NOISE_MARGIN).sum()) or prior.size
-    return clearance.argsort(descending=True, stable=True)[: min(MAX_CHECKED, count)]
+    return stds / model.prior_noise_floor(model.prepare(items[:FLOOR_ROWS]), basis)
+
+
+def leading_ranks(model: Model, pairs: Pairs, points: int) -> Ranks:
+    """Measure the ranks on the `MAX_CHECKED` clearest latents, whether or not they are informative.
+
+    The rank that is needed then depends on the settings alone, so ranks can be compared between runs and over time.
+    """
+    leading = _clearance(model, pairs).argsort(descending=True, stable=True)[:MAX_CHECKED]
+    return measure_ranks(model, pairs, leading, data_tangents(model, pairs, points))
 
 
 def data_tangents(model: Model, pairs: Pairs, points: int = POINTS) -> list[Tensor]:

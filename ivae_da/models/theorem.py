@@ -64,6 +64,9 @@ def noise_condition(model: Model) -> Condition:
     if noise is None:
         return Condition(NAMES["noise"], UNTESTABLE, "no scale", "This model does not state its noise.")
     law, scale = noise
+    if scale == 0:
+        sentence = f"Without noise, its characteristic function is 1 everywhere. {NO_EVIDENCE}"
+        return Condition(NAMES["noise"], BY_CONSTRUCTION, "no noise", sentence)
     sentence = f"The noise is {law}, whose characteristic function is nowhere zero. {NO_EVIDENCE}"
     return Condition(NAMES["noise"], BY_CONSTRUCTION, f"scale {scale:.2g}", sentence)
 

@@ -85,14 +85,20 @@ def sample_views(model: Model, items: Tensor, count: int, seed: int, label: str 
     require_memory(2 * count * items.numel(), f"{count:,} views of each item", "lower --count")
     if label is not None and model.condition != "label":
         raise UserError("--label does not apply: this run is not conditioned on labels; drop it")
-    prior, classes = model.fitted_prior, model.classes
+    model.require("prior")
+    classes = model.classes
     condition = model.prepare(items)
     if model.condition == "label":
         if str(label) not in classes:
             raise UserError(f"this run is conditioned on labels; give --label, one of {', '.join(classes[:30])}")
         condition = torch.full((len(items),), classes.index(str(label)))
     with seeded(seed):
-        drawn = prior.draw(condition, count).transpose(0, 1).flatten(0, 1)
+        return drawn_from_prior(model, condition, count)
+
+
+def drawn_from_prior(model: Model, condition: Tensor, count: int) -> Tensor:
+    """Decode `count` draws of z ~ p(z | x) for each of N prepared items or labels, to items (N, count, ...)."""
+    drawn = model.fitted_prior.draw(condition, count).transpose(0, 1).flatten(0, 1)
     z = model.axes.undo(model.summary.centres.mean(0, keepdim=True)).repeat(len(drawn), 1)
     z[:, : drawn.shape[1]] = drawn  # a flow's residual stays at its mean, where a draw would only add speckle
     return model.render(z, raw=True).unflatten(0, (-1, count))

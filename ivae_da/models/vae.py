@@ -27,6 +27,14 @@ class VariationalModel(Model):
     encoder_outputs = (2,)
     module: IVAE | EquivariantVAE
 
+    def check(self, data: Dataset, custom_views: bool) -> None:
+        if self.settings.noise == 0:
+            raise UserError(
+                "in a VAE, --noise is the scale of the likelihood, which has no density at 0, and no noise is added to "
+                "the items; drop it, or use --model flow"
+            )
+        super().check(data, custom_views)
+
     def autoencoder(self, networks: Networks, extra_outputs: int = 0) -> tuple[Network, Network, Likelihood]:
         """Build the encoder, the decoder and the likelihood. Without a `noise` setting, its scale is learned."""
         settings = self.settings
@@ -91,8 +99,8 @@ class VariationalModel(Model):
 class IVAEModel(ConditionalModel, VariationalModel):
     """`--model vae`: the VAE whose prior is conditioned on the clean item or on its label."""
 
-    about = "A VAE"
-    axes_methods = ("principal", "common", "likelihood", "pairs", "raw")
+    about = "An identifiable VAE"
+    axes_methods = ("principal", "common", "independent", "likelihood", "pairs", "raw")
 
     @property
     def method(self) -> str:  # type: ignore[override]

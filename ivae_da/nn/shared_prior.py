@@ -15,6 +15,7 @@ from ivae_da.nn.families import GaussianMean
 from ivae_da.nn.priors import Prior
 from ivae_da.nn.views import for_each_view
 
+START_SCALE = 0.06  # of the prior, where no noise is added
 SHIFT_GAIN = 0.3  # the shifts are small beside the scales, and larger steps of Adam would only jitter them
 
 
@@ -39,7 +40,7 @@ class SharedPrior(Prior):
         super().__init__(GaussianMean(), size)
         self.encode = partial(flow)  # a partial is no submodule, so the flow's weights are stored once
         self.coordinates = coordinates
-        self.log_scale = nn.Parameter(torch.full((size,), math.log(2 * noise)))
+        self.log_scale = nn.Parameter(torch.full((size,), math.log(2 * noise or START_SCALE)))
         self.relative_shifts = nn.Parameter(torch.zeros(coordinates.count if coordinates else 0, size))
 
     @property

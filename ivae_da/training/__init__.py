@@ -150,8 +150,7 @@ def _write_run(run: BaseRun, files: dict[str, bytes], monitor: Monitor | None, q
         if earlier and not quiet:
             print(f"The run as it was, with its checks, names and figures: {earlier}", file=sys.stderr)
         run.files = folder.read_kept()
-        monitor.show(run.steps or 0, run.model)
-        monitor.project(run.model)
+        monitor.finish(run.steps or 0, run.model)
     for name, content in files.items():
         run.results.write(name, content)
     if folder:

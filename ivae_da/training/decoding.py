@@ -26,8 +26,9 @@ from ivae_da.store import BaseRun
 from ivae_da.store.folder import DecoderFolder
 from ivae_da.training.devices import agreed_device, describe_device
 from ivae_da.training.job import stopping_if_unwritable
+from ivae_da.training.log import Log, picture_of_rows
 from ivae_da.training.loop import WATCH_STEPS, Loop, WatchState
-from ivae_da.training.monitor import SHOWN_ITEMS, Log, two_rows
+from ivae_da.training.monitor import SHOWN_ITEMS
 from ivae_da.training.optimisers import Optimisers
 from ivae_da.training.resuming import BUDGET, has_used_budget
 from ivae_da.training.stepper import Stepper, require_divisible
@@ -124,6 +125,7 @@ class DecoderMonitor(Log):
 
     def __init__(self, folder: DecoderFolder, watch: DecoderWatch) -> None:
         super().__init__(folder.events, watch.trainer.step)
+        self.log_settings("decoder", asdict(watch.trainer.settings))
         self.flow = watch.trainer.flow
         self.images, self.z = watch.images[:SHOWN_ITEMS], watch.z[:SHOWN_ITEMS]
 
@@ -131,8 +133,9 @@ class DecoderMonitor(Log):
         """Log the pictures."""
         with seeded(0):
             noise = torch.randn(len(self.z), *self.flow.grid_shape).to(trainer.device)
-        picture = two_rows(self.images.cpu(), self.flow.decode(self.z, noise).cpu())
-        self.writer.add_image("decoder/real_above_drawn", picture, trainer.step, dataformats="HWC")
+        picture = picture_of_rows(self.images.cpu(), self.flow.decode(self.z, noise).cpu())
+        tag = f"decoder/real_above_drawn_from_{self.z.shape[1]}_latents"
+        self.writer.add_image(tag, picture, trainer.step, dataformats="HWC")
         self.writer.flush()
 
 

@@ -17,6 +17,7 @@ from ivae_da.data.pairs import Pairs
 from ivae_da.errors import TrainingStopped
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import preview_figure
+from ivae_da.files import shown
 from ivae_da.models.axes import FEWEST_ROWS, fit_axes, spectrum_of
 from ivae_da.models.base import Model
 from ivae_da.models.choosing import choose_model
@@ -153,6 +154,7 @@ class RunJob:
             return
         self.stack.enter_context(stopping_if_unwritable(folder))
         self.monitor = self.stack.enter_context(closing(Monitor(folder.events, step, self.pairs)))
+        self.monitor.log_settings(folder.path.resolve().name, self.run.record.with_paths(shown).settings())
         preview = canvas.save(preview_figure(data), folder.figures / "preview.png")
         canvas.save_key(data.classes, folder.figures)
         if not self.quiet:

@@ -18,22 +18,23 @@ import torch
 from torch import Tensor
 
 from ivae_da.data.dataset import Dataset
-from ivae_da.errors import TrainingStopped
+from ivae_da.errors import Diverged, TrainingStopped
 from ivae_da.machine import flushing_denormals, progress, seeded
 from ivae_da.models.latent_model import needs
 from ivae_da.models.latents import RESIDUAL
 from ivae_da.settings import Settings
 from ivae_da.store.folder import RunFolder
-from ivae_da.training.monitor import Log
+from ivae_da.training.log import Log
 from ivae_da.training.stepper import Stepper
 from ivae_da.training.trainer import Trainer
 
 # The loop.
 LOG_STEPS = 50  # between two logs of the loss
 CHECKPOINT_SECONDS = 30.0  # between two checkpoints
-SNAPSHOTS = 8  # TensorBoard shows the model's latents after each eighth of the budget, within the next two limits
-MIN_SNAPSHOT_SECONDS = 20.0  # between two snapshots, since one takes a second or two
+SNAPSHOTS = 8  # TensorBoard shows the model's latents after each eighth of the budget, within the next three limits
+MIN_SNAPSHOT_SECONDS = 5.0  # between two snapshots
 MAX_SNAPSHOT_SECONDS = 300.0
+SNAPSHOT_SHARE = 0.07  # of the time, which snapshots may take
 BAR_FORMAT = "training {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
 
 # The watch.
@@ -68,6 +69,7 @@ class Loop:
         unlogged: The loss terms of each step since the last log, still on the device.
         logged_at: The trainer's seconds at the last log. `saved_at` and `snapshot_at` are alike.
         snapshot_stage: How many of the `SNAPSHOTS` equal parts of the budget were done at the last snapshot.
+        snapshot_pause: The fewest seconds from that snapshot to the next.
     """
 
     def __init__(
@@ -80,6 +82,7 @@ class Loop:
         self.unlogged: list[dict[str, Tensor]] = []
         self.logged_at = self.saved_at = self.snapshot_at = trainer.seconds
         self.snapshot_stage = int(trainer.progress * SNAPSHOTS)
+        self.snapshot_pause = MIN_SNAPSHOT_SECONDS
         self.bar = progress(BAR_FORMAT, quiet, total=1.0, initial=trainer.progress, smoothing=0.05)
 
     @property
@@ -141,13 +144,15 @@ class Loop:
         trainer = self.trainer
         waited = trainer.seconds - self.snapshot_at
         stage = int(trainer.progress * SNAPSHOTS)
-        is_due = (stage > self.snapshot_stage and waited > MIN_SNAPSHOT_SECONDS) or waited > MAX_SNAPSHOT_SECONDS
+        is_due = (stage > self.snapshot_stage and waited > self.snapshot_pause) or waited > MAX_SNAPSHOT_SECONDS
         if is_due and not self.is_done:  # the finished model is shown later, in its final axes
             self._require_finite_weights()
             self.snapshot_stage = stage
             self.snapshot_at = trainer.seconds
             if self.monitor:
+                started = time.monotonic()
                 self.monitor.snapshot(trainer)
+                self.snapshot_pause = max(MIN_SNAPSHOT_SECONDS, (time.monotonic() - started) / SNAPSHOT_SHARE)
 
     def _save(self) -> None:
         self._require_finite_weights()  # so that the last good checkpoint is never overwritten
@@ -161,9 +166,7 @@ class Loop:
 
     def _divergence(self, step: int) -> TrainingStopped:
         kept = f"; the last good checkpoint is kept in {self.folder.path}" if self.folder else ""
-        return TrainingStopped(
-            f"training gave NaN or infinity at step {step}{kept}. Train again with a lower --learning-rate"
-        )
+        return Diverged(f"training gave NaN or infinity at step {step}{kept}. Train again with a lower --learning-rate")
 
     def _interruption(self, signal_number: int) -> TrainingStopped:
         advice = f"; go on with {self.folder.resume_command}" if self.folder else ""

@@ -1,12 +1,11 @@
-"""What TensorBoard shows as training goes on. A snapshot works on a copy of the model, so it changes no result."""
+"""What TensorBoard shows of a model in training. A snapshot works on a copy of the model, so it changes no result."""
 
 import copy
+import math
 import shutil
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from ivae_da.analysis.pictures import spectrum_chart
 from ivae_da.data.dataset import Dataset, as_float
 from ivae_da.data.limits import row_budget
 from ivae_da.data.pairs import Pairs
-from ivae_da.figures.canvas import as_tiles, drawn, mosaic
+from ivae_da.figures.canvas import as_tiles, drawn
 from ivae_da.figures.traversals import Traversal, sweep
 from ivae_da.identify.agreement import MIN_ROWS, mcc
 from ivae_da.machine import seeded
@@ -25,58 +24,24 @@ from ivae_da.models.axes import fit_axes
 from ivae_da.models.base import Model
 from ivae_da.models.latent_model import needs
 from ivae_da.models.latents import TOP
-from ivae_da.models.ranks import data_tangents, informative_in_prior_axes, measure_ranks
+from ivae_da.models.ranks import leading_ranks
 from ivae_da.models.summary import summarise
-from ivae_da.models.theorem import Condition, jacobian_condition
-from ivae_da.training.stepper import Stepper
+from ivae_da.models.theorem import jacobian_condition
+from ivae_da.models.using import drawn_from_prior, log_likelihoods
+from ivae_da.training.log import Log, picture_of_rows
 from ivae_da.training.trainer import Trainer
 
 SNAPSHOT_ROWS = 2000  # how many rows of each split a snapshot uses
 SNAPSHOT_AXES_STEPS = 100  # a snapshot's axes get the effort that follows a training of this many steps
-SHOWN_ITEMS = 12  # in the pictures of views and of reconstructions
+MEASURED_ITEMS = 128  # for the bits per dimension and the prior's scales
+SHOWN_ITEMS = 12  # in the pictures of views, reconstructions and samples
+SAMPLES = 3  # for each of those
 TRAVERSED_LATENTS = 4  # the first so many latents get a traversal, as every pinned latent does
+HISTOGRAM_LATENTS = 8
+PIXEL_STEPS = 255  # from black to white
 PROJECTED_ITEMS = 1000
 THUMBNAIL_SIDE = 32  # pixels, at most, in the projector
-LOG_PREFIX = "events.out.tfevents."  # of the names of TensorBoard's files
 PROJECTOR_FOLDER = "00000"  # where TensorBoard puts an embedding that has no step
-
-
-class Log:
-    """A TensorBoard log of a training's steps. Every write is flushed, so that a full disk shows at once."""
-
-    def __init__(self, folder: Path, step: int) -> None:
-        """Open a log that goes on after `step`. TensorBoard forgets what earlier logs hold beyond that step."""
-        from torch.utils.tensorboard import SummaryWriter  # imported late, since only a run with a folder needs it
-
-        earlier_logs = sorted(folder.glob(f"{LOG_PREFIX}*"))
-        self.folder = folder
-        self.writer = SummaryWriter(str(folder), purge_step=step + 1)
-        _keep_logs_in_order(folder, earlier_logs)
-
-    def close(self) -> None:
-        """Close the log's file."""
-        self.writer.close()
-
-    def log_scalars(self, step: int, values: Mapping[str, float]) -> None:
-        """Log each value under its tag."""
-        for tag, value in values.items():
-            self.writer.add_scalar(tag, value, step)
-        self.writer.flush()
-
-    def log_step(
-        self, trainer: Stepper, terms: dict[str, float], held_out: dict[str, float], views_per_second: float
-    ) -> None:
-        """Log the terms of the training loss, those of the held-out loss if there are any, and the speed."""
-        values = _loss_tags("train", terms)
-        if held_out:
-            values |= _loss_tags("held_out", held_out)
-        values["speed/views_per_second"] = views_per_second
-        values["speed/learning_rate"] = trainer.learning_rate()
-        self.log_scalars(trainer.step, values)
-
-    def snapshot(self, trainer: Any) -> None:
-        """Show what the trainer has learned so far."""
-        raise NotImplementedError
 
 
 class Monitor(Log):
@@ -102,25 +67,43 @@ class Monitor(Log):
         with seeded(0):
             fit_axes(model, self.pairs, replace(model.settings, steps=SNAPSHOT_AXES_STEPS, minutes=None))
             summarise(model, self.pairs.data)
-        with_ranks = "prior" in model.parts and not model.prior.slow  # a slow prior's would take a tenth of the time
-        self.show(trainer.step, model, with_ranks)
+        self.show(trainer.step, model)
 
-    def show(self, step: int, model: Model, with_ranks: bool = True) -> None:
+    def finish(self, step: int, model: Model) -> None:
+        """Show the finished model, with how its training ended, and give its latents to the projector."""
+        self.show(step, model)
+        outcome = model.summary.outcome
+        assert outcome is not None
+        values = {"final/steps": step, "final/training_seconds": outcome.seconds}
+        if outcome.error is not None and outcome.pca_error:
+            values["final/held_out_error_over_pca"] = outcome.error / outcome.pca_error
+        self.log_scalars(step, {tag: value for tag, value in values.items() if value is not None})
+        self.project(model)
+
+    @torch.no_grad()
+    def show(self, step: int, model: Model) -> None:
         """Log the measures and the pictures of a model whose axes are fitted."""
-        rows = self.pairs.data.test[:SHOWN_ITEMS]
+        data = self.pairs.data
+        rows = data.test[: row_budget(data.shape, SNAPSHOT_ROWS)]
+        z = model.embed(data.items_of_true_latents(rows))[:, :TOP]
+        values: dict[str, float] = {"latents/number_above_noise": int(model.summary.informative.sum())}
+        histograms = {f"latents/latent_{place + 1}": latent for place, latent in enumerate(z.T[:HISTOGRAM_LATENTS])}
         with seeded(0):
-            values: dict[str, float] = {"latents/active": int(model.summary.informative.sum())}
-            if with_ranks and (ranks := _rank_tags(model, self.pairs)):
-                self._log_condition(step, jacobian_condition(model, self.data))
-                values |= ranks
-            self.log_scalars(step, values | self._agreement_tags(model))
-            views = self.pairs.draw(rows, 1, as_float).views[:, 0]
-        pictures = _decoder_pictures(model, views) or {}
-        pictures["data/augmented_pairs"] = two_rows(self.data.items(rows), views)
+            values |= self._agreement_tags(z, rows)
+            if "prior" in model.parts:
+                values |= self._log_theorem(step, model) | (_likelihood_tags(model, data) or {})
+                _, scales = model.fitted_prior.location_and_scale(_conditions(model, data, MEASURED_ITEMS))
+                histograms["prior/log10_of_scales"] = scales.log10()
+            views = self.pairs.draw(rows[:SHOWN_ITEMS], 1, as_float).views[:, 0]
+            pictures = _decoder_pictures(model, data, views) or {}
+        pictures["data/items_above_their_views"] = picture_of_rows(data.items(rows[:SHOWN_ITEMS]), views)
         pictures["latents/spectrum"] = np.asarray(drawn(spectrum_chart(model)))
+
+        for tag, numbers in histograms.items():
+            self.writer.add_histogram(tag, numbers.nan_to_num(), step, bins="sqrt")
         for tag, picture in pictures.items():
             self.writer.add_image(tag, picture, step, dataformats="HWC")
-        self.writer.flush()
+        self.log_scalars(step, values)
 
     def project(self, model: Model) -> None:
         """Give TensorBoard's projector the latents of held-out items, with a label and a square thumbnail for each."""
@@ -132,71 +115,70 @@ class Monitor(Log):
         latents = model.embed(data.take(rows))[:, :TOP]
         self.writer.add_embedding(latents, _projector_labels(data, rows), thumbnails, tag="latents")
 
-    def _log_condition(self, step: int, condition: Condition) -> None:
-        """Log whether the Jacobian of lambda has full rank, which is condition (iii) of the theorem."""
+    def _log_theorem(self, step: int, model: Model) -> dict[str, float]:
+        """Log condition (iii) in words, and return each rank of lambda by its tag, as a share of the needed rank."""
+        condition = jacobian_condition(model, self.data)
         self.writer.add_text("theorem/condition_iii", str(condition), step)
-        if condition.rank is not None:
-            self.log_scalars(step, {"theorem/condition_iii_rank": condition.rank})
+        ranks = leading_ranks(model, self.pairs, points=1)
+        by_name = {"across_items": ranks.variability, "along_the_data": ranks.tangent}
+        shares = {name: rank.effective / rank.needed for name, rank in by_name.items() if rank}
+        if condition.rank is not None and condition.needed:
+            shares["jacobian"] = condition.rank / condition.needed
+        return {f"share_of_full_rank/{name}": share for name, share in shares.items()}
 
-    def _agreement_tags(self, model: Model) -> dict[str, float]:
-        """Return the MCC with the last snapshot, which shows the latents settling, and with any true latents."""
-        data = self.pairs.data
-        rows = data.test[: row_budget(data.shape, SNAPSHOT_ROWS)]
-        z = model.embed(data.items_of_true_latents(rows))[:, :TOP]
-        references = {"previous": self.previous_latents, "truth": None if data.z is None else data.z[rows, 0]}
+    def _agreement_tags(self, z: Tensor, rows: Tensor) -> dict[str, float]:
+        """Return the MCC of these rows' latents (N, n) with the last snapshot's, and with any true ones, by its tag."""
+        truth, previous = self.pairs.data.z, self.previous_latents
         self.previous_latents = z
         values: dict[str, float] = {}
-        for name, reference in references.items():
-            if reference is not None and len(z) >= MIN_ROWS:
-                with warnings.catch_warnings(action="ignore"):
-                    agreement = mcc(z, reference)
-                values |= {f"mcc/strong_{name}": agreement.strong, f"mcc/weak_{name}": agreement.weak}
+        if len(z) < MIN_ROWS:
+            return values
+        with warnings.catch_warnings(action="ignore"):  # about latents that are constant
+            if previous is not None:
+                values["mcc/with_previous_snapshot"] = mcc(z, previous).strong
+            if truth is not None:
+                agreement = mcc(z, truth[rows, 0])
+                values |= {"mcc/with_truth": agreement.strong, "mcc/with_truth_after_cca": agreement.weak}
         return values
 
 
-def _keep_logs_in_order(folder: Path, earlier_logs: list[Path]) -> None:
-    """Rename the earlier logs if the new one does not sort after them.
-
-    TensorBoard reads logs in the order of their names. A name holds the time in whole seconds and then the process,
-    so that order can be wrong.
-    """
-    if max(folder.glob(f"{LOG_PREFIX}*")) in earlier_logs:
-        for place, log in enumerate(earlier_logs):
-            log.rename(folder / f"{LOG_PREFIX}{place:010d}")
-
-
-def _loss_tags(split: str, terms: dict[str, float]) -> dict[str, float]:
-    """Return the terms of a loss and their sum, by their tags."""
-    return {f"{split}/{name}": value for name, value in {**terms, "loss": sum(terms.values())}.items()}
-
-
-@needs("prior")
-def _rank_tags(model: Model, pairs: Pairs) -> dict[str, float]:
-    """Return the prior's effective ranks, and the rank that the theorem needs, by their tags."""
-    ranks = measure_ranks(model, pairs, informative_in_prior_axes(model, pairs), data_tangents(model, pairs, 1))
-    by_tag = {"rank/tangent": ranks.tangent, "rank/variability": ranks.variability}
-    values = {tag: float(rank.effective) for tag, rank in by_tag.items() if rank}
-    return values | {"rank/needed": ranks.variability.needed}
+def _conditions(model: Model, data: Dataset, count: int) -> Tensor:
+    """Return what the prior sees of the first held-out items."""
+    rows = data.test[:count]
+    return data.y[rows] if model.condition == "label" and data.y is not None else model.prepare(data.take(rows))
 
 
 @needs("decoder")
-def _decoder_pictures(model: Model, views: Tensor) -> dict[str, np.ndarray]:
-    """Return the pictures (H, W, C) of some traversals, and of the reconstructions of `views`, by their tags."""
-    summary = model.summary
+def _likelihood_tags(model: Model, data: Dataset) -> dict[str, float]:
+    """Return the held-out bits per dimension, or for a VAE an upper bound on them.
+
+    As is usual, images get uniform noise of one grey level, so that the bits are those of their 8-bit pixels.
+    """
+    items, levels = data.items(data.test[:MEASURED_ITEMS]), 1
+    if data.is_images:
+        items, levels = items + (torch.rand_like(items) - 0.5) / PIXEL_STEPS, PIXEL_STEPS
+    nats = -float(log_likelihoods(model, items).mean()) / math.prod(data.shape)
+    return {"held_out/bits_per_dimension": nats / math.log(2) + math.log2(levels)}
+
+
+@needs("decoder")
+def _decoder_pictures(model: Model, data: Dataset, views: Tensor) -> dict[str, np.ndarray]:
+    """Return the pictures (H, W, C) of some traversals, of samples, and of `views` rebuilt, by their tags."""
+    summary, count = model.summary, model.settings.latents
     names = {place: f"latent_{place + 1}" for place in range(min(TRAVERSED_LATENTS, len(summary.spectrum)))}
     names |= {place: name for name, place in model.pinned.items()}
     stds = summary.stds if model.classes else summary.spectrum.expand_as(summary.stds)
     items = sweep(model.render, summary.centres, stds, list(names))
     traversal = Traversal(items, list(names), list(names.values()), summary.row_names)
     pictures = {f"traversals/{name}": traversal.grid(position) for position, name in enumerate(names.values())}
-    pictures["data/reconstructions"] = two_rows(views, model.reconstruct(views, model.settings.latents))
+    pictures[f"reconstructions/views_above_those_from_{count}_latents"] = picture_of_rows(
+        views, model.reconstruct(views, count)
+    )
+    if "prior" in model.parts:
+        samples = drawn_from_prior(model, _conditions(model, data, SHOWN_ITEMS), SAMPLES)
+        clean = data.items(data.test[:SHOWN_ITEMS])
+        pictures["samples/items_above_draws_from_their_prior"] = picture_of_rows(clean, *samples.unbind(1))
     return pictures
-
-
-def two_rows(top: Tensor, bottom: Tensor) -> np.ndarray:
-    """Return one picture (H, W, C) with the items `top` (N, ...) in a row above the items `bottom` (N, ...)."""
-    tiles = as_tiles(torch.cat([top, bottom]).numpy())
-    return mosaic(tiles.reshape(2, -1, *tiles.shape[1:]))
 
 
 def _projector_labels(data: Dataset, rows: Tensor) -> list[str]:

@@ -25,6 +25,7 @@ class Stepper:
     Attributes:
         ending_steps: What follows the training in a command takes about as long as this many steps.
         clips_gradients: Whether a gradient that is too long is shortened.
+        unclipped_norm: If so, the length that the last one had.
         step: How many steps have been taken.
         seconds: How long those steps took. The loop keeps it up to date.
         spent_minutes: A budget that an earlier command used up, even though its steps took less time than that.
@@ -47,6 +48,7 @@ class Stepper:
         self.seconds = 0.0
         self.spent_minutes = 0.0
         self.startup_seconds: float | None = None
+        self.unclipped_norm: Tensor | None = None
         keep_freed_memory()
 
     def next_terms(self) -> dict[str, Tensor]:
@@ -60,10 +62,18 @@ class Stepper:
             parameter.grad = None
         torch.stack(list(terms.values())).sum().backward()
         if self.clips_gradients:
-            nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM, foreach=self.device.type != "mps")
+            foreach = self.device.type != "mps"
+            self.unclipped_norm = nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM, foreach=foreach)
         self.optimisers.step(self.learning_rate())
         self.step += 1
         return {name: term.detach() for name, term in terms.items()}
+
+    def gradient_norm(self) -> float:
+        """Return the length of the last step's gradient, before any clipping."""
+        if self.unclipped_norm is not None:
+            return float(self.unclipped_norm)
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        return float(nn.utils.get_total_norm(gradients))
 
     def seed_next_step(self) -> None:
         """Seed the random draws of the next step, alike in every process."""

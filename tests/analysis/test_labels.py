@@ -27,7 +27,7 @@ def cells(tmp_path_factory):
     pd.DataFrame({"file": names, "well": [f"w{i // 20}" for i in range(160)]}).to_csv(folder / "wells.csv", index=False)
     run = ivae_da.fit(folder / "cells", metadata=folder / "wells.csv", model="features", backbone="pixels", quiet=True)
     run.save(folder / "run")
-    (folder / "few.csv").write_text("file,label\n" + "".join(f"{names[i]},{'=ab'[i % 2:][:2]}\n" for i in range(10)))
+    (folder / "few.csv").write_text("file,label\n" + "".join(f"{names[i]},{'=ab'[i % 2 :][:2]}\n" for i in range(10)))
     return folder
 
 

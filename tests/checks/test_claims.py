@@ -79,7 +79,7 @@ def test_a_column_that_the_kinds_do_not_follow_is_not_named():
     ],
 )
 def test_a_score_is_above_pca_only_with_its_whole_interval(pca, interval, verdict):
-    assert Line("mig", "", "", "", value=0.434, pca=pca, interval=interval).against_pca().verdict == verdict
+    assert Line("mig", "", "", "", value=0.434, pca=pca, interval=interval).against_baseline().verdict == verdict
 
 
 def test_rare_large_cells_are_not_damaged_and_a_noisy_one_is(tmp_path):

@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ivae_da.identify.agreement import as_columns
+from ivae_da.identify.sources import unmixing
 from ivae_da.images import blurred
 from ivae_da.settings import AXES_BLUR
 
 ROWS_PER_POINT = 10  # the Jacobian is taken at one point for this many rows of latents
+UNMIXED_ROWS = 5000
 FEWEST_POINTS = 16  # but at no fewer points than this
 DIFFERENCE_STEP = 0.02  # the step of a central difference, in standard deviations of the latent
 VALUES_AT_ONCE = 1 << 20  # the most values that one call of the decoder returns
@@ -41,6 +43,12 @@ class Geometry:
         root = torch.linalg.cholesky(self.metric)  # after this map, the metric is the Euclidean one
         covariance = torch.atleast_2d((self.code @ root).T.cov())
         return root @ torch.linalg.eigh(covariance).eigenvectors.flip(1)
+
+    def independent(self) -> Tensor:
+        """Return the matrix W (n, n) for which `code @ W` holds independent components, by maximum likelihood."""
+        start = self.principal()
+        components = self.code[:UNMIXED_ROWS] @ start
+        return start @ unmixing(components, torch.zeros(len(components), dtype=torch.long))
 
     def normalised(self, matrix: Tensor) -> Tensor:
         """Rescale the axes W (n, n) so that a unit step along each changes the decoded item by unit length.
