@@ -20,7 +20,7 @@ from ivae_da.analysis.drawn import drawn_alike, drawn_from, kept_decoder
 from ivae_da.analysis.kinds import CLUSTERING, Kinds, Sorting, earlier_kinds, keep_kinds, kept_kinds, kinds_of
 from ivae_da.analysis.labelling import Labelling
 from ivae_da.analysis.likeness import Similar, similar_to
-from ivae_da.analysis.maps import Map, map_of
+from ivae_da.analysis.maps import Map, kept_map_size, map_of
 from ivae_da.analysis.outliers import Outliers, outliers_of
 from ivae_da.analysis.pictures import chosen_latents, examples_of, traversal_of, usual_magnification
 from ivae_da.analysis.traits import Traits, traits_of
@@ -676,8 +676,8 @@ class Run(BaseRun):
         return terminal.describe_origins(self)
 
     def methods(self) -> str:
-        """Return a paragraph for the methods of a paper, with its references."""
-        return methods_text(self, kept_contrast(self))
+        """Return the methods for a paper, in a few paragraphs, with their references."""
+        return methods_text(self, kept_contrast(self), kept_map_size(self))
 
     def report(self, path: str | Path | None = None, *, show: Sequence[str] = ()) -> Path:
         """Write one HTML page that works offline and shows all that the run keeps, and return its path.
@@ -757,7 +757,8 @@ class Run(BaseRun):
         elif image is None and "rows" not in choices and not choices.get("real"):
             data = self.data or data_at_hand(self.record)
             image = data.only(data.pick("test", 1)) if data else None
-        return self.traverse(top, image=image, **({"rows": 1, "spread": "data"} | choices)).as_grid()
+        choices = {"rows": 1, "spread": "data", **choices}
+        return self.traverse(top, image=image, **choices).as_grid()
 
     def figures(self) -> Figures:
         """Return the figures of the run, its last check and its contrast, which `save` writes with their numbers."""

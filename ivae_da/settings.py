@@ -285,7 +285,7 @@ def _amp_setting(default: bool | None) -> Any:
     return setting(
         "run the networks in bfloat16, which is slow on a processor that has no instructions for it",
         default,
-        if_unset="only a backbone and the paper's flow, on hardware where that is quicker",
+        if_unset="only a backbone, the paper's flow and conv networks, on hardware where that is quicker",
     )
 
 
@@ -402,13 +402,13 @@ class Settings(BaseSettings):
         "the weight decay, which applies to the weight matrices alone",
         0.0,
         least=0,
-        if_unset="0, but 1 with --recipe photographs",
+        if_unset="0, but 1 with --recipe photographs and 0.05 with --architecture conv",
     )
     optimiser: str = setting(
         "adam is AdamW; muon is Muon for the dense layers, with AdamW for the rest",
         "adam",
         choices=("adam", "muon"),
-        if_unset="adam, but muon for the paper's flow",
+        if_unset="adam, but muon for the paper's flow and with --architecture conv",
     )
     schedule: str = setting(
         "how the learning rate falls: throughout (linear), only in the second half (plateau), or at once to a tenth "

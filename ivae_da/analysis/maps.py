@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ from ivae_da.models.latents import MEASURED
 from ivae_da.store import BaseRun
 from ivae_da.store.folder import MAP_FILE
 
+EXCLUDED = "excluded"  # in place of the kind of an item that the kinds were fitted without
 FEWEST_MAPPED = 5
 MOST_EMBEDDED = 5000  # items that t-SNE places. The others go among their neighbours
 NEIGHBOURS = 3  # among which such an item is placed
@@ -44,6 +45,7 @@ class Map:
         data: The items.
         scope: The sentences that say which latents did not count.
         basis: What it was made from.
+        embedded: How many of the items t-SNE placed, if that is known. The others lie among their neighbours.
     """
 
     coordinates: np.ndarray
@@ -51,6 +53,7 @@ class Map:
     data: Dataset
     scope: str
     basis: Basis
+    embedded: int | None = None
 
     file_name = MAP_FILE
 
@@ -67,7 +70,8 @@ class Map:
 
     def to_bytes(self) -> bytes:
         """Return the content of `map.json`."""
-        return json_bytes({"basis": vars(self.basis), "places": self.coordinates.tolist()}, indent=None)
+        places = self.coordinates.tolist()
+        return json_bytes({"basis": vars(self.basis), "places": places, "embedded": self.embedded}, indent=None)
 
     @cached_property
     def colourings(self) -> dict[str, np.ndarray]:
@@ -142,7 +146,9 @@ def map_of(
     unplaced = Map(np.empty((0, 2)), _of_run(run, data, z), data, scope_words(run.model, data, size, pose), basis)
     if colour is not None:
         unplaced._colouring(colour)
-    return replace(unplaced, coordinates=embed(on_one_scale(counted, z).numpy(), most))
+    points = on_one_scale(counted, z).numpy()
+    embedded = min(most, len(points)) if points.shape[1] > 2 else 0
+    return replace(unplaced, coordinates=embed(points, most), embedded=embedded)
 
 
 def kept_map(run: BaseRun, data: Dataset, z: Tensor) -> Map | None:
@@ -151,10 +157,22 @@ def kept_map(run: BaseRun, data: Dataset, z: Tensor) -> Map | None:
     def parse(stored: dict[str, Any]) -> Map:
         basis = Basis(**stored["basis"])
         scope = scope_words(run.model, data, **basis.options)
-        return Map(np.array(stored["places"], np.float32), {}, data, scope, basis)
+        return Map(np.array(stored["places"], np.float32), {}, data, scope, basis, stored.get("embedded"))
 
     kept = run.results.get(MAP_FILE, parse, items=Basis.of(data).key)
     return replace(kept, of_run=_of_run(run, data, z)) if kept else None
+
+
+class MapSize(NamedTuple):
+    """How many items a map holds, and how many of those t-SNE placed, if that is known."""
+
+    items: int
+    embedded: int | None
+
+
+def kept_map_size(run: BaseRun) -> MapSize | None:
+    """Return the size of the map that the run keeps, if it keeps one."""
+    return run.results.read(MAP_FILE, lambda stored: MapSize(len(stored["places"]), stored.get("embedded")))
 
 
 def _of_run(run: BaseRun, data: Dataset, z: Tensor) -> dict[str, np.ndarray]:
@@ -162,7 +180,10 @@ def _of_run(run: BaseRun, data: Dataset, z: Tensor) -> dict[str, np.ndarray]:
     kinds, table = kept_kinds(run), run.latents
     columns = {}
     if kinds and kinds.count > 1:
-        columns["kind"] = np.array(kinds.names)[kinds.assign(run.model, data.of_split(), z)[0]]
+        columns["kind"] = np.array(kinds.names, object)[kinds.assign(run.model, data.of_split(), z)[0]]
+        if kinds.excluded and run.is_own(data):
+            left_out = set(kinds.excluded)
+            columns["kind"][[data.item_name(row) in left_out for row in data.rows().tolist()]] = EXCLUDED
     names = table.name[(table.index < MOST_LATENTS) | (table.role == MEASURED)]
     return columns | dict(zip(names, z[:, names.index.tolist()].T.numpy()))
 

@@ -76,7 +76,7 @@ def _condition_line(key: str, condition: Condition) -> Line:
 def _explained(line: Line, failing: set[str], model: Model) -> Line:
     """Return a failing line with a note that says what the failure means, and whether it matters."""
     if line.key == "dependence":
-        weight = "This matters: without such a dependence the pairs identify nothing."
+        weight = "This matters: without such a dependence the pairs identify no free latent."
     elif model.pinned:
         weight = "This does not matter for pinned latents; for the others, go by their status."
     elif "variability" not in failing and model.fitted_prior.family.has_scale:

@@ -458,7 +458,7 @@ def _report_flags(command: Parser) -> None:
 
 def _methods_flags(command: Parser) -> None:
     _add_run(command)
-    _add_out(command, "the .txt or .md file to write", "print the paragraph")
+    _add_out(command, "the .txt or .md file to write", "print them")
 
 
 def _figures_flags(command: Parser) -> None:
@@ -678,7 +678,7 @@ COMMANDS = {
     "Judge and write up": (
         Command("check", "analyses:check", _check_flags, "test whether the latents can be trusted"),
         Command("report", "analyses:report", _report_flags, "write an HTML page on which to explore the run"),
-        Command("methods", "analyses:methods", _methods_flags, "write a paragraph of methods, with references"),
+        Command("methods", "analyses:methods", _methods_flags, "write the methods for a paper, with references"),
         Command("figures", "analyses:figures", _figures_flags, "save the run's figures, with their numbers as CSV"),
     ),
     "Look at the latents": (

@@ -74,9 +74,9 @@ def compare(
         of_entry = [result for task, result in zip(tasks, results) if task.entry is entry]
         with_control = any(task.with_control for task in tasks if task.entry is entry)
         rows += _rows(entry.model, entry.settings, entry.varied, of_entry, with_control)
-    shared = [f"{name.replace('_', ' ')} {value}" for name, value in fixed.items() if name not in UNCOMPARED]
+    shared = [f"{name} = {value}" for name, value in fixed.items() if name not in (*UNCOMPARED, *options)]
     about = _about_data(sweep.scorer(entry.options) for entry in entries)
-    return Table(_controls_last(rows), f"{about} The runs had {in_prose(shared)}." if shared else about)
+    return Table(_controls_last(rows), f"{about} The settings were {in_prose(shared)}." if shared else about)
 
 
 def compare_runs(runs: Iterable[Run | str | Path], *, scored_on: Source | None = None) -> Table:

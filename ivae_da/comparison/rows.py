@@ -57,7 +57,7 @@ def results_of_run(run: Run, scorer: Scorer, with_control: bool) -> dict[str, Re
     The control has the run's first weights, in axes that are fitted as the run's were.
     """
     pairs, coder = run.pairs(scorer.training), Coder.of(run)
-    steps = {"steps": run.steps or 0} if run.record.config.takes_steps else {}
+    steps: Scores = {"steps": run.steps or 0} if run.record.config.takes_steps else {}
     results = {AS_TRAINED: _result(coder, scorer, steps | _scores_of_model(run.model, pairs, scorer), run.titles)}
     if run.settings["axes"] == "raw" and coder.decode is not None:
         results[PRINCIPAL] = _result(coder.with_our_axes(pairs.data, AXES_BLUR), scorer, steps)

@@ -185,7 +185,7 @@ class Scorer:
             return {}
         chunks = rows.split(chunk_rows(self.training.shape))
         code = torch.cat([coder.latents(self.training.items(chunk))[:, : coder.count] for chunk in chunks])
-        kinds, _ = find_kinds(code.numpy(), count).assign(z[has_label, : coder.count].numpy())
+        kinds, _ = find_kinds(code.numpy(), count, with_evidence=False).assign(z[has_label, : coder.count].numpy())
         return {"kinds' accuracy": accuracy(kinds, self.labels[has_label])}
 
     def _error(self, coder: Coder, z: Tensor) -> float:

@@ -152,7 +152,7 @@ class Sweep:
         folder = RunFolder(self.folder / task.name)
         if folder.weights.exists():
             return api.load(folder.path)
-        settings = _model_settings(task.entry) | {"seed": task.seed}
+        settings: dict[str, Any] = _model_settings(task.entry) | {"seed": task.seed}
         with warnings.catch_warnings(action="ignore", category=TrainingFailed):  # the table shows the error
             return api.fit(data, out=folder.path, resume=folder.config.exists(), quiet=True, **settings)
 

@@ -67,6 +67,7 @@ class Dataset:
             decided, as in `Preprocessing`.
         keeps_copies_together: Whether copies lie on one side of the split.
         kept: All the rows that are not excluded, if any are.
+        excluded_for: How many items the list of exclusions gave each reason for, if it gave any.
         unclipped: The same items whole, if a run's range of pixels or its frame has cut those of `x`.
         whole_frame: The frame that would hold every image, if some were cut.
         left_out: How many rows are not held out after all, because a run was trained on them.
@@ -100,6 +101,7 @@ class Dataset:
     reading: Reading = field(default_factory=Reading)
     keeps_copies_together: bool = False
     kept: Tensor | None = None
+    excluded_for: dict[str, int] = field(default_factory=dict)
     unclipped: Items | None = None
     whole_frame: tuple[int, ...] | None = None
     left_out: int = 0

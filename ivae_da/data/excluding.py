@@ -1,6 +1,7 @@
 """Leave out the items that a list names or a table flags."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,22 +30,26 @@ def without_listed(data: Dataset, path: str, first_rows: np.ndarray | None = Non
     """
     with reading(f"--exclude {path}"):
         is_listed = torch.zeros(len(data), dtype=torch.bool)
-        is_listed[_listed_rows(data, Path(path).expanduser(), first_rows)] = True
+        listed_rows, reasons = _listed_rows(data, Path(path).expanduser(), first_rows)
+        is_listed[listed_rows] = True
         if is_listed.all():
             raise UserError("it lists every item; keep only the rows of those to leave out, or add a column `flagged`")
     train, test, kept = (rows[~is_listed[rows]] for rows in (data.train, data.test, data.rows()))
     notes = [*data.notes, f"excluded {int(is_listed.sum()):,} items"]
-    return replace(data, train=train, test=test, kept=kept, notes=notes, options=replace(data.options, exclude=path))
+    # A list may name items that are gone, and then its reasons are not known to be those of the excluded items.
+    excluded_for = dict(Counter(reasons).most_common()) if len(reasons) == is_listed.sum() else {}
+    options = replace(data.options, exclude=path)
+    return replace(data, train=train, test=test, kept=kept, excluded_for=excluded_for, notes=notes, options=options)
 
 
-def _listed_rows(data: Dataset, path: Path, first_rows: np.ndarray | None) -> list[int]:
-    """Return the rows that a plain list, or a table, says to leave out."""
+def _listed_rows(data: Dataset, path: Path, first_rows: np.ndarray | None) -> tuple[list[int], list[str]]:
+    """Return the rows that a plain list or a table says to leave out, and any reason that a table gives for each."""
     if path.suffix.lower() not in BINARY_TABLES:
         entries = [line.strip('"') for line in read_lines(path)]
         if not any(_starts_a_table(entry, data) for entry in entries[:HEADER_LINES]):
-            return _rows_of(data, entries, first_rows, may_be_gone=first_rows is not None)
+            return _rows_of(data, entries, first_rows, may_be_gone=first_rows is not None), []
         if len(entries) == 1:  # a header alone
-            return []
+            return [], []
     tables = read_tables(path)
     if len(tables) > 1:
         raise UserError(f"it has the sheets {listed(list(tables))}; save one as a file of its own, or hide the others")
@@ -53,9 +58,10 @@ def _listed_rows(data: Dataset, path: Path, first_rows: np.ndarray | None) -> li
     key = _column_of_items(table, data)
     if key is None:  # its rows are about wells, animals or the like
         rows = join(table, data).rows
-        return np.flatnonzero((rows != UNMATCHED) & is_flagged[rows]).tolist()
+        return np.flatnonzero((rows != UNMATCHED) & is_flagged[rows]).tolist(), []
     may_be_gone = first_rows is not None or bool(listed_items(data, list(table[key])))
-    return _rows_of(data, table[key][is_flagged].tolist(), first_rows, may_be_gone)
+    reasons = table["reason"][is_flagged].tolist() if "reason" in table else []
+    return _rows_of(data, table[key][is_flagged].tolist(), first_rows, may_be_gone), reasons
 
 
 def _starts_a_table(line: str, data: Dataset) -> bool:

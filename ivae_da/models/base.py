@@ -297,6 +297,10 @@ class Model(LatentModel):
         """Give the sentences about the model and its training for the methods of a paper. Some may be empty."""
         return describe_training(self, self.method, history, self.describe_finishing())
 
+    def describe_measuring(self) -> Iterator[str]:
+        """Give the sentences about how size and the like are measured, if the model measures any."""
+        yield from ()
+
     def describe_finishing(self) -> list[str]:
         """Give the sentences about what was fitted between the last step and the axes."""
         return []

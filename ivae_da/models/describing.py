@@ -27,10 +27,25 @@ TERM_WORDS = {  # for the terms of a policy
     "grayscale": "loss of colour",
     **{name: f"{name} changes" for name in ("brightness", "contrast", "saturation", "hue")},
 }
+ROLE_WORDS = {  # which follow a count of latents
+    POSE: "the changes that the views make",
+    SHAPE: "smooth deformations",
+    CONTENT: "appearance",
+    WITHIN: "what varies within one identity",
+}
+OUTLINE_WORDS = {  # which complete "the object was ..."
+    "mask": "given by its mask",
+    "background": "outlined halfway up its edge against the background, which was read from the image's border",
+    "central": "outlined halfway up its edge against the background, and divided from any that touched it",
+    "otsu": "the largest region beyond Otsu's threshold",
+}
 AXES_WORDS = {  # which complete "The axes were ..."
-    "principal": "principal axes",
+    "principal": "the principal components of the latents, weighted by how much they change the picture",
+    "common": "the principal components of the latents, weighted by the change that they make in every picture",
     "independent": "found by independent component analysis",
-    "found": "found in the data",
+    "likelihood": "those in which the conditional prior fitted best",
+    "pairs": "those that the items of one identity share most",
+    "found": "principal components, with those of the deformation unmixed into independent components",
     "local": "aimed at fixed local motions",
     "motions": "fitted afterwards, from the views and from how items vary within clusters",
     "raw": "the model's own",
@@ -96,11 +111,11 @@ def describe_training(model: LatentModel, method: str, history: History, finishi
 
 def _describe_size(model: LatentModel) -> str:
     settings, counts = model.settings, Counter(model.latents.role)
-    size = f"It had {settings.latents} latents"
+    size = f"It described each item by {settings.latents} numbers, called latents"
     if len(counts) > 1:
-        roles = [f"{counts[role]} of {role}" for role in (POSE, SHAPE, CONTENT, WITHIN) if counts[role]]
+        roles = [f"{counts[role]} for {words}" for role, words in ROLE_WORDS.items() if counts[role]]
         size += f" ({in_prose(roles)})"
     if "decoder" not in model.parts:
         return f"{size}."
     networks = f"{settings.architecture} networks of width {settings.width}"
-    return f"{size}, {networks} and a {settings.likelihood.capitalize()} likelihood."
+    return f"{size}. It had {networks} and a {settings.likelihood.capitalize()} likelihood."

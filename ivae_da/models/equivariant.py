@@ -1,6 +1,7 @@
 """`--model equivariant`: the family that trains `nn.EquivariantVAE`."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ivae_da.augment import Policy
-from ivae_da.augment.pose import PLACE, SHIFTS, Pose
+from ivae_da.augment.pose import PLACE, SHIFTS, SIZE, Pose
 from ivae_da.augment.table import terms_among
 from ivae_da.augment.term import Parameters, Warp
 from ivae_da.data.dataset import Dataset
@@ -130,6 +131,18 @@ class EquivariantModel(VariationalModel):
 
     def decode_as_trained(self, z: Tensor) -> Tensor:
         return self.module.decode(z, "bilinear")
+
+    def describe_measuring(self) -> Iterator[str]:
+        terms = self.pinned.keys()
+        yield (
+            f"Each of {len(terms)} latents was trained to follow one known change of the views, and was then tested on "
+            "held-out images that were changed by known amounts."
+        )
+        if not terms.isdisjoint(SIZE):
+            yield (
+                "Size was therefore not taken from an outline. It was the factor by which the model had to enlarge its "
+                "own picture of an object to match the image."
+            )
 
     def difference(self, end: Tensor, start: Tensor) -> Tensor:
         """Return the change (B, n) from `start` to `end`, in which an angle takes the shorter way round."""

@@ -45,7 +45,7 @@ from ivae_da.models.backbones import (
 from ivae_da.models.base import Model
 from ivae_da.models.cache import Cached
 from ivae_da.models.custom import Custom
-from ivae_da.models.describing import History, describe_views
+from ivae_da.models.describing import OUTLINE_WORDS, History, describe_views
 from ivae_da.models.feature_defaults import affordable_size, channel_gains, default_policy
 from ivae_da.models.feature_samples import Sample, Sampler
 from ivae_da.models.head import FeatureEncoder, Head
@@ -454,20 +454,28 @@ class Features(Model):
         yield describe_views(self.policy)
         further_pairs = "" if history.same else ", with nearest neighbours as further pairs"
         yield (
-            f"The {settings.latents} latents of content solved the generalised eigenproblem of the covariance between "
-            f"items against that within pairs{further_pairs}."
+            f"We kept the {settings.latents} combinations of the features that varied most between items and least "
+            f"within pairs{further_pairs}, which is a generalised eigenproblem. We call these the latents."
         )
         if settings.ignore:
             yield f"Differences between the means of each {settings.ignore} were dropped too."
         if settings.axes == "pairs":
             turn = "rigidly" if history.same else "obliquely"
-            yield f"Axes whose eigenvalues did not stand apart were rotated {turn}, by their skewness."
+            yield f"Latents that this left undecided were rotated {turn}, towards the most skewed directions."
         if settings.within:
             yield f"A further {settings.within} latents held what varied between the items of one identity."
-        measured = "brightness"
-        if settings.outline != NONE:
-            measured += ", and of size and outline with scikit-image (van der Walt et al., 2014)"
-        yield f"We added {len(self.raw_columns(MEASURED))} plain measurements, of {measured}."
+
+    def describe_measuring(self) -> Iterator[str]:
+        outline = self.settings.outline
+        if outline == NONE:
+            yield "We measured the total, the mean and the standard deviation of each channel, over the whole image."
+            return
+        yield f"In each image, the object was {OUTLINE_WORDS[outline]}."
+        yield (
+            "Its area was the number of pixels inside that outline, at the scale of the files, and its size across was "
+            "the square root of the area. Its elongation and solidity came from scikit-image (van der Walt et al., "
+            "2014). We also measured the total, the mean and the standard deviation of each channel within it."
+        )
 
     def how_fitted(self, source: str, history: History) -> str:
         if self.settings.backbone == PIXELS:

@@ -29,8 +29,8 @@ FEWEST_STEPS = 500
 
 # Larger images get fewer steps: the steps times an image's values are kept within these.
 DENSE_WORK = 30_000_000
-CONVOLUTIONAL_WORK = 150_000_000
-MOST_CONVOLUTIONAL_STEPS = 15_000
+CONVOLUTIONAL_WORK = 30_000_000
+MOST_CONVOLUTIONAL_STEPS = 3000
 
 # The rule's thresholds. Ink is the distance from the background's level, where black to white is 1.
 TONE_TOLERANCE = 0.03  # a pixel this near to the background, or to full ink, has one of the two tones
@@ -119,7 +119,15 @@ RECIPES = {
     ),
 }
 # What --architecture conv changes in any recipe.
-CONVOLUTIONAL = {"width": 256, "depth": 3, "batch_size": 32, "learning_rate": 2e-3}
+CONVOLUTIONAL = {
+    "width": 256,
+    "depth": 3,
+    "batch_size": 128,
+    "optimiser": "muon",
+    "learning_rate": 5e-3,
+    "weight_decay": 0.05,
+    "amp": None,
+}
 
 
 class Suggestion(NamedTuple):

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.kinds import kept_kinds
+from ivae_da.analysis.maps import MapSize
 from ivae_da.analysis.pictures import charts_of, usual_traversal
 from ivae_da.checks.advice import Adviser
 from ivae_da.checks.record import Check
@@ -19,9 +20,10 @@ from ivae_da.data.dataset import Dataset
 from ivae_da.errors import UserError
 from ivae_da.figures.traversals import Traversal
 from ivae_da.files import shown, without_whole_paths
+from ivae_da.identify.factors import is_line_art
 from ivae_da.models.latents import TOP, Verdict
 from ivae_da.models.status import INACTIVE
-from ivae_da.report import explanations, words
+from ivae_da.report import listing, words
 from ivae_da.report.embedding import chart, tiles_uri
 from ivae_da.report.methods import methods_text
 from ivae_da.report.sections import Survey, result_sections
@@ -66,7 +68,7 @@ def report_page(
         # The first screen.
         name=run.title,
         about=words.about(run, check),
-        statuses=by_status(table),
+        statuses=by_status(words.in_plain_names(table)),
         meanings=MEANINGS,
         caveats=caveats(check) if check else [],
         kinds_standing="" if (table.status == INACTIVE).all() else words.kinds_standing(kept_kinds(run), check),
@@ -80,21 +82,29 @@ def report_page(
         unsurveyed=len(data.rows()) - len(survey.z) if data and survey else 0,
         # The latents.
         latent_count=len(titles),
+        hidden_latents=words.hidden_latents(table, TOP),
         latents=_latents(table, titles, check, model.summary.verdicts),
         sliders=_sliders(traversal) if traversal else None,
         data_name=data.name if data else None,
         pictures={name: chart(figure, name, CAPTIONS[name]) for name, figure in charts_of(model, data).items()},
         # The checks.
         check=check,
-        explain=explanations.explain_line,
-        question_of=explanations.question_of,
+        checks=listing.listed(check, adviser, has_ink=_has_ink(run, data)) if check else None,
         charts=[chart(figure, name, name) for name, figure in check.figures().items()] if check else [],
         # The methods and the settings.
-        methods=methods_text(run, contrast),
+        methods=methods_text(run, contrast, MapSize(len(survey.z), survey.map.embedded) if survey else None),
+        about_model=model.about,
         settings=record.with_paths(shown).settings(),
         command=command,
         differences=differences,
     )
+
+
+def _has_ink(run: BaseRun, data: Dataset | None) -> bool:
+    """Return whether the items are line art, in which slant and thickness mean something."""
+    if data is None:
+        return run.record.settings().get("recipe") in ("strokes", "masks")
+    return data.is_images and is_line_art(data.examples())
 
 
 def _template() -> jinja2.Template:

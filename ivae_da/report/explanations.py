@@ -37,6 +37,14 @@ QUESTIONS = {  # what a line asks, by a pattern for its key. The first that matc
     r"mig|dci|sap|factor_vae_score|rank_mcc": "Does each true factor have a latent of its own?",
     r".*": "Do the two sets of latents agree?",
 }
+PASSED, FAILED, FOR_INFORMATION = "passed", "failed", "for information"
+INFORMATION = {  # the lines that are no test, by a pattern for "KEY: VERDICT", each with its answer
+    r".*: too few.*": "Too few items were set aside from training to measure this.",
+    r".*: (no comparison|does not apply.*)": "",
+    r"kinds\.accuracy: .*": "They need not, since they are found without the labels.",
+    r"(factor|measured|augmentation)\..*: latent \d+": "",
+    r"(factor|measured|augmentation)\..*": "None clearly does, and none has to. It may be spread over several.",
+}
 PASSES = re.compile(  # the verdicts that need no explaining
     r"not contradicted|holds by construction|better than PCA|above PCA|follows it|invariant|separated|high|"
     r"above the control|no sign of copying|invertible|disjoint|latent \d+"
@@ -67,14 +75,15 @@ class Failure(NamedTuple):
 
 
 FAILURES = {  # by a pattern for "KEY: VERDICT". The first that matches counts
-    r".*: too few.*": Failure("Too few items were set aside from training to measure this."),
     r".*\.shared: .*": Failure("This comparison is no test, since the two runs are not independent.", _repeat),
     r"(jacobian|tangent|variability|decoder): .*": Failure(
         "Not everywhere, which is usual. So no theorem vouches for the latents, and their statuses decide."
     ),
     r"statistics: .*": Failure("Your family has a statistic that the others already give, so drop that one."),
-    r"dependence: .*": Failure("It does not.", _longer),
-    r"reconstruction: no comparison": Failure(""),
+    r"dependence: .*": Failure(
+        "It does not, so the theorem says nothing of this model. Latents that passed a test of their own still stand.",
+        _longer,
+    ),
     r"reconstruction: .*": Failure(
         "A simple linear method does about as well, or better, so detail may be missing.", _longer
     ),
@@ -84,17 +93,16 @@ FAILURES = {  # by a pattern for "KEY: VERDICT". The first that matches counts
     ),
     r"pinned\..*": Failure("It does not, so do not report it.", _longer),
     r"leakage: .*": Failure("They do not, so a difference in them may be one of position or size.", _longer),
-    r"separation.*": Failure("It cannot, so the theorem does not fix this latent."),
-    r"halves: .*": Failure(
-        "Few latents repeat one by one. Use the kinds, or the latents as a whole. More items would help."
+    r"separation.*": Failure(
+        "It cannot, so the theorem does not fix this latent. It may still repeat: see its status."
     ),
-    r"kinds\.accuracy: .*": Failure(
-        "Not clearly better than the kinds of a simple linear method do. They may show something other than the labels."
+    r"halves: .*": Failure(
+        "Under half of the latents repeat one by one. Only those may be reported singly. More items would help."
     ),
     r"kinds\.repeat: .*": Failure("They find different kinds.", _fewer_kinds),
     r"drawn\.copies: .*": Failure("It copies some. Train it again for less time, or on more images."),
     r"drawn\..*": Failure("Little more than when the decoder is not told the latents. Train it for longer."),
-    r"(factor|measured|true|augmentation)\..*": Failure("No latent does alone. It may still be spread over several."),
+    r"true\..*": Failure("No latent does alone. It may still be spread over several."),
     r"(mig|dci|sap|factor_vae_score|rank_mcc): .*": Failure(
         "Not clearly more so than with a simple linear method, as far as this score can tell.", _longer
     ),
@@ -104,14 +112,26 @@ FAILURES = {  # by a pattern for "KEY: VERDICT". The first that matches counts
 }
 
 
-def explain_line(line: Line, adviser: Adviser, check: Check) -> tuple[str, Step | None]:
-    """Return what the line asks. If its verdict is no pass, add what that means, and return any advice too."""
+class Explained(NamedTuple):
+    """A line with its outcome, with what it asks and what its verdict means, and with any advice."""
+
+    line: Line
+    outcome: str
+    words: str
+    step: Step | None = None
+
+
+def explain_line(line: Line, adviser: Adviser, check: Check) -> Explained:
+    """Say what the line asks, and whether it passed, failed or is only for information."""
     question = next(text for pattern, text in QUESTIONS.items() if re.fullmatch(pattern, line.key, re.DOTALL))
+    verdict = f"{line.key}: {line.verdict}"
+    for pattern, answer in INFORMATION.items():
+        if re.fullmatch(pattern, verdict, re.DOTALL):
+            return Explained(line, FOR_INFORMATION, f"{question} {answer}".strip())
     if PASSES.fullmatch(line.verdict):
-        return question, None
-    outcome = f"{line.key}: {line.verdict}"
-    answer, remedy = next(entry for pattern, entry in FAILURES.items() if re.fullmatch(pattern, outcome, re.DOTALL))
-    return f"{question} {answer}", remedy(adviser, check) if remedy else None
+        return Explained(line, PASSED, question)
+    answer, remedy = next(entry for pattern, entry in FAILURES.items() if re.fullmatch(pattern, verdict, re.DOTALL))
+    return Explained(line, FAILED, f"{question} {answer}", remedy(adviser, check) if remedy else None)
 
 
 def question_of(condition: str) -> str:

@@ -3,7 +3,6 @@
 import json
 import math
 import zlib
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -22,13 +21,8 @@ SHEET_BYTES = 800_000
 THUMBNAIL_SIDES = (32, 48)  # the least and the greatest, in pixels
 CHUNK = 256  # images that are shrunk at once
 
-COLOURING_BYTES = 400_000  # for all the colourings, of which each takes a byte for each item
-MIN_LATENTS = 3  # by which the map can be coloured, even beyond that limit
-
-# map.js has these three too.
-LARGEST_PLACE = 65535  # a coordinate is stored in two bytes
-LEVELS = 254  # a colouring's byte holds one of this many categories, or a step from 0 to this
-MISSING = 255
+COLOURING_BYTES = 600_000  # for the colourings by latents, of which each takes four bytes for each item
+LARGEST_PLACE = 65535  # a coordinate is stored in two bytes. map.js has this too
 
 # Items are drawn and pictured in the order 0, STRIDE, 2 STRIDE, ... modulo their count. A prime scatters them.
 STRIDE = 1_000_003
@@ -41,7 +35,7 @@ def map_content(found: Map) -> dict[str, Any]:
     names = [data.file_names[row] if data.file_names else str(row) for row in rows]
     # The colourings by latents come last, and so are the ones that are dropped.
     latents = len(found.of_run.keys() - {"kind"})
-    most = max(len(found.colourings) - latents + MIN_LATENTS, COLOURING_BYTES // len(rows))
+    most = len(found.colourings) - latents + COLOURING_BYTES // (4 * len(rows))
     return {
         "places": as_base64((_in_unit_square(found.coordinates) * LARGEST_PLACE).astype("<u2").tobytes()),
         "names": as_base64(zlib.compress(json.dumps(names).encode())),
@@ -62,26 +56,19 @@ def _in_unit_square(places: np.ndarray) -> np.ndarray:
 
 
 def _colouring(name: str, values: np.ndarray) -> dict[str, Any]:
-    """Return one way to colour the map, with a byte for each of the values (N,). `others` says what is grey."""
-    codes, legend = _code_numbers(values) if values.dtype.kind == "f" else _code_categories(values)
-    return {"name": name, "codes": as_base64(codes.astype(np.uint8).tobytes()), **legend}
+    """Return one way to colour the map by values (N,). They are kept whole, since a reader can save them.
 
-
-def _code_numbers(values: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-    """Cut the range from the 1st percentile to the 99th into equal steps, and return each value's step."""
-    low, high = np.nanpercentile(values, [1, 99]).tolist()
-    shares = ((values - low) / max(high - low, 1e-30)).clip(0, 1)
-    codes = np.nan_to_num(shares * LEVELS, nan=MISSING).round()
-    return codes, {"range": [low, high], "others": NO_VALUE if np.isnan(values).any() else ""}
-
-
-def _code_categories(values: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-    """Number the commonest values, starting with those that have a colour, and return each value's number."""
-    coloured, others = legend_of(values)
-    common = [level for level, _ in Counter(values[values != ""].tolist()).most_common(LEVELS)]
-    numbers = {level: number for number, level in enumerate(dict.fromkeys(coloured + common))}
-    codes = np.array([numbers.get(value, MISSING) for value in values.tolist()])
-    return codes, {"levels": list(numbers), "coloured": len(coloured), "others": others}
+    `type` names the JavaScript array that holds them, and `others` says what is grey.
+    """
+    if values.dtype.kind == "f":
+        others = NO_VALUE if np.isnan(values).any() else ""
+        stored, legend = values.astype("<f4"), {"range": np.nanpercentile(values, [1, 99]).tolist(), "others": others}
+    else:
+        coloured, others = legend_of(values)
+        numbers = {level: number for number, level in enumerate(dict.fromkeys([*coloured, *values.tolist()]))}
+        stored = np.array([numbers[value] for value in values.tolist()], "u1" if len(numbers) <= 256 else "<u4")
+        legend = {"levels": list(numbers), "coloured": len(coloured), "others": others}
+    return {"name": name, "type": f"{stored.dtype.name.title()}Array", "values": as_base64(stored.tobytes()), **legend}
 
 
 def _thumbnails(data: Dataset) -> dict[str, Any]:

@@ -12,10 +12,13 @@ from pathlib import Path
 from ivae_da.analysis.contrast import Contrast
 from ivae_da.analysis.contrast.findings import DIRECTION
 from ivae_da.analysis.contrast.nouns import count_in_words, noun_of
-from ivae_da.analysis.contrast.testing import ALPHA, PERMUTATIONS
+from ivae_da.analysis.contrast.testing import ALPHA
 from ivae_da.analysis.contrast.words import group_name, units_of
 from ivae_da.analysis.drawn import kept_decoder
-from ivae_da.analysis.kinds import LABELLING, MERGING, MOST_FITTED, Kinds, kept_kinds
+from ivae_da.analysis.kinds import LABELLING, MERGING, Kinds, kept_kinds
+from ivae_da.analysis.maps import MapSize
+from ivae_da.analysis.outliers import DAMAGE_REASONS
+from ivae_da.analysis.signals import FLAGGED
 from ivae_da.errors import in_prose
 from ivae_da.models import status
 from ivae_da.models.describing import History
@@ -29,9 +32,9 @@ STATUSES = {  # each follows a count of latents
     status.REPRODUCES: f"repeated at a correlation of {status.HIGH} or more in models of disjoint data",
     status.ON_AVERAGE: "followed a known change only on average",
     status.FAILS: "failed to follow the known change that it was tied to",
-    status.MIXES: "could not be told from the others one by one",
+    status.MIXES: "did not repeat one by one, or could not be told apart",
     status.UNTESTED: "remained untested",
-    status.INACTIVE: "carried nothing",
+    status.INACTIVE: "varied little more than noise",
 }
 # The settings that the prose gives anyway. Any other that the user chose is listed at the end.
 DESCRIBED_SETTINGS = {
@@ -41,26 +44,24 @@ DESCRIBED_SETTINGS = {
 }
 
 
-def methods_text(run: BaseRun, contrast: Contrast | None) -> str:
-    """Return one paragraph on the data, the model, the kinds and the contrast, followed by the works that it cites."""
+def methods_text(run: BaseRun, contrast: Contrast | None, map_size: MapSize | None) -> str:
+    """Return a paragraph on each subject that the run has something to say of, followed by the works that they cite."""
     noun = "images" if run.model.is_images else "items"
     if contrast and contrast.is_familywise:
         noun = contrast.noun
-    sentences = [*_data(run, noun), *run.model.describe(history_of(run)), *_outcome(run)]
     kinds = kept_kinds(run)
-    if kinds:
-        sentences += _kinds(kinds, noun)
-    decoder = kept_decoder(run)
-    if decoder:
-        sentences.append(
-            "Drawn pictures came from a conditional flow, trained afterwards by flow matching (Lipman et al., 2023) "
-            f"for {decoder.steps:,} steps of {decoder.settings.batch_size} images, with the latents frozen."
-        )
-    if contrast:
-        sentences += [*_design(contrast), *_statistics(contrast)]
-    paragraph = " ".join(sentence for sentence in sentences if sentence)
-    cited = sorted(entry for citation, entry in REFERENCES.items() if citation in paragraph)
-    return "\n".join([paragraph, "", "References", *cited])
+    subjects = {
+        "Data": _data(run, noun),
+        "Model": [*run.model.describe(history_of(run)), *_outcome(run), *_decoder(run)],
+        "Measurements": run.model.describe_measuring(),
+        "Kinds (clusters)": _kinds(kinds, noun) if kinds else [],
+        "Map": _map(map_size, noun) if map_size else [],
+        "Statistics": [*_design(contrast), *_statistics(contrast)] if contrast else [],
+    }
+    paragraphs = {title: " ".join(filter(None, sentences)) for title, sentences in subjects.items()}
+    text = "\n\n".join(f"{title}. {paragraph}" for title, paragraph in paragraphs.items() if paragraph)
+    cited = sorted(entry for citation, entry in REFERENCES.items() if citation in text)
+    return "\n".join([text, "", "References", *cited])
 
 
 def items_of(record: RunRecord) -> str:
@@ -95,7 +96,7 @@ def _data(run: BaseRun, noun: str) -> Iterator[str]:
         yield from _pixels(record)
     if options.exclude:
         excluded = f"{counts['excluded']:,}" if counts else "some"
-        yield f"Before training we excluded {excluded} of the {noun}."
+        yield f"Before training we excluded {excluded} of the {noun}. {_why_excluded(record.excluded_for)}"
     yield _split(run, noun)
     if options.same:
         yield f"Those with the same {options.same} were taken as views of one identity."
@@ -179,29 +180,59 @@ def _kinds(kinds: Kinds, noun: str) -> Iterator[str]:
             f"among neighbours, and fitted a kind to each label: {in_prose(kinds.names)}."
         )
         return
-    further = []
-    if kinds.size:
-        further.append("size")
-    if kinds.pose:
-        further += ["position", "angle"]
-    clustered = f"the latents, with {in_prose(further)}," if further else "the latents"
+    aspects = ["size"] * kinds.size + ["position", "angle"] * kinds.pose
+    clustered = f"the latents, with {in_prose(aspects)}," if aspects else "the latents"
+    count = f"{kinds.fitted:,}" if kinds.fitted else "the"
     left_out = f", leaving out {len(kinds.excluded):,} excluded ones" if kinds.excluded else ""
-    yield f"To find kinds without labels, we clustered {clustered} of up to {MOST_FITTED:,} training {noun}{left_out}."
+    yield f"To find kinds without labels, we clustered {clustered} of {count} training {noun}{left_out}."
     if found.scores:
         yield (
-            "Among the divisions by k-means and by spectral clustering, we took the one with the highest silhouette "
-            "(Rousseeuw, 1987), less a penalty for separating nearest neighbours, and refined it as a mixture."
+            "We tried several numbers of clusters, with k-means and with spectral clustering. We took the division "
+            "with the highest silhouette (Rousseeuw, 1987), less a penalty for separating nearest neighbours."
         )
+    elif found.trials:
+        yield "We used k-means, or spectral clustering where that separated far fewer nearest neighbours."
     if found.count == 1:
         yield "The density did not dip between any parts of them."
         return
-    names = kinds.given_names
-    shares = [f"{share:.0%} ({names[i]})" if i in names else f"{share:.0%}" for i, share in enumerate(kinds.shares)]
-    agreed = f", and two halves agreed for {found.trial.repeats:.0%}" if found.trial else ""
+    yield f"A Gaussian mixture was then fitted to the clusters, and each of the {noun} got its most probable kind."
     start = "We asked for" if found.was_given else "That gave"
     if kinds.made_by == MERGING:
         start = "We merged some by eye, which left"
-    yield f"{start} {found.count} kinds, which held {in_prose(shares)} of them{agreed}."
+    yield f"{start} {found.count} kinds{f' ({in_prose(kinds.names)})' if kinds.given_names else ''}."
+    if found.trial:
+        yield f"Clusterings of two separate halves of the {noun} agreed on {found.trial.repeats:.0%} of them."
+
+
+def _decoder(run: BaseRun) -> Iterator[str]:
+    """Describe the decoder from `train-decoder`, if there is one."""
+    if decoder := kept_decoder(run):
+        yield (
+            "Drawn pictures came from a conditional flow, trained afterwards by flow matching (Lipman et al., 2023) "
+            f"for {decoder.steps:,} steps of {decoder.settings.batch_size} images, with the latents frozen."
+        )
+
+
+def _map(size: MapSize, noun: str) -> Iterator[str]:
+    """Describe how the map was made."""
+    if size.embedded == 0:
+        yield f"The map of {size.items:,} {noun} shows their latents themselves."
+    else:
+        yield f"We mapped the latents of {size.items:,} {noun} by t-SNE (van der Maaten and Hinton, 2008)."
+    if size.embedded and size.embedded < size.items:
+        yield f"It placed {size.embedded:,} random ones, and each of the others was put among its neighbours."
+    yield "The map was only for looking: no kind and no test was computed on it."
+
+
+def _why_excluded(counts: dict[str, int]) -> str:
+    """Say why items were excluded, from the count of each reason. The words of the user's own reasons stay private."""
+    if not counts or not counts.keys() <= set(DAMAGE_REASONS):
+        return "They were named in a list that we supplied."
+    reasons = in_prose([f"{count:,} {reason}" for reason, count in counts.items()])
+    return (
+        f"They were flagged as damaged ({reasons}), since a measure of image quality lay {FLAGGED} or more robust "
+        "standard deviations from that of the typical image."
+    )
 
 
 def _design(contrast: Contrast) -> Iterator[str]:
@@ -211,10 +242,11 @@ def _design(contrast: Contrast) -> Iterator[str]:
         groups = f" ({in_prose([f'{count:,} with {group_name(contrast, level)}' for level, count in sizes])})"
     else:
         groups = f", along {len(contrast.levels)} doses from {contrast.levels[0]} to {contrast.levels[-1]}"
-    start = f"After excluding {contrast.excluded:,} {contrast.noun}, we" if contrast.excluded else "We"
+    if contrast.excluded:
+        yield f"We excluded {contrast.excluded:,} {contrast.noun}. {_why_excluded(contrast.excluded_for)}"
     items = f"{len(contrast.basis.rows):,} {contrast.noun} from " if contrast.basis and contrast.unit else ""
     batches = f", in {count_in_words(contrast.batches[0], contrast.batch)}" if contrast.batch else ""
-    yield f"{start} compared {items}{units_of(contrast, contrast.unit_count)} by {contrast.by}{groups}{batches}."
+    yield f"We compared {items}{units_of(contrast, contrast.unit_count)} by {contrast.by}{groups}{batches}."
 
     if contrast.unit:
         yield f"Values were averaged within each {noun_of(contrast.unit)}, which was the unit of analysis."
@@ -242,16 +274,13 @@ def _statistics(contrast: Contrast) -> Iterator[str]:
     if contrast.is_familywise:
         yield (
             f"Two-sided tests were corrected by Bonferroni's rule, with the level of {ALPHA} divided equally between "
-            "the shares, the latents with physical units and the others. A latent whose difference was explained by an "
-            "earlier finding was counted with that. Intervals are 95% and uncorrected."
+            "the kinds' shares, the measurements and the other latents. A difference that a larger one explained was "
+            "not reported by itself. Intervals are 95% and uncorrected."
         )
     else:
         yield f"The false discovery rate was held at {ALPHA} (Benjamini and Hochberg, 1995)."
     if any(finding.about == DIRECTION and len(finding.latents) > 1 for finding in contrast.findings):
         yield "The remaining latents that differed were summed along the line between the groups' means."
     if not math.isnan(contrast.p):
-        yield (
-            f"A joint test of all values, with up to {PERMUTATIONS} permutations of the units, "
-            f"gave p = {contrast.p:.2g}."
-        )
+        yield (f"A joint test of all values, by random permutations of the units, gave p = {contrast.p:.2g}.")
     yield contrast.erased

@@ -35,6 +35,10 @@ REFERENCES = {
         "Rousseeuw, P. J. (1987). Silhouettes: a graphical aid to the interpretation and validation of cluster "
         "analysis. Journal of Computational and Applied Mathematics 20, 53-65."
     ),
+    "van der Maaten and Hinton, 2008": (
+        "van der Maaten, L. and Hinton, G. (2008). Visualizing data using t-SNE. Journal of Machine Learning Research "
+        "9, 2579-2605."
+    ),
     "Lipman et al., 2023": (
         "Lipman, Y., Chen, R. T. Q., Ben-Hamu, H., Nickel, M. and Le, M. (2023). Flow matching for generative "
         "modeling. ICLR."

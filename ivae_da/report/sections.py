@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ivae_da.analysis.contrast import MOST_PANELS, Contrast
 from ivae_da.analysis.kinds import Kinds, Sorting, kept_kinds, kinds_following, left_out
-from ivae_da.analysis.maps import FEWEST_MAPPED, Map, kept_map, map_of
+from ivae_da.analysis.maps import EXCLUDED, FEWEST_MAPPED, Map, kept_map, map_of
 from ivae_da.analysis.outliers import Outliers, kept_outliers, outliers_of
 from ivae_da.analysis.traits import kept_traits
 from ivae_da.data.columns import column, columns_of
@@ -175,8 +175,11 @@ def _columns_to_show(data: Dataset, contrast: Contrast | None, show: list[str]) 
     """Return the columns that were asked for, and the contrast's columns with the values that it was made from."""
     columns = {name: column(replace(data, kept=None), name.strip(), "--show") for name in show}
     if contrast:
+        own = columns_of(data)
         for name, values in contrast.columns.items():
-            columns[name] = np.array([values.get(data.item_name(row), "") for row in range(len(data))], object)
+            # An item that the contrast excluded has its value only in the data, and there only if the run read it.
+            others = own.get(name, [EXCLUDED if contrast.excluded else ""] * len(data))
+            columns[name] = np.array([values.get(data.item_name(row), others[row]) for row in range(len(data))], object)
     return columns
 
 

@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+import pandas as pd
+
 from ivae_da.analysis.kinds import LABELLING, Kinds
 from ivae_da.checks.advice import Adviser, Step
-from ivae_da.checks.record import Check
+from ivae_da.checks.record import Check, ranges
+from ivae_da.checks.statuses import USABLE
 from ivae_da.identify.clustering import MAX_VALLEY, MIN_REPEATS
+from ivae_da.models.latents import indices_where
 from ivae_da.report.methods import history_of, items_of
 from ivae_da.store import BaseRun
 
@@ -14,6 +18,17 @@ PROBLEMS = {
     "worse_than_pca": "Training went poorly: a much simpler method draws the items at least as well.",
     "overfitting": "Training went poorly: the model draws the items that it has seen much better than new ones.",
     "unlike_data": "The items that were checked are unlike those that the model was trained on.",
+}
+TERM_NAMES = {  # what a latent that is pinned to each term measures. Any other term's name is plain already
+    "translate_x": "horizontal position",
+    "translate_y": "vertical position",
+    "rotate": "angle",
+    "zoom": "size",
+    "crop": "size",
+    "stretch_x": "width",
+    "stretch_y": "height",
+    "shear_x": "slant",
+    "shear_y": "tilt",
 }
 
 
@@ -25,12 +40,40 @@ def about(run: BaseRun, check: Check | None) -> str:
     how = run.model.how_fitted(f"{count}{items_of(record)} from {origin}", history_of(run))
     if outcome and outcome.seconds:
         how += f" ({_duration(outcome.seconds)})"
-    sentences = [f"{run.model.about} was {how}."]
-    if check and check.summary:
-        sentences += [PROBLEMS[problem] for problem in check.summary.problems] or ["Training went well."]
-    elif outcome and outcome.collapsed:
-        sentences.append(PROBLEMS["collapse"])
-    return " ".join(sentences)
+    if outcome and outcome.collapsed and not (check and check.summary):
+        return f"A model was {how}. {PROBLEMS['collapse']}"
+    return f"A model was {how}. {_how_it_went(check)}".strip()
+
+
+def _how_it_went(check: Check | None) -> str:
+    """Say what the check has shown of the training, and no more."""
+    if check is None or check.summary is None:
+        return ""
+    if check.summary.problems:
+        return " ".join(PROBLEMS[problem] for problem in check.summary.problems)
+    verdict = next((line.verdict for line in check.lines if line.key == "reconstruction"), None)
+    if verdict is None:
+        return "How well it fits cannot be measured, so go by the tests below."
+    if verdict == "better than PCA":
+        return "It redraws items that it has not seen better than a simple method does."
+    return "It was not shown to redraw new items better than a simple method does."
+
+
+def in_plain_names(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table of latents with what each pinned latent measures in place of its term's name."""
+    is_named_by_term = table.name == table.does
+    return table.assign(name=table.name.mask(is_named_by_term, table.name.replace(TERM_NAMES)))
+
+
+def hidden_latents(table: pd.DataFrame, shown: int) -> str:
+    """Say that only the first latents are shown, and which of the others may be reported."""
+    if len(table) <= shown:
+        return ""
+    usable = [index for index in indices_where(table.status.isin(USABLE)) if index >= shown]
+    which = (
+        f"Of the others, these may be reported: {ranges(usable)}." if usable else "None of the others may be reported."
+    )
+    return f"To keep the page small, only the first {shown} of {len(table)} latents are shown. {which}"
 
 
 def _duration(seconds: float) -> str:

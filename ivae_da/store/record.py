@@ -37,6 +37,7 @@ class RunRecord:
         beginnings: What its first weights came from: a seed, and the digest of the user's modules.
         version: The release that trained it.
         counts: The numbers of items, of held-out and excluded ones, and of groups in the data.
+        excluded_for: How many items were excluded for each reason, where the list gave reasons.
         split: Each item's key, and whether it is held out, shaped (N, 2). It outlasts the deletion of some files.
     """
 
@@ -53,6 +54,7 @@ class RunRecord:
     beginnings: list[str] = field(default_factory=list)
     version: str | None = VERSION
     counts: dict[str, int] = field(default_factory=dict)
+    excluded_for: dict[str, int] = field(default_factory=dict)
     split: np.ndarray | None = field(default=None, compare=False)
 
     def to_dict(self, folder: Path) -> dict[str, Any]:

@@ -32,7 +32,7 @@ from ivae_da.training.trainer import Trainer
 LOG_STEPS = 50  # between two logs of the loss
 CHECKPOINT_SECONDS = 30.0  # between two checkpoints
 SNAPSHOTS = 8  # TensorBoard shows the model's latents after each eighth of the budget, within the next three limits
-MIN_SNAPSHOT_SECONDS = 5.0  # between two snapshots
+MIN_SNAPSHOT_SECONDS = 10.0  # between two snapshots, and between the last one and the end
 MAX_SNAPSHOT_SECONDS = 300.0
 SNAPSHOT_SHARE = 0.07  # of the time, which snapshots may take
 BAR_FORMAT = "training {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
@@ -145,7 +145,8 @@ class Loop:
         waited = trainer.seconds - self.snapshot_at
         stage = int(trainer.progress * SNAPSHOTS)
         is_due = (stage > self.snapshot_stage and waited > self.snapshot_pause) or waited > MAX_SNAPSHOT_SECONDS
-        if is_due and not self.is_done:  # the finished model is shown later, in its final axes
+        is_nearly_done = trainer.seconds * (1 - trainer.progress) <= MIN_SNAPSHOT_SECONDS * trainer.progress
+        if is_due and not is_nearly_done and not self.is_done:  # the finished model is shown in its final axes
             self._require_finite_weights()
             self.snapshot_stage = stage
             self.snapshot_at = trainer.seconds

@@ -83,6 +83,7 @@ def _new_record(data: Dataset, chosen: Choices, custom: Custom, inherited: Choic
             "excluded": len(data) - len(data.rows()),
             "groups": len(data.group_names),
         },
+        excluded_for=data.excluded_for,
         split=split_of(data),
     )
 

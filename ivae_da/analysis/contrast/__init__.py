@@ -127,7 +127,7 @@ class Contrast(Compared):
         """
         panels = self._panels()
         share_columns = self.share_columns if "shares" in self._parts() else []
-        drawn = ["group", "pair", "dose", *share_columns, *(panel.column for panel in panels)]
+        drawn = ["unit", "group", "pair", "dose", *share_columns, *(panel.column for panel in panels)]
         table = self.unit_table().filter(dict.fromkeys(drawn))
         needs_column_name = any(words.group_name(self, level) != level for level in self.levels)
         groups = Groups(self.levels, self.by if needs_column_name else "")

@@ -17,6 +17,7 @@ from ivae_da.analysis.contrast.experiment import Experiment, read_experiment
 from ivae_da.analysis.contrast.findings import KINDS, SECOND_CHANCE_P, Finding, Search
 from ivae_da.analysis.contrast.illustrations import drawn_effects, illustrate, mean_pictures
 from ivae_da.analysis.contrast.measures import Measure, in_plain_units
+from ivae_da.analysis.contrast.nouns import is_labware
 from ivae_da.analysis.contrast.qualities import wording
 from ivae_da.analysis.contrast.record import DRAWN_EFFECTS, Compared, differing_groups
 from ivae_da.analysis.contrast.testing import ALPHA
@@ -143,6 +144,7 @@ def compare(
         batches=design.batch_counts,
         suspect=suspect,
         excluded=excluded,
+        excluded_for=data.excluded_for,
         scope=scope,
         advice=_advice(doubts, suspect),
         reading=_changed_reading(run, data),
@@ -297,10 +299,12 @@ def _advice(doubts: dict[str, str], suspect: tuple[str, bool] | None) -> list[tu
 
 
 def _cells_by_item(experiment: Experiment, by: str, item_names: list[str]) -> dict[str, dict[str, str]]:
-    """Return each item's group and batch, by the column's name and then by the item's."""
+    """Return each item's group, its batch and, if that is a piece of labware, its unit, by column and item."""
     columns = {by: dict(zip(item_names, experiment.cells["by"]))}
     if experiment.batch:
         columns[experiment.batch] = dict(zip(item_names, experiment.cells["batch"]))
+    if experiment.unit and is_labware(experiment.unit):
+        columns[experiment.unit] = dict(zip(item_names, experiment.cells["unit"]))
     return columns
 
 

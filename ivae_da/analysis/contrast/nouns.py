@@ -5,6 +5,7 @@ import re
 BATCH_NOUNS = {"plate", "batch", "day", "date", "slide", "experiment", "run", "session", "scanner"}
 UNIT_NOUNS = {"well", "animal", "mouse", "patient", "donor", "subject", "dish"}  # what usually gets a treatment
 KNOWN_NOUNS = {*BATCH_NOUNS, *UNIT_NOUNS, "field", "sample", "replicate", "site", "track"}
+LABWARE_NOUNS = {"well", "dish", "plate", "slide", "field"}
 IRREGULAR_PLURALS = {"mouse": "mice", "person": "people", "fish": "fish", "leaf": "leaves"}
 
 
@@ -19,6 +20,11 @@ def noun_of(columns: str) -> str:
         known = [word for word in words if word in KNOWN_NOUNS]
         nouns.append(known[-1] if known else column.strip())
     return max(reversed(nouns), key=lambda noun: (noun not in BATCH_NOUNS, noun not in UNIT_NOUNS))
+
+
+def is_labware(columns: str) -> bool:
+    """Return whether these columns name only wells, plates or the like. Any other name may be a person's."""
+    return all(noun_of(column) in LABWARE_NOUNS for column in columns.split(","))
 
 
 def count_in_words(count: int, column: str) -> str:

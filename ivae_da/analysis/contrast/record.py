@@ -10,6 +10,7 @@ import pandas as pd
 
 from ivae_da.analysis import Basis
 from ivae_da.analysis.contrast.findings import Finding
+from ivae_da.analysis.contrast.nouns import is_labware
 
 KEPT_UNITS = 2000  # the most rows of the table of units that a run keeps; of more it keeps a random sample
 DRAWN_EFFECTS = "drawn effects"  # the key of that gallery
@@ -48,7 +49,7 @@ class Compared:
         unit_count: The number of units, and `group_units` their number in each group.
         batches: The number of batches, and the number of those that hold more than one group.
         suspect: Without a batch, a column that is named like one, and whether each of its values lies in one group.
-        excluded: The number of items that the user left out.
+        excluded: The number of items that the user left out. `excluded_for` counts their reasons, if those are known.
         scope: Sentences on what was not tested, such as position.
         advice: Reasons to ask again, each with the arguments to change.
         reading: The options of reading the data that were not the run's own, which asking again would need too.
@@ -59,7 +60,7 @@ class Compared:
         unit_shares: The share of each kind in those rows.
         scores: The value of each finding in those rows, by the finding's `column`.
         group_shares: For each group, the share of each kind, as the mean over the group's units.
-        columns: Each item's group and batch, by the column's name and then by the item's.
+        columns: Each item's group, batch and well, by the column's name and then by the item's.
         kinds: The digest of the kinds whose shares were tested, and `kind_names` their names.
         pictures: The mean picture of each of the `pictured` groups, shaped (groups, C, H, W).
         galleries: Tiles shaped (rows, columns, C, H, W). The key "kinds" has a row for each kind, and the column of a
@@ -112,6 +113,7 @@ class Compared:
     erased: str
     trends: dict[str, str] = field(default_factory=dict)
     unmeasured: str = ""
+    excluded_for: dict[str, int] = field(default_factory=dict)
 
     @property
     def groups(self) -> list[str]:
@@ -137,7 +139,13 @@ class Compared:
         return pd.DataFrame(columns | self.scores)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return what the report and the methods need, ready for JSON. Units lose their names, and NaN becomes None."""
+        """Return what the report and the methods need, ready for JSON, in which NaN becomes None.
+
+        A run is passed on, so only labware such as wells keeps its names. Other units, such as patients, are numbered.
+        """
+        units = {name: cells for name, cells in self.units.items() if name in ("unit", "group", "pair")}
+        if "unit" in units and not (self.unit and is_labware(self.unit)):
+            units["unit"] = (pd.factorize(pd.Series(units["unit"]))[0] + 1).tolist()
         rows = np.sort(np.random.default_rng(0).permutation(len(self.units["group"]))[:KEPT_UNITS]).tolist()
 
         def sampled(column: list[Any]) -> list[Any]:
@@ -149,7 +157,7 @@ class Compared:
             "p": None if math.isnan(self.p) else self.p,
             "effects": _with_missing_as(None, self.effects),
             "shares": _with_missing_as(None, self.shares),
-            "units": {name: sampled(cells) for name, cells in self.units.items() if name in ("group", "pair")},
+            "units": {name: sampled(cells) for name, cells in units.items()},
             "unit_means": {name: sampled(self.unit_means[name]) for name in self.leading},
             "unit_shares": [sampled(column) for column in self.unit_shares],
             "scores": {name: sampled(column) for name, column in self.scores.items()},

@@ -80,6 +80,7 @@ def _described(found: Mixture, z: Tensor, matrix: Tensor, points: np.ndarray, da
         size=False,
         pose=False,
         excluded=data.excluded_names(),
+        fitted=len(z),
     )
 
 

@@ -29,7 +29,7 @@ from ivae_da.store.folder import KINDS_FILE
 CLUSTERING, MERGING, LABELLING = "clustering", "merging", "labelling"  # the ways in which kinds are made
 
 MIXTURE_TENSORS = ("means", "whiteners", "shares", "owners", "calibration", "valleys")
-PLAIN_FIELDS = ("shares", "size", "pose", "given_names", "excluded", "made_by")
+PLAIN_FIELDS = ("shares", "size", "pose", "given_names", "excluded", "made_by", "fitted")
 MOST_BLENDS_NAMED = 6  # pairs of kinds
 
 
@@ -49,6 +49,7 @@ class Kinds:
         excluded: The names of the items that they were fitted without.
         made_by: `CLUSTERING`, `MERGING` if the user has merged some of those kinds, or `LABELLING` if they follow
             the labels that the user's examples gave.
+        fitted: How many items they were fitted on, if that is known.
     """
 
     found: Mixture
@@ -61,6 +62,7 @@ class Kinds:
     given_names: dict[int, str] = field(default_factory=dict)
     excluded: list[str] = field(default_factory=list)
     made_by: str = CLUSTERING
+    fitted: int | None = None
 
     file_name = KINDS_FILE
 
@@ -164,7 +166,7 @@ class Kinds:
     def in_brief(self, shares: Sequence[float]) -> str:
         """Return one sentence that lists the kinds with these shares."""
         if self.count == 1:
-            return "One kind, as asked." if self._was_asked else "The items form a continuum, with no clear kinds."
+            return "One kind, as asked." if self._was_asked else "The items vary gradually, with no clear kinds."
         listing = in_prose([f"{name} ({share:.0%})" for name, share in zip(self.names, shares)])
         as_asked = ", as asked" if self.found.was_given and self.made_by == CLUSTERING else ""
         return f"There are {self.count} kinds{as_asked}: {listing}."
@@ -192,12 +194,12 @@ class Kinds:
             return "There are gaps between them."
         pairs = [f"{self.names[one]} with {self.names[two]}" for one, two in self.found.blends]
         if not pairs:  # an older run has no valley for each pair
-            return "No gap was shown between some of them, so those may be slices of a continuum."
+            return "No gap was shown between some of them, so those may differ only by degree."
         if len(pairs) > MOST_BLENDS_NAMED:
             pairs[MOST_BLENDS_NAMED - 1 :] = [f"{len(pairs) - MOST_BLENDS_NAMED + 1} more pairs"]
         blending = f"Some blend, with no gap shown between them: {'; '.join(pairs)}."
         if self.found.islands.max() == 0:
-            return f"{blending} That joins all the kinds, so they may be slices of a continuum."
+            return f"{blending} That joins all the kinds, so they may differ only by degree."
         return f"{blending} The rest have gaps between them."
 
     @property

@@ -32,7 +32,9 @@ class Half(NamedTuple):
     kinds: np.ndarray
 
 
-def find_kinds(points: np.ndarray, count: int | None = None, origin: Origin | None = None) -> Mixture:
+def find_kinds(
+    points: np.ndarray, count: int | None = None, origin: Origin | None = None, with_evidence: bool = True
+) -> Mixture:
     """Divide points into kinds, and return the mixture that assigns points to them. The points' order changes nothing.
 
     Arguments:
@@ -40,6 +42,8 @@ def find_kinds(points: np.ndarray, count: int | None = None, origin: Origin | No
         count: The number of kinds. By default it is the one with the best `Graph.score`, or 1 if the density dips
             nowhere between those kinds.
         origin: Where the points came from. If it is given, a gap counts only if it shows there too.
+        with_evidence: Whether to test how well the kinds repeat and lie apart, which takes most of the time. Without
+            that test the confidences are not calibrated, and a continuum is divided too.
     """
     points = np.ascontiguousarray(points, np.float32)
     # Sorting and then shuffling gives a random order that does not depend on the order in which the points came.
@@ -55,7 +59,7 @@ def find_kinds(points: np.ndarray, count: int | None = None, origin: Origin | No
     method = Graph.as_asked if count else Graph.best_scored
     mixture = _divided(points, count, method) if count else _divided_at_best_count(points, most)
     mixture = replace(mixture.largest_first(points), was_given=bool(count))
-    if mixture.count == 1 or len(points) < POINTS_PER_GIVEN_KIND * mixture.count:
+    if not with_evidence or mixture.count == 1 or len(points) < POINTS_PER_GIVEN_KIND * mixture.count:
         return mixture
 
     kinds, _ = mixture.assign(points)

@@ -7,10 +7,7 @@
   const tip = find(".tip");
   const region = find(".region");
 
-  // maps.py has these three too.
-  const LARGEST_PLACE = 65535;
-  const LEVELS = 254;
-  const MISSING = 255;
+  const LARGEST_PLACE = 65535; // maps.py has this too
 
   const SIDE = canvas.width; // this and the next three are in the canvas's pixels
   const MARGIN = 12;
@@ -41,45 +38,48 @@
 
   // Colouring. A colouring with `levels` is of categories, and one with a `range` is of numbers.
 
+  for (const each of map.colourings) each.values = new globalThis[each.type](bytes(each.values).buffer);
   let colouring; // the one that is chosen in the menu
-  let codes; // its byte for each item
-  let palette; // the colour of each byte
+  let colours; // each item's colour in it
 
   const rgb = (hex) => [1, 3, 5].map((start) => parseInt(hex.slice(start, start + 2), 16));
-  const colourOf = (code) => {
-    if (colouring.levels) return rgb(code < colouring.coloured ? map.colours[code] : map.grey);
-    if (code === MISSING) return rgb(map.grey);
-    const place = code / MISSING * (RAMP.length - 1);
-    const low = Math.floor(place);
-    return RAMP[low].map((part, i) => Math.round(part + (RAMP[low + 1][i] - part) * (place - low)));
-  };
-  const valueOf = (code) => {
-    if (code === MISSING) return colouring.levels?.length === LEVELS ? "a rarer value, or none" : "no value";
-    if (colouring.levels) return colouring.levels[code];
+  const PALETTE = map.colours.map(rgb);
+  const GREY = rgb(map.grey);
+  const colourOf = (value) => {
+    if (colouring.levels) return value < colouring.coloured ? PALETTE[value] : GREY;
+    if (Number.isNaN(value)) return GREY;
     const [low, high] = colouring.range;
-    const value = (low + code / LEVELS * (high - low)).toPrecision(3);
-    if (code === 0) return `${value} or less`;
-    return code === LEVELS ? `${value} or more` : value;
+    const place = Math.min(Math.max((value - low) / (high - low || 1), 0), 0.999) * (RAMP.length - 1);
+    const below = Math.floor(place);
+    return RAMP[below].map((part, i) => Math.round(part + (RAMP[below + 1][i] - part) * (place - below)));
   };
+  // Return a value of a colouring as text, with so many digits if it is a number. A missing value gives "".
+  const asText = ({ levels }, value, digits) => {
+    if (levels) return levels[value];
+    return Number.isNaN(value) ? "" : `${Number(value.toPrecision(digits))}`;
+  };
+  const inWords = (value) => asText(colouring, value, 3) || "no value";
   // Return the legend's entries, each as its text and its colour.
   const legend = () => {
-    const shown = colouring.levels ? [...Array(colouring.coloured).keys()] : [0, LEVELS / 2, LEVELS];
-    const entries = shown.map((code) => [valueOf(code), palette[code]]);
-    if (colouring.others) entries.push([colouring.others, palette[MISSING]]);
+    const entry = (value, remark = "") => [inWords(value) + remark, colourOf(value)];
+    const [low, high] = colouring.range ?? [];
+    const entries = colouring.levels
+      ? Array.from({ length: colouring.coloured }, (_, value) => entry(value))
+      : [entry(low, " or less"), entry((low + high) / 2), entry(high, " or more")];
+    if (colouring.others) entries.push([colouring.others, GREY]);
     return entries;
   };
 
   const draw = () => {
     colouring = map.colourings[menu.value];
-    codes = bytes(colouring.codes);
-    palette = Array.from({ length: 256 }, (_, code) => colourOf(code));
+    colours = Array.from(colouring.values, colourOf);
     const image = new ImageData(SIDE, SIDE);
     image.data.fill(255);
     for (const item of order) {
       for (let dy = -radius; dy <= radius + 1; dy++) {
         for (let dx = -radius; dx <= radius + 1; dx++) {
           if ((dx - 0.5) ** 2 + (dy - 0.5) ** 2 > (radius + 1) ** 2) continue; // outside the dot
-          image.data.set(palette[codes[item]], 4 * ((yOf(item) + dy) * SIDE + xOf(item) + dx));
+          image.data.set(colours[item], 4 * ((yOf(item) + dy) * SIDE + xOf(item) + dx));
         }
       }
     }
@@ -123,7 +123,7 @@
     thumbnail.hidden = step >= map.pictured;
     thumbnail.style.backgroundPosition = `${-THUMBNAIL_REM * column}rem ${-THUMBNAIL_REM * row}rem`;
     const item = order[step];
-    tip.querySelector("span").textContent = `${(await namesPromise)[item]}: ${valueOf(codes[item])}`;
+    tip.querySelector("span").textContent = `${(await namesPromise)[item]}: ${inWords(colouring.values[item])}`;
   };
 
   // Selecting a region.
@@ -167,6 +167,11 @@
     if (dragStart) select(draggedBox(placeOf(event)));
     dragStart = undefined;
   });
+  canvas.addEventListener("pointercancel", () => { // a finger that moves up or down scrolls the page instead
+    dragStart = undefined;
+    region.hidden = true;
+    tip.hidden = true;
+  });
   canvas.addEventListener("mouseleave", () => { tip.hidden = true; });
 
   // Saving.
@@ -174,14 +179,16 @@
   saveOnClick(find(".save"), "map.svg", () => {
     const LEGEND_WIDTH = 280;
     const dot = (x, y, r, colour) => `<circle cx="${x}" cy="${y}" r="${r}" fill="rgb(${colour})"/>`;
-    const dots = Array.from(order, (item) => dot(xOf(item), yOf(item), radius + 1, palette[codes[item]]));
+    const dots = Array.from(order, (item) => dot(xOf(item), yOf(item), radius + 1, colours[item]));
     const keys = legend().map(([text, colour], row) => dot(SIDE + 10, 54 + 26 * row, 7, colour) + svgText(SIDE + 24, 60 + 26 * row, text));
     return svgFile(SIDE + LEGEND_WIDTH, SIDE, [...dots, svgText(SIDE + 2, 28, colouring.name), ...keys]);
   });
   saveOnClick(find(".numbers"), "map.csv", async () => {
     const cell = (text) => `"${inert(text).replaceAll('"', '""')}"`;
-    const line = (name, item) => `${cell(name)},${xOf(item)},${SIDE - yOf(item)},${cell(valueOf(codes[item]))}\r\n`;
-    const header = `\ufeffitem,x,y,${cell(colouring.name)}\r\n`; // the mark tells a spreadsheet that this is UTF-8
+    const cells = (item) => map.colourings.map((each) => cell(asText(each, each.values[item], 7)));
+    const line = (name, item) => `${cell(name)},${xOf(item)},${SIDE - yOf(item)},${cells(item)}\r\n`;
+    const names = map.colourings.map(({ name }) => cell(name));
+    const header = `\ufeffitem,x,y,${names}\r\n`; // the mark tells a spreadsheet that this is UTF-8
     return new Blob([header, ...(await namesPromise).map(line)]);
   });
 
