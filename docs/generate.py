@@ -44,6 +44,8 @@ RESULTS = {
     "load_data": "x y classes file_names train test items",
     "Run.outcome": "error pca_error count steps seconds",
     "Run.traverse": "items titles row_names save",
+    "Run.grid": "tiles titles figure save",
+    "compare": "rows caption frame markdown latex save",
     "Run.check": "summary theorem latents with_status to_dict figures",
     "Run.sort": "kind confidence shares named figures save",
     "Run.label": "rows labels confidence accuracy next_rows table figures save",

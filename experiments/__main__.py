@@ -9,7 +9,7 @@ from pathlib import Path
 NAMES = (
     *("paper", "paper_speed", "features", "shape", "units", "planted", "analysis", "findings", "designs", "scores"),
     *("suite", "knee", "synthetic", "calibration", "ivae_benchmark", "few_latents", "regression_tables", "lenet"),
-    *("kinds", "decoder", "moments_speed", "speed", "commands"),
+    *("kinds", "decoder", "disentanglement", "moments_speed", "speed", "commands"),
 )
 
 

@@ -22,7 +22,7 @@ from ivae_da.data.readers.arrays import as_array, load_npy
 from ivae_da.data.readers.table import NAME_COLUMNS, read_table, read_words, table_content
 from ivae_da.errors import UserError, reading
 from ivae_da.identify import intervals
-from ivae_da.identify.agreement import as_columns, mcc, renumbered, standardised
+from ivae_da.identify.agreement import as_columns, correlations, mcc, renumbered, standardised
 from ivae_da.identify.factors import associate
 from ivae_da.models.status import HIGH
 from ivae_da.nn.families import Gaussian
@@ -56,20 +56,21 @@ def check_latents(latents: Array, *others: Array, factors: Array | Mapping[str, 
     ours, *theirs = (torch.from_numpy(array[rows]) for array in arrays)
     truth = {name: values[rows] for name, values in truth.items()}
 
-    is_wide = [z.std(0) > UNUSED_SPREAD * z.std(0).max() for z in (ours, *theirs)]
+    references = [ours, *theirs, *([_as_numbers(truth)] if truth else [])]
+    is_active = [_is_active(z, [other for other in references if other is not z]) for z in (ours, *theirs)]
     found = Result()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "a latent is constant")  # its status says so
         for number, (name, z) in enumerate(zip(names[1:], theirs), 1):
-            found += _agreement(f"{AGAINST}{number}", f"Against {name}", ours[:, is_wide[0]], z[:, is_wide[number]])
+            found += _agreement(f"{AGAINST}{number}", f"Against {name}", ours[:, is_active[0]], z[:, is_active[number]])
         found += Result(evidence=_repetition(ours, theirs))
         if truth:
-            found += _against_truth(ours, is_wide[0], truth)
+            found += _against_truth(ours, is_active[0], truth)
 
     check = Check(
-        conclusion=_conclusion(names[0], len(rows), int((~is_wide[0]).sum()), has_others=bool(others)),
+        conclusion=_conclusion(names[0], len(rows), int((~is_active[0]).sum()), has_others=bool(others)),
         lines=found.lines,
-        latents=_latents(ours, is_wide[0], found.evidence),
+        latents=_latents(ours, is_active[0], found.evidence),
         correlations=found.correlations,
         disjoint=bool(others),
         true_names=list(truth),
@@ -142,6 +143,18 @@ def _scored_rows(lengths: dict[str, int]) -> np.ndarray:
 # Scoring.
 
 
+def _as_numbers(factors: dict[str, np.ndarray]) -> Tensor:
+    """Return the factors as one array (N, k), with words numbered in their sorted order."""
+    columns = [values if values.dtype.kind == "f" else renumbered(values) for values in factors.values()]
+    return torch.from_numpy(np.column_stack(columns).astype(np.float64))
+
+
+def _is_active(z: Tensor, references: list[Tensor]) -> Tensor:
+    """Say which latents (n,) are in use. Units are unknown, so a narrow one counts if any reference has it too."""
+    best = abs(correlations(z.numpy(), torch.cat(references, 1).numpy())).max(1)
+    return (z.std(0) > UNUSED_SPREAD * z.std(0).max()) | torch.from_numpy(best >= HIGH)
+
+
 def _with_control(z: Tensor) -> Codes:
     """Return latents (N, n) beside a random rotation of them, which holds the same information in other axes."""
     rotation, _ = np.linalg.qr(np.random.default_rng(0).normal(size=(z.shape[1], z.shape[1])))
@@ -166,15 +179,14 @@ def _repetition(ours: Tensor, theirs: list[Tensor]) -> Evidence:
     return Evidence(reproduces=dict(enumerate(scores)), blends=blends)
 
 
-def _against_truth(z: Tensor, is_wide: Tensor, factors: dict[str, np.ndarray]) -> Result:
-    """Compare latents (N, n) with the true factors. Classes that are given as words are numbered in their order."""
-    columns = [values if values.dtype.kind == "f" else renumbered(values) for values in factors.values()]
-    truth = torch.from_numpy(np.column_stack(columns).astype(np.float64))
-    result = _agreement("truth", TRUTH, z[:, is_wide], truth)
+def _against_truth(z: Tensor, is_active: Tensor, factors: dict[str, np.ndarray]) -> Result:
+    """Compare latents (N, n) with the true factors, each shaped (N,)."""
+    truth = _as_numbers(factors)
+    result = _agreement("truth", TRUTH, z[:, is_active], truth)
     if len(z) >= MIN_ITEMS:
-        widest = z.std(0).argsort(descending=True, stable=True)[:MAX_LISTED].sort().values
-        control = _with_control(z[:, widest[is_wide[widest]]])["mixed"]
-        result += Result(disentanglement_lines({"value": z[:, widest], "mixed": control}, truth))
+        scored = z.std(0).argsort(descending=True, stable=True)[:MAX_LISTED].sort().values
+        control = _with_control(z[:, scored[is_active[scored]]])["mixed"]
+        result += Result(disentanglement_lines({"value": z[:, scored], "mixed": control}, truth))
 
     associations = associate(z, factors)
     lines = []
@@ -188,14 +200,11 @@ def _against_truth(z: Tensor, is_wide: Tensor, factors: dict[str, np.ndarray]) -
     return result + Result(lines, Evidence(recovers=recovers), [found.match for found in associations if found.match])
 
 
-def _latents(z: Tensor, is_wide: Tensor, evidence: Evidence) -> list[Latent]:
-    """Return a record of each latent. Units are unknown, so a narrow one still counts if something else has it too."""
-    latents = []
-    for i, spread in enumerate(z.std(0).tolist()):
-        reproduces, recovers = evidence.reproduces.get(i), evidence.recovers.get(i)
-        informative = bool(is_wide[i]) or max(reproduces or 0, recovers or 0) >= HIGH
-        latents.append(Latent(i, spread, informative, None, reproduces, recovers))
-    return latents
+def _latents(z: Tensor, is_active: Tensor, evidence: Evidence) -> list[Latent]:
+    return [
+        Latent(i, spread, bool(is_active[i]), None, evidence.reproduces.get(i), evidence.recovers.get(i))
+        for i, spread in enumerate(z.std(0).tolist())
+    ]
 
 
 def _conclusion(name: str, items: int, narrow: int, has_others: bool) -> str:
@@ -204,9 +213,7 @@ def _conclusion(name: str, items: int, narrow: int, has_others: bool) -> str:
         "so a score that the control reaches too says nothing about their axes."
     ]
     if narrow:
-        sentences.append(
-            f"The MCC and Eq. 8 leave out the {narrow} whose spread is under {UNUSED_SPREAD:.0%} of the widest one's."
-        )
+        sentences.append(f"The MCC and Eq. 8 leave out inactive latents, of which there are {narrow}.")
     if has_others:
         sentences.append("A latent that reproduces means something only if the models learned from different items.")
     else:

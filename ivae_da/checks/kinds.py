@@ -32,7 +32,7 @@ def _accuracy_line(inquiry: Inquiry, kinds: Kinds, labels: Tensor) -> Line:
     subject = inquiry.subject
     known = labels != UNLABELLED
     assigned = {
-        "value": kinds.assign(subject.model, inquiry.items)[0],
+        "value": kinds.assign(subject.model, inquiry.items, subject.embed(inquiry.items))[0],
         "pca": _pca_kinds(subject, kinds, inquiry.items),
     }
     shares = {name: accuracy(found[known.numpy()], labels[known]) for name, found in assigned.items()}
@@ -60,7 +60,7 @@ def _pca_kinds(subject: Subject, like: Kinds, items: Tensor) -> np.ndarray:
     """Find as many kinds among the training items' principal components, and return the kind (N,) of each item."""
     data = subject.fitted_on.data
     points = subject.pca.encode(data.items(subject.model.rows(data, "train", MOST_FITTED))).numpy()
-    found = find_kinds(points, min(like.found.count, len(points)))
+    found = find_kinds(points, min(like.found.count, len(points)), with_evidence=False)
     return found.assign(subject.pca.encode(items).numpy())[0]
 
 

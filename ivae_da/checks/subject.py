@@ -80,9 +80,17 @@ class Subject:
         """The indices of the informative latents in the prior's axes, on which the ranks are taken."""
         return informative_in_prior_axes(self.model, self.pairs)
 
+    @cached_property
+    def _latents(self) -> Tensor:
+        return self.model.embed(self.items)
+
+    def embed(self, items: Tensor) -> Tensor:
+        """Return the model's latents (N, n) of any items. Those of the scored `items` are computed only once."""
+        return self._latents if items is self.items else self.model.embed(items)
+
     def encoders(self) -> dict[str, Callable[[Tensor], Tensor]]:
         """Return the maps from items to latents of the model and of its baselines, keyed as `Codes` are."""
-        return {"value": self.model.embed, "pca": self.pca.encode, "untrained": self.untrained.embed}
+        return {"value": self.embed, "pca": self.pca.encode, "untrained": self.untrained.embed}
 
     def top_latents(self, items: Tensor) -> Codes:
         """Return the leading delivered latents of these items."""

@@ -63,7 +63,8 @@ def neighbour_finder(points: np.ndarray) -> Callable[[np.ndarray, int], np.ndarr
     tree = KDTree(projected)
 
     def nearest(rows: np.ndarray, count: int) -> np.ndarray:
-        return tree.query(projected[rows], range(1, min(count, len(points)) + 1), eps=1.0)[1]
+        ranks = range(1, min(count, len(points)) + 1)
+        return tree.query(projected[rows], ranks, eps=1.0, workers=torch.get_num_threads())[1]
 
     return nearest
 

@@ -1,20 +1,20 @@
 """Gradient-boosted trees that classify a factor from the latents, for the feature importances that DCI needs.
 
 They are those of scikit-learn's `GradientBoostingClassifier` with its defaults, which disentanglement_lib uses. That
-class grows the tree of each class by itself, and takes a quarter of an hour for the 183 cars of Cars3D. Here the trees
-of all the classes grow together, and a latent can be cut only at `CUTS` quantiles. scikit-learn's quicker boosting will
-not do, since it chooses its splits by another rule and gives no importances.
+class sorts the items again in every node of every tree, and Cars3D takes 21,100 trees. Here they are sorted once.
+Boosting on histograms would be quicker still, but gives another score: 0.27 in place of 0.35 for one model of Cars3D.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.special import softmax
 
 DEPTH = 3
 LEARNING_RATE = 0.1
-CUTS = 255
+PURE = np.finfo(float).eps  # a node whose residuals have no more variance than this is not split
+FLAT = 1e-150  # a leaf with less curvature than this takes no step
 
 
 class Boosted(NamedTuple):
@@ -34,81 +34,75 @@ def boost(latents: np.ndarray, classes: np.ndarray, test: np.ndarray, rounds: in
 
     The seed decides between latents that split equally well.
     """
-    count, width = latents.shape
     names, numbers = np.unique(classes, return_inverse=True)
-    targets = np.eye(len(names), dtype=np.float32)[numbers]
-    bins = _bins(latents, np.concatenate([latents, test]))
-    places = bins[:count] + (CUTS + 1) * np.arange(width)
-    in_bin = sparse.csc_array(
-        (np.ones(places.size, np.float32), places.ravel(), width * np.arange(count + 1)), ((CUTS + 1) * width, count)
-    ).tocsr()
-
-    random = np.random.default_rng(seed)
-    scores = np.tile(np.log(targets.mean(0)), (len(bins), 1)).astype(np.float64)
-    importance = np.zeros(width)
+    targets = np.eye(len(names))[:, numbers]  # (classes, N), as the scores are
+    scores = np.log(targets.mean(1, keepdims=True)).repeat(len(latents), 1)
+    test_scores = scores[:, :1].repeat(len(test), 1)
+    rate = LEARNING_RATE * (len(names) - 1) / len(names)
+    grower = TreeGrower(latents, test, np.random.default_rng(seed))
     for _ in range(rounds):
-        chances = softmax(scores[:count], 1)
-        residuals = targets - chances
-        leaves, gains = _grow_trees(bins, in_bin, residuals.astype(np.float32), random.permutation(width))
-        importance += gains
-        scores += LEARNING_RATE * _newton_steps(leaves[:count], residuals, chances * (1 - chances))[leaves]
-    return Boosted(importance / (importance.sum() or 1), names[scores[count:].argmax(1)])
+        for tree, chances in enumerate(softmax(scores, 0)):
+            residuals, curvatures = targets[tree] - chances, chances * (1 - chances)
+            for rows, test_rows in grower.leaves(residuals):
+                curvature = curvatures[rows].mean()
+                step = rate * residuals[rows].mean() / curvature if curvature >= FLAT else 0.0  # Newton's
+                scores[tree, rows] += step
+                test_scores[tree, test_rows] += step
+    return Boosted(grower.gains / (grower.gains.sum() or 1), names[test_scores.argmax(0)])
 
 
-def _bins(training: np.ndarray, latents: np.ndarray) -> np.ndarray:
-    """Number the bin (M, n) of each value. The cuts lie midway between values of the `training` items (N, n)."""
-    bins = []
-    for known, column in zip(training.T, latents.T):
-        values = np.unique(known)
-        cuts = (values[:-1] + values[1:]) / 2
-        if len(cuts) > CUTS:
-            cuts = np.quantile(known, np.arange(1, CUTS + 1) / (CUTS + 1), method="midpoint")
-        bins.append(np.searchsorted(cuts, column))
-    return np.column_stack(bins)
+class TreeGrower:
+    """Grows least-squares trees on the same latents (N, n), and sends test items (M, n) down them too.
 
-
-def _grow_trees(
-    bins: np.ndarray, in_bin: sparse.csr_array, residuals: np.ndarray, preference: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Grow a least-squares tree for each of K classes, one level at a time.
-
-    Arguments:
-        bins: Those of the N training items and then of the test items, shaped (N + M, n).
-        in_bin: Says which training items lie in each bin of each latent, shaped (n bins, N).
-        residuals: What the trees are fitted to, shaped (N, K).
-        preference: The order in which latents win a tie.
-
-    Returns:
-        Each item's leaf in each tree (N + M, K), numbered through all the trees, and each latent's gain (n,).
+    Attributes:
+        order: For each latent, the rows (n, N) from its least value to its greatest.
+        gains: The squared error (n,) that each latent's splits have removed so far.
     """
-    count, trees = residuals.shape
-    width = bins.shape[1]
-    nodes = np.tile(np.arange(trees), (len(bins), 1))
-    gains = np.zeros(width)
-    for level in range(DEPTH):
-        sums = []
-        for weights in (residuals, 1):
-            in_node = np.zeros((count, trees * 2**level), np.float32)
-            np.put_along_axis(in_node, nodes[:count], weights, 1)
-            sums.append((in_bin @ in_node).reshape(width, CUTS + 1, -1)[preference].cumsum(1))
-        gain = _gain_of_cuts(*sums).reshape(width * (CUTS + 1), -1)
-        place, cut = np.divmod(gain.argmax(0), CUTS + 1)
-        latent = preference[place]
-        gains += np.bincount(latent, gain.max(0), width)
-        nodes = 2 * nodes + (np.take_along_axis(bins, latent[nodes], 1) > cut[nodes])
-    return nodes, gains
 
+    def __init__(self, latents: np.ndarray, test: np.ndarray, random: np.random.Generator) -> None:
+        self.values = np.ascontiguousarray(latents.T, np.float32)
+        self.test_values = np.ascontiguousarray(test.T, np.float32)
+        self.order = self.values.argsort(1)
+        self.gains = np.zeros(len(self.order))
+        self.random = random
 
-def _gain_of_cuts(left_sum: np.ndarray, left_size: np.ndarray) -> np.ndarray:
-    """Return the squared error that each cut removes, from the running sums and counts (n, bins, nodes) of its left."""
-    total, size = left_sum[:, -1:], np.maximum(left_size[:, -1:], 1)
-    balance = left_size * (size - left_size) / size
-    excess = left_sum - left_size * (total / size)
-    return np.divide(excess * excess, balance, out=np.zeros_like(balance), where=balance > 0)
+    def leaves(self, residuals: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Grow a tree that fits residuals (N,), and yield each leaf's training rows and test rows."""
+        return self._leaves_below(residuals, self.order, np.arange(self.test_values.shape[1]), DEPTH)
 
+    def _leaves_below(
+        self, residuals: np.ndarray, order: np.ndarray, test_rows: np.ndarray, depth: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the leaves below a node, whose rows are sorted by each latent in `order` (n, size)."""
+        split = self._best_split(residuals, order) if depth else None
+        if split is None:
+            yield order[0], test_rows
+            return
+        latent, threshold = split
+        if depth == 1:  # a leaf's rows need no order
+            order = order[:1]
+        goes_left = (self.values[latent] <= threshold).take(order)
+        test_goes_left = self.test_values[latent, test_rows] <= threshold
+        for side, test_side in ((goes_left, test_goes_left), (~goes_left, ~test_goes_left)):
+            below = order[side].reshape(len(order), -1)
+            yield from self._leaves_below(residuals, below, test_rows[test_side], depth - 1)
 
-def _newton_steps(leaves: np.ndarray, residuals: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
-    """Return the value of every leaf, from the training items' leaves, residuals and curvatures (N, K)."""
-    trees = residuals.shape[1]
-    above, below = (np.bincount(leaves.ravel(), each.ravel(), trees * 2**DEPTH) for each in (residuals, curvatures))
-    return (trees - 1) / trees * np.divide(above, below, out=np.zeros_like(above), where=below > 1e-150)
+    def _best_split(self, residuals: np.ndarray, order: np.ndarray) -> tuple[int, np.float64] | None:
+        """Return the latent and the threshold that remove most of a node's squared error, and count that gain."""
+        size, own = order.shape[1], residuals[order[0]]
+        if size < 2 or own.var() <= PURE:
+            return None
+        left_sizes = np.arange(1, size)
+        gains = np.square((residuals - own.mean()).take(order[:, :-1]).cumsum(1))
+        gains *= size / (left_sizes * (size - left_sizes))
+        while (best := gains.max(1)).any():
+            tied = np.flatnonzero(best >= best.max() * (1 - 1e-12))
+            latent = tied[self.random.integers(len(tied))]
+            place = gains[latent].argmax()
+            low, high = self.values[latent, order[latent, place : place + 2]].astype(np.float64)
+            if low < high:
+                self.gains[latent] += best[latent]
+                return latent, (low + high) / 2
+            # No threshold lies between equal values. They are rare, so they are only sought once one has won.
+            gains[latent, np.diff(self.values[latent, order[latent]]) == 0] = 0
+        return None

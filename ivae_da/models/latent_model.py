@@ -27,7 +27,7 @@ from ivae_da.nn.distributions import Posterior
 from ivae_da.nn.priors import Prior, RefittedPrior
 from ivae_da.settings import Settings
 
-VALUES_AT_ONCE = 1 << 20  # of items that are encoded together
+VALUES_AT_ONCE = 1 << 19  # of items that are encoded together
 ROWS = 20_000  # the most items that anything is fitted or scored on
 SUMMARISED = 5000  # items from which the latents' spreads and means are taken
 FLOOR_ROWS = 2000  # items on which the noise floor is measured

@@ -4,7 +4,7 @@ The "prior's axes" are those in which the prior factorises. They need not be the
 """
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -23,6 +23,7 @@ POINTS = 16  # held-out points at which a Jacobian is taken
 SLOW_POINTS = 2
 CONDITIONS = 2000  # held-out items over which lambda's variability is taken
 SLOW_CONDITIONS = 200
+QUICK_CONDITIONS = 256  # for the ranks in TensorBoard and in a comparison
 
 
 @dataclass
@@ -54,10 +55,10 @@ def informative_in_prior_axes(model: Model, pairs: Pairs) -> Tensor:
 def _clearance(model: Model, pairs: Pairs) -> Tensor:
     """Return the spread of each of the prior's latents (size,), over its noise floor."""
     prior, data = model.fitted_prior, pairs.data
-    items = data.take(model.rows(data, "test"))
+    items = data.take(model.rows(data, "test", FLOOR_ROWS))
     stds = prior.factorised(model.embed(items, raw=True)).std(0)
     basis = prior.factorised(torch.eye(prior.size))
-    return stds / model.prior_noise_floor(model.prepare(items[:FLOOR_ROWS]), basis)
+    return stds / model.prior_noise_floor(model.prepare(items), basis)
 
 
 def leading_ranks(model: Model, pairs: Pairs, points: int) -> Ranks:
@@ -65,8 +66,10 @@ def leading_ranks(model: Model, pairs: Pairs, points: int) -> Ranks:
 
     The rank that is needed then depends on the settings alone, so ranks can be compared between runs and over time.
     """
+    pairs = replace(pairs, data=replace(pairs.data, test=pairs.data.pick("test", QUICK_CONDITIONS)))
     leading = _clearance(model, pairs).argsort(descending=True, stable=True)[:MAX_CHECKED]
-    return measure_ranks(model, pairs, leading, data_tangents(model, pairs, points))
+    tangents = data_tangents(model, pairs, points) if model.condition == "data" else None
+    return measure_ranks(model, pairs, leading, tangents, with_decoder=False)
 
 
 def data_tangents(model: Model, pairs: Pairs, points: int = POINTS) -> list[Tensor]:
@@ -77,12 +80,15 @@ def data_tangents(model: Model, pairs: Pairs, points: int = POINTS) -> list[Tens
     return local_tangents(neighbours, at)
 
 
-def measure_ranks(model: Model, pairs: Pairs, checked: Tensor, tangents: list[Tensor] | None = None) -> Ranks:
+def measure_ranks(
+    model: Model, pairs: Pairs, checked: Tensor, tangents: list[Tensor] | None = None, with_decoder: bool = True
+) -> Ranks:
     """Measure the model's ranks on held-out items, in float64.
 
     Arguments:
         checked: The indices of the latents that count, in the prior's axes.
         tangents: What `data_tangents` gave, to save computing it again. One point is tried for each of them.
+        with_decoder: Whether to measure the decoder's rank too.
     """
     data = pairs.data
     precise = copy.deepcopy(model).double().requires_grad_(False)
@@ -110,7 +116,7 @@ def measure_ranks(model: Model, pairs: Pairs, checked: Tensor, tangents: list[Te
         tangent = jacobian_rank(natural, items[:points], tangents[:points], metrics)
 
     decoder = None
-    if "decoder" in model.parts and not model.invertible:
+    if with_decoder and "decoder" in model.parts and not model.invertible:
         decoder = _decoder_rank(precise, items, checked, points)
     return Ranks(tangent, variability, decoder)
 

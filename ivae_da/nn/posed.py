@@ -122,6 +122,11 @@ class PosedEncoder(nn.Module):
         With `hold_pose`, no gradient reaches the pose through the networks that see the image warped back. Training
         needs that, since the pose must learn from the picture and the pairs, and not from what suits those networks.
         """
+        pose, directions = self.read_pose(images, hold_pose)
+        return Encoded(self.read_content(images, pose.detach() if hold_pose else pose), pose, directions)
+
+    def read_pose(self, images: Tensor, hold_pose: bool = False) -> tuple[Tensor, Tensor | None]:
+        """Return the `pose` and the `directions` that `forward` gives, without reading the content."""
 
         def held(pose: Tensor) -> Tensor:
             return pose.detach() if hold_pose else pose
@@ -135,7 +140,7 @@ class PosedEncoder(nn.Module):
         if self.deformation is not None:
             upright = resample(images, Pose.undoing_steps(self.space, held(pose)), self.space.padding)
             pose = torch.cat([self.deformation(upright), pose], 1)
-        return Encoded(self.read_content(images, held(pose)), pose, directions)
+        return pose, directions
 
     def read_content(self, images: Tensor, pose: Tensor) -> Tensor:
         """Return the content's means and log-scales (B, 2 C) of images that have the warps `pose` (B, P)."""

@@ -65,16 +65,16 @@ class ShapeVAE(EquivariantVAE):
 
     def read(self, images: Tensor) -> Encoded:
         """Read images (B, C, H, W), with the atlas and the units as far as they are fitted."""
-        seen = self.encoder(images)
         if not self.units.is_fitted:
-            return seen
-        latents = self.units(seen.pose)
+            return self.encoder(images)
         if not self.atlas.is_fitted:
-            return seen._replace(pose=latents)
-        refined, modes = self.units(self.atlas(images, seen.pose)), self.space.deformations
-        latents = torch.cat([refined[:, :modes], latents.lerp(refined, POSE_FROM_ATLAS)[:, modes:]], 1)
-        # The content is read again, since the refined warp leaves less for it to explain.
-        return Encoded(self.encoder.read_content(images, self.units.undo(latents)), latents, seen.directions)
+            seen = self.encoder(images)
+            return seen._replace(pose=self.units(seen.pose))
+        pose, directions = self.encoder.read_pose(images)
+        refined, modes = self.units(self.atlas(images, pose)), self.space.deformations
+        latents = torch.cat([refined[:, :modes], self.units(pose).lerp(refined, POSE_FROM_ATLAS)[:, modes:]], 1)
+        # The content is read under the refined warp, which leaves less for it to explain.
+        return Encoded(self.encoder.read_content(images, self.units.undo(latents)), latents, directions)
 
     def warp_of(self, z: Tensor) -> Tensor:
         latents = z[:, self.content :]
@@ -90,11 +90,11 @@ class ShapeVAE(EquivariantVAE):
 
     def template_kinds(self, images: Tensor) -> Tensor:
         """Return the kind (B,) of the template against which each image is read."""
-        return self.atlas.kinds_of(images, self.encoder(images).pose)
+        return self.atlas.kinds_of(images, self.encoder.read_pose(images)[0])
 
     def sureness(self, images: Tensor) -> Tensor:
         """Return the chance (B,) that each image gets the right template. After it, a doubtful image looks typical."""
-        return self.atlas.sureness(images, self.encoder(images).pose)
+        return self.atlas.sureness(images, self.encoder.read_pose(images)[0])
 
     def _warping(self, pose: Tensor) -> Warping:
         return Warping(pose, self._places(self.space.steps(pose)))

@@ -7,7 +7,8 @@ import ivae_da
 from ivae_da import identify
 from ivae_da.analysis.kinds import Sorting, kept_kinds
 from ivae_da.checks.record import Line
-from ivae_da.comparison import Table, with_stability
+from ivae_da.comparison.rows import Result, with_stability
+from ivae_da.comparison.table import Row
 from ivae_da.identify.clustering import Origin, find_kinds
 from tests.helpers import about, disc, shot, specimens, write_pictures
 
@@ -93,9 +94,9 @@ def test_rare_large_cells_are_not_damaged_and_a_noisy_one_is(tmp_path):
 
 
 def test_two_seeds_are_one_pair_and_have_no_spread():
-    entries = [{"scores": {}, "latents": np.random.default_rng(seed).normal(size=(50, 3))} for seed in range(3)]
-    tables = [Table({"vae": with_stability(entries[:seeds])}).markdown() for seeds in (2, 3)]
-    assert ["±" in table for table in tables] == [False, True]
+    entries = [Result({}, np.random.default_rng(seed).normal(size=(50, 3))) for seed in range(3)]
+    rows = [Row("vae", "iVAE", {}, with_stability(entries[:seeds])) for seeds in (2, 3)]
+    assert ["±" in row.cell("MCC between seeds") for row in rows] == [False, True]
 
 
 def test_equal_items_get_no_map_and_words_no_score():

@@ -59,7 +59,9 @@ def test_tensorboard_gives_the_checks_answer(trained, tmp_path):
     board = EventAccumulator(str(trained / "tensorboard")).Reload()
     condition = ivae_da.load(shutil.copytree(trained, tmp_path / "run")).check().theorem[2]
     assert board.Tensors("theorem/condition_iii/text_summary")[-1].tensor_proto.string_val == [str(condition).encode()]
-    assert board.Tensors("theorem/condition_iii_rank")[-1].tensor_proto.float_val == [condition.rank]
+    assert board.Tensors("share_of_full_rank/jacobian")[-1].tensor_proto.float_val == [
+        condition.rank / condition.needed
+    ]
 
 
 def test_a_check_of_format_8_is_told_with_one_answer():

@@ -53,7 +53,7 @@ def assert_page_and_methods_follow_the_table(run, page):
     assert not re.search(THEORY, first_screen)
 
     learned = run.latents.status[run.latents.role != "measured"].value_counts()
-    paragraph = run.methods().partition("\n")[0]
+    paragraph = run.methods().split("\n\n")[1]
     clauses = re.search(r"learned latents, (.*?)\.( [A-Z]|$)", paragraph)[1].split("; ")
     assert sorted(int(clause.split()[0]) for clause in clauses) == sorted(learned)
 

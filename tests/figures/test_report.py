@@ -196,7 +196,7 @@ def test_the_map_explains_its_grey_points_and_agrees_with_its_menu_after_back(ru
     (tmp_path / "other.html").write_text("Another page")
     page.goto((tmp_path / "other.html").as_uri())
     page.go_back()
-    assert pd.read_csv(saved(page, "#map .numbers")).columns[-1] == page.locator("#map option:checked").inner_text()
+    assert page.locator("#map option:checked").inner_text() in texts_of(saved(page, "#map .save"))
     step = int(page.locator("#latent-1 input").input_value())
     assert float(page.locator("#latent-1 output").inner_text()) == step / 4 - 2
 

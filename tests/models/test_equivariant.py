@@ -86,7 +86,7 @@ def test_what_is_augmented_becomes_a_named_latent_and_the_rest_are_invariant(shi
     assert check["pinned.translate_x"].untrained == 0
     assert check["leakage"].value < 0.05 < check["leakage"].pca
     assert "translate_x" in run.traverse().titles[run.names.index("translate_x")]
-    assert {"traversals/translate_x", "train/pose"} <= logged_steps(shifted[0]).keys()
+    assert {"traversals/translate_x", "train/pose_nll"} <= logged_steps(shifted[0]).keys()
 
 
 def test_the_commands_give_the_pose_in_pixels_and_undo_it(shifted, tmp_path, cli):

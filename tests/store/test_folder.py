@@ -10,15 +10,18 @@ import time
 import urllib.request
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import urlencode
 
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import ivae_da
 from ivae_da.files import write_bytes
 from ivae_da.store.commands import command
 from ivae_da.store.folder import RunFolder
+from ivae_da.training.trainer import Trainer
 from tests.helpers import fit, logged_steps, strokes
 
 
@@ -84,11 +87,40 @@ def test_a_saved_flow_keeps_its_permutations_in_a_new_process(tmp_path):
 
 
 def test_tensorboard_gets_every_curve_and_picture(trained):
-    terms = ("reconstruction", "divergence") if trained.name == "vae" else ("prior", "residual")
+    is_vae = trained.name == "vae"
+    terms = ("reconstruction_nll", "kl_from_conditional_prior") if is_vae else ("prior_nll", "residual_nll")
     expected = {f"{split}/{term}" for split in ("train", "held_out") for term in (*terms, "loss")}
-    expected |= {"latents/active", "speed/views_per_second", "rank/tangent", "rank/variability", "latents/spectrum"}
-    expected |= {"data/augmented_pairs", "data/reconstructions", "traversals/latent_1"}
+    expected |= {"latents/number_above_noise", "latents/spectrum", "latents/latent_1", "prior/log10_of_scales"}
+    expected |= {"share_of_full_rank/along_the_data", "share_of_full_rank/across_items", "optimiser/gradient_norm"}
+    expected |= {"data/items_above_their_views", "reconstructions/views_above_those_from_3_latents"}
+    expected |= {"traversals/latent_1", "samples/items_above_draws_from_their_prior", "settings/text_summary"}
     assert expected <= logged_steps(trained).keys()
+
+
+def last_scalar(run, tag):
+    return EventAccumulator(str(run / "tensorboard")).Reload().Tensors(tag)[-1].tensor_proto.float_val[0]
+
+
+@pytest.mark.parametrize("optimiser", ["adam", "muon"])  # only Muon's gradient is clipped
+def test_tensorboard_has_the_whole_gradients_norm_and_the_bits_of_the_likelihood(optimiser, tmp_path, monkeypatch):
+    norms, backward = [], torch.Tensor.backward
+    advance = Trainer.advance
+
+    def measured(trainer):
+        def and_measure(loss):
+            backward(loss)
+            norms.append(float(torch.cat([each.grad.flatten() for each in trainer.parameters]).norm()))
+
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "backward", and_measure)
+            return advance(trainer)
+
+    monkeypatch.setattr(Trainer, "advance", measured)
+    run = fit(strokes(200), out=tmp_path, model="vae", optimiser=optimiser)
+    assert norms[-1] > 10
+    assert last_scalar(tmp_path, "optimiser/gradient_norm") == pytest.approx(norms[-1], rel=1e-4)
+    bits = -run.log_likelihood(split="test").mean() / 144 / np.log(2) + np.log2(255)
+    assert last_scalar(tmp_path, "held_out/bits_per_dimension") == pytest.approx(bits, abs=0.02)
 
 
 @pytest.mark.parametrize("trained", ["vae"], indirect=True)
@@ -109,6 +141,9 @@ def test_tensorboard_starts_and_serves_the_curves_and_the_projector(trained):
     with subprocess.Popen([sys.executable, "-m", "tensorboard.main", *flags], stderr=subprocess.DEVNULL) as server:
         try:
             assert json.loads(fetch("scalars/scalars?tag=train/loss"))[0][1] == 50
+            experiment = json.loads(fetch("hparams/experiment?" + urlencode({"request": '{"experimentName": ""}'})))
+            assert {"model", "learning_rate", "policy"} <= {info["name"] for info in experiment["hparamInfos"]}
+            assert "final/held_out_error_over_pca" in {info["name"]["tag"] for info in experiment["metricInfos"]}
             assert json.loads(fetch("projector/info?"))["embeddings"][0]["tensorShape"] == [30, 3]
             assert set(fetch("projector/metadata?name=latents:00000").split()) == {b"0", b"1"}
         finally:

@@ -22,6 +22,7 @@ from ivae_da.identify.pca import PCA
 from ivae_da.models.base import Model
 
 SAVED_FILES = rf"(kinds(-\d+)?|evidence|tree){PICTURE}|(kinds|evidence|tree)\.csv"  # all that `save` may write
+GALLERY_CANDIDATES = 2000  # the most members of a kind among which its pictures are chosen
 TYPICAL_SHOWN = 6  # members in each kind's row of a sheet
 ORDER_OF_PARTS = (1, 4, 2, 5, 0, 3)  # that those come from, so that the first few alone show both ends of a kind too
 BORDERLINE_SHOWN = 3
@@ -104,9 +105,12 @@ class Sorting:
 
         In a model with templates, it is multiplied by the chance that the item got the right template.
         """
-        if self.kinds.count > 1:
-            return self._chances * self.model.sureness(self.data.of_split()).numpy()
-        return self._chances
+        return self._confidence_of(np.arange(len(self.kind)))
+
+    def _confidence_of(self, places: np.ndarray) -> np.ndarray:
+        if self.kinds.count == 1:
+            return self._chances[places]
+        return self._chances[places] * self.model.sureness(self.data.subset(self.rows[places])).numpy()
 
     @property
     def shares(self) -> np.ndarray:
@@ -146,10 +150,11 @@ class Sorting:
 
     def _row(self, kind: int) -> Tensor:
         members = torch.from_numpy(np.flatnonzero(self.kind == kind))
+        members = members[:: 1 + len(members) // GALLERY_CANDIDATES]
         if not len(members):
             return self.sharp.items(self.rows[:1])[:0]
         parts = [members[part] for part in _typical_first_by_part(torch.from_numpy(self.points[members.numpy()]))]
-        least_sure_first = members[self.confidence[members.numpy()].argsort(kind="stable")]
+        least_sure_first = members[self._confidence_of(members.numpy()).argsort(kind="stable")]
 
         nearer_halves = torch.cat([part[: len(part) // 2 + 1] for part in parts])
         raw = as_typical(self.model, self.z[nearer_halves], self.z[members].mean(0, keepdim=True))
