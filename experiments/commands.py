@@ -23,18 +23,16 @@ from experiments.cells import cells
 from experiments.common import arguments, cached, print_table, run_measured
 from experiments.every_command import with_cache_in
 from experiments.shape import named_factors
-from ivae_da.files import write_csv
 from ivae_da.identify import accuracy
 
 Result = dict[str, float]
 
 PARTS = {
-    "all": "every command, on a few thousand digits",
+    "all": "every command and its Python call",
     "results": "the time and the scores of several trainings on all the digits",
-    "sizes": "the main commands on more and larger images",
     "features": "the features model, with and without its cache",
     "folders": "the features model on large folders of files",
-    "pages": "the report's page",
+    "page": "the page of the shipped shape model",
 }
 FROM_PCA = "--model equivariant --architecture pca --learning-rate 0.01 --steps 200"
 TRAININGS = {  # the flags of `train`. The last one's run is left for `check --repeat`
@@ -45,10 +43,9 @@ TRAININGS = {  # the flags of `train`. The last one's run is left for `check --r
     "shape, the defaults": "--model shape --kinds 10",
 }
 TIMED_STEPS = 150
-SIDES_AND_COUNTS = ((64, 5000), (64, 50_000), (128, 5000))
 FOLDER_SIZES = (25_000, 100_000)  # files
 CELLS_AT_ONCE = 1000
-SHIPPED_RUNS = Path(__file__).parents[1] / "checkpoints"
+SHIPPED_RUN = Path(__file__).parents[1] / "checkpoints" / "emnist-shape"
 
 # Two baselines, which run as programs of their own. The first prints the seconds of one pass through the backbone.
 BACKBONE_PASS = """
@@ -160,72 +157,17 @@ def time_results(data: Path, out: Path, rounds: int, with_umap: bool) -> None:
     print_table(["Command", *columns], rows)
 
 
-# The part "sizes".
+# The part "page".
 
 
-def train_on_cells(folder: Path, side: int, count: int, flags: str = "") -> Result:
-    """Generate cells of three kinds in 24 wells, and train the shape model on them into FOLDER/run."""
-    chunks = [cells(CELLS_AT_ONCE, seed, kinds=3, side=side)[0] for seed in range(count // CELLS_AT_ONCE)]
-    np.save(folder / "x.npy", np.concatenate(chunks))
-    well = np.arange(count) % 24
-    write_csv(folder / "wells.csv", {"well": well, "group": well % 2})
-    return train(folder / "x.npy", f"--model shape --steps 200 --metadata {folder}/wells.csv {flags}", folder / "run")
-
-
-def commands_at_size(side: int, count: int) -> dict[str, Result]:
-    """Return the time and the memory of each main command, on `count` cells of `side` pixels."""
+def time_page(digits: Path) -> None:
+    """Print the cost and the size of the shipped shape model's page, which has to check, score and map the digits."""
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        commands: dict[str, list[object]] = {
-            "encode": ["--out", folder / "z.npy"],
-            "kinds": ["--count", 4],
-            "check": [],
-            "contrast": ["--by", "group", "--unit", "well", "--out", folder],
-            "outliers": ["--out", folder / "bad.csv"],
-            "map": ["--out", folder / "map.png"],
-        }
-        usages = {"train": train_on_cells(folder, side, count)}
-        for name, flags in commands.items():
-            usages[name] = run_measured(["ivae_da", name, folder / "run", *flags])
-        return usages
-
-
-def time_sizes(out: Path) -> None:
-    """Print the cost of the main commands at each size of data."""
-    rows = []
-    for side, count in SIDES_AND_COUNTS:
-        usages = cached(out, f"{side}-{count}", commands_at_size, side, count)
-        costs = [f"{usage['seconds']:.0f} s, {usage['GB']:.1f} GB" for usage in usages.values()]
-        rows.append([f"{count:,} of {side} px", *costs])
-    print_table(["Images", *usages], rows)
-
-
-# The part "pages".
-
-
-def write_page(run: Path, *flags: object) -> Result:
-    """Run `report`, and return its time, its memory and the size of the page."""
-    usage = run_measured(["ivae_da", "report", run, *flags])
-    return usage | {"MB": (run / "report.html").stat().st_size / 1e6}
-
-
-def write_pages(digits: Path, out: Path) -> dict[str, Result]:
-    """Write the pages of two shipped runs, and of two runs on cells, whose first page includes their check."""
-    shutil.rmtree(out, ignore_errors=True)
-    shutil.copytree(SHIPPED_RUNS, out)
-    usages = {name: write_page(out / name, "--data", digits) for name in ("emnist-shape", "emnist-vae")}
-    for name, flags in (("cells", ""), ("cells at any angle", "--policy rotate=180,translate=0.1,zoom=0.8:1.25")):
-        train_on_cells(out, 64, 50_000, flags)
-        usages[name] = write_page(out / "run")
-        usages[f"{name}, again"] = write_page(out / "run")
-    return usages
-
-
-def time_pages(digits: Path, out: Path) -> None:
-    """Print the cost and the size of each page."""
-    usages = cached(out, "pages", write_pages, digits, out / "pages")
-    rows = [[name, usage["seconds"], usage["GB"], usage["MB"]] for name, usage in usages.items()]
-    print_table(["Page", "Seconds", "GB", "MB"], rows)
+        run = shutil.copytree(SHIPPED_RUN, Path(temporary, "run"))
+        usage = run_measured(["ivae_da", "report", run, "--data", digits])
+        print_table(
+            ["Seconds", "GB", "MB"], [[usage["seconds"], usage["GB"], (run / "report.html").stat().st_size / 1e6]]
+        )
 
 
 # The parts "features" and "folders".
@@ -277,6 +219,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--rounds", type=int, default=3, help="how often to repeat each timing (default: 3)")
     parser.add_argument("--umap", action="store_true", help="for results: time UMAP too, which needs umap-learn")
+    parser.add_argument("--items", type=int, default=every_command.DIGITS, help="for all: how many digits to take")
     parser.add_argument("--cells", type=Path, help="for all: the images on which the features model trains")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="for all: time this other checkout too")
     parser.add_argument(
@@ -290,7 +233,7 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
-    if args.part not in ("sizes", "folders") and not args.data:
+    if args.part != "folders" and not args.data:
         parser.error(f"{args.part} needs --data")
     if args.part == "all" and {"train-features", "train-decoder"} & set(args.only) and not args.cells:
         parser.error("train-features and train-decoder need --cells; give that, or choose other commands with --only")
@@ -303,14 +246,12 @@ def main() -> None:
     """Run the chosen part."""
     args = parse_arguments()
     if args.part == "all":
-        every_command.time_commands(args.only, args.data, args.cells, args.against, args.rounds, args.out)
+        every_command.time_commands(args.only, args.data, args.cells, args.against, args.rounds, args.out, args.items)
     elif args.part == "results":
         time_results(args.data.resolve(), args.out.resolve(), args.rounds, args.umap)
-    elif args.part == "sizes":
-        time_sizes(args.out)
     elif args.part == "features":
         time_features(args.data, args.out, args.rounds)
     elif args.part == "folders":
         time_folders(args.out)
     else:
-        time_pages(args.data, args.out)
+        time_page(args.data)

@@ -220,7 +220,7 @@ def test_the_help_of_training_lists_every_setting_in_a_named_group(command):
 
 def test_the_flags_of_reading_are_accepted_beside_data_and_stay_out_of_the_help():
     reading_flags = set(map(flag_of, data_fields()))
-    shown_anyway = {"train": {"--metadata", "--groups", "--same"}, "paper": {"--same"}}
+    shown_anyway = {"train": {"--metadata", "--groups", "--same"}, "paper": {"--same"}, "compare": {"--same"}}
     reading = {name: parser for name, parser in command_parsers().items() if "--data" in parser._option_string_actions}
     del reading["train-decoder"]  # its --data only says where the run's own data is now
     assert len(reading) == 19

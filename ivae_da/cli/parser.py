@@ -263,7 +263,10 @@ def _train_decoder_flags(command: Parser) -> None:
 
 
 def _compare_flags(command: Parser) -> None:
-    out_help = "the folder for the runs, the table and the grids; the same command goes on where it stopped"
+    out_help = (
+        "the folder for the runs, the table and the grids; the same command goes on where it stopped "
+        "(default: none, which only prints the table of RUNs)"
+    )
     first = _add_training(command, FIRST_COMPARE_SETTINGS, out_help, COMPARE_HELP, starts_from_runs=False)
     command.usage = "%(prog)s --data DATA --out FOLDER [--vary SETTING=A,B ...] [flags]\n       %(prog)s RUN [RUN ...]"
     first.add_argument("runs", nargs="*", metavar="RUN", help="score these runs, and train none")
@@ -272,7 +275,7 @@ def _compare_flags(command: Parser) -> None:
         nargs="+",
         action="append",
         default=[],
-        metavar=("SETTING=A,B", "VALUE"),
+        metavar="SETTING=A,B",
         help="try each of these values of a setting; repeat the flag for all combinations. Values that hold commas "
         "are separate words, as in --vary policy none rotate=20,zoom=0.2 (default: none)",
     )

@@ -19,7 +19,7 @@ GRID_LATENTS = 10  # that a grid shows by default
 GRIDS_ACROSS = 4  # in a figure of several
 
 # Lengths in inches.
-TILE_HEIGHT = 0.42
+TILE_HEIGHT = 0.45
 LABEL_ROOM = 2.4
 TITLE_HEIGHT = 0.45
 CAPTION_HEIGHT = 0.55
@@ -91,7 +91,7 @@ def grids_figure(grids: Mapping[str, Grid]) -> Figure:
         axes = canvas.add_axes_in_inches(figure, cell_width * column + left, bottom, width, height)
         canvas.show_mosaic(axes, canvas.mosaic(grid.tiles), [""] * len(grid.titles), grid.step_names)
         texts = ["\n".join(lines) for lines in labels[name]]
-        axes.set_yticklabels(texts, fontsize=LABEL_POINTS, fontfamily=canvas.fonts_for("".join(texts)))
+        axes.set_yticklabels(texts, fontsize=LABEL_POINTS, linespacing=1, fontfamily=canvas.fonts_for("".join(texts)))
         axes.set_xlabel("\n".join(canvas.lines_within(grid.caption, width, LABEL_POINTS, 2)), fontsize=LABEL_POINTS)
         canvas.set_title(axes, name, fontsize=11, room=width)
     return figure

@@ -2,7 +2,7 @@
 
 They are those of scikit-learn's `GradientBoostingClassifier` with its defaults, which disentanglement_lib uses. That
 class sorts the items again in every node of every tree, and Cars3D takes 21,100 trees. Here they are sorted once.
-Boosting on histograms would be quicker still, but gives another score: 0.27 in place of 0.35 for one model of Cars3D.
+Boosting on histograms would be quicker still, but cannot cut off single items, and so gives lower scores.
 """
 
 from collections.abc import Iterator
@@ -42,7 +42,9 @@ def boost(latents: np.ndarray, classes: np.ndarray, test: np.ndarray, rounds: in
     grower = TreeGrower(latents, test, np.random.default_rng(seed))
     for _ in range(rounds):
         for tree, chances in enumerate(softmax(scores, 0)):
-            residuals, curvatures = targets[tree] - chances, chances * (1 - chances)
+            residuals = targets[tree] - chances
+            # As in scikit-learn, the chance of an item's own class is thereby rounded to 0 below 1e-16.
+            curvatures = abs(residuals) * (1 - abs(residuals))
             for rows, test_rows in grower.leaves(residuals):
                 curvature = curvatures[rows].mean()
                 step = rate * residuals[rows].mean() / curvature if curvature >= FLAT else 0.0  # Newton's

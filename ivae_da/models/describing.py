@@ -45,7 +45,7 @@ AXES_WORDS = {  # which complete "The axes were ..."
     "independent": "found by independent component analysis",
     "likelihood": "those in which the conditional prior fitted best",
     "pairs": "those that the items of one identity share most",
-    "found": "principal components, with those of the deformation unmixed into independent components",
+    "found": "principal components; those of the deformation were unmixed further if that made them independent",
     "local": "aimed at fixed local motions",
     "motions": "fitted afterwards, from the views and from how items vary within clusters",
     "raw": "the model's own",

@@ -134,10 +134,7 @@ class EquivariantModel(VariationalModel):
 
     def describe_measuring(self) -> Iterator[str]:
         terms = self.pinned.keys()
-        yield (
-            f"Each of {len(terms)} latents was trained to follow one known change of the views, and was then tested on "
-            "held-out images that were changed by known amounts."
-        )
+        yield f"We trained {len(terms)} of the latents to follow one known change of the views each."
         if not terms.isdisjoint(SIZE):
             yield (
                 "Size was therefore not taken from an outline. It was the factor by which the model had to enlarge its "

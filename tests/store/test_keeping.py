@@ -126,7 +126,7 @@ def test_the_report_and_the_methods_give_the_contrast_that_was_made(project, cli
     run = ivae_da.load("run")
     page = run.report().read_text()
     assert all(sentence in page.replace("&#39;", "'") for sentence in made.sentences())
-    assert "After excluding 3 images, we compared 45 images from 8 wells" in run.methods()
+    assert "We excluded 3 images. They were named in a list that we supplied. We compared 45 images" in run.methods()
     assert "Before training we excluded 1 of the images" in run.methods()
     assert "each of the 8 wells" in run.methods()
 

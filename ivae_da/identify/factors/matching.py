@@ -133,7 +133,7 @@ def associate(
 
 def _associate_one(z: np.ndarray, name: str, values: np.ndarray, labels: Tensor | None, shuffles: int) -> Association:
     """Score latents (N, n) against one factor's values (N,), both as they are and shuffled."""
-    is_category = values.dtype.kind == "U"
+    is_category = values.dtype.kind in "UO"
     is_known = values != "" if is_category else ~np.isnan(values)
     items = int(is_known.sum())
     if items < MIN_VALUES:
