@@ -4,7 +4,8 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -153,6 +154,25 @@ def keep_freed_memory() -> None:
     So it is enough to allocate one large block and drop it.
     """
     torch.empty(LARGEST_KEPT_BLOCK, dtype=torch.uint8)
+
+
+def on_threads(task: Callable[[int], None], numbers: Sequence[int], threads: int) -> None:
+    """Call the task with each number, on so many threads, within each of which torch uses only one.
+
+    Many small operations keep the cores far busier in that way than when torch divides each of them. The tasks must
+    draw no random numbers.
+    """
+    if not 1 < threads <= len(numbers):
+        for number in numbers:
+            task(number)
+        return
+    threads_before = torch.get_num_threads()
+    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        list(pool.map(task, numbers))
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the rest
+        torch.set_num_threads(threads_before)  # part of that setting is shared by all threads
 
 
 def reseed(seed: int, device: torch.device = CPU) -> None:

@@ -64,10 +64,10 @@ def _candidate_pairs(spaces: list[np.ndarray], asked: np.ndarray) -> tuple[np.nd
     """Pair each `asked` item with its nearest neighbours in every space. Return each pair once, as two arrays (P,)."""
     wanted = min(CANDIDATES + 1, len(spaces[0]))  # an item's nearest point is itself
     neighbours = np.hstack([neighbour_finder(points)(asked, wanted) for points in spaces])
-    pairs = np.column_stack([asked.repeat(neighbours.shape[1]), neighbours.ravel()])
-    pairs = np.unique(np.sort(pairs, axis=1), axis=0)
-    first, second = pairs[pairs[:, 0] != pairs[:, 1]].T
-    return first, second
+    ends = np.sort([asked.repeat(neighbours.shape[1]), neighbours.ravel()], axis=0)
+    count = len(spaces[0])
+    first, second = np.divmod(np.unique(ends[0] * count + ends[1]), count)  # far quicker than `unique` on rows
+    return first[first != second], second[first != second]
 
 
 def _stand_out(
@@ -111,7 +111,7 @@ def copies_among(model: Model, data: Dataset, rows: Tensor, z: Tensor, start: in
     table = model.latents
     spaces = [z[:, indices_where(table.in_code & ~table.term.isin(PLACE) & (table.role != MEASURED))]]
     if data.is_images:
-        spaces += [model.in_chunks(describe, data.subset(rows)) for describe in (_spectra, _thumbnails)]
+        spaces += [model.in_chunks(describe, data.subset(rows), threaded=True) for describe in (_spectra, _thumbnails)]
         items = _standardised_poses(model, data, rows, z)
     else:
         items = data.items(rows)
@@ -120,7 +120,7 @@ def copies_among(model: Model, data: Dataset, rows: Tensor, z: Tensor, start: in
 
     def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         pairs = torch.from_numpy(np.column_stack([first, second]))
-        return model.in_chunks(lambda chunk: compare(*items[chunk.T]), pairs, chunk_size).numpy()
+        return model.in_chunks(lambda chunk: compare(*items[chunk.T]), pairs, chunk_size, threaded=True).numpy()
 
     return near_copies([points.double().numpy() for points in spaces], differences, start)[start:]
 

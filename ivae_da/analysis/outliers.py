@@ -294,7 +294,7 @@ def _signals(model: Model, items: Items, z: Tensor, is_padded: bool) -> dict[str
     signals = {}
     if model.is_images:
         names = image_signals(as_float(items[:1])).keys()
-        values = model.in_chunks(lambda chunk: _of_images(as_float(chunk), is_padded), items)
+        values = model.in_chunks(lambda chunk: _of_images(as_float(chunk), is_padded), items, threaded=True)
         signals = dict(zip(names, values.T.numpy()))
     errors = item_errors(model, items, z)
     if errors is not None:

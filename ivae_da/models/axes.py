@@ -24,6 +24,7 @@ from ivae_da.settings import AXES, Settings
 
 VARYING_WEIGHT = 0.25  # in `common` axes, of the part of the Jacobian that varies between pictures
 FEWEST_ROWS = 1000  # on which axes are fitted
+MOST_ROWS_OF_SHAPE = 10_000  # for the axes of the shape model, which is slow to encode
 ROWS_PER_STEP = 10  # of that fit, for each step of training
 
 
@@ -61,7 +62,8 @@ def spectrum_of(model: LatentModel, data: Dataset) -> Tensor:
 def rows_for_axes(settings: Settings) -> int:
     """Return how many items the axes are fitted on. A short training gets a short fit."""
     earned = ROWS_PER_STEP * (settings.steps or 0) if settings.minutes is None else ROWS * settings.minutes
-    return min(ROWS, max(FEWEST_ROWS, int(earned)))
+    most = MOST_ROWS_OF_SHAPE if settings.axes in ("found", "local") else ROWS
+    return min(most, max(FEWEST_ROWS, int(earned)))
 
 
 def raw_axes(model: LatentModel, pairs: Pairs, settings: Settings) -> FittedAxes:

@@ -23,7 +23,7 @@ CALIBRATED = 2000  # views on which the pose is calibrated
 REDRAWN = 500  # items on which the model is compared with PCA
 MOST_OF_PCA = 0.8  # the share of PCA's error that a model with templates may have
 MOST_UNLIKE = 0.4  # the share of the items' variance that a kind's pictures may keep and still have one template
-FULL_TRAINING = 2000  # steps of the network, beyond which its classifier is trained no longer
+FULL_TRAINING = 1000  # steps of the network, beyond which its classifier is trained no longer
 CLASSIFIER_STEPS = 0.6  # for each step of the network
 LEAST_AGREEMENT = 0.95  # of the classifier with the kinds, on items that it has not seen
 

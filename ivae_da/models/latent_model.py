@@ -19,7 +19,7 @@ from ivae_da.data.preprocessing import Preprocessing, Scaling
 from ivae_da.data.stored import Items
 from ivae_da.errors import UserError
 from ivae_da.identify.pca import ONE, squared_errors
-from ivae_da.machine import seeded
+from ivae_da.machine import on_threads, seeded
 from ivae_da.models.custom import Custom
 from ivae_da.models.latents import POSE, SHAPE, Axes, RawLatent, Summary, latent_table
 from ivae_da.models.stored_names import FITTED, name_in_module, stored_name
@@ -81,6 +81,7 @@ class LatentModel(nn.Module):
     Attributes:
         condition: What the prior sees: the `data` point, its `label`, or `none`.
         invertible: Whether `decode` undoes `encode` exactly.
+        encodes_on_threads: Whether chunks are encoded side by side, which suits an encoder of many small operations.
         scaling: Normalises vectors, and leaves images alone.
         axes: Maps raw latents to delivered ones.
         summary: What the model keeps of its training items, so that figures need no data.
@@ -89,6 +90,7 @@ class LatentModel(nn.Module):
 
     condition = "none"
     invertible = False
+    encodes_on_threads = False
 
     settings: Settings
     scaling: Scaling
@@ -241,7 +243,7 @@ class LatentModel(nn.Module):
             z = self.encode(self.prepare(chunk))
             return z if raw else self.axes(z)
 
-        return self.in_chunks(embed_chunk, items)
+        return self.in_chunks(embed_chunk, items, threaded=self.encodes_on_threads)
 
     def latents_of(self, data: Dataset, split: str = "all", raw: bool = False) -> Tensor:
         """Encode a split. Unlike `embed`, it knows how the items were read, which a measurement has to undo."""
@@ -286,14 +288,24 @@ class LatentModel(nn.Module):
         return max(1, min(4096, VALUES_AT_ONCE // math.prod(self.shape)))
 
     @torch.no_grad()
-    def in_chunks(self, function: Callable[[Tensor], Tensor], rows: Items, most: int | None = None) -> Tensor:
-        """Apply a function to rows (N, ...), `most` or `chunk` of them at a time, and gather its results on the CPU."""
+    def in_chunks(
+        self, function: Callable[[Tensor], Tensor], rows: Items, most: int | None = None, threaded: bool = False
+    ) -> Tensor:
+        """Apply a function to rows (N, ...), `most` or `chunk` of them at a time, and gather its results on the CPU.
+
+        If `threaded`, rows in memory go to several threads at once, so the function must have no side effects.
+        """
         step = most or self.chunk
         first = function(rows[:step])
         result = torch.empty(len(rows), *first.shape[1:], dtype=first.dtype)
         result[:step] = first
-        for start in range(step, len(rows), step):
+
+        @torch.no_grad()  # which holds for one thread only
+        def fill(start: int) -> None:
             result[start : start + step] = function(rows[start : start + step])
+
+        threads = torch.get_num_threads() if threaded and isinstance(rows, Tensor) else 1
+        on_threads(fill, range(step, len(rows), step), threads)
         return result
 
     # How sure it is. In these, `items` are prepared, and the latents are the raw code times `matrix`.

@@ -23,7 +23,7 @@ POINTS = 16  # held-out points at which a Jacobian is taken
 SLOW_POINTS = 2
 CONDITIONS = 2000  # held-out items over which lambda's variability is taken
 SLOW_CONDITIONS = 200
-QUICK_CONDITIONS = 256  # for the ranks in TensorBoard and in a comparison
+QUICK_CONDITIONS = 256  # which are enough for a mean, and for the ranks in TensorBoard and in a comparison
 
 
 @dataclass
@@ -101,23 +101,21 @@ def measure_ranks(
     def natural(condition: Tensor) -> Tensor:
         return prior.natural_parameters(condition)[:, checked].flatten(1)
 
-    def fisher_roots(condition: Tensor) -> Tensor:
-        """Return the matrices (N, n, k, k) that express a change of lambda in the prior's standard deviations."""
-        return prior.family.fisher_root(*prior.location_and_scale(condition))[:, checked]
-
     conditions = torch.arange(len(data.classes)) if model.condition == "label" else items
-    typical_root = torch.block_diag(*fisher_roots(conditions).mean(0))
+    # These matrices (N, n, k, k) express a change of lambda in the prior's standard deviations.
+    fisher_roots = prior.family.fisher_root(*prior.location_and_scale(conditions[:QUICK_CONDITIONS]))[:, checked]
+    typical_root = torch.block_diag(*fisher_roots.mean(0))
     variability = variability_rank(natural(conditions) @ typical_root.T)
 
     tangent = None
     if model.condition == "data":
-        metrics = torch.stack([torch.block_diag(*roots) for roots in fisher_roots(items[:points])])
+        metrics = torch.stack([torch.block_diag(*roots) for roots in fisher_roots[:points]])
         tangents = tangents or data_tangents(model, pairs, points)
         tangent = jacobian_rank(natural, items[:points], tangents[:points], metrics)
 
     decoder = None
     if with_decoder and "decoder" in model.parts and not model.invertible:
-        decoder = _decoder_rank(precise, items, checked, points)
+        decoder = _decoder_rank(precise, items[:QUICK_CONDITIONS], checked, points)
     return Ranks(tangent, variability, decoder)
 
 

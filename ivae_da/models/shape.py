@@ -44,6 +44,7 @@ class ShapeModel(EquivariantModel):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.policy = _with_elastic(self.policy)
+        self.encodes_on_threads = self.custom.encoder is None  # the user's own may keep a state
 
     @classmethod
     def defaults(cls, data: Dataset, chosen: Choices) -> dict[str, Any]:
