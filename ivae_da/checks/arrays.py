@@ -1,44 +1,35 @@
 """Check the latents of any model, given as arrays: against other models' latents, and against true factors."""
 
 import warnings
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ivae_da.checks.agreement import Section, correlation_lines, relation_lines, rows_needed
+from ivae_da.checks.array_files import Array, Factors, lined_up, read_factors, read_latents
 from ivae_da.checks.comparisons import blended
 from ivae_da.checks.factors import MIN_ITEMS, disentanglement_lines, verdict_on
 from ivae_da.checks.record import AGAINST, TRUTH, Check, Latent, Line
 from ivae_da.checks.subject import MAX_LISTED, Codes, Evidence, Result
 from ivae_da.checks.verdicts import decide
-from ivae_da.data.metadata import as_measurement, typed
-from ivae_da.data.readers.arrays import as_array, load_npy
-from ivae_da.data.readers.table import NAME_COLUMNS, read_table, read_words, table_content
-from ivae_da.errors import UserError, reading
+from ivae_da.errors import UserError
 from ivae_da.identify import intervals
-from ivae_da.identify.agreement import as_columns, correlations, mcc, renumbered, standardised
+from ivae_da.identify.agreement import correlations, mcc, renumbered, standardised
 from ivae_da.identify.factors import associate
 from ivae_da.models.status import HIGH
 from ivae_da.nn.families import Gaussian
-from ivae_da.settings import DataOptions
-
-Array = ArrayLike | str | Path  # values with a row for each item, or a .npy or .csv file of them
 
 MOST_ITEMS = 20_000  # that are scored; more would only take longer
-MOST_LATENTS = 1024
 UNUSED_SPREAD = 0.05  # of the widest latent's. A narrower latent is inactive, unless it agrees with something
 
 
-def check_latents(latents: Array, *others: Array, factors: Array | Mapping[str, ArrayLike] | None = None) -> Check:
+def check_latents(latents: Array, *others: Array, factors: Factors | None = None) -> Check:
     """Check any model's latents, and return the scores with their intervals, and each latent's status.
 
-    All arrays must hold the same items in the same order. Give items that no model was trained on.
+    All must hold the same items, on which no model should have been trained. Their rows are matched in order, unless
+    two .csv files name their items in a column such as `file`.
 
     Arguments:
         latents: The latents to check, shaped (N, n), or a .npy or .csv file of them.
@@ -49,12 +40,14 @@ def check_latents(latents: Array, *others: Array, factors: Array | Mapping[str, 
     """
     if not others and factors is None:
         raise UserError("give something to check the latents against: a second model's latents, or the true factors")
-    names = [_name_of(source, number) for number, source in enumerate((latents, *others), 1)]
-    arrays = [_read_latents(source, name) for source, name in zip((latents, *others), names)]
-    truth = {} if factors is None else _read_factors(factors)
-    rows = _scored_rows(dict(zip(names, map(len, arrays))) | {f"factor {name}": len(truth[name]) for name in truth})
-    ours, *theirs = (torch.from_numpy(array[rows]) for array in arrays)
-    truth = {name: values[rows] for name, values in truth.items()}
+    inputs = [read_latents(source, f"array {number}") for number, source in enumerate((latents, *others), 1)]
+    names = [given.title for given in inputs]
+    frames = lined_up(inputs if factors is None else [*inputs, read_factors(factors)])
+    if len(frames[0]) < rows_needed(1):
+        raise UserError(f"{len(frames[0])} items are too few to check; it takes {rows_needed(1)}")
+    rows = np.random.default_rng(0).permutation(len(frames[0]))[:MOST_ITEMS]
+    truth = {} if factors is None else {str(name): column.to_numpy()[rows] for name, column in frames.pop().items()}
+    ours, *theirs = (torch.from_numpy(frame.to_numpy()[rows]) for frame in frames)
 
     references = [ours, *theirs, *([_as_numbers(truth)] if truth else [])]
     is_active = [_is_active(z, [other for other in references if other is not z]) for z in (ours, *theirs)]
@@ -70,7 +63,7 @@ def check_latents(latents: Array, *others: Array, factors: Array | Mapping[str, 
     check = Check(
         conclusion=_conclusion(names[0], len(rows), int((~is_active[0]).sum()), has_others=bool(others)),
         lines=found.lines,
-        latents=_latents(ours, is_active[0], found.evidence),
+        latents=_latents(ours, list(frames[0]), is_active[0], found.evidence),
         correlations=found.correlations,
         disjoint=bool(others),
         true_names=list(truth),
@@ -78,69 +71,6 @@ def check_latents(latents: Array, *others: Array, factors: Array | Mapping[str, 
     check.name_latents(found.matches)
     decide(check, found.evidence)
     return check
-
-
-# Reading.
-
-
-def _name_of(source: Array, number: int) -> str:
-    return str(source) if isinstance(source, str | Path) else f"array {number}"
-
-
-def _read_latents(source: Array, name: str) -> np.ndarray:
-    """Return latents (N, n) as float64. A table's columns of words and of identifiers are left out."""
-    with reading(name):
-        if isinstance(source, str | Path):
-            path = Path(source).expanduser()
-            is_array = path.suffix.lower() == ".npy"
-            source = load_npy(path) if is_array else read_table(table_content(path), DataOptions()).numbers
-        z = as_columns(source)
-        if z.shape[1] > MOST_LATENTS:
-            raise UserError(f"it has {z.shape[1]:,} latents, and the limit is {MOST_LATENTS:,}; give the leading ones")
-        if not np.ptp(z, axis=0).any():
-            raise UserError("every latent is constant")
-    return z
-
-
-def _read_factors(source: Any) -> dict[str, np.ndarray]:
-    """Return each factor (N,) that varies, by name, as numbers or as words. The items' names are left out."""
-    with reading(source if isinstance(source, str | Path) else "factors"):
-        if isinstance(source, str | Path):
-            path = Path(source).expanduser()
-            if path.suffix.lower() == ".npy":
-                source = load_npy(path)
-            else:
-                source = {name: typed(cells) for name, cells in read_words(table_content(path)).items()}
-        if not isinstance(source, Mapping | pd.DataFrame):
-            array = np.atleast_1d(as_array(source))
-            source = {f"factor {i + 1}": column for i, column in enumerate(array.reshape(len(array), -1).T)}
-        factors = {}
-        for name, values in source.items():
-            column = as_measurement(values)
-            if str(name).lower() in NAME_COLUMNS:
-                continue
-            is_missing = np.isnan(column) if column.dtype.kind == "f" else column == ""
-            if column.ndim != 1 or is_missing.any():
-                raise UserError(f"{name} must have one value for every item; fill its gaps, or leave those items out")
-            if len(set(column.tolist())) > 1:
-                factors[str(name)] = column
-        if not factors:
-            raise UserError("it has no factor that varies")
-    return factors
-
-
-def _scored_rows(lengths: dict[str, int]) -> np.ndarray:
-    """Return the rows to score, in a random order, once each of the named arrays is known to have as many."""
-    (first, count), *rest = lengths.items()
-    for name, length in rest:
-        if length != count:
-            raise UserError(f"{first} has {count:,} rows, but {name} has {length:,}; give the same items in each")
-    if count < rows_needed(1):
-        raise UserError(f"{count} items are too few to check; it takes {rows_needed(1)}")
-    return np.random.default_rng(0).permutation(count)[:MOST_ITEMS]
-
-
-# Scoring.
 
 
 def _as_numbers(factors: dict[str, np.ndarray]) -> Tensor:
@@ -200,11 +130,13 @@ def _against_truth(z: Tensor, is_active: Tensor, factors: dict[str, np.ndarray])
     return result + Result(lines, Evidence(recovers=recovers), [found.match for found in associations if found.match])
 
 
-def _latents(z: Tensor, is_active: Tensor, evidence: Evidence) -> list[Latent]:
-    return [
-        Latent(i, spread, bool(is_active[i]), None, evidence.reproduces.get(i), evidence.recovers.get(i))
-        for i, spread in enumerate(z.std(0).tolist())
-    ]
+def _latents(z: Tensor, names: list[Any], is_active: Tensor, evidence: Evidence) -> list[Latent]:
+    """Return a record of each latent, without its status. `names` has a number for a latent that has no name."""
+    latents = []
+    for i, (spread, name) in enumerate(zip(z.std(0).tolist(), names)):
+        scores = evidence.reproduces.get(i), evidence.recovers.get(i)
+        latents.append(Latent(i, spread, bool(is_active[i]), None, *scores, name=name if name != i else None))
+    return latents
 
 
 def _conclusion(name: str, items: int, narrow: int, has_others: bool) -> str:

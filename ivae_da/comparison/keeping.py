@@ -27,7 +27,7 @@ def claim_folder(folder: Path, plan: dict[str, Any]) -> None:
     except ValueError as error:
         raise _damaged(path, error) from error
     for name in plan:
-        if stored.get(name) != plan[name]:
+        if stored.get(name, plan[name]) != plan[name]:
             raise UserError(f"{folder} holds a comparison that differs in its {name}; choose another --out")
 
 

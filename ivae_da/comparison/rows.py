@@ -80,11 +80,11 @@ def results_of_pca(scorer: Scorer, latents: int) -> dict[str, Result]:
 def _scores_of_model(model: Model, pairs: Pairs, scorer: Scorer) -> Scores:
     """Return the scores that need more than an encoder and a decoder: the likelihood, and the prior's ranks."""
     scores: Scores = {}
-    if "prior" not in model.parts:
-        return scores
-    if "decoder" in model.parts:
+    if "likelihood" in model.parts:
         title = "log-likelihood" if model.invertible else "ELBO"
         scores[title] = float(log_likelihoods(model, scorer.items[:SCORED_ITEMS]).mean())
+    if "prior" not in model.parts:
+        return scores
     ranks = leading_ranks(model, pairs, RANKED_POINTS)
     scores |= {"variability rank": ranks.variability.effective, FULL_RANK: ranks.variability.needed}
     if ranks.tangent:

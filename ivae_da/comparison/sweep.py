@@ -92,6 +92,7 @@ class Sweep:
         plan = {
             "data": scorer.training.fingerprint,
             "scored-on": None if self.scored_on is None else scorer.data.fingerprint,
+            "data options": {name: value for name, value in options.items() if name != "data_dir"},
             "minutes": chosen.pop("minutes", None),
             "settings": {name: value for name, value in chosen.items() if name not in ("model", "seed")},
         }

@@ -69,7 +69,7 @@ class Row:
     @property
     def title(self) -> str:
         """Its name with its varied settings."""
-        return ", ".join([self.name, *(f"{setting} {value}" for setting, value in self.varied.items())])
+        return ", ".join([self.name, *(f"{setting} {_as_text(value)}" for setting, value in self.varied.items())])
 
 
 @dataclass(repr=False)

@@ -33,13 +33,20 @@ SUMMARISED = 5000  # items from which the latents' spreads and means are taken
 FLOOR_ROWS = 2000  # items on which the noise floor is measured
 
 # The parts that a model may have, each with the attribute that a model defines for it.
-PARTS = {"decoder": "decode", "prior": "prior", "pose": "space", "measurements": "measured"}
+PARTS = {
+    "decoder": "decode",
+    "prior": "prior",
+    "likelihood": "log_density",
+    "pose": "space",
+    "measurements": "measured",
+}
 WITHOUT = {
     "decoder": (
         "this run's model has no decoder, so it cannot draw items; for images, `train-decoder` gives it one, and "
         "`traverse` shows real ones along each latent"
     ),
     "prior": "this run's model has no prior; train one with --model vae or flow",
+    "likelihood": "this run's model gives no likelihood; `outliers` finds the unusual items",
     "pose": "this run has no pinned latents; train one with --model equivariant or shape",
 }
 
@@ -98,6 +105,7 @@ class LatentModel(nn.Module):
     summary: Summary
     refitted_prior: RefittedPrior | None
     decode: Callable[[Tensor], Tensor]
+    log_density: Callable[[Tensor, LogPrior], Tensor]  # log p(item) under another prior, or a lower bound on it
     prior: Prior
     space: Pose
 
@@ -313,10 +321,6 @@ class LatentModel(nn.Module):
     def posterior(self, items: Tensor) -> Posterior | None:
         """Return q(z | item) over raw latents (B, n), if the model has a posterior."""
         return None
-
-    def log_density(self, items: Tensor, log_prior: LogPrior) -> Tensor:
-        """Return log p(item), shaped (B,), under another prior; or a lower bound on it."""
-        raise UserError("this run's model gives no likelihood; `outliers` finds the unusual items")
 
     def uncertainty(self, items: Tensor, matrix: Tensor) -> Tensor:
         """Return each item's standard deviation (B, n) in each latent."""

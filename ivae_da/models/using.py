@@ -125,6 +125,7 @@ def log_likelihoods(model: Model, items: Items) -> Tensor:
     The trained prior needs a condition, which a lone item lacks. In its place stands a mixture of Gaussians, with one
     for each class or cluster of the summary.
     """
+    model.require("likelihood")
     axes, summary = model.axes, model.summary
     scales = summary.stds.hypot(summary.floor).clamp_min(1e-12)
     log_volume = axes.matrix.double().slogdet().logabsdet + model.scaling.matrix.double().slogdet().logabsdet

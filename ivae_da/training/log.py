@@ -54,7 +54,8 @@ class Log:
         # equal names are merged, so the name gets a checksum.
         fixed = {setting: value for setting, value in given.items() if setting not in ("steps", "minutes")}
         trial = f"{name} [{zlib.crc32(str(fixed).encode()):08x}]"
-        self.writer._get_file_writer().add_summary(hparams_pb(fixed, trial), self.first_step)
+        assert self.writer.file_writer is not None
+        self.writer.file_writer.add_summary(hparams_pb(fixed, trial), self.first_step)
         self.writer.flush()
 
     def log_scalars(self, step: int, values: Mapping[str, float]) -> None:

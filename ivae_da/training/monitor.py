@@ -148,7 +148,7 @@ def _conditions(model: Model, data: Dataset, count: int) -> Tensor:
     return data.y[rows] if model.condition == "label" and data.y is not None else model.prepare(data.take(rows))
 
 
-@needs("decoder")
+@needs("likelihood")
 def _likelihood_tags(model: Model, data: Dataset) -> dict[str, float]:
     """Return the held-out bits per dimension, or for a VAE an upper bound on them.
 

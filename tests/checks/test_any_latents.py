@@ -64,6 +64,18 @@ def test_the_command_reads_files_as_people_save_them(tmp_path, cli):
     assert "mixes with 4" in cli(*words)
 
 
+def test_tables_that_name_their_items_are_matched_by_those_names(tmp_path, refused):
+    named = FACTORS.assign(file=[f"{i}.png" for i in range(1200)])
+    named.to_csv(tmp_path / "a.csv", index=False)
+    named.sample(frac=1, random_state=0).to_csv(tmp_path / "shuffled.csv", index=False)
+    named.assign(file="other" + named.file).to_csv(tmp_path / "other.csv", index=False)
+    check = ivae_da.check_latents(tmp_path / "a.csv", tmp_path / "shuffled.csv", factors=tmp_path / "shuffled.csv")
+    assert [latent.name for latent in check.latents] == list(FACTORS)
+    assert check["against_1.strong"].value == pytest.approx(1)
+    assert check["truth.strong"].value == pytest.approx(1)
+    assert "different items" in refused("check", "--latents", tmp_path / "a.csv", tmp_path / "other.csv")
+
+
 def test_bad_input_is_refused_with_its_cause(tmp_path, refused, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("a.npy", SOURCES)
