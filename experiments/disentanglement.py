@@ -6,6 +6,7 @@ its usual axes and in independent ones, so the baselines get all that ours get. 
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 import joblib
 import numpy as np
@@ -27,6 +28,8 @@ def score(run: ivae_da.Run) -> Scores:
     data, outcome = run.read(), run.outcome
     assert data.z is not None
     assert outcome is not None
+    assert outcome.error is not None
+    assert outcome.pca_error is not None
     rows = data.pick("all", SCORED_ITEMS)
     z, factors = run.encode()[rows, : run.settings["latents"]], data.z[rows, 0]
     return {
@@ -41,7 +44,7 @@ def score(run: ivae_da.Run) -> Scores:
 def train_and_score(data: Path, name: str, seed: int, latents: int, minutes: float, folder: Path) -> dict[str, Scores]:
     """Train one model, and return its scores in each of the two axes."""
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted timing is no use
-    budget = {"model": "vae", "steps": 0} if name == CONTROL else {"model": name, "minutes": minutes}
+    budget: dict[str, Any] = {"model": "vae", "steps": 0} if name == CONTROL else {"model": name, "minutes": minutes}
     run = ivae_da.fit(data, out=folder, architecture="conv", latents=latents, seed=seed, kinds=1, quiet=True, **budget)
     return {run.settings["axes"]: score(run), "independent": score(run.refit_axes("independent"))}
 

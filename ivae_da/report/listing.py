@@ -37,8 +37,8 @@ class Listing(NamedTuple):
         return self.failed_count + self._outcomes().count(PASSED)
 
     def _outcomes(self) -> list[str]:
-        tables = (*self.failed.values(), *self.others.values(), self.conditions)
-        return [entry.outcome for table in tables for entry in table]
+        rows = [row for table in (*self.failed.values(), *self.others.values()) for row in table]
+        return [row.outcome for row in rows] + [condition.outcome for condition in self.conditions]
 
     @staticmethod
     def columns_of(rows: list[Explained]) -> list[str]:

@@ -172,7 +172,7 @@ def test_an_interrupted_training_goes_on_to_the_same_weights(folder, without_dec
 
     events = EventAccumulator(str(folder / "tensorboard" / "decoder")).Reload()
     assert [event.step for event in events.Scalars("train/loss")] == [7, 12]
-    assert events.Tags()["images"] == ["decoder/real_above_drawn"]
+    assert events.Tags()["images"] == ["decoder/real_above_drawn_from_13_latents"]
 
 
 def test_a_larger_budget_goes_on_and_other_settings_need_a_restart(folder):
