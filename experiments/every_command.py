@@ -163,7 +163,8 @@ def take_turns(checkouts: dict[str, Checkout], name: str, rounds: int) -> dict[s
 
 def beside_command(checkout: Checkout, name: str, floor: Floor) -> Usage:
     """Return the floor of the command that has just run, and the seconds of its call in this process."""
-    usage = {"floor": floor.of(name, checkout.folder / "out")}
+    # A decoder is written into its run, where `Floor` does not look for the time of its steps.
+    usage = {} if name == "train-decoder" else {"floor": floor.of(name, checkout.folder / "out")}
     with mock.patch.dict(os.environ, with_cache_in(checkout.cache)):
         if name in CALLS:
             usage["in Python"] = seconds_of(CALLS[name], SimpleNamespace(**checkout.fresh_paths(name)))
