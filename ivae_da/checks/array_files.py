@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ivae_da.data.metadata import as_measurement, typed
 from ivae_da.data.readers.arrays import as_array, load_npy
+from ivae_da.data.readers.header import is_number
 from ivae_da.data.readers.table import NAME_COLUMNS, read_table, read_words, table_content
 from ivae_da.errors import UserError, reading
 from ivae_da.identify.agreement import as_columns
@@ -63,12 +64,21 @@ def read_factors(source: Factors) -> Given:
             columns, item_names = {name: as_measurement(values) for name, values in _by_name(source).items()}, {}
         factors = {name: values for name, values in columns.items() if name.lower() not in NAME_COLUMNS}
         for name, values in factors.items():
-            if values.ndim != 1 or (np.isnan(values) if values.dtype.kind == "f" else values == "").any():
-                raise UserError(f"{name} must have one value for every item; fill its gaps, or leave those items out")
+            _require_whole(name, values)
         varying = {name: values for name, values in factors.items() if len(set(values.tolist())) > 1}
         if not varying:
             raise UserError("it has no factor that varies")
         return Given(title, pd.DataFrame(varying), item_names)
+
+
+def _require_whole(name: str, values: np.ndarray) -> None:
+    """Refuse a factor (N,) with gaps, or one of numbers with a stray word, which would make classes of them."""
+    is_numbers = values.dtype.kind == "f"
+    if values.ndim != 1 or (~np.isfinite(values) if is_numbers else values == "").any():
+        raise UserError(f"{name} must have one finite value for every item; mend it, or leave those items out")
+    words = [] if is_numbers else [cell for cell in values if not is_number(cell)]
+    if 0 < len(words) < len(values) / 2:
+        raise UserError(f"{name} holds numbers, but also {words[0][:30]!r}; mend that, or write every value as a word")
 
 
 def lined_up(inputs: list[Given]) -> list[pd.DataFrame]:
