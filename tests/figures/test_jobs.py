@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import ivae_da
+from ivae_da.analysis.contrast.nouns import is_labware
 from tests.figures.test_report import saved
 from tests.helpers import fit, specimens, strokes
 from tests.projects import write_wells
@@ -108,6 +109,11 @@ def test_units_that_may_be_people_are_numbered(tmp_path):
     run.contrast("treatment", unit="patient")
     assert sorted(run.figures().charts["contrast"].table.unit) == list(range(1, 9))
     assert "Patient-" not in run.report(tmp_path / "page.html").read_text()
+
+
+def test_a_column_that_also_names_people_is_no_labware():
+    assert is_labware("plate,Metadata_Well")
+    assert not any(map(is_labware, ["patient_slide", "well,donor", "ID7"]))
 
 
 def test_the_note_on_hidden_latents_names_those_that_may_be_reported(cells, opened):

@@ -16,15 +16,20 @@ def noun_of(columns: str) -> str:
     """
     nouns = []
     for column in columns.split(","):
-        words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", column)]
-        known = [word for word in words if word in KNOWN_NOUNS]
+        known = _known_nouns(column)
         nouns.append(known[-1] if known else column.strip())
     return max(reversed(nouns), key=lambda noun: (noun not in BATCH_NOUNS, noun not in UNIT_NOUNS))
 
 
+def _known_nouns(column: str) -> list[str]:
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", column)]
+    return [word for word in words if word in KNOWN_NOUNS]
+
+
 def is_labware(columns: str) -> bool:
     """Return whether these columns name only wells, plates or the like. Any other name may be a person's."""
-    return all(noun_of(column) in LABWARE_NOUNS for column in columns.split(","))
+    of_columns = [set(_known_nouns(column)) for column in columns.split(",")]
+    return all(nouns and nouns <= LABWARE_NOUNS for nouns in of_columns)
 
 
 def count_in_words(count: int, column: str) -> str:
