@@ -163,9 +163,8 @@ def check(arguments: Namespace) -> None:
     if bool(arguments.run) == bool(arguments.latents):
         raise UserError("give either a run's folder, or files of latents with --latents")
     if arguments.latents:
-        unused = [name for name in ("data", "repeat", "against", *data_fields()) if getattr(arguments, name)]
-        if unused:
-            raise UserError(f"--{unused[0].replace('_', '-')} does not apply to --latents; drop it")
+        for_runs = ("data", "repeat", "against", *data_fields())
+        outputs.refuse_unused([name for name in for_runs if getattr(arguments, name)], "to --latents")
         result = api.check_latents(*arguments.latents, factors=arguments.factors)
     else:
         run = api.load(arguments.run)

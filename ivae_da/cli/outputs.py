@@ -40,6 +40,12 @@ def inputs_of(arguments: Namespace, run: Run | None = None) -> list[Any]:
     return of_run + [getattr(arguments, name, None) for name in INPUT_FLAGS]
 
 
+def refuse_unused(names: Iterable[str], reason: str) -> None:
+    """Refuse the first of these flags, if there is one. The user gave them where they have no effect."""
+    for name in names:
+        raise UserError(f"--{name.replace('_', '-')} does not apply {reason}; drop it")
+
+
 def require_output(path: Path, suffixes: tuple[str, ...], inputs: Iterable[str | Path | None] = ()) -> None:
     """Refuse an output file that has none of these suffixes, or that is one of the inputs. Call it before the work."""
     if path.suffix.lower() not in suffixes or path.is_dir():

@@ -108,8 +108,8 @@ def compare(arguments: Namespace) -> None:
     out = settings.pop("out", None)
     sweep = given(arguments, ("models", "seeds", "jobs"))
     if arguments.runs:
-        if unused := [*settings, *sweep, *["vary"] * len(arguments.vary)]:
-            raise UserError(f"--{unused[0].replace('_', '-')} does not apply to runs that exist; drop it, or the runs")
+        varied = ["vary"] if arguments.vary else []
+        outputs.refuse_unused([*settings, *sweep, *varied], "to runs that exist")
         if out:
             outputs.require_outputs(Path(out), (), [])
         table = comparison.compare_runs(arguments.runs, scored_on=arguments.scored_on)

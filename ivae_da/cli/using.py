@@ -2,7 +2,6 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -149,7 +148,7 @@ def _ends(run: Run, arguments: Namespace) -> list[Any]:
     """Return the two ends of an interpolation. A number stands for that row of the data, and all else for a file."""
     ends = [arguments.a, arguments.b]
     if not any(end.isdecimal() for end in ends):
-        _refuse_unused(arguments, ["data", *data_fields()], "when both ends are files")
+        outputs.refuse_unused(given(arguments, ["data", *data_fields()]), "when both ends are files")
         return ends
     data = outputs.read_data(run, arguments)
     return [data.one(int(end)) if end.isdecimal() else end for end in ends]
@@ -195,11 +194,4 @@ def _require_drawable(out: Path, count: int, flag: str, inputs: list[Any]) -> No
 
 def _require_top_or_latents(arguments: Namespace) -> None:
     if arguments.latents:
-        _refuse_unused(arguments, ["top"], "beside --latents")
-
-
-def _refuse_unused(arguments: Namespace, names: Iterable[str], reason: str) -> None:
-    """Refuse the first of these flags that the user gave."""
-    unused = list(given(arguments, names))
-    if unused:
-        raise UserError(f"--{unused[0].replace('_', '-')} does not apply {reason}; drop it")
+        outputs.refuse_unused(given(arguments, ["top"]), "beside --latents")

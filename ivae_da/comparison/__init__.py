@@ -57,13 +57,13 @@ def compare(
         raise UserError("seeds and jobs must be at least 1")
     chosen, options = split_choices(settings)
     fixed, vary = chosen | options, vary or {}
+    if not BUDGET & {*fixed, *vary}:
+        fixed["minutes"] = USUAL_MINUTES
     sweep = Sweep(DEFAULT_DATA if data is None else data, Path(out).expanduser(), scored_on)
     scorer = sweep.scorer(options)
     entries = entries_of([models] if isinstance(models, str) else models, vary, fixed, scorer.training)
     for entry in entries:
         sweep.require_valid(entry)
-    if not BUDGET & {*fixed, *vary}:
-        fixed["minutes"] = USUAL_MINUTES
     sweep.claim(fixed)
 
     first_seed = chosen.get("seed", 0)

@@ -62,12 +62,11 @@ def entries_of(models: Sequence[str] | None, vary: Varied, fixed: Choices, data:
     if empty := [name for name, values in vary.items() if isinstance(values, str) or not len(values)]:
         raise UserError(f"give a list of values for {empty[0]}")
     given = {*fixed, *vary} - {"model"}
-    budget = {} if given & BUDGET else {"minutes": USUAL_MINUTES}
     vary, models = {name: values for name, values in vary.items() if name != "model"}, _models(models, vary, fixed)
 
     entries = {}
     for model, values in itertools.product(models, itertools.product(*vary.values())):
-        chosen, options = split_choices({**fixed, **budget, **dict(zip(vary, values))})
+        chosen, options = split_choices({**fixed, **dict(zip(vary, values))})
         settings = {name: chosen[name] for name in _taken_by(model, data) if name in chosen} | options
         entry = Entry(model, settings, {name: settings[name] for name in vary if name in settings})
         entries[entry.name] = entry

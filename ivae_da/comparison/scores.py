@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ivae_da.checks.subject import MAX_LISTED
 from ivae_da.comparison.judge import trained_judge
 from ivae_da.comparison.table import Scores
 from ivae_da.data.dataset import Dataset
@@ -30,7 +31,6 @@ from ivae_da.store import training_hashes
 MOST_SCORED_ITEMS = 10_000
 LEAST_SCORED_ITEMS = 2000  # are scored however large the items are, if the data holds out so many
 MOST_CLUSTERED_ITEMS = 5000
-MOST_SCORED_LATENTS = 64  # against true factors, as in a check
 FEWEST_ITEMS_FOR_TRUTH = 100  # with fewer, the scores against true factors are left out
 FEWEST_CLASS_MEMBERS = 3  # a class with fewer has no spread to traverse
 TRAVERSAL_REACH = 2  # standard deviations from a class's mean to either end of a traversal
@@ -137,7 +137,7 @@ class Scorer:
                 scores |= self.of_strokes(coder, z, self.labels)
         if self.data.z is not None and len(self.rows) >= FEWEST_ITEMS_FOR_TRUTH:
             code = coder.latents(self.data.items_of_true_latents(self.rows))[:, : coder.count]
-            scores |= self._against_truth(code[:, :MOST_SCORED_LATENTS], self.data.z[self.rows, 0])
+            scores |= self._against_truth(code[:, :MAX_LISTED], self.data.z[self.rows, 0])
         return scores
 
     @cached_property

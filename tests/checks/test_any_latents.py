@@ -8,6 +8,7 @@ import pytest
 
 import ivae_da
 from ivae_da import identify
+from tests.helpers import fit, strokes
 
 RANDOM = np.random.default_rng(0)
 SOURCES = RANDOM.uniform(-1, 1, (1200, 4))
@@ -74,6 +75,12 @@ def test_tables_that_name_their_items_are_matched_by_those_names(tmp_path, refus
     assert check["against_1.strong"].value == pytest.approx(1)
     assert check["truth.strong"].value == pytest.approx(1)
     assert "different items" in refused("check", "--latents", tmp_path / "a.csv", tmp_path / "other.csv")
+
+
+def test_a_runs_check_takes_a_factor_of_words(tmp_path):
+    run = fit(strokes(300), model="vae", steps=300, width=64)
+    pd.DataFrame({"side": np.where(run.encode()[:, 0] > 0, "high", "low")}).to_csv(tmp_path / "f.csv", index=False)
+    assert run.check(factors=tmp_path / "f.csv")["measured.side"].verdict == "latent 1"
 
 
 def test_bad_input_is_refused_with_its_cause(tmp_path, refused, monkeypatch):

@@ -14,6 +14,7 @@ from ivae_da.analysis import Basis, as_typical, mean_picture, numbered, scope_wo
 from ivae_da.analysis.following import what_follows
 from ivae_da.analysis.kinds.record import Kinds
 from ivae_da.data.dataset import Dataset
+from ivae_da.data.stored import Items
 from ivae_da.errors import in_prose
 from ivae_da.figures import canvas
 from ivae_da.figures.examples import rows_figure, tree_figure
@@ -105,12 +106,11 @@ class Sorting:
 
         In a model with templates, it is multiplied by the chance that the item got the right template.
         """
-        return self._confidence_of(np.arange(len(self.kind)))
+        return self._confidence_of(self._chances, self.data.of_split())
 
-    def _confidence_of(self, places: np.ndarray) -> np.ndarray:
-        if self.kinds.count == 1:
-            return self._chances[places]
-        return self._chances[places] * self.model.sureness(self.data.subset(self.rows[places])).numpy()
+    def _confidence_of(self, chances: np.ndarray, items: Items) -> np.ndarray:
+        """Return the confidence (M,) in some items, from the chances (M,) that the mixture gives their kinds."""
+        return chances * self.model.sureness(items).numpy() if self.kinds.count > 1 else chances
 
     @property
     def shares(self) -> np.ndarray:
@@ -154,7 +154,8 @@ class Sorting:
         if not len(members):
             return self.sharp.items(self.rows[:1])[:0]
         parts = [members[part] for part in _typical_first_by_part(torch.from_numpy(self.points[members.numpy()]))]
-        least_sure_first = members[self._confidence_of(members.numpy()).argsort(kind="stable")]
+        confidence = self._confidence_of(self._chances[members.numpy()], self.data.subset(self.rows[members]))
+        least_sure_first = members[confidence.argsort(kind="stable")]
 
         nearer_halves = torch.cat([part[: len(part) // 2 + 1] for part in parts])
         raw = as_typical(self.model, self.z[nearer_halves], self.z[members].mean(0, keepdim=True))
